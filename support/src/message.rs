@@ -1,0 +1,24 @@
+//! Lines on standard error, with the prefixes that scripts match.
+
+use std::{fmt::Display, fs::File, io::Write, mem::ManuallyDrop, os::fd::FromRawFd};
+
+/// Prints `omptarget KIND: TEXT`.
+pub fn print(kind: impl Display, text: impl Display) {
+    write(&format!("omptarget {kind}: {text}\n"));
+}
+
+pub fn warning(text: impl Display) {
+    print("warning", text);
+}
+
+pub fn device_info(device_number: impl Display, text: impl Display) {
+    print(format_args!("device {device_number} info"), text);
+}
+
+/// One write, so that threads do not mix their lines, and no lock, which a forked child could find taken.
+fn write(lines: &str) {
+    // SAFETY: the descriptor is only borrowed: the file is never dropped.
+    let mut standard_error = ManuallyDrop::new(unsafe { File::from_raw_fd(libc::STDERR_FILENO) });
+    // There is nowhere to report a closed standard error.
+    let _ = standard_error.write_all(lines.as_bytes());
+}
