@@ -1,0 +1,85 @@
+"""Runs compilers, and keeps what they build for as long as its inputs stay the same."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class BuildError(Exception):
+    """The compiler's output."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int | None  # negative: a signal; None: out of time
+    stdout: str
+    stderr: str
+
+
+def execute(command: Sequence[str], env: Mapping[str, str], folder: Path, seconds: float) -> Outcome:
+    """Runs a command. Out of time, it is killed with its children."""
+    with subprocess.Popen(
+        command,
+        env=env,
+        cwd=folder,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=seconds)
+        except subprocess.TimeoutExpired:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            return Outcome(None, *process.communicate())
+        return Outcome(process.returncode, stdout, stderr)
+
+
+def inputs(source: Path, folders: Sequence[Path], seen: set[Path]) -> Iterator[Path]:
+    """The source, and the files that it includes in quotes."""
+    seen.add(source)
+    yield source
+    for name in re.findall(r'^\s*#\s*include\s+"(.+?)"', source.read_text(errors="replace"), re.MULTILINE):
+        found = (path.resolve() for folder in (source.parent, *folders) if (path := folder / name).is_file())
+        if (header := next(found, None)) and header not in seen:
+            yield from inputs(header, folders, seen)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    cache: Path = ROOT / "build/test/programs"
+    seconds: float = 600
+
+    def build(self, command: Sequence[str], source: Path, name: str, search_path: str) -> Path:
+        """The file `name` that `command -o` builds from `source`, with `search_path` as PATH. Raises BuildError."""
+        # Kernel names hold the source's inode, and builds for two devices must agree on them.
+        key = hashlib.sha256(repr((command, name, source.stat().st_ino)).encode())
+        for path in inputs(source, [Path(word[2:]) for word in command if word.startswith("-I")], set()):
+            key.update(path.read_bytes())
+        folder = self.cache / f"{source.stem}-{key.hexdigest()[:16]}"
+        folder.mkdir(parents=True, exist_ok=True)
+        output = folder / name
+        with (folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not output.exists():
+                with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                    env = {**os.environ, "PATH": search_path, "TMPDIR": scratch}
+                    built = execute([*command, "-o", name], env, Path(scratch), self.seconds)
+                    if built.status is None:
+                        raise BuildError(f"the compiler did not finish in {self.seconds:g} s")
+                    if built.status:
+                        raise BuildError(built.stderr)
+                    Path(scratch, name).rename(output)
+        return output
