@@ -1,0 +1,172 @@
+//! What the device runtime in an image needs between loading and the first kernel, and before unloading.
+
+use crate::Gpu;
+use bytemuck::{Pod, Zeroable};
+use omptarget_sdk::{Error, Image, Result, ffi};
+use std::ffi::{CStr, CString};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Global {
+    pub address: usize,
+    pub size: usize,
+}
+
+/// An image that the driver has loaded. Each call has finished its work when it returns.
+pub trait Module {
+    /// The kernels that call the image's constructors and destructors.
+    const INIT_KERNEL: &CStr;
+    const FINI_KERNEL: &CStr;
+
+    fn global(&self, name: &CStr) -> Result<Option<Global>>;
+    /// Device addresses come from `global` and `allocate`, and the bytes fit there.
+    fn read(&self, address: usize, into: &mut [u8]) -> Result<()>;
+    fn write(&self, address: usize, bytes: &[u8]) -> Result<()>;
+    fn allocate(&self, size: usize) -> Result<usize>;
+    fn free(&self, block: usize) -> Result<()>;
+    /// Launches one thread, without arguments.
+    fn run(&self, kernel: &CStr) -> Result<()>;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct DeviceEnvironment {
+    debug_bits: u32,
+    device_count: i32,
+    device_number: i32,
+    shared_bytes: u32,
+    clock_hertz: u64,
+    call_table: u64,
+    call_table_length: u64,
+    parallelism: u64,
+}
+
+/// From Clang 16 on, and before.
+const ENVIRONMENT_NAMES: [&CStr; 2] = [c"__omp_rtl_device_environment", c"omptarget_device_environment"];
+/// The structure has only grown at its end: Clang 14 to 16, 17, and from 18 on.
+const ENVIRONMENT_SIZES: [usize; 3] = [16, 24, size_of::<DeviceEnvironment>()];
+const POINTER: usize = size_of::<u64>();
+
+/// What must be undone before an image is unloaded.
+#[derive(Debug, Default)]
+pub struct StartedImage {
+    /// The globals that point at destructors, by priority.
+    destructors: Vec<CString>,
+    call_table: Option<usize>,
+}
+
+impl Gpu {
+    /// Writes the device environment and runs the constructors. `symbols` are the image's names in its own order; only
+    /// those that begin with `__init_array_object_` or `__fini_array_object_` matter.
+    pub fn start_image<M: Module>(&self, module: &M, image: &Image<'_>, symbols: &[&[u8]]) -> Result<StartedImage> {
+        let mut started = StartedImage { destructors: by_priority(symbols, "fini")?, call_table: None };
+        let outcome = self
+            .write_environment(module, image, &mut started.call_table)
+            .and_then(|()| call_each(module, M::INIT_KERNEL, "init", &by_priority(symbols, "init")?));
+        if let (Err(_), Some(table)) = (&outcome, started.call_table) {
+            // The first failure is the one to report.
+            let _ = module.free(table);
+        }
+        outcome.map(|()| started)
+    }
+
+    fn write_environment(&self, module: &impl Module, image: &Image<'_>, table: &mut Option<usize>) -> Result<()> {
+        let found = ENVIRONMENT_NAMES.iter().find_map(|name| module.global(name).transpose());
+        // The optimiser drops the global if no kernel reads it.
+        let Some(global) = found.transpose()? else { return Ok(()) };
+        if !ENVIRONMENT_SIZES.contains(&global.size) {
+            return Err(Error::new(format_args!(
+                "the image's device environment has {} bytes, which no compiler that this runtime knows would emit",
+                global.size
+            )));
+        }
+        let calls = indirect_calls(module, image)?;
+        if !calls.is_empty() {
+            let bytes = bytemuck::cast_slice(&calls);
+            module.write(*table.insert(module.allocate(bytes.len())?), bytes)?;
+        }
+        let environment = DeviceEnvironment {
+            debug_bits: self.settings.debug_bits,
+            device_count: self.identity.count,
+            device_number: self.identity.number,
+            shared_bytes: self.settings.shared_bytes,
+            clock_hertz: 1_000_000_000,
+            call_table: table.unwrap_or(0) as u64,
+            call_table_length: calls.len() as u64,
+            parallelism: self.limits.parallelism,
+        };
+        module.write(global.address, &bytemuck::bytes_of(&environment)[..global.size])
+    }
+}
+
+impl StartedImage {
+    /// Runs the destructors.
+    pub fn stop<M: Module>(self, module: &M) -> Result<()> {
+        let destroyed = call_each(module, M::FINI_KERNEL, "fini", &self.destructors);
+        destroyed.and(self.call_table.map_or(Ok(()), |table| module.free(table)))
+    }
+}
+
+/// Pairs of a host and a device address, sorted for the device's binary search.
+fn indirect_calls(module: &impl Module, image: &Image<'_>) -> Result<Vec<[u64; 2]>> {
+    let mut pairs = Vec::new();
+    for entry in image.entries() {
+        let slots = if entry.flags & ffi::TGT_ENTRY_VTABLE != 0 {
+            entry.size / POINTER
+        } else if entry.flags & ffi::TGT_ENTRY_INDIRECT != 0 {
+            1
+        } else {
+            continue;
+        };
+        let (host, device) = (entry.host_address as u64, read_pointer(module, entry.name)?);
+        pairs.extend((0..slots).map(|slot| (slot * POINTER) as u64).map(|offset| [host + offset, device + offset]));
+    }
+    pairs.sort_unstable();
+    pairs.dedup();
+    Ok(pairs)
+}
+
+/// The globals `__KIND_array_object_*_PRIORITY`, lowest priority first. The fini kernel walks its array backwards.
+fn by_priority(symbols: &[&[u8]], kind: &str) -> Result<Vec<CString>> {
+    let prefix = format!("__{kind}_array_object_");
+    let mut objects = Vec::new();
+    for &symbol in symbols.iter().filter(|symbol| symbol.starts_with(prefix.as_bytes())) {
+        let name = String::from_utf8_lossy(symbol);
+        let priority = name.rsplit('_').next().and_then(|digits| digits.parse::<u32>().ok());
+        let priority = priority.ok_or_else(|| Error::new(format_args!("the image's {name} ends in no priority")))?;
+        objects.push((priority, CString::new(symbol).map_err(Error::new)?));
+    }
+    objects.sort_by_key(|&(priority, _)| priority);
+    Ok(objects.into_iter().map(|(_, name)| name).collect())
+}
+
+/// Builds the array that a linker would have, and has `kernel` call the functions in it.
+fn call_each(module: &impl Module, kernel: &CStr, kind: &str, objects: &[CString]) -> Result<()> {
+    if objects.is_empty() {
+        return Ok(());
+    }
+    let functions = objects.iter().map(|name| read_pointer(module, name)).collect::<Result<Vec<u64>>>()?;
+    let bytes: &[u8] = bytemuck::cast_slice(&functions);
+    let array = module.allocate(bytes.len())?;
+    let call = || {
+        module.write(array, bytes)?;
+        for (bound, address) in [("start", array), ("end", array + bytes.len())] {
+            let name = CString::new(format!("__{kind}_array_{bound}")).map_err(Error::new)?;
+            module.write(pointer_global(module, &name)?, &address.to_le_bytes())?;
+        }
+        module.run(kernel).map_err(|error| Error::new(format_args!("in {}: {error}", kernel.to_string_lossy())))
+    };
+    call().and(module.free(array))
+}
+
+fn pointer_global(module: &impl Module, name: &CStr) -> Result<usize> {
+    match module.global(name)? {
+        Some(Global { address, size: POINTER }) => Ok(address),
+        _ => Err(Error::new(format_args!("the image lacks the pointer {name:?}"))),
+    }
+}
+
+fn read_pointer(module: &impl Module, name: &CStr) -> Result<u64> {
+    let mut bytes = [0; POINTER];
+    module.read(pointer_global(module, name)?, &mut bytes)?;
+    Ok(u64::from_le_bytes(bytes))
+}

@@ -1,0 +1,132 @@
+//! What the compiler recorded about a kernel, in a global beside it.
+
+use bytemuck::{Pod, Zeroable};
+use omptarget_sdk::{Error, Result};
+use std::{
+    ffi::{CStr, CString},
+    fmt,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// No device runtime: the clauses are the geometry.
+    Bare,
+    /// A main thread, in a warp of its own, hands parallel regions to the other threads.
+    Generic,
+    Spmd,
+    /// Written as generic, and turned into SPMD by the optimiser.
+    GenericSpmd,
+    /// SPMD with a thread for each iteration.
+    NoLoop,
+}
+
+impl Mode {
+    fn from_code(code: u8) -> Option<Self> {
+        match code {
+            0 => Some(Self::Bare),
+            1 => Some(Self::Generic),
+            2 => Some(Self::Spmd),
+            3 => Some(Self::GenericSpmd),
+            6 => Some(Self::NoLoop),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Bare => "BARE",
+            Self::Generic => "Generic",
+            Self::Spmd => "SPMD",
+            Self::GenericSpmd => "Generic-SPMD",
+            Self::NoLoop => "SPMD-No-Loop",
+        })
+    }
+}
+
+/// What the kernel expects behind its hidden argument.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    /// Nothing.
+    None,
+    /// Clang 18 to 22: teams take turns at a reduction buffer of a fixed size.
+    FixedBuffer { bytes: u64 },
+    /// Clang 23: each team has its own reduction item, and the size of dynamic shared memory is passed too.
+    ItemPerTeam { item_bytes: u32 },
+}
+
+/// The start of `NAME_kernel_environment`. A limit of 0 or -1 is unset.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Configuration {
+    uses_state_machine: u8,
+    may_nest: u8,
+    mode: u8,
+    padding: u8,
+    min_threads: i32,
+    max_threads: i32,
+    min_teams: i32,
+    max_teams: i32,
+    reduction_item_bytes: u32,
+}
+
+/// Sizes of `NAME_kernel_environment`. Two pointers end it; before them, Clang 18 to 22 put the reduction buffer's
+/// length in items.
+const ENVIRONMENT_BYTES_18: usize = 48;
+const ENVIRONMENT_BYTES_23: usize = 40;
+
+#[derive(Debug, Clone)]
+pub struct Kernel {
+    pub name: CString,
+    pub mode: Mode,
+    pub(crate) min_threads: u32,
+    pub(crate) max_threads: u32,
+    pub(crate) protocol: Protocol,
+}
+
+impl Kernel {
+    /// `constant` gives the bytes of one of the image's globals, or `None` if there is no such global.
+    pub fn describe(name: &CStr, mut constant: impl FnMut(&CStr) -> Result<Option<Vec<u8>>>) -> Result<Self> {
+        let mut beside =
+            |suffix: &[u8]| constant(&CString::new([name.to_bytes(), suffix].concat()).map_err(Error::new)?);
+        let unknown = |what: fmt::Arguments<'_>| {
+            Error::new(format_args!("kernel {name:?} has {what}, which no compiler that this runtime knows would emit"))
+        };
+        let mode = |code| Mode::from_code(code).ok_or_else(|| unknown(format_args!("execution mode {code}")));
+        let bare = Self::bare(name);
+        if let Some(bytes) = beside(b"_kernel_environment")? {
+            if ![ENVIRONMENT_BYTES_18, ENVIRONMENT_BYTES_23].contains(&bytes.len()) {
+                return Err(unknown(format_args!("an environment of {} bytes", bytes.len())));
+            }
+            let (start, rest) = bytes.split_at(size_of::<Configuration>());
+            let configuration: Configuration = bytemuck::pod_read_unaligned(start);
+            let item_bytes = configuration.reduction_item_bytes;
+            let protocol = if bytes.len() == ENVIRONMENT_BYTES_23 {
+                Protocol::ItemPerTeam { item_bytes }
+            } else {
+                let length: u32 = bytemuck::pod_read_unaligned(&rest[..size_of::<u32>()]);
+                Protocol::FixedBuffer { bytes: u64::from(item_bytes) * u64::from(length) }
+            };
+            let limit = |value: i32, unset| if value > 0 { value as u32 } else { unset };
+            return Ok(Self {
+                mode: mode(configuration.mode)?,
+                min_threads: limit(configuration.min_threads, bare.min_threads),
+                max_threads: limit(configuration.max_threads, bare.max_threads),
+                protocol,
+                ..bare
+            });
+        }
+        // Up to Clang 17 there is only the mode.
+        match beside(b"_exec_mode")?.as_deref() {
+            None => Ok(bare),
+            Some(&[code]) => Ok(Self { mode: mode(code)?, ..bare }),
+            Some(bytes) => Err(unknown(format_args!("an execution mode of {} bytes", bytes.len()))),
+        }
+    }
+
+    /// A kernel that the compiler said nothing about.
+    pub fn bare(name: &CStr) -> Self {
+        Self { name: name.into(), mode: Mode::Bare, min_threads: 0, max_threads: u32::MAX, protocol: Protocol::None }
+    }
+}
