@@ -73,7 +73,8 @@ impl Gpu {
         });
         let default_teams = u64::from(limits.default_teams);
         let loop_teams = |wanted: u64| if settings.reuse_teams { wanted.min(default_teams) } else { wanted };
-        let teams = match (launch.teams[0], kernel.mode) {
+        let given_teams = if launch.flags & ffi::TGT_LAUNCH_TEAMS == 0 { 1 } else { launch.teams[0] };
+        let teams = match (given_teams, kernel.mode) {
             (0, Mode::NoLoop) => return Ok((self.teams_for_each_trip(trips, threads)?, threads)),
             (0, _) if trips == 0 => default_teams,
             (0, Mode::Spmd) => {

@@ -54,7 +54,7 @@ impl<S: Stream> Queue<S> {
     #[inline]
     pub unsafe fn copy(&mut self, direction: Direction, copy: &Strided) -> Result<()> {
         if direction == Direction::ToDevice {
-            self.staging.complete_downloads(&self.stream)?;
+            self.complete_downloads()?;
         }
         // SAFETY: the same contract.
         unsafe { self.stream.copy(direction, copy) }
@@ -74,6 +74,12 @@ impl<S: Stream> Queue<S> {
                 Direction::WithinDevice => self.stream.copy(direction, copy),
             }
         }
+    }
+
+    /// Waits if a download has yet to reach pageable memory. Call it before work that reads host memory.
+    #[inline]
+    pub fn complete_downloads(&mut self) -> Result<()> {
+        self.staging.complete_downloads(&self.stream)
     }
 
     /// Sets the launch's hidden argument, and enqueues what the kernel must find behind it.

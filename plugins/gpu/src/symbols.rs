@@ -18,7 +18,8 @@ impl<'a> Symbols<'a> {
         for symbol in file.symbols() {
             let Some(index) = symbol.section_index() else { continue };
             let section = file.section_by_index(index).map_err(damaged)?;
-            let stored = section.data_range(symbol.address(), symbol.size()).map_err(damaged)?;
+            // Vendors have section types of their own that take no room in the file.
+            let stored = section.data_range(symbol.address(), symbol.size()).ok().flatten();
             let name = symbol.name_bytes().map_err(damaged)?;
             names.push(name);
             defined.insert(name, stored);

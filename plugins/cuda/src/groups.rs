@@ -1,0 +1,84 @@
+//! Events, and the native handles that `interop` gives to CUDA libraries.
+
+use crate::{
+    context::Handle,
+    device::{Cuda, Queue},
+    driver::call,
+    stream::{Event, Stream},
+};
+use omptarget_gpu::Stream as _;
+use omptarget_sdk::{Events, Interop, Result, ffi};
+use std::{ffi::c_void, ptr};
+
+/// From OpenMP's Additional Definitions.
+const CUDA_RUNTIME: i32 = 1;
+const CUDA_DRIVER: i32 = 2;
+const NVIDIA: i32 = 11;
+
+impl Events for Cuda {
+    type Event = Event;
+
+    fn create_event(&self) -> Result<Event> {
+        self.context.enter()?;
+        Event::new()
+    }
+
+    fn record_event(&self, event: &Event, queue: &mut Option<Box<Queue>>) -> Result<()> {
+        let queue = self.busy(queue)?;
+        // Whoever waits for the event expects earlier downloads to have arrived.
+        queue.complete_downloads()?;
+        queue.stream.mark(*event)
+    }
+
+    fn wait_event(&self, event: &Event, queue: &mut Option<Box<Queue>>) -> Result<()> {
+        self.busy(queue)?.stream.follow(*event)
+    }
+
+    fn sync_event(&self, event: &Event) -> Result<()> {
+        self.context.enter()?;
+        event.wait()
+    }
+
+    fn destroy_event(&self, event: Event) -> Result<()> {
+        self.release(|| event.destroy())
+    }
+}
+
+fn stream_of(interop: &ffi::__tgt_interop) -> Option<Stream> {
+    (!interop.queue.is_null()).then_some(Stream(Handle(interop.queue.cast())))
+}
+
+impl Interop for Cuda {
+    /// The two CUDA APIs have the same handles under other type names. The context stays current for the caller.
+    fn create_interop(&self, preferred_runtime: i32, with_queue: bool) -> Result<ffi::__tgt_interop> {
+        self.context.enter()?;
+        let (runtime_id, runtime_name, device_type, queue_type) = match preferred_runtime {
+            CUDA_DRIVER => (CUDA_DRIVER, c"cuda_driver", c"CUdevice", c"CUstream"),
+            _ => (CUDA_RUNTIME, c"cuda", c"int", c"cudaStream_t"),
+        };
+        Ok(ffi::__tgt_interop {
+            runtime_id,
+            runtime_name: runtime_name.as_ptr(),
+            vendor_id: NVIDIA,
+            vendor_name: c"nvidia".as_ptr(),
+            device: self.card.handle as usize as *mut c_void,
+            device_type: device_type.as_ptr(),
+            context: self.context.handle.0.cast(),
+            context_type: c"CUcontext".as_ptr(),
+            queue: if with_queue { Stream::new()?.raw().cast() } else { ptr::null_mut() },
+            queue_type: queue_type.as_ptr(),
+            ..Default::default()
+        })
+    }
+
+    fn sync_interop(&self, interop: &ffi::__tgt_interop) -> Result<()> {
+        self.context.enter()?;
+        stream_of(interop).map_or(Ok(()), |stream| stream.wait())
+    }
+
+    fn destroy_interop(&self, interop: &ffi::__tgt_interop) -> Result<()> {
+        let Some(stream) = stream_of(interop) else { return Ok(()) };
+        // SAFETY: the stream came from `create_interop`, and the driver lets its pending work finish.
+        self.release(|| Ok(unsafe { call!(cuStreamDestroy_v2(stream.raw())) }?))
+    }
+}

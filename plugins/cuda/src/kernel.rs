@@ -1,0 +1,173 @@
+//! Kernels and their launches. Their context must be current.
+
+use crate::{
+    card::{Attribute, Card},
+    context::Handle,
+    device::{Cuda, Queue},
+    driver::{call, query},
+    stream::{Event, Stream},
+};
+use cuda_driver_sys::CUfunction_attribute::{self, *};
+use omptarget_gpu::{Geometry, Stream as _};
+use omptarget_sdk::{Error, Launch, Result, ffi};
+use once_cell::sync::OnceCell;
+use std::{
+    ffi::{CStr, c_void},
+    ptr,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+/// The shared memory, static and dynamic together, that a kernel may have without asking.
+const PLAIN_SHARED_BYTES: u32 = 48 << 10;
+
+pub struct Kernel {
+    module: Handle<ffi::CUmod_st>,
+    description: omptarget_gpu::Kernel,
+    /// Found at the first launch, because that makes the driver load the kernel's code.
+    function: OnceCell<Function>,
+    turns: Option<Arc<Turns>>,
+}
+
+impl Kernel {
+    pub(crate) fn new(
+        module: Handle<ffi::CUmod_st>,
+        description: omptarget_gpu::Kernel,
+        turns: Option<Arc<Turns>>,
+    ) -> Self {
+        Self { module, description, function: OnceCell::new(), turns }
+    }
+
+    /// # Safety
+    /// The arguments are those that the kernel expects.
+    #[inline]
+    pub(crate) unsafe fn launch(&self, device: &Cuda, mut launch: Launch<'_>, queue: &mut Queue) -> Result<()> {
+        let function = self.function.get_or_try_init(|| Function::find(self.module, &self.description.name))?;
+        let geometry = device.gpu.geometry(&self.description, function.max_threads, &launch)?;
+        if geometry.shared_bytes > 0 {
+            function.allow_shared(device.card, geometry.shared_bytes)?;
+        }
+        queue.prepare_launch(&self.description, &geometry, &mut launch)?;
+        let packed = launch.flags & ffi::TGT_LAUNCH_PACKED != 0;
+        let size = if packed { launch.packed_bytes } else { size_of_val(launch.arguments) };
+        // SAFETY: the caller's duty.
+        let mut enqueue = || unsafe { function.launch(queue.stream, &geometry, launch.arguments, size) };
+        match &self.turns {
+            None => enqueue(),
+            Some(turns) => turns.take(queue.stream, enqueue),
+        }
+    }
+}
+
+pub(crate) struct Function {
+    handle: Handle<ffi::CUfunc_st>,
+    /// Registers and launch bounds may keep this below the device's limit.
+    max_threads: u32,
+    static_shared_bytes: u32,
+    /// Set once the driver has been asked for all the dynamic shared memory that there is.
+    raised_shared_bytes: OnceCell<u32>,
+}
+
+impl Function {
+    pub(crate) fn find(module: Handle<ffi::CUmod_st>, name: &CStr) -> Result<Self> {
+        // SAFETY: the module is loaded, and the name is a C string.
+        let handle = unsafe { query!(cuModuleGetFunction(_, module.0, name.as_ptr())) }?;
+        let attribute = |attribute: CUfunction_attribute| {
+            // SAFETY: the call takes only its result and the live handle.
+            unsafe { query!(cuFuncGetAttribute(_, attribute as u32, handle)) }.map(|value: i32| value as u32)
+        };
+        Ok(Self {
+            handle: Handle(handle),
+            max_threads: attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            static_shared_bytes: attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES).unwrap_or(0),
+            raised_shared_bytes: OnceCell::new(),
+        })
+    }
+
+    /// The limit is raised once and to the full, so that threads which launch with different sizes cannot race.
+    fn allow_shared(&self, card: Card, bytes: u32) -> Result<()> {
+        if bytes.saturating_add(self.static_shared_bytes) <= PLAIN_SHARED_BYTES {
+            return Ok(());
+        }
+        let most = *self.raised_shared_bytes.get_or_try_init(|| {
+            let of_block = card.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+            let most = of_block.max(PLAIN_SHARED_BYTES).saturating_sub(self.static_shared_bytes);
+            let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as u32;
+            // SAFETY: the handle is live.
+            unsafe { call!(cuFuncSetAttribute(self.handle.0, attribute, most as i32)) }.map(|()| most)
+        })?;
+        if bytes > most {
+            return Err(Error::new(format_args!(
+                "ompx_dyn_cgroup_mem, dyn_groupprivate or LIBOMPTARGET_SHARED_MEMORY_SIZE asks for {bytes} bytes of \
+                 shared memory, and the GPU has {most} left for a team of this kernel"
+            )));
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// The first `size` bytes of `arguments` are the kernel's parameters.
+    #[inline]
+    pub(crate) unsafe fn launch(
+        &self,
+        stream: Stream,
+        geometry: &Geometry,
+        arguments: &mut [u64],
+        mut size: usize,
+    ) -> Result<()> {
+        let Geometry { teams: [grid_x, grid_y, grid_z], threads: [x, y, z], shared_bytes } = *geometry;
+        let has_arguments = size > 0;
+        // As one buffer, the driver never reads more arguments than there are.
+        let mut buffer: [*mut c_void; 5] = [
+            ffi::CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT as _,
+            arguments.as_mut_ptr().cast(),
+            ffi::CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT as _,
+            (&raw mut size).cast(),
+            ptr::null_mut(),
+        ];
+        let extra = if has_arguments { buffer.as_mut_ptr() } else { ptr::null_mut() };
+        let (function, stream) = (self.handle.0, stream.raw());
+        // SAFETY: the caller's duty. The driver has copied the arguments when it returns.
+        Ok(unsafe {
+            call!(cuLaunchKernel(
+                function,
+                grid_x,
+                grid_y,
+                grid_z,
+                x,
+                y,
+                z,
+                shared_bytes,
+                stream,
+                ptr::null_mut(),
+                extra
+            ))
+        }?)
+    }
+}
+
+/// Keeps the kernels of one image from running at the same time. It costs nothing while they stay on one stream.
+#[derive(Default)]
+pub(crate) struct Turns(Mutex<Turn>);
+
+#[derive(Default)]
+struct Turn {
+    /// Where the last kernel went. The device's streams are never destroyed.
+    stream: Option<Stream>,
+    event: Option<Event>,
+}
+
+impl Turns {
+    fn take(&self, stream: Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut turn = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(last) = turn.stream.filter(|last| last.raw() != stream.raw()) {
+            last.record(&mut turn.event)?;
+            turn.event.map_or(Ok(()), |event| stream.follow(event))?;
+        }
+        turn.stream = Some(stream);
+        launch()
+    }
+
+    pub(crate) fn end(&self) -> Result<()> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).event.take().map_or(Ok(()), Event::destroy)
+    }
+}

@@ -1,0 +1,173 @@
+//! An image that the driver has loaded. Its context must be current.
+
+use crate::{
+    context::Handle,
+    device::Cuda,
+    driver::{self, call, query},
+    image::Format,
+    kernel::{Function, Kernel, Turns},
+    memory,
+    status::{NO_RPC_SERVER, Status},
+};
+use cuda_driver_sys::CUjit_option;
+use omptarget_gpu::{Geometry, Global, StartedImage, Symbols, contiguous};
+use omptarget_sdk::{Direction, Error, Image, MemoryKind, Result, ffi};
+use std::{
+    collections::{HashMap, HashSet},
+    ffi::{CStr, CString, c_void},
+    sync::Arc,
+};
+
+/// Up to Clang 17, the kernels of an image share one buffer and two counters for reductions across teams.
+const SHARED_REDUCTION_BUFFER: &[u8] = b"_openmp_teams_reductions_buffer_";
+const RPC_CLIENT: &[u8] = b"__llvm_rpc_client";
+
+pub struct Module {
+    handle: Handle<ffi::CUmod_st>,
+    started: StartedImage,
+    /// The kernels that the host program names.
+    kernels: HashMap<CString, omptarget_gpu::Kernel>,
+    turns: Option<Arc<Turns>>,
+}
+
+impl Module {
+    pub(crate) fn load(device: &Cuda, image: &Image<'_>) -> Result<Self> {
+        let (format, _) = device.card.rank(image)?;
+        // The driver is not told an image's size, so a truncated one must not reach it.
+        let symbols = matches!(format, Format::Cubin(_)).then(|| Symbols::parse(image.bytes)).transpose()?;
+        let names = symbols.as_ref().map_or_else(|| ptx_words(image.bytes), |symbols| symbols.names().to_vec());
+        if names.contains(&RPC_CLIENT) {
+            NO_RPC_SERVER.note();
+        }
+        let loaded = Loaded { device, handle: load_bytes(image.bytes)? };
+        let start = || {
+            Ok(Self {
+                handle: loaded.handle,
+                kernels: loaded.describe_kernels(image, &names, symbols.as_ref())?,
+                started: device.gpu.start_image(&loaded, image, &names)?,
+                turns: names.iter().any(|name| name.starts_with(SHARED_REDUCTION_BUFFER)).then(Arc::default),
+            })
+        };
+        start().inspect_err(|_| {
+            // The first failure is the one to report.
+            let _ = loaded.unload();
+        })
+    }
+
+    pub(crate) fn variable(&self, device: &Cuda, name: &CStr) -> Result<Option<Global>> {
+        omptarget_gpu::Module::global(&Loaded { device, handle: self.handle }, name)
+    }
+
+    pub(crate) fn kernel(&self, name: &CStr) -> Option<Kernel> {
+        Some(Kernel::new(self.handle, self.kernels.get(name)?.clone(), self.turns.clone()))
+    }
+
+    pub(crate) fn unload(self, device: &Cuda) -> Result<()> {
+        let loaded = Loaded { device, handle: self.handle };
+        let stopped = self.started.stop(&loaded);
+        stopped.and(self.turns.map_or(Ok(()), |turns| turns.end())).and(loaded.unload())
+    }
+}
+
+/// The distinct words of PTX that begin with an underscore, as all the names that matter here do.
+fn ptx_words(text: &[u8]) -> Vec<&[u8]> {
+    let mut seen = HashSet::new();
+    let words = text.split(|&byte| !byte.is_ascii_alphanumeric() && !b"_$".contains(&byte));
+    words.filter(|word| word.starts_with(b"_") && seen.insert(*word)).collect()
+}
+
+fn load_bytes(image: &[u8]) -> Result<Handle<ffi::CUmod_st>> {
+    // The driver reads ELF structures in place, and PTX up to a zero byte. It keeps a copy of its own.
+    let mut aligned = vec![0u64; image.len() / 8 + 1];
+    object::bytes_of_slice_mut(&mut aligned)[..image.len()].copy_from_slice(image);
+    let mut log = [0u8; 2048];
+    let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        .map(|option| option as u32);
+    let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
+    // SAFETY: the image is whole, and the log is longer than the driver is told.
+    let loaded =
+        unsafe { query!(cuModuleLoadDataEx(_, aligned.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())) };
+    loaded.map(Handle).map_err(|failure| {
+        let mut text = failure.to_string();
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        if !log.trim().is_empty() {
+            text += &format!(". Its log: {}", log.trim().replace('\n', "; "));
+        }
+        Error::new(format_args!("{text}. The driver supports CUDA {}", driver::version()))
+    })
+}
+
+struct Loaded<'a> {
+    device: &'a Cuda,
+    handle: Handle<ffi::CUmod_st>,
+}
+
+impl Loaded<'_> {
+    fn describe_kernels(
+        &self,
+        image: &Image<'_>,
+        names: &[&[u8]],
+        symbols: Option<&Symbols<'_>>,
+    ) -> Result<HashMap<CString, omptarget_gpu::Kernel>> {
+        use omptarget_gpu::Module;
+        let names: HashSet<&[u8]> = names.iter().copied().collect();
+        let constant = |name: &CStr| {
+            if let Some(value) = symbols.and_then(|symbols| symbols.value(name.to_bytes())) {
+                return Ok(Some(value.to_vec()));
+            }
+            let global = if names.contains(name.to_bytes()) { self.global(name)? } else { None };
+            let Some(Global { address, size }) = global else { return Ok(None) };
+            let mut value = vec![0; size];
+            self.read(address, &mut value).map(|()| Some(value))
+        };
+        let kernels = image.entries().filter(|entry| entry.is_kernel() && names.contains(entry.name.to_bytes()));
+        kernels.map(|entry| Ok((entry.name.into(), omptarget_gpu::Kernel::describe(entry.name, constant)?))).collect()
+    }
+
+    fn unload(&self) -> Result<()> {
+        // SAFETY: the handle is not used again, and no kernel of the module is pending.
+        Ok(unsafe { call!(cuModuleUnload(self.handle.0)) }?)
+    }
+}
+
+impl omptarget_gpu::Module for Loaded<'_> {
+    const INIT_KERNEL: &'static CStr = c"nvptx$device$init";
+    const FINI_KERNEL: &'static CStr = c"nvptx$device$fini";
+
+    fn global(&self, name: &CStr) -> Result<Option<Global>> {
+        let (mut address, mut size) = (0, 0);
+        // SAFETY: the module is loaded, and the rest are a C string and places for the results.
+        match unsafe { call!(cuModuleGetGlobal_v2(&mut address, &mut size, self.handle.0, name.as_ptr())) } {
+            Err(failure) if failure.is(Status::CUDA_ERROR_NOT_FOUND) => Ok(None),
+            outcome => Ok(outcome.map(|()| Some(Global { address: address as usize, size }))?),
+        }
+    }
+
+    fn read(&self, address: usize, into: &mut [u8]) -> Result<()> {
+        let copy = contiguous(into.as_mut_ptr() as usize, address, into.len());
+        // SAFETY: the slice outlasts the wait, and the device range is a global or a block.
+        self.device.at_once(|queue| unsafe { queue.copy_pageable(Direction::ToHost, &copy) })
+    }
+
+    fn write(&self, address: usize, bytes: &[u8]) -> Result<()> {
+        let copy = contiguous(address, bytes.as_ptr() as usize, bytes.len());
+        // SAFETY: as above.
+        self.device.at_once(|queue| unsafe { queue.copy_pageable(Direction::ToDevice, &copy) })
+    }
+
+    fn allocate(&self, size: usize) -> Result<usize> {
+        memory::allocate(size, MemoryKind::Device)
+    }
+
+    fn free(&self, block: usize) -> Result<()> {
+        // SAFETY: the block came from `allocate`, and each call here has finished its work.
+        unsafe { memory::free(block) }
+    }
+
+    fn run(&self, kernel: &CStr) -> Result<()> {
+        let function = Function::find(self.handle, kernel)?;
+        let one_thread = Geometry { teams: [1; 3], threads: [1; 3], shared_bytes: 0 };
+        // SAFETY: these kernels have no parameters.
+        self.device.at_once(|queue| unsafe { function.launch(queue.stream, &one_thread, &mut [], 0) })
+    }
+}

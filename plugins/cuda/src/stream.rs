@@ -1,0 +1,174 @@
+//! Streams and events. Their context must be current.
+
+use crate::{
+    context::Handle,
+    driver::{call, query},
+    memory,
+    status::{Failure, Status},
+};
+use cuda_driver_sys::{CUevent_flags, CUmemorytype, CUstream_flags};
+use omptarget_sdk::{Direction, MemoryKind, Result, Strided, ffi};
+use std::ffi::c_void;
+
+type Outcome = std::result::Result<(), Failure>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Event(pub(crate) Handle<ffi::CUevent_st>);
+
+impl Event {
+    pub(crate) fn new() -> Result<Self> {
+        // SAFETY: the call takes only its result.
+        Ok(Self(Handle(unsafe { query!(cuEventCreate(_, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }?)))
+    }
+
+    /// No copy of the event is used afterwards.
+    pub(crate) fn destroy(self) -> Result<()> {
+        // SAFETY: the event is live, and the driver keeps it for as long as a stream waits on it.
+        Ok(unsafe { call!(cuEventDestroy_v2(self.0.0)) }?)
+    }
+
+    pub(crate) fn wait(self) -> Result<()> {
+        // SAFETY: the event is live.
+        Ok(unsafe { call!(cuEventSynchronize(self.0.0)) }?)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Stream(pub(crate) Handle<ffi::CUstream_st>);
+
+impl Stream {
+    /// It does not wait for the null stream, which the program's own CUDA code may use.
+    pub(crate) fn new() -> Result<Self> {
+        // SAFETY: the call takes only its result.
+        Ok(Self(Handle(unsafe { query!(cuStreamCreate(_, CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?)))
+    }
+
+    #[inline]
+    pub(crate) fn raw(self) -> ffi::CUstream {
+        self.0.0
+    }
+
+    /// A failure counts as done: the wait that follows reports it.
+    pub(crate) fn is_done(self) -> bool {
+        // SAFETY: the stream is live.
+        !unsafe { call!(cuStreamQuery(self.raw())) }.is_err_and(|failure| failure.is(Status::CUDA_ERROR_NOT_READY))
+    }
+
+    pub(crate) fn mark(self, event: Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        Ok(unsafe { call!(cuEventRecord(event.0.0, self.raw())) }?)
+    }
+
+    /// Holds this stream's later work back, without blocking the host.
+    pub(crate) fn follow(self, event: Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        Ok(unsafe { call!(cuStreamWaitEvent(self.raw(), event.0.0, 0)) }?)
+    }
+
+    /// Enqueues all the copies with one call, if the driver can. Else it returns false, and may have done some.
+    ///
+    /// # Safety
+    /// The GPU reaches both sides of each copy, until the stream has passed them.
+    pub(crate) unsafe fn copy_all(self, copies: &[ffi::__tgt_copy]) -> Result<bool> {
+        let mut to: Vec<_> = copies.iter().map(|copy| copy.to as ffi::CUdeviceptr).collect();
+        let mut from: Vec<_> = copies.iter().map(|copy| copy.from as ffi::CUdeviceptr).collect();
+        let mut sizes: Vec<_> = copies.iter().map(|copy| copy.size as usize).collect();
+        let (to, from, sizes) = (to.as_mut_ptr(), from.as_mut_ptr(), sizes.as_mut_ptr());
+        let mut in_order =
+            ffi::CUmemcpyAttributes { srcAccessOrder: ffi::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, ..Default::default() };
+        // SAFETY: the caller's duty; the arrays have one element for each copy.
+        match unsafe {
+            call!(cuMemcpyBatchAsync_v2(to, from, sizes, copies.len(), &mut in_order, &mut 0, 1, self.raw()))
+        } {
+            Err(failure) if failure.is_refusal() => Ok(false),
+            outcome => Ok(outcome.map(|()| true)?),
+        }
+    }
+
+    #[inline]
+    unsafe fn copy_row(self, direction: Direction, to: usize, from: usize, size: usize) -> Outcome {
+        let stream = self.raw();
+        // SAFETY: the contract of `copy`.
+        unsafe {
+            match direction {
+                Direction::ToDevice => call!(cuMemcpyHtoDAsync_v2(to as u64, from as *const c_void, size, stream)),
+                Direction::ToHost => call!(cuMemcpyDtoHAsync_v2(to as *mut c_void, from as u64, size, stream)),
+                Direction::WithinDevice => call!(cuMemcpyDtoDAsync_v2(to as u64, from as u64, size, stream)),
+            }
+        }
+    }
+
+    unsafe fn copy_rows(self, direction: Direction, copy: &Strided) -> Outcome {
+        let mut plan = ffi::CUDA_MEMCPY2D {
+            srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE as u32,
+            srcDevice: copy.from as u64,
+            srcPitch: copy.from_pitch,
+            dstMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE as u32,
+            dstDevice: copy.to as u64,
+            dstPitch: copy.to_pitch,
+            WidthInBytes: copy.width,
+            Height: copy.rows,
+            ..Default::default()
+        };
+        let host = CUmemorytype::CU_MEMORYTYPE_HOST as u32;
+        match direction {
+            Direction::ToDevice => (plan.srcMemoryType, plan.srcHost) = (host, copy.from as *const c_void),
+            Direction::ToHost => (plan.dstMemoryType, plan.dstHost) = (host, copy.to as *mut c_void),
+            Direction::WithinDevice => {}
+        }
+        // SAFETY: the contract of `copy`.
+        unsafe {
+            match call!(cuMemcpy2DAsync_v2(&plan, self.raw())) {
+                // The driver refuses pitches of 2 GiB and more, and within a device any that it did not choose itself.
+                Err(failure) if failure.is_refusal() => (0..copy.rows).try_for_each(|row| {
+                    self.copy_row(
+                        direction,
+                        copy.to + row * copy.to_pitch,
+                        copy.from + row * copy.from_pitch,
+                        copy.width,
+                    )
+                }),
+                outcome => outcome,
+            }
+        }
+    }
+}
+
+impl omptarget_gpu::Stream for Stream {
+    type Event = Event;
+
+    fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
+        memory::allocate(size, kind)
+    }
+
+    unsafe fn free(&self, block: usize) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { memory::free(block) }
+    }
+
+    #[inline]
+    unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
+        // SAFETY: the same contract.
+        Ok(unsafe {
+            match copy.rows {
+                1 => self.copy_row(direction, copy.to, copy.from, copy.width),
+                _ => self.copy_rows(direction, copy),
+            }
+        }?)
+    }
+
+    fn record(&self, event: &mut Option<Event>) -> Result<()> {
+        let made = event.map_or_else(Event::new, Ok)?;
+        self.mark(*event.insert(made))
+    }
+
+    fn wait_for(&self, event: &Event) -> Result<()> {
+        event.wait()
+    }
+
+    #[inline]
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        Ok(unsafe { call!(cuStreamSynchronize(self.raw())) }?)
+    }
+}
