@@ -93,7 +93,8 @@ typedef struct __tgt_kernel_arguments {
 
 enum __tgt_kernel_flags : uint64_t {
   TGT_KERNEL_NOWAIT = 0x1,
-  TGT_KERNEL_LANGUAGE = 0x2,
+  TGT_KERNEL_SHARED_OR_NULL = 0x4,
+  TGT_KERNEL_SHARED_OR_GLOBAL = 0x8,
   TGT_KERNEL_BARE = 0x40,
 };
 

@@ -196,10 +196,12 @@ int32_t __tgt_rtl_unload_binary(int32_t device, __tgt_target_table *table);
 int32_t __tgt_rtl_query_async(int32_t device, __tgt_async_info *async);
 
 enum {
-  TGT_LAUNCH_TEAMS = 0x1,         /* the region has a teams construct */
-  TGT_LAUNCH_BARE = 0x2,          /* take teams and threads as they are */
-  TGT_LAUNCH_ARGUMENT_ARRAY = 0x4, /* a CPU kernel takes one `void **` that points at each argument (Clang 23) */
-  TGT_LAUNCH_PACKED = 0x8         /* `arguments` is `count` bytes, laid out as the kernel's parameters */
+  TGT_LAUNCH_TEAMS = 0x1,            /* the region has a teams construct */
+  TGT_LAUNCH_BARE = 0x2,             /* take teams and threads as they are */
+  TGT_LAUNCH_ARGUMENT_ARRAY = 0x4,   /* a CPU kernel takes one `void **` that points at each argument (Clang 23) */
+  TGT_LAUNCH_PACKED = 0x8,           /* `arguments` is `count` bytes, laid out as the kernel's parameters */
+  TGT_LAUNCH_SHARED_OR_NULL = 0x10,  /* if dynamic_shared_bytes do not fit, launch without them */
+  TGT_LAUNCH_SHARED_OR_GLOBAL = 0x20 /* if they do not fit, take them from device memory */
 };
 
 typedef struct __tgt_launch {

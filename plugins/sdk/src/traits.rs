@@ -70,6 +70,7 @@ pub trait Device: Sized + Send + Sync + 'static {
     unsafe fn launch(&self, kernel: &Self::Kernel, launch: Launch<'_>, queue: &mut Queue<Self>) -> Result<()>;
 
     /// Waits for the queue's work.
+    #[allow(clippy::boxed_local, reason = "a device keeps the box for its next queue")]
     fn synchronize(&self, _queue: Box<Self::Queue>) -> Result<()> {
         Ok(())
     }

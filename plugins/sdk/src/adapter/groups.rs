@@ -6,9 +6,11 @@ use std::ffi::c_void;
 
 impl<P: Plugin<Device: Events>> Adapter<P> {
     pub unsafe fn create_event(&self, device: i32, out: *mut *mut c_void) -> i32 {
-        // SAFETY: the caller passes a place for the handle.
         self.on(device, |device| {
-            device.create_event().map(|event| unsafe { *out = Box::into_raw(Box::new(event)).cast() })
+            let event = Box::new(device.create_event()?);
+            // SAFETY: the caller passes a place for the handle.
+            unsafe { *out = Box::into_raw(event).cast() };
+            Ok(())
         })
     }
 
