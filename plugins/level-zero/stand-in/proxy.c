@@ -1,0 +1,160 @@
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include "proxy.h"
+
+#include <dlfcn.h>
+#include <err.h>
+#include <fcntl.h>
+#include <link.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { FAILED = 99, MOST_ARGUMENTS = 256 };
+
+struct proxy {
+  void *library;
+  int file; /* stays open, as the dynamic loader would take a reused path for the earlier image */
+};
+
+/* ---- Loading ---- */
+
+static const Elf64_Ehdr *find_image(const char *file, size_t size) {
+  const char *end = file + size - sizeof(Elf64_Ehdr);
+  for (const char *at = file + 8; at < end; at += 8) {
+    const Elf64_Ehdr *header = (const Elf64_Ehdr *)at;
+    if (!memcmp(at, ELFMAG, SELFMAG) && header->e_type == ET_DYN && header->e_machine == EM_X86_64)
+      return header;
+  }
+  return (const Elf64_Ehdr *)file;
+}
+
+static int copy_of_image(const char *path) {
+  int source = open(path, O_RDONLY), copy = memfd_create("proxy", MFD_CLOEXEC);
+  size_t size = lseek(source, 0, SEEK_END);
+  char *file = mmap(NULL, size, PROT_READ, MAP_PRIVATE, source, 0);
+  if (file == MAP_FAILED)
+    err(FAILED, "proxy: %s", path);
+  const char *image = (const char *)find_image(file, size);
+  /* Whatever follows the image does no harm. */
+  if (write(copy, image, file + size - image) < 0)
+    err(FAILED, "proxy: copying %s", path);
+  munmap(file, size);
+  close(source);
+  return copy;
+}
+
+#define EACH_NUMBER(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11) X(12) X(13) X(14) X(15)
+#define DEFINE(number) \
+  static int give_##number(void) { return number; }
+#define LIST(number) give_##number,
+EACH_NUMBER(DEFINE)
+static int (*const GIVE[])(void) = {EACH_NUMBER(LIST)};
+
+/* Makes the image's calls of `name` give `number`. */
+static void redirect(const struct link_map *map, const char *name, unsigned number) {
+  if (number >= sizeof GIVE / sizeof *GIVE)
+    errx(FAILED, "proxy: %s cannot give %u", name, number);
+  uintptr_t dynamic[DT_NUM] = {0};
+  for (const Elf64_Dyn *entry = map->l_ld; entry->d_tag != DT_NULL; entry++)
+    if (entry->d_tag < DT_NUM)
+      dynamic[entry->d_tag] = entry->d_un.d_val;
+  const Elf64_Sym *symbols = (const Elf64_Sym *)dynamic[DT_SYMTAB];
+  const Elf64_Rela *slots = (const Elf64_Rela *)dynamic[DT_JMPREL];
+  for (size_t i = 0; i < dynamic[DT_PLTRELSZ] / sizeof *slots; i++) {
+    if (strcmp((const char *)dynamic[DT_STRTAB] + symbols[ELF64_R_SYM(slots[i].r_info)].st_name, name))
+      continue;
+    uintptr_t slot = map->l_addr + slots[i].r_offset, page = getpagesize();
+    mprotect((void *)(slot & -page), page, PROT_READ | PROT_WRITE);
+    *(int (**)(void))slot = GIVE[number];
+  }
+}
+
+struct proxy *proxy_open(const char *path, int device_number, int device_count) {
+  struct proxy *proxy = malloc(sizeof *proxy);
+  proxy->file = copy_of_image(path);
+  char name[32];
+  snprintf(name, sizeof name, "/proc/self/fd/%d", proxy->file);
+  struct link_map *map;
+  if (!(proxy->library = dlopen(name, RTLD_NOW)) || dlinfo(proxy->library, RTLD_DI_LINKMAP, &map))
+    errx(FAILED, "proxy: %s: %s", path, dlerror());
+  redirect(map, "omp_get_device_num", device_number);
+  redirect(map, "omp_get_num_devices", device_count);
+  redirect(map, "omp_get_initial_device", device_count);
+  redirect(map, "omp_is_initial_device", 0);
+  return proxy;
+}
+
+void proxy_close(struct proxy *proxy) {
+  char name[32];
+  snprintf(name, sizeof name, "/proc/self/fd/%d", proxy->file);
+  dlclose(proxy->library);
+  /* An image with unique C++ symbols stays loaded, and then keeps its path. */
+  if (!dlopen(name, RTLD_NOW | RTLD_NOLOAD))
+    close(proxy->file);
+  free(proxy);
+}
+
+void *proxy_symbol(struct proxy *proxy, const char *name, size_t *size) {
+  void *address = dlsym(proxy->library, name);
+  Dl_info info;
+  const Elf64_Sym *symbol;
+  if (address && size)
+    *size = dladdr1(address, &info, (void **)&symbol, RTLD_DL_SYMENT) && symbol ? symbol->st_size : 0;
+  return address;
+}
+
+/* ---- Running ---- */
+
+/* A structure this large is passed on the stack, just as the arguments after the sixth are. */
+struct stacked {
+  uint64_t words[MOST_ARGUMENTS - 6];
+};
+typedef void kernel_function(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, struct stacked);
+
+static struct {
+  pthread_mutex_t turn;
+  sem_t posted, finished;
+  kernel_function *kernel;
+  uint64_t words[MOST_ARGUMENTS];
+} job = {.turn = PTHREAD_MUTEX_INITIALIZER};
+
+static void await(sem_t *semaphore) {
+  while (sem_wait(semaphore)) {
+  }
+}
+
+static void *serve(void *unused) {
+  for (;;) {
+    await(&job.posted);
+    struct stacked rest;
+    memcpy(&rest, job.words + 6, sizeof rest);
+    job.kernel(job.words[0], job.words[1], job.words[2], job.words[3], job.words[4], job.words[5], rest);
+    sem_post(&job.finished);
+  }
+  return unused;
+}
+
+static void start_thread(void) {
+  pthread_t thread;
+  if (sem_init(&job.posted, 0, 0) || sem_init(&job.finished, 0, 0) || pthread_create(&thread, NULL, serve, NULL))
+    errx(FAILED, "proxy: cannot start a thread");
+}
+
+void proxy_call(void *kernel, const uint64_t *arguments, size_t count) {
+  static pthread_once_t started = PTHREAD_ONCE_INIT;
+  if (count > MOST_ARGUMENTS)
+    errx(FAILED, "proxy: a kernel has %zu arguments, and the limit is %d", count, MOST_ARGUMENTS);
+  pthread_once(&started, start_thread);
+  pthread_mutex_lock(&job.turn);
+  job.kernel = (kernel_function *)kernel;
+  memcpy(job.words, arguments, count * sizeof *arguments);
+  sem_post(&job.posted);
+  await(&job.finished);
+  pthread_mutex_unlock(&job.turn);
+}

@@ -1,0 +1,22 @@
+/* Lets a stand-in driver run kernels: each is replaced by the kernel of the same name in an x86_64 build of the same
+ * source file. A failure ends the process with a message. */
+#ifndef STAND_IN_PROXY_H
+#define STAND_IN_PROXY_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct proxy;
+
+/* Loads a private copy of the image inside the executable or library at `path`, or of the file itself if it holds none.
+ * Its kernels see the given results of omp_get_device_num and omp_get_num_devices, each below 16. */
+struct proxy *proxy_open(const char *path, int device_number, int device_count);
+void proxy_close(struct proxy *proxy);
+
+/* A kernel or variable, or null. `size` may be null. */
+void *proxy_symbol(struct proxy *proxy, const char *name, size_t *size);
+
+/* Runs a kernel to its end, one at a time, on a thread that is in none of the program's parallel regions. */
+void proxy_call(void *kernel, const uint64_t *arguments, size_t count);
+
+#endif
