@@ -107,8 +107,8 @@ impl Failure {
             advice.push("Raise LIBOMPTARGET_STACK_SIZE");
         } else if self.is(Status::CUDA_ERROR_DEINITIALIZED) {
             advice.push(
-                "The driver shut down before this exit handler or destructor ran: call omp_get_num_devices() before \
-                 registering the handler or constructing the object",
+                "The driver shut down before this exit handler or destructor ran: set LIBOMPTARGET_START_EARLY=1, so \
+                 that it starts before the program's constructors and outlasts them",
             );
         } else if self.status == Some(ffi::CUDA_ERROR_STUB_LIBRARY) {
             advice.push("libcuda.so.1 is the toolkit's stub: take its folder out of LD_LIBRARY_PATH");

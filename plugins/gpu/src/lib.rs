@@ -24,6 +24,7 @@ pub use image::{Global, Module, StartedImage};
 pub use kernel::{Kernel, Mode};
 pub use queue::{Queue, Stream, contiguous};
 pub use settings::Settings;
+pub use staging::copy_on_host;
 pub use symbols::Symbols;
 
 use omptarget_sdk::Identity;

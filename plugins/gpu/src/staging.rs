@@ -145,7 +145,7 @@ fn pieces(copy: &Strided) -> impl Iterator<Item = Strided> {
 
 /// # Safety
 /// Both sides are host memory, and do not overlap.
-unsafe fn copy_on_host(copy: &Strided) {
+pub unsafe fn copy_on_host(copy: &Strided) {
     for row in 0..copy.rows {
         let (to, from) = (copy.to + row * copy.to_pitch, copy.from + row * copy.from_pitch);
         // SAFETY: the caller's duty.
