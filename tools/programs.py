@@ -32,6 +32,11 @@ DIRECTIVE = re.compile(r"\s*(?://|!) ([A-Z][A-Z-]+):(.*)")
 COMMENT = re.compile(r"\s*(//|!(?!\$))")
 CASE = re.compile(r"CASE\((\w+)\)")
 ANY_LINES = "..."
+# Short forms, in a pattern, of phrases that scripts match.
+PHRASES = {
+    "{fatal}": "^omptarget fatal error 1: failure of target construct while offloading is mandatory$",
+    "{absent map}": "device mapping required by 'present' map type modifier does not exist for host address 0x",
+}
 
 
 @dataclass
@@ -68,7 +73,7 @@ class Case:
             case "STDOUT":
                 self.stdout.append(text)
             case "STDERR":
-                self.stderr.append(text)
+                self.stderr.append(re.sub(r"\{[a-z ]+\}", lambda match: PHRASES[match[0]], text))
             case "PASSES-ON-HOST":
                 self.passes_on_host = True
             case _:

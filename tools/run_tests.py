@@ -84,9 +84,7 @@ class Platform:
             "LD_LIBRARY_PATH": libomp.library_path(self.runtime),
             "OMP_TARGET_OFFLOAD": "mandatory",
             "TEST_LIBRARY": str(build.library or ""),
-            # Tests ask for more threads than a small machine has cores: allow them, and let idle ones sleep.
-            "KMP_TEAMS_THREAD_LIMIT": "256",
-            "OMP_WAIT_POLICY": "passive",
+            "OMP_WAIT_POLICY": "passive",  # tests start more threads than a small machine has cores
         }
 
     def prefix(self, build: Build) -> list[str]:

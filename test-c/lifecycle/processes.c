@@ -1,0 +1,106 @@
+// fork, and exit while other threads work. The specification is silent on both.
+// FLAGS: -pthread
+#include "cases.h"
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static int doubled(int x) {
+  int copy = x, result = 0;
+#pragma omp target map(to : copy) map(from : result) device(0)
+  result = copy *= 2;
+  return copy == x ? result : -1;
+}
+
+static int status_of_child(int (*body)(void)) {
+  int status = -1;
+  fflush(stdout);
+  pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    exit(body());
+  }
+  waitpid(child, &status, 0);
+  return status;
+}
+
+static int offload(void) { return doubled(4) != 8; }
+static int do_nothing(void) { return 0; }
+
+static int running;
+
+static void *offload_for_ever(void *unused) {
+  for (;;) {
+    if (doubled(3) != 6) _exit(1);
+    __atomic_store_n(&running, 1, __ATOMIC_RELAXED);
+  }
+  return unused;
+}
+
+static void start_busy_threads(void) {
+  pthread_t thread;
+  for (int i = 0; i < 2; i++) pthread_create(&thread, NULL, offload_for_ever, NULL);
+  while (!__atomic_load_n(&running, __ATOMIC_RELAXED)) usleep(100);
+}
+
+CASE(exit_while_other_threads_offload) { start_busy_threads(); }
+
+CASE(exit_with_data_still_mapped) {
+  int *a = sequence(100, 0);
+#pragma omp target enter data map(to : a[0:100])
+  CHECK(omp_target_alloc(100, DEVICE) != NULL && doubled(1) == 2);
+  free(a);
+}
+
+// libomp 16 asserts when a process that has forked exits.
+#if __clang_major__ != 16
+CASE(a_child_forked_before_any_construct_offloads) {
+  EXPECT(status_of_child(offload), 0);
+  EXPECT(doubled(5), 10);
+}
+
+static int resident = 1;
+
+static int add_to_resident(void) {
+  int seen = 0;
+#pragma omp target map(alloc : resident) map(from : seen)
+  seen = resident += 10;
+  return seen;
+}
+
+CASE(a_child_that_exits_leaves_the_parent_alone) {
+#pragma omp target enter data map(to : resident)
+  EXPECT(add_to_resident(), 11);
+  EXPECT(status_of_child(do_nothing), 0);
+  CHECK(add_to_resident() == 21 && resident == 1);
+}
+
+// NEEDS: fork
+CASE(a_child_has_its_own_copy_of_the_device) {
+#pragma omp target enter data map(to : resident)
+  EXPECT(add_to_resident(), 11);
+  EXPECT(WEXITSTATUS(status_of_child(add_to_resident)), 21);
+  CHECK(add_to_resident() == 21 && resident == 1);
+}
+
+// Kernels launched from a parallel region run on threads that the child does not inherit.
+static int offload_in_parallel(void) {
+  int wrong = 0;
+#pragma omp parallel num_threads(2) reduction(+ : wrong)
+  wrong += offload();
+  return wrong;
+}
+
+// NEEDS: fork
+CASE(a_child_offloads_from_a_parallel_region) {
+  EXPECT(offload_in_parallel(), 0);
+  EXPECT(status_of_child(offload_in_parallel), 0);
+  EXPECT(offload_in_parallel(), 0);
+}
+
+// NEEDS: fork
+CASE(fork_while_other_threads_offload) {
+  start_busy_threads();
+  for (int i = 0; i < 30 && !failures; i++) EXPECT(status_of_child(offload), 0);
+}
+#endif
