@@ -1,0 +1,66 @@
+//! A started GPU, as its queues, modules and memory all see it.
+
+use crate::{
+    api::{self, *},
+    hardware::Hardware,
+    memory::Blocks,
+    settings::Settings,
+};
+use omptarget_gpu::Gpu;
+use omptarget_sdk::{Error, Identity, Result};
+use once_cell::sync::OnceCell;
+
+pub struct Card {
+    pub hardware: &'static Hardware,
+    pub settings: &'static Settings,
+    pub context: ze_context_handle_t,
+    pub gpu: Gpu,
+    pub blocks: Blocks,
+    /// The failure after which nothing is known of the device's pending work.
+    lost: OnceCell<Failure>,
+}
+
+impl Card {
+    pub fn open(hardware: &'static Hardware, settings: &'static Settings, identity: Identity) -> Result<Self> {
+        Ok(Self {
+            hardware,
+            settings,
+            gpu: Gpu { identity, limits: hardware.limits(), settings: omptarget_gpu::Settings::read()? },
+            context: hardware.driver.context()?,
+            blocks: Blocks::default(),
+            lost: OnceCell::new(),
+        })
+    }
+
+    /// Comes before new work, which a lost device might never finish.
+    #[inline]
+    pub fn check_usable(&self) -> Result<()> {
+        api::refuse_after_fork()?;
+        self.lost.get().map_or(Ok(()), |failure| Err(Error::new(format_args!("the device failed earlier: {failure}"))))
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.lost.get().is_some()
+    }
+
+    /// Passes a status on, and notes whether it says that the device is lost.
+    #[inline]
+    pub fn watch<T>(&self, status: Status<T>) -> Status<T> {
+        status.inspect_err(|&failure| {
+            if failure.is_device_loss() {
+                self.lost.get_or_init(|| failure);
+            }
+        })
+    }
+
+    /// Passes on the status of a wait, after any failure of which the work may still be running.
+    #[inline]
+    pub fn waited(&self, status: Status) -> Result<()> {
+        Ok(status.inspect_err(|&failure| _ = self.lost.get_or_init(|| failure))?)
+    }
+
+    pub fn queue_description(ordinal: u32) -> ze_command_queue_desc_t {
+        let mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
+        tagged!(ze_command_queue_desc_t, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC, ordinal: ordinal, mode: mode)
+    }
+}

@@ -1,0 +1,203 @@
+//! The plugin interface's view of a GPU.
+
+use crate::{
+    api::*,
+    card::Card,
+    event::Signal,
+    kernel::Kernel,
+    memory::Place,
+    program::Program,
+    queues::{Pending, Queues, Work},
+    stream::Engine,
+};
+use omptarget_gpu::{Module as _, StartedImage, contiguous};
+use omptarget_sdk::{Direction, Entry, Error, Events, Image, Launch, MemoryKind, Result, Strided};
+use once_cell::sync::OnceCell;
+use std::{
+    ffi::CString,
+    sync::{Arc, Mutex},
+};
+
+pub struct Device {
+    pub card: &'static Card,
+    queues: &'static Queues,
+}
+
+impl Device {
+    /// A device is never shut down, so its parts last as long as the process.
+    pub fn new(card: Card) -> Self {
+        let card = Box::leak(Box::new(card));
+        Self { card, queues: Box::leak(Box::new(Queues::new(card))) }
+    }
+
+    fn shares_context(&self, other: &Card) -> bool {
+        self.card.context.0 == other.context.0
+    }
+}
+
+pub struct LoadedImage {
+    program: Arc<Program>,
+    started: StartedImage,
+}
+
+/// A kernel is made at its first launch: that takes a copy from the device, and a program runs few of its kernels.
+pub struct LazyKernel {
+    kernel: OnceCell<Kernel>,
+    program: Arc<Program>,
+    name: CString,
+}
+
+impl omptarget_sdk::Device for Device {
+    type Module = LoadedImage;
+    type Kernel = LazyKernel;
+    type Queue = Work;
+
+    fn load(&self, image: &Image<'_>) -> Result<LoadedImage> {
+        self.card.check_usable()?;
+        let program = Program::build(self.queues, image)?;
+        let started = self.card.gpu.start_image(&program, image, &program.variable_names())?;
+        Ok(LoadedImage { program: Arc::new(program), started })
+    }
+
+    fn variable(&self, image: &LoadedImage, entry: &Entry<'_>) -> Result<Option<usize>> {
+        Ok(image.program.global(entry.name)?.map(|global| global.address))
+    }
+
+    fn kernel(&self, image: &LoadedImage, entry: &Entry<'_>) -> Result<Option<LazyKernel>> {
+        let lazy = |_| LazyKernel { kernel: OnceCell::new(), program: image.program.clone(), name: entry.name.into() };
+        Ok(image.program.module_of(entry.name).map(lazy))
+    }
+
+    fn unload(&self, image: LoadedImage) -> Result<()> {
+        if self.card.check_usable().is_ok() { image.started.stop(&*image.program) } else { Ok(()) }
+    }
+
+    fn allocate(&self, size: usize, _host: usize, kind: MemoryKind) -> Result<usize> {
+        self.card.allocate(size, kind)
+    }
+
+    unsafe fn free(&self, block: usize) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.card.free(block) }
+    }
+
+    #[inline]
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        to: usize,
+        from: usize,
+        size: usize,
+        queue: &mut Pending,
+    ) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.queues.copy(direction, &contiguous(to, from, size), queue) }
+    }
+
+    unsafe fn copy_strided(&self, direction: Direction, copy: &Strided, queue: &mut Pending) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.queues.copy(direction, copy, queue) }
+    }
+
+    unsafe fn fill(&self, to: usize, byte: u8, size: usize, queue: &mut Pending) -> Result<()> {
+        if size == 0 {
+            return Ok(());
+        }
+        // SAFETY: the same contract.
+        unsafe { self.queues.commands(queue)?.stream.fill(to, byte, size) }
+    }
+
+    #[inline]
+    unsafe fn launch(&self, lazy: &LazyKernel, launch: Launch<'_>, queue: &mut Pending) -> Result<()> {
+        let kernel = lazy.kernel.get_or_try_init(|| Kernel::create(&lazy.program, &lazy.name))?;
+        // SAFETY: the same contract, and the core unloads no image with pending work.
+        unsafe { kernel.launch(launch, self.queues.commands(queue)?) }
+    }
+
+    #[inline]
+    fn synchronize(&self, work: Box<Work>) -> Result<()> {
+        self.queues.synchronize(work)
+    }
+
+    fn is_done(&self, work: &mut Work) -> bool {
+        work.is_done()
+    }
+
+    fn reaches(&self, peer: &Self) -> bool {
+        let (own, other) = (self.card.hardware, peer.card.hardware);
+        // SAFETY: both handles are of one driver.
+        let ask = || output(|answer| unsafe { ze!(zeDeviceCanAccessPeer(own.handle, other.handle, answer)) });
+        // An integrated GPU's blocks are shared with the host alone.
+        let is_possible = self.shares_context(peer.card) && !own.is_integrated && !other.is_integrated;
+        is_possible && self.card.check_usable().is_ok() && ask().is_ok_and(|answer| answer != 0)
+    }
+
+    unsafe fn copy_to_peer(&self, peer: &Self, to: usize, from: usize, size: usize, queue: &mut Pending) -> Result<()> {
+        peer.card.check_usable()?;
+        if size == 0 {
+            return Ok(());
+        }
+        // Neither shared memory nor a module's globals are open to other devices.
+        if !matches!(peer.card.blocks.place(to, size), Some(Place::Device | Place::Host)) || !self.reaches(peer) {
+            return Err(Error::new("the device does not reach that memory of its peer"));
+        }
+        // SAFETY: the same contract, and the device reaches the peer's block.
+        unsafe { self.queues.commands(queue)?.stream.copy_row(Engine::Copy, to, from, size) }
+    }
+
+    unsafe fn lock(&self, host: usize, size: usize) -> Result<usize> {
+        // SAFETY: the same contract.
+        unsafe { self.card.lock(host, size) }.map(|()| host)
+    }
+
+    unsafe fn unlock(&self, host: usize) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.card.unlock(host) }
+    }
+
+    fn is_accessible(&self, address: usize, size: usize) -> bool {
+        // The driver translates the address of locked memory only where it is an argument.
+        self.card.hardware.sees_host_memory
+            || self.card.blocks.place(address, size).is_some_and(|place| place != Place::Locked)
+    }
+
+    fn details(&self) -> Vec<(&'static str, String)> {
+        self.card.hardware.details()
+    }
+}
+
+impl Events for Device {
+    /// The latest recording. A driver's event cannot be recorded again while a command waits for it.
+    type Event = Mutex<Option<Arc<Signal>>>;
+
+    fn create_event(&self) -> Result<Self::Event> {
+        Ok(Mutex::default())
+    }
+
+    fn record_event(&self, event: &Self::Event, queue: &mut Pending) -> Result<()> {
+        let commands = self.queues.commands(queue)?;
+        commands.complete_downloads()?;
+        let signal = self.queues.signals.take(self.card)?;
+        commands.stream.raise(&signal)?;
+        *event.lock().unwrap() = Some(signal);
+        Ok(())
+    }
+
+    fn wait_event(&self, event: &Self::Event, queue: &mut Pending) -> Result<()> {
+        let Some(signal) = event.lock().unwrap().clone() else { return Ok(()) };
+        if !self.shares_context(signal.card) {
+            return self.sync_event(event);
+        }
+        self.queues.commands(queue)?.stream.after(&signal)
+    }
+
+    fn sync_event(&self, event: &Self::Event) -> Result<()> {
+        let Some(signal) = event.lock().unwrap().clone() else { return Ok(()) };
+        signal.card.check_usable()?;
+        signal.card.wait_for(signal.handle)
+    }
+
+    fn destroy_event(&self, _event: Self::Event) -> Result<()> {
+        Ok(())
+    }
+}

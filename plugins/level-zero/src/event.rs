@@ -1,0 +1,78 @@
+//! The driver's events. Pools are costly to make, so events come many at a time and are reset rather than destroyed.
+
+use crate::{api::*, card::Card};
+use omptarget_sdk::Result;
+use std::{
+    ptr,
+    sync::{Arc, Mutex},
+};
+
+pub const POOL_EVENTS: usize = 64;
+
+/// Which devices can signal or wait for an event.
+#[derive(PartialEq, Eq)]
+pub enum Reach {
+    OwnDevice,
+    AllDevices,
+}
+
+impl Card {
+    pub fn new_events(&self, reach: Reach) -> Result<Vec<ze_event_handle_t>> {
+        let (flags, count) = (ZE_EVENT_POOL_FLAG_HOST_VISIBLE, POOL_EVENTS as u32);
+        let description = tagged!(ze_event_pool_desc_t, ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, flags: flags, count: count);
+        let mut own = self.hardware.handle;
+        let (device_count, devices) = if reach == Reach::OwnDevice { (1, &raw mut own) } else { (0, ptr::null_mut()) };
+        // SAFETY: the handles are of one driver, and the pointers are null or to locals.
+        let pool =
+            output(|out| unsafe { ze!(zeEventPoolCreate(self.context, &description, device_count, devices, out)) })?;
+        let create = |index| {
+            // The widest scope: the other engine, a peer or the host reads what the command wrote.
+            let scope = ZE_EVENT_SCOPE_FLAG_HOST;
+            let description =
+                tagged!(ze_event_desc_t, ZE_STRUCTURE_TYPE_EVENT_DESC, index: index, signal: scope, wait: scope);
+            // SAFETY: no other thread has the pool, and no event has this index.
+            output(|out| unsafe { ze!(zeEventCreate(pool, &description, out)) })
+        };
+        Ok((0..count).map(create).collect::<Status<_>>()?)
+    }
+
+    /// The event has been given to a command to signal, and is not reset during the call.
+    #[inline]
+    pub fn wait_for(&self, event: ze_event_handle_t) -> Result<()> {
+        // SAFETY: events are never destroyed.
+        self.waited(unsafe { ze!(zeEventHostSynchronize(event, FOREVER)) })
+    }
+}
+
+/// One recording of an event of the plugin interface. The queues that signal or await it keep it until they are idle,
+/// so that it is never reset under them.
+pub struct Signal {
+    pub handle: ze_event_handle_t,
+    pub card: &'static Card,
+    spare: Signals,
+}
+
+/// A device's driver events that no [`Signal`] has.
+#[derive(Default, Clone)]
+pub struct Signals(Arc<Mutex<Vec<ze_event_handle_t>>>);
+
+impl Signals {
+    pub fn take(&self, card: &'static Card) -> Result<Arc<Signal>> {
+        let mut spare = self.0.lock().unwrap();
+        loop {
+            match spare.pop() {
+                Some(handle) => return Ok(Arc::new(Signal { handle, card, spare: self.clone() })),
+                None => *spare = card.new_events(Reach::AllDevices)?,
+            }
+        }
+    }
+}
+
+impl Drop for Signal {
+    fn drop(&mut self) {
+        // SAFETY: no pending command has the event, or its queue would keep this.
+        if releases_objects() && unsafe { ze!(zeEventHostReset(self.handle)) }.is_ok() {
+            self.spare.0.lock().unwrap().push(self.handle);
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Kernels and their launches.
+
+use crate::{
+    api::*,
+    card::Card,
+    program::Program,
+    queues::Commands,
+    spirv::{Parameter, WORD},
+    stream::{Engine, Slot},
+};
+use omptarget_gpu::{Geometry, Gpu};
+use omptarget_sdk::{Error, Launch, Result, ffi};
+use std::{ffi::CStr, ptr, sync::Mutex};
+
+/// Any block may be behind a mapped pointer, and so must be resident.
+const INDIRECT_ACCESS: u32 =
+    ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST | ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE | ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
+
+/// The driver's kernel, which keeps its arguments from the calls that set them until a launch takes a copy. It is dropped
+/// before its module, with no launch pending.
+struct Handle(ze_kernel_handle_t);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if releases_objects() {
+            // SAFETY: see the type. It fails only on a lost device, which the next call reports.
+            let _ = unsafe { ze!(zeKernelDestroy(self.0)) };
+        }
+    }
+}
+
+pub struct Kernel {
+    handle: Mutex<Handle>,
+    card: &'static Card,
+    /// The card's, with this kernel's subgroup size.
+    gpu: Gpu,
+    description: omptarget_gpu::Kernel,
+    parameters: Vec<Parameter>,
+    argument_count: usize,
+    max_threads: u32,
+    /// What the kernel's own variables leave of a team's shared local memory.
+    spare_local_bytes: u32,
+}
+
+impl Kernel {
+    pub fn create(program: &Program, name: &CStr) -> Result<Self> {
+        let card = program.queues.card;
+        card.check_usable()?;
+        let module = program.module_of(name).ok_or_else(|| Error::new(format_args!("the image lacks {name:?}")))?;
+        let wanted = tagged!(ze_kernel_desc_t, ZE_STRUCTURE_TYPE_KERNEL_DESC, pKernelName: name.as_ptr());
+        let blank = tagged!(ze_kernel_properties_t, ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES);
+        // SAFETY: the module is alive and linked, the structures are tagged, and no other thread has the kernel.
+        let (handle, properties) = unsafe {
+            let handle = Handle(card.watch(output(|out| ze!(zeKernelCreate(module, &wanted, out))))?);
+            ze!(zeKernelSetIndirectAccess(handle.0, INDIRECT_ACCESS))?;
+            let properties = filled(blank, |out| ze!(zeKernelGetProperties(handle.0, out)))?;
+            (handle, properties)
+        };
+        let words = || vec![WORD; properties.numKernelArgs as usize];
+        let parameters = program.parameters(name).map_or_else(words, <[_]>::to_vec);
+        let compute = &card.hardware.compute;
+        let mut gpu = card.gpu.clone();
+        gpu.limits.warp = properties.maxSubgroupSize.max(1);
+        Ok(Self {
+            handle: Mutex::new(handle),
+            card,
+            description: omptarget_gpu::Kernel::describe(name, |global| program.constant(global))?,
+            argument_count: parameters.iter().filter(|&&parameter| parameter != Parameter::SharedLocal).count(),
+            parameters,
+            max_threads: match gpu.limits.warp.saturating_mul(properties.maxNumSubgroups) {
+                0 => compute.maxTotalGroupSize,
+                most => most.min(compute.maxTotalGroupSize),
+            },
+            spare_local_bytes: compute.maxSharedLocalMemory.saturating_sub(properties.localMemSize),
+            gpu,
+        })
+    }
+
+    /// # Safety
+    /// The arguments are what the kernel expects, and it outlives the launch.
+    #[inline]
+    pub unsafe fn launch(&self, mut launch: Launch<'_>, commands: &mut Commands) -> Result<()> {
+        let geometry = self.gpu.geometry(&self.description, self.max_threads, &launch)?;
+        self.check(&launch, &geometry)?;
+        commands.prepare_launch(&self.description, &geometry, &mut launch)?;
+        // The device runtime does not look at an environment that is absent, but the driver looks at every pointer.
+        if let Some(index) = launch.environment_index.filter(|&index| launch.arguments[index] == u64::MAX) {
+            launch.arguments[index] = 0;
+        }
+        // Other threads must not wait for the kernel while this one waits for the device.
+        commands.stream.make_room()?;
+        let locked = self.handle.lock().unwrap();
+        let (kernel, [x, y, z]) = (locked.0, geometry.threads);
+        // SAFETY: this thread has the kernel.
+        unsafe { ze!(zeKernelSetGroupSize(kernel, x, y, z)) }?;
+        self.set_arguments(&locked, launch.arguments, geometry.shared_bytes)?;
+        let [x, y, z] = geometry.teams;
+        let teams = ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z };
+        // SAFETY: this thread has the kernel and the list, and the caller vouches for what the kernel does.
+        commands.stream.append(Engine::Compute, |Slot { list, done, wait_count, waits }| unsafe {
+            ze!(zeCommandListAppendLaunchKernel(list, kernel, &teams, done, wait_count, waits))
+        })
+    }
+
+    #[inline]
+    fn check(&self, launch: &Launch<'_>, geometry: &Geometry) -> Result<()> {
+        let (given, taken, local_bytes) = (launch.arguments.len(), self.argument_count, geometry.shared_bytes);
+        let local_parameters = (self.parameters.len() - taken) as u64;
+        let complaint = if launch.flags & ffi::TGT_LAUNCH_PACKED != 0 {
+            "Level Zero devices do not run the kernels of CUDA or HIP programs".to_owned()
+        } else if given != taken {
+            format!("the kernel takes {taken} arguments, and the program passes {given}")
+        } else if local_bytes > 0 && local_parameters == 0 {
+            format!(
+                "{local_bytes} bytes of dynamic shared memory are asked for, and the kernel was compiled to take none"
+            )
+        } else if u64::from(local_bytes) * local_parameters > self.spare_local_bytes.into() {
+            let (spare, name) = (self.spare_local_bytes, &self.card.hardware.name);
+            format!(
+                "{local_bytes} bytes of dynamic shared memory are asked for, and {name} has {spare} for this kernel"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(complaint))
+    }
+
+    #[inline]
+    fn set_arguments(&self, handle: &Handle, arguments: &[u64], local_bytes: u32) -> Result<()> {
+        let mut arguments = arguments.iter();
+        for (index, &parameter) in self.parameters.iter().enumerate() {
+            let (size, value) = match parameter {
+                // A size without a value allocates, and the driver refuses an empty allocation.
+                Parameter::SharedLocal => (local_bytes.max(1) as usize, None),
+                // Older drivers take a null pointer only as no value, which every driver reads as 0.
+                Parameter::Value(size) => (size, arguments.next().filter(|&&value| value != 0)),
+            };
+            let address = value.map_or(ptr::null(), ptr::from_ref).cast();
+            // SAFETY: this thread has the kernel, and no value is larger than its word.
+            unsafe { ze!(zeKernelSetArgumentValue(handle.0, index as u32, size, address)) }
+                .map_err(|failure| refused_argument(failure, index, value.copied().unwrap_or(0)))?;
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn refused_argument(failure: Failure, index: usize, value: u64) -> Error {
+    let advice = if failure.code == ZE_RESULT_ERROR_INVALID_ARGUMENT {
+        ". Intel's drivers before late 2023 refuse a pointer outside their blocks, such as an unmapped one or the base \
+         of an array section that starts after 0"
+    } else {
+        ""
+    };
+    Error::new(format_args!("kernel argument {index} is {value:#x}: {failure}{advice}"))
+}

@@ -1,0 +1,165 @@
+//! Device, host and shared memory from the driver. The core pools it, so these calls are rare.
+
+use crate::{api::*, card::Card};
+use omptarget_sdk::{Error, MemoryKind, Result};
+use std::{
+    collections::BTreeMap,
+    ffi::{CStr, c_void},
+    mem, ptr,
+    sync::RwLock,
+};
+
+/// Enough for every vector type and cache line.
+const ALIGNMENT: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Device,
+    Host,
+    Shared,
+    /// The program's own memory, which the driver has pinned.
+    Locked,
+}
+
+/// The sizes and places of a device's blocks, by address.
+#[derive(Default)]
+pub struct Blocks(RwLock<BTreeMap<usize, (usize, Place)>>);
+
+impl Blocks {
+    /// `None` unless one block holds the whole range.
+    #[inline]
+    pub fn place(&self, address: usize, size: usize) -> Option<Place> {
+        let blocks = self.0.read().unwrap();
+        let (start, &(length, place)) = blocks.range(..=address).next_back()?;
+        (size <= length.checked_sub(address - start)?).then_some(place)
+    }
+
+    fn add(&self, address: usize, size: usize, place: Place) {
+        self.0.write().unwrap().insert(address, (size, place));
+    }
+
+    /// Comes before the driver's call, after which another thread may get the same address.
+    fn remove(&self, address: usize) -> Result<()> {
+        let removed = self.0.write().unwrap().remove(&address);
+        removed.map(drop).ok_or_else(|| Error::new(format_args!("{address:#x} starts no block of this device")))
+    }
+}
+
+impl Card {
+    pub fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
+        self.check_usable()?;
+        let total = self.hardware.memory_bytes;
+        if kind == MemoryKind::Device && total != 0 && size as u64 > total {
+            return Err(Error::new(format_args!("out of device memory: the device has {total} bytes in all")));
+        }
+        let place = match kind {
+            // An integrated GPU has only the host's memory, where a copy needs no call to the driver.
+            MemoryKind::Device if self.hardware.is_integrated => Place::Shared,
+            MemoryKind::Device => Place::Device,
+            MemoryKind::Host => Place::Host,
+            MemoryKind::Shared => Place::Shared,
+        };
+        // The driver refuses an empty block.
+        let size = size.max(1);
+        let address = self.watch(self.allocate_in(place, size))? as usize;
+        self.blocks.add(address, size, place);
+        Ok(address)
+    }
+
+    fn allocate_in(&self, place: Place, size: usize) -> Status<*mut c_void> {
+        let relaxed = tagged!(
+            ze_relaxed_allocation_limits_exp_desc_t,
+            ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
+            flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
+        );
+        let is_large = size as u64 > self.hardware.ordinary_block_bytes;
+        let extension = if is_large { ptr::from_ref(&relaxed).cast() } else { ptr::null() };
+        let on_device = tagged!(ze_device_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, pNext: extension);
+        let on_host = tagged!(ze_host_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, pNext: extension);
+        let (context, device) = (self.context, self.hardware.handle);
+        // SAFETY: the handles are of one driver, and the descriptions outlast the calls. Nothing has the freed block.
+        unsafe {
+            match place {
+                Place::Device => {
+                    let block = output(|out| ze!(zeMemAllocDevice(context, &on_device, size, ALIGNMENT, device, out)))?;
+                    // The driver overcommits. Without this, memory would run out in a launch, too late for the core to
+                    // empty its pools and try again.
+                    match ze!(zeContextMakeMemoryResident(context, device, block, size)) {
+                        Err(failure) if failure.is_out_of_memory() => ze!(zeMemFree(context, block)).and(Err(failure)),
+                        // Residency is no condition: a command makes resident what it uses.
+                        _ => Ok(block),
+                    }
+                }
+                Place::Shared => {
+                    output(|out| ze!(zeMemAllocShared(context, &on_device, &on_host, size, ALIGNMENT, device, out)))
+                }
+                Place::Host | Place::Locked => {
+                    output(|out| ze!(zeMemAllocHost(context, &on_host, size, ALIGNMENT, out)))
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// No pending work uses the block.
+    pub unsafe fn free(&self, block: usize) -> Result<()> {
+        if !releases_objects() || self.is_lost() {
+            return Ok(());
+        }
+        self.blocks.remove(block)?;
+        // SAFETY: the block is this context's, and the caller has done with it.
+        Ok(unsafe { ze!(zeMemFree(self.context, block as *mut c_void)) }?)
+    }
+
+    /// Whether the host can copy from and to the range itself, and at less cost than the device.
+    #[inline]
+    pub fn host_reaches(&self, address: usize, size: usize) -> bool {
+        // A module's globals are no block, and never in reach. On a discrete GPU, shared pages would migrate.
+        self.hardware.is_integrated && matches!(self.blocks.place(address, size), Some(Place::Shared | Place::Host))
+    }
+
+    /// # Safety
+    /// The range is host memory, and stays mapped until `unlock`.
+    pub unsafe fn lock(&self, host: usize, size: usize) -> Result<()> {
+        type Import = unsafe extern "C" fn(ze_driver_handle_t, usize, usize) -> ze_result_t;
+        self.check_usable()?;
+        if self.blocks.place(host, size).is_some_and(|place| place != Place::Locked) {
+            return Ok(());
+        }
+        let (driver, function) = (&self.hardware.driver, self.extension(c"zexDriverImportExternalPointer")?);
+        let mut locks = driver.locks.lock().unwrap();
+        // SAFETY: that is the function's type in Intel's driver, and the caller vouches for the range.
+        let code = unsafe { mem::transmute::<*mut c_void, Import>(function)(driver.handle, host, size) };
+        status("zexDriverImportExternalPointer", code)?;
+        *locks.entry(host).or_default() += 1;
+        self.blocks.add(host, size, Place::Locked);
+        Ok(())
+    }
+
+    /// # Safety
+    /// No pending work uses the range that `lock` got.
+    pub unsafe fn unlock(&self, host: usize) -> Result<()> {
+        type Release = unsafe extern "C" fn(ze_driver_handle_t, usize) -> ze_result_t;
+        if !releases_objects() || self.blocks.place(host, 1).is_some_and(|place| place != Place::Locked) {
+            return Ok(());
+        }
+        self.blocks.remove(host)?;
+        let (driver, function) = (&self.hardware.driver, self.extension(c"zexDriverReleaseImportedPointer")?);
+        let mut locks = driver.locks.lock().unwrap();
+        if let Some(devices @ 2..) = locks.remove(&host) {
+            locks.insert(host, devices - 1);
+            return Ok(());
+        }
+        // SAFETY: that is the function's type in Intel's driver, and the range was imported.
+        let code = unsafe { mem::transmute::<*mut c_void, Release>(function)(driver.handle, host) };
+        Ok(status("zexDriverReleaseImportedPointer", code)?)
+    }
+
+    fn extension(&self, name: &CStr) -> Result<*mut c_void> {
+        let driver = self.hardware.driver.handle;
+        // SAFETY: the handle is the driver's, and the name ends in a NUL.
+        let found = output(|out| unsafe { ze!(zeDriverGetExtensionFunctionAddress(driver, name.as_ptr(), out)) });
+        let function = found.ok().filter(|function| !function.is_null());
+        function.ok_or_else(|| Error::new(format_args!("the driver cannot lock host memory: it lacks {name:?}")))
+    }
+}

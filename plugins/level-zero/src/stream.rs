@@ -1,0 +1,274 @@
+//! Ordered work on immediate command lists.
+//!
+//! A list runs its commands in any order, and a stream has a list for each engine. So each command signals an event, for
+//! which the next one waits.
+
+use crate::{
+    api::*,
+    card::Card,
+    event::{POOL_EVENTS, Reach, Signal},
+    hardware::STAGING_BYTES,
+};
+use omptarget_sdk::{Direction, MemoryKind, Result, Strided};
+use once_cell::unsync::OnceCell;
+use std::{
+    cell::{Cell, RefCell},
+    ffi::c_void,
+    ptr,
+    sync::Arc,
+};
+
+/// The most bytes that one copy of a region spans: its sizes are 32 bits wide, and so are its kernel's offsets.
+const REGION_BYTES: usize = i32::MAX as usize;
+
+/// Each byte at an address that stays valid, as the specification does not say when a fill reads its pattern.
+static PATTERNS: [u8; 256] = {
+    let (mut bytes, mut byte) = ([0; 256], 0);
+    while byte < bytes.len() {
+        bytes[byte] = byte as u8;
+        byte += 1;
+    }
+    bytes
+};
+
+#[derive(Clone, Copy)]
+pub enum Engine {
+    Compute,
+    /// The compute engine stands in where there is none.
+    Copy,
+}
+
+/// The arguments that every `zeCommandListAppend` function takes.
+#[derive(Clone, Copy)]
+pub struct Slot {
+    pub list: ze_command_list_handle_t,
+    pub done: ze_event_handle_t,
+    pub wait_count: u32,
+    pub waits: *mut ze_event_handle_t,
+}
+
+pub struct Stream {
+    card: &'static Card,
+    compute_list: OnceCell<ze_command_list_handle_t>,
+    copy_list: OnceCell<ze_command_list_handle_t>,
+    /// Command n signals event n % `POOL_EVENTS`.
+    events: Vec<ze_event_handle_t>,
+    /// Commands from `retired` up to `appended` may be pending. The other events are reset.
+    appended: Cell<usize>,
+    retired: Cell<usize>,
+    signals: RefCell<Vec<Arc<Signal>>>,
+}
+
+impl Stream {
+    pub fn new(card: &'static Card) -> Result<Self> {
+        Ok(Self {
+            card,
+            compute_list: OnceCell::new(),
+            copy_list: OnceCell::new(),
+            events: card.new_events(Reach::OwnDevice)?,
+            appended: Cell::new(0),
+            retired: Cell::new(0),
+            signals: RefCell::default(),
+        })
+    }
+
+    #[inline]
+    fn event(&self, command: usize) -> ze_event_handle_t {
+        self.events[command % POOL_EVENTS]
+    }
+
+    /// The event of the last command, unless the stream is idle.
+    #[inline]
+    fn last(&self) -> Option<ze_event_handle_t> {
+        (self.appended > self.retired).then(|| self.event(self.appended.get() - 1))
+    }
+
+    #[inline]
+    fn list(&self, engine: Engine) -> Result<ze_command_list_handle_t> {
+        let Card { hardware, settings, context, .. } = self.card;
+        // An integrated GPU's copy engine is slower than its compute engine.
+        let (list, ordinal) = match (engine, hardware.copy_engine) {
+            (Engine::Copy, Some(ordinal)) if settings.uses_copy_engine && !hardware.is_integrated => {
+                (&self.copy_list, ordinal)
+            }
+            _ => (&self.compute_list, hardware.compute_engine),
+        };
+        let create = || {
+            let description = Card::queue_description(ordinal);
+            // SAFETY: the handles are of one driver, and the ordinal is the device's.
+            output(|out| unsafe { ze!(zeCommandListCreateImmediate(*context, hardware.handle, &description, out)) })
+        };
+        Ok(*self.card.watch(list.get_or_try_init(create))?)
+    }
+
+    /// Waits if every event is taken, so that the next `append` will not.
+    #[inline]
+    pub fn make_room(&self) -> Result<()> {
+        if self.appended.get() - self.retired.get() == POOL_EVENTS { self.retire() } else { Ok(()) }
+    }
+
+    /// Has `command` append one command, which is to run after all the others.
+    #[inline]
+    pub fn append(&self, engine: Engine, command: impl FnOnce(Slot) -> Status) -> Result<()> {
+        self.make_room()?;
+        let (list, done, mut last) = (self.list(engine)?, self.event(self.appended.get()), self.last());
+        let (wait_count, waits) = last.as_mut().map_or((0, ptr::null_mut()), |last| (1, ptr::from_mut(last)));
+        self.card.watch(command(Slot { list, done, wait_count, waits }))?;
+        self.appended.set(self.appended.get() + 1);
+        Ok(())
+    }
+
+    /// Waits for every command, and resets the events, for which no command waits any more.
+    fn retire(&self) -> Result<()> {
+        let pending = self.retired.get()..self.appended.get();
+        if pending.is_empty() {
+            return Ok(());
+        }
+        self.card.check_usable()?;
+        // Not only the last: Intel's driver prints a kernel's output in the wait for that kernel's event.
+        pending.clone().try_for_each(|command| self.card.wait_for(self.event(command)))?;
+        for command in pending.clone() {
+            // SAFETY: events are never destroyed, and no pending command has this one.
+            self.card.waited(unsafe { ze!(zeEventHostReset(self.event(command))) })?;
+        }
+        self.retired.set(pending.end);
+        self.signals.borrow_mut().clear();
+        Ok(())
+    }
+
+    /// Also true after a failure, which the wait then reports.
+    pub fn is_done(&self) -> bool {
+        // SAFETY: events are never destroyed.
+        let is_running = |last| unsafe { loader().zeEventQueryStatus(last) } == ZE_RESULT_NOT_READY;
+        self.card.check_usable().is_err() || !self.last().is_some_and(is_running)
+    }
+
+    /// Has the device raise `signal` when the work so far is done.
+    pub fn raise(&self, signal: &Arc<Signal>) -> Result<()> {
+        self.make_room()?;
+        let list = self.list(Engine::Compute)?;
+        let mut last = self.last();
+        let (count, waits) = last.as_mut().map_or((0, ptr::null_mut()), |last| (1, ptr::from_mut(last)));
+        // SAFETY: this thread has the list, and the signal is kept below.
+        self.card.watch(unsafe { ze!(zeCommandListAppendBarrier(list, signal.handle, count, waits)) })?;
+        // The barrier waits for an event of the stream, which must not be reset before it has passed.
+        self.after(signal)
+    }
+
+    /// Has later work wait for `signal`, which a command of this context raises.
+    pub fn after(&self, signal: &Arc<Signal>) -> Result<()> {
+        self.append(Engine::Compute, |Slot { list, done, .. }| {
+            let mut waits: Vec<_> = self.last().into_iter().chain([signal.handle]).collect();
+            self.signals.borrow_mut().push(Arc::clone(signal));
+            // SAFETY: this thread has the list, and the signal is kept until the stream is idle.
+            unsafe { ze!(zeCommandListAppendBarrier(list, done, waits.len() as u32, waits.as_mut_ptr())) }
+        })
+    }
+
+    /// # Safety
+    /// The device reaches the range until the stream has passed the fill.
+    pub unsafe fn fill(&self, to: usize, byte: u8, size: usize) -> Result<()> {
+        let pattern = ptr::from_ref(&PATTERNS[usize::from(byte)]).cast();
+        // SAFETY: the caller vouches for the range.
+        self.append(Engine::Compute, |Slot { list, done, wait_count, waits }| unsafe {
+            ze!(zeCommandListAppendMemoryFill(list, to as *mut c_void, pattern, 1, size, done, wait_count, waits))
+        })
+    }
+
+    /// # Safety
+    /// The device reaches both sides until the stream has passed the copy.
+    #[inline]
+    pub unsafe fn copy_row(&self, engine: Engine, to: usize, from: usize, size: usize) -> Result<()> {
+        let (to, from) = (to as *mut c_void, from as *const c_void);
+        // SAFETY: the caller vouches for both sides.
+        self.append(engine, |Slot { list, done, wait_count, waits }| unsafe {
+            ze!(zeCommandListAppendMemoryCopy(list, to, from, size, done, wait_count, waits))
+        })
+    }
+
+    /// # Safety
+    /// As for `copy_row`, and each side spans at most `REGION_BYTES`.
+    unsafe fn copy_region(&self, copy: &Strided) -> Result<()> {
+        let region = ze_copy_region_t { width: copy.width as u32, height: copy.rows as u32, ..Default::default() };
+        let (to, to_pitch) = (copy.to as *mut c_void, copy.to_pitch as u32);
+        let (from, from_pitch) = (copy.from as *const c_void, copy.from_pitch as u32);
+        // The copy engine takes only small pitches, and is otherwise given a command for each row.
+        // SAFETY: the caller vouches for both sides.
+        self.append(Engine::Compute, |Slot { list, done, wait_count, waits }| unsafe {
+            ze!(zeCommandListAppendMemoryCopyRegion(
+                list, to, &region, to_pitch, 0, from, &region, from_pitch, 0, done, wait_count, waits
+            ))
+        })
+    }
+}
+
+impl omptarget_gpu::Stream for Stream {
+    /// The number of commands before a point.
+    type Event = usize;
+
+    fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
+        self.card.allocate(size, kind)
+    }
+
+    unsafe fn free(&self, block: usize) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.card.free(block) }
+    }
+
+    #[inline]
+    unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
+        // A small copy stays beside its kernel, which saves a wait between engines. Within the device, the compute
+        // engine has more bandwidth.
+        let is_bulk = direction != Direction::WithinDevice && copy.width > STAGING_BYTES;
+        let engine = if is_bulk { Engine::Copy } else { Engine::Compute };
+        // SAFETY: the caller's contract covers each region.
+        regions(copy).try_for_each(|region| unsafe {
+            match region.rows {
+                1 => self.copy_row(engine, region.to, region.from, region.width),
+                _ => self.copy_region(&region),
+            }
+        })
+    }
+
+    fn record(&self, event: &mut Option<usize>) -> Result<()> {
+        *event = Some(self.appended.get());
+        Ok(())
+    }
+
+    fn wait_for(&self, &count: &usize) -> Result<()> {
+        if count > self.retired.get() { self.card.wait_for(self.event(count - 1)) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn wait(&self) -> Result<()> {
+        self.retire()
+    }
+}
+
+/// The copy in pieces that are one row, or span at most `REGION_BYTES`.
+#[inline]
+fn regions(copy: &Strided) -> impl Iterator<Item = Strided> {
+    let rows_at_once = (REGION_BYTES / copy.to_pitch.max(copy.from_pitch).max(1)).max(1);
+    (0..copy.rows).step_by(rows_at_once).map(move |row| Strided {
+        to: copy.to + row * copy.to_pitch,
+        from: copy.from + row * copy.from_pitch,
+        rows: rows_at_once.min(copy.rows - row),
+        ..*copy
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn regions_stay_within_32_bits() {
+        let split = |rows, to_pitch| {
+            let copy = Strided { to: 0, from: 100, width: 8, rows, to_pitch, from_pitch: 8 };
+            regions(&copy).map(|region| (region.to, region.from, region.rows)).collect::<Vec<_>>()
+        };
+        assert_eq!(split(1000, 64), [(0, 100, 1000)]);
+        assert_eq!(split(7, 1 << 29), [(0, 100, 3), (3 << 29, 124, 3), (6 << 29, 148, 1)]);
+        assert_eq!(split(2, 1 << 32), [(0, 100, 1), (1 << 32, 108, 1)]);
+    }
+}
