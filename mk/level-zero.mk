@@ -4,3 +4,24 @@ PRODUCTS += $(LIB)/libomptarget.rtl.level_zero.so
 
 $(LIB)/libomptarget.rtl.level_zero.so: $(CARGO_OUT)/libomptarget_level_zero.so
 	install -D $< $@
+
+SETUPS += setup-level-zero
+CHECKS += check-level-zero
+
+LEVEL_ZERO_STAND_IN = $(BUILD)/test/level-zero/libze_stand_in.so
+LEVEL_ZERO_TESTS = $(wildcard $(addprefix plugins/level-zero/test-c/,*.c stand-in))
+
+# Without -Bsymbolic, the loader's functions of the same names would take the place of the driver's.
+$(LEVEL_ZERO_STAND_IN): $(wildcard plugins/level-zero/stand-in/*)
+	mkdir -p $(@D)
+	$(CC) -std=gnu2x -O1 -g -Wall -Wextra -Werror -shared -fPIC -pthread -Wl,-Bsymbolic $(filter %.c,$^) -o $@
+
+.PHONY: setup-level-zero check-level-zero
+setup-level-zero:
+	$(PYTHON) tools/level_zero_drivers.py
+
+check-level-zero: all $(LEVEL_ZERO_STAND_IN)
+	$(PYTHON) tools/level_zero_header.py
+	RUNTIME=$(LIB) $(PYTHON) tools/level_zero_images.py
+	$(PYTHON) tools/level_zero_tests.py --runtime $(LIB) --platform 'stand-in|intel' $(LEVEL_ZERO_TESTS) \
+	  $(addprefix test-c/,mapping routines concurrency errors)

@@ -71,9 +71,8 @@ __attribute__((destructor)) static void end(void) {
     return;
   has_ended = true;
   current_call = "exit";
-  for (enum kind kind = 0; kind < KINDS; kind++)
-    trace("live %s %ld", KIND_NAMES[kind], live[kind]);
   REQUIRE(!live[LOG], "%ld build logs leaked", live[LOG]);
+  REQUIRE(lost || !live[QUEUE], "%ld command queues leaked", live[QUEUE]);
   REQUIRE(lost || !pending_commands(), "%zu commands were never waited for", pending_commands());
 }
 
@@ -110,6 +109,8 @@ void *create(enum kind kind, size_t size) {
   struct tag *tag = calloc(1, sizeof *tag + size);
   *tag = (struct tag){kind, true};
   live[kind]++;
+  if (kind != EVENT)
+    trace("create %s", KIND_NAMES[kind]);
   return tag + 1;
 }
 
@@ -122,6 +123,7 @@ void *alive(enum kind kind, const void *handle) {
 void destroy(enum kind kind, void *handle) {
   ((struct tag *)alive(kind, handle) - 1)->is_alive = false;
   live[kind]--;
+  trace("destroy %s", KIND_NAMES[kind]);
 }
 
 /* The loader drops a driver that lacks any of the tables. */

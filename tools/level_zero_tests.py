@@ -1,0 +1,100 @@
+#!/usr/bin/env python3
+"""Builds test programs for spirv64-intel and runs them on a Level Zero driver. `--platform` picks the driver."""
+
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import run_tests
+from compiler import ROOT, Outcome
+from level_zero_drivers import CLANG, INTEL_MODELS, SPIRV_FLAGS, intel_without_gpu, stand_in
+from programs import Case, Program
+from run_tests import Build, Platform
+from toolchain import Toolchain
+
+OWN_TESTS = ROOT / "plugins/level-zero/test-c"
+# What the SPIR-V back end would refuse in kernels that only the proxy runs.
+LENIENCY = [
+    "-mllvm",
+    "--spirv-ext=+SPV_INTEL_variable_length_array,+SPV_INTEL_function_pointers",
+    "-D__builtin_frame_address(level)=0",
+]
+
+
+class Hardware(Platform):
+    """The machine's own loader, driver and GPUs."""
+
+    name = "hardware"
+    features = frozenset[str]()
+    releases = (CLANG.version,)
+
+    def applies(self, program: Program, case: Case) -> bool:
+        return program.source.parent == OWN_TESTS
+
+    def compile(self, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str]) -> Path:
+        command = toolchain.command(source, *flags, *SPIRV_FLAGS, targets=None)
+        return self.compiler.build(command, source, name, toolchain.search_path)
+
+    def environment(self, build: Build) -> dict[str, str]:
+        # Each case has the driver compile, unless it is about the cache.
+        return super().environment(build) | {"LIBOMPTARGET_LEVEL_ZERO_CACHE_SIZE": "0"}
+
+
+class IntelWithoutGpu(Hardware):
+    """Intel's driver and compiler. They judge every call, but nothing runs."""
+
+    def __init__(self, runtime: Path, model: str) -> None:
+        super().__init__(runtime)
+        self.name, self.model = f"intel-{model}", model
+
+    def applies(self, program: Program, case: Case) -> bool:
+        # An event that is polled is never signalled.
+        return super().applies(program, case) and "nowait" not in case.name
+
+    def environment(self, build: Build) -> dict[str, str]:
+        env = super().environment(build)
+        return env | intel_without_gpu(self.model, env["LD_LIBRARY_PATH"]) | {"NOTHING_RUNS": "1"}
+
+
+class StandIn(Hardware):
+    """Each program is built twice: for the GPU, and for x86_64, whose kernels the stand-in runs in its place."""
+
+    features = frozenset({"devices", "large", "mistake", "unified"})
+
+    def __init__(self, runtime: Path, kind: str) -> None:
+        super().__init__(runtime)
+        self.name, self.kind = f"stand-in-{kind}", kind
+        self.proxies: dict[Path, Path] = {}
+
+    def applies(self, program: Program, case: Case) -> bool:
+        if program.source.name == "no_device_runtime.c":
+            return False
+        if program.source.parent == OWN_TESTS / "stand-in":
+            return self.kind == "discrete"
+        return Platform.applies(self, program, case)
+
+    def compile(self, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str]) -> Path:
+        built = super().compile(toolchain, source, name, flags if source.parent == OWN_TESTS else [*flags, *LENIENCY])
+        self.proxies[built] = Platform.compile(self, toolchain, source, name, flags)
+        return built
+
+    def environment(self, build: Build) -> dict[str, str]:
+        proxies = [self.proxies[file] for file in (build.executable, build.library) if file]
+        devices = {"ZE_STAND_IN_DEVICES": f"{self.kind},{self.kind}"}
+        return super().environment(build) | stand_in(self.runtime, proxies) | devices
+
+    def run(self, build: Build, case: Case, **settings: str) -> tuple[Outcome, str]:
+        if "unified" in case.needs:
+            settings["ZE_STAND_IN_QUIRKS"] = "system-memory"
+        with tempfile.NamedTemporaryFile() as trace:
+            return super().run(build, case, ZE_STAND_IN_TRACE=trace.name, **settings)
+
+
+def platforms(runtime: Path) -> list[Platform]:
+    stand_ins = [StandIn(runtime, kind) for kind in ("discrete", "integrated")]
+    return [*stand_ins, *(IntelWithoutGpu(runtime, model) for model in INTEL_MODELS), Hardware(runtime)]
+
+
+if __name__ == "__main__":
+    sys.exit(run_tests.main(platforms, __doc__))
