@@ -116,6 +116,22 @@ class Platform:
         return Result("passed", title) if complaint is None else failure(title, complaint, outcome, command)
 
 
+class Host(Platform):
+    """Tests the tests: with offloading disabled a case must fail, or it would prove nothing about a device."""
+
+    name = "host"
+    features = Platform.features - {"large", "mistake"}
+
+    def applies(self, program: Program, case: Case) -> bool:
+        return super().applies(program, case) and not case.passes_on_host and program.library != "each"
+
+    def run(self, build: Build, case: Case, **settings: str) -> tuple[Outcome, str]:
+        return super().run(build, case, OMP_TARGET_OFFLOAD="disabled")
+
+    def judge(self, case: Case, outcome: Outcome) -> str | None:
+        return None if case.complaint(outcome) else "it passes without a device"
+
+
 def failure(title: str, complaint: str, outcome: Outcome, command: str) -> Result:
     output = (outcome.stdout + outcome.stderr).splitlines()
     return Result("failed", title, "\n    ".join([complaint, *output[-20:], f"$ {command}"]))
@@ -186,4 +202,4 @@ def main(platforms: Callable[[Path], Sequence[Platform]], description: str | Non
 
 
 if __name__ == "__main__":
-    sys.exit(main(lambda runtime: [Platform(runtime)], __doc__))
+    sys.exit(main(lambda runtime: [Platform(runtime), Host(runtime)], __doc__))

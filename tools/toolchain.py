@@ -47,6 +47,20 @@ def apt_install(*packages: str) -> None:
         as_root("apt-get", "install", "-qqy", "--no-install-recommends", *missing)
 
 
+def apt_unpack(folder: Path, *packages: str) -> None:
+    """Unpacks Debian packages in a folder of their own, once, without installing them."""
+    if folder.exists():
+        return
+    print(f"Unpacking in {folder}: {' '.join(packages)}", flush=True)
+    apt_update()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        subprocess.run(["apt-get", "download", "-qq", *packages], cwd=scratch, check=True)
+        for deb in list(Path(scratch).iterdir()):
+            subprocess.run(["dpkg", "-x", deb, Path(scratch, "root")], check=True)
+        Path(scratch, "root").rename(folder)
+
+
 def conda_install(prefix: Path, *packages: str) -> None:
     """Installs conda-forge packages in a folder of their own, once."""
     if (prefix / "complete").exists():
@@ -91,7 +105,8 @@ class Toolchain:
             apt_install(*self._debian_packages(), *flang, f"lld-{v}", f"libomp-{v}-dev", f"liboffload-{v}-dev")
         elif self.has_runtime:
             apt_install(*self._debian_packages(), "libelf1", "libffi8")
-            self._unpack_runtime()
+            # The runtime packages of two releases conflict.
+            apt_unpack(CACHE / str(v), f"libomp5-{v}", f"libomp-{v}-dev")
         else:
             # For the system's linker, headers and libraries. conda-forge has no clang-tools 23, so 23 also packages
             # and links its images with this release's.
@@ -102,20 +117,6 @@ class Toolchain:
 
     def _debian_packages(self) -> list[str]:
         return [f"{name}-{self.version}" for name in ("clang", "clang-tools", "llvm")]
-
-    def _unpack_runtime(self) -> None:
-        """The runtime packages of two releases conflict, so they are only unpacked."""
-        if self.lib.exists():
-            return
-        packages, folder = [f"libomp5-{self.version}", f"libomp-{self.version}-dev"], CACHE / str(self.version)
-        print(f"Unpacking in {folder}: {' '.join(packages)}", flush=True)
-        apt_update()
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            subprocess.run(["apt-get", "download", "-qq", *packages], cwd=scratch, check=True)
-            for deb in list(Path(scratch).iterdir()):
-                subprocess.run(["dpkg", "-x", deb, Path(scratch, "root")], check=True)
-            Path(scratch, "root").rename(folder)
 
     def command(
         self, source: Path, *flags: str, targets: str | None = TRIPLE, runtime: Path | None = None

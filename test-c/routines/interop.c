@@ -68,6 +68,8 @@ CASE(bad_queries) {
 #pragma omp interop destroy(object)
 }
 
+// Clang 16 cannot compile a depend clause on this construct.
+#if __clang_major__ != 16
 static void slowly_increment(int *counter) {
 #pragma omp task depend(inout : counter[0])
   {
@@ -108,3 +110,4 @@ CASE(nowait) {
 #pragma omp taskwait
   CHECK(x == 1 && object == omp_interop_none);
 }
+#endif
