@@ -120,6 +120,7 @@ CUresult cuEventSynchronize(CUevent event);
 
 /* A pointer to each function, so that Rust takes their types from this header. */
 #define CUDA_FUNCTION(name) __typeof__(name) *name
+typedef __typeof__(cuLaunchKernel) *cuda_launch_function;
 
 typedef struct cuda_functions {
   CUDA_FUNCTION(cuInit);
@@ -146,7 +147,7 @@ typedef struct cuda_functions {
   CUDA_FUNCTION(cuModuleGetFunction);
   CUDA_FUNCTION(cuFuncGetAttribute);
   CUDA_FUNCTION(cuFuncSetAttribute);
-  CUDA_FUNCTION(cuLaunchKernel);
+  cuda_launch_function cuLaunchKernel;
   CUDA_FUNCTION(cuMemGetInfo_v2);
   CUDA_FUNCTION(cuMemAlloc_v2);
   CUDA_FUNCTION(cuMemAllocManaged);

@@ -1,6 +1,40 @@
-# The plugin for NVIDIA GPUs.
+# The plugin for NVIDIA GPUs, its tests over a stand-in driver, and the bundle that runs them on a real one.
 CARGO_PACKAGES += omptarget-cuda
 PRODUCTS += $(LIB)/libomptarget.rtl.cuda.so
+SETUPS += setup-cuda
+#CHECKS += check-cuda
 
 $(LIB)/libomptarget.rtl.cuda.so: $(CARGO_OUT)/libomptarget_cuda.so
 	install -D $< $@
+
+CUDA_STAND_IN_SOURCES = $(wildcard plugins/cuda/stand-in/*.c) plugins/level-zero/stand-in/proxy.c
+CUDA_STAND_INS = $(BUILD)/test/cuda/full/libcuda.so.1 $(BUILD)/test/cuda/lean/libcuda.so.1
+CUDA_RELEASES = 14 15 16 17 18 19 20 21 22 23
+
+$(BUILD)/test/cuda/lean/libcuda.so.1: CUDA_STAND_IN_FLAGS = -Wl,--version-script=plugins/cuda/stand-in/lean.map
+# LLVM's plugin opens the name without a version.
+$(CUDA_STAND_INS): $(CUDA_STAND_IN_SOURCES) $(wildcard plugins/cuda/stand-in/*.h plugins/cuda/stand-in/*.map) ffi/cuda.h
+	mkdir -p $(@D)
+	$(CC) -O1 -g -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden -pthread -Iffi -Iplugins/level-zero/stand-in \
+	  -Wl,-soname,libcuda.so.1 -Wl,-z,nodelete $(CUDA_STAND_IN_FLAGS) $(CUDA_STAND_IN_SOURCES) -o $@
+	ln -sf libcuda.so.1 $(@D)/libcuda.so
+
+.PHONY: setup-cuda check-cuda check-cuda-releases check-cuda-header gpu-bundle check-gpu-bundle
+setup-cuda:
+	$(PYTHON) tools/cuda_toolchain.py 14 16 22
+
+check-cuda: all $(CUDA_STAND_INS)
+	$(PYTHON) tools/cuda_tests.py --runtime $(LIB) test-c plugins/cuda/test-c
+	$(PYTHON) tools/cuda_tests.py --runtime $(LIB) plugins/cuda/test-c/images --releases 14 16 22
+
+check-cuda-releases: all $(CUDA_STAND_INS)
+	$(PYTHON) tools/cuda_toolchain.py $(CUDA_RELEASES)
+	$(PYTHON) tools/cuda_tests.py --runtime $(LIB) plugins/cuda/test-c --releases $(CUDA_RELEASES)
+
+check-cuda-header:
+	$(PYTHON) tools/cuda_header.py
+
+check-gpu-bundle: GPU_BUNDLE_FLAGS = --try
+gpu-bundle check-gpu-bundle: setup-cuda all $(CUDA_STAND_INS)
+	$(PYTHON) tools/toolchain.py --apt xz-utils
+	$(PYTHON) tools/cuda_bundle.py $(LIB) $(GPU_BUNDLE_FLAGS)

@@ -42,9 +42,13 @@ impl Kernel {
     #[inline]
     pub(crate) unsafe fn launch(&self, device: &Cuda, mut launch: Launch<'_>, queue: &mut Queue) -> Result<()> {
         let function = self.function.get_or_try_init(|| Function::find(self.module, &self.description.name))?;
-        let geometry = device.gpu.geometry(&self.description, function.max_threads, &launch)?;
-        if geometry.shared_bytes > 0 {
-            function.allow_shared(device.card, geometry.shared_bytes)?;
+        let mut geometry = device.gpu.geometry(&self.description, function.max_threads, &launch)?;
+        let room = function.shared_room(device.card, geometry.shared_bytes)?;
+        if geometry.shared_bytes > room {
+            if launch.dynamic_shared_bytes <= room || !self.description.has_shared_fallback(&launch) {
+                return Err(too_little_shared(&launch, geometry.shared_bytes, room));
+            }
+            geometry.shared_bytes = 0;
         }
         queue.prepare_launch(&self.description, &geometry, &mut launch)?;
         let packed = launch.flags & ffi::TGT_LAUNCH_PACKED != 0;
@@ -56,6 +60,14 @@ impl Kernel {
             Some(turns) => turns.take(queue.stream, enqueue),
         }
     }
+}
+
+#[cold]
+fn too_little_shared(launch: &Launch<'_>, wanted: u32, room: u32) -> Error {
+    let asker = if wanted == launch.dynamic_shared_bytes { "the construct" } else { "LIBOMPTARGET_SHARED_MEMORY_SIZE" };
+    Error::new(format_args!(
+        "{asker} asks for {wanted} bytes of dynamic shared memory, and the GPU has {room} for a team of this kernel"
+    ))
 }
 
 pub(crate) struct Function {
@@ -83,25 +95,22 @@ impl Function {
         })
     }
 
-    /// The limit is raised once and to the full, so that threads which launch with different sizes cannot race.
-    fn allow_shared(&self, card: Card, bytes: u32) -> Result<()> {
-        if bytes.saturating_add(self.static_shared_bytes) <= PLAIN_SHARED_BYTES {
-            return Ok(());
+    /// The dynamic shared memory that a team may have. If `wanted` needs it, the limit is raised, once and to the full,
+    /// so that threads which launch with different sizes cannot race.
+    #[inline]
+    fn shared_room(&self, card: Card, wanted: u32) -> Result<u32> {
+        let plain = PLAIN_SHARED_BYTES.saturating_sub(self.static_shared_bytes);
+        if wanted <= plain {
+            return Ok(plain);
         }
-        let most = *self.raised_shared_bytes.get_or_try_init(|| {
+        let raise = || {
             let of_block = card.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-            let most = of_block.max(PLAIN_SHARED_BYTES).saturating_sub(self.static_shared_bytes);
+            let most = of_block.saturating_sub(self.static_shared_bytes).max(plain);
             let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as u32;
             // SAFETY: the handle is live.
             unsafe { call!(cuFuncSetAttribute(self.handle.0, attribute, most as i32)) }.map(|()| most)
-        })?;
-        if bytes > most {
-            return Err(Error::new(format_args!(
-                "ompx_dyn_cgroup_mem, dyn_groupprivate or LIBOMPTARGET_SHARED_MEMORY_SIZE asks for {bytes} bytes of \
-                 shared memory, and the GPU has {most} left for a team of this kernel"
-            )));
-        }
-        Ok(())
+        };
+        Ok(*self.raised_shared_bytes.get_or_try_init(raise)?)
     }
 
     /// # Safety

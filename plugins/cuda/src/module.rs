@@ -69,11 +69,11 @@ impl Module {
     }
 }
 
-/// The distinct words of PTX that begin with an underscore, as all the names that matter here do.
+/// The distinct words of PTX, among which are its symbols.
 fn ptx_words(text: &[u8]) -> Vec<&[u8]> {
     let mut seen = HashSet::new();
     let words = text.split(|&byte| !byte.is_ascii_alphanumeric() && !b"_$".contains(&byte));
-    words.filter(|word| word.starts_with(b"_") && seen.insert(*word)).collect()
+    words.filter(|word| seen.insert(*word)).collect()
 }
 
 fn load_bytes(image: &[u8]) -> Result<Handle<ffi::CUmod_st>> {

@@ -1,7 +1,7 @@
 //! What the compiler recorded about a kernel, in a global beside it.
 
 use bytemuck::{Pod, Zeroable};
-use omptarget_sdk::{Error, Result};
+use omptarget_sdk::{Error, Launch, Result, ffi};
 use std::{
     ffi::{CStr, CString},
     fmt,
@@ -123,6 +123,12 @@ impl Kernel {
             Some(&[code]) => Ok(Self { mode: mode(code)?, ..bare }),
             Some(bytes) => Err(unknown(format_args!("an execution mode of {} bytes", bytes.len()))),
         }
+    }
+
+    /// Whether the launch may go ahead with no dynamic shared memory, where the device has too little.
+    pub fn has_shared_fallback(&self, launch: &Launch<'_>) -> bool {
+        let fallbacks = ffi::TGT_LAUNCH_SHARED_OR_NULL | ffi::TGT_LAUNCH_SHARED_OR_GLOBAL;
+        matches!(self.protocol, Protocol::ItemPerTeam { .. }) && launch.flags & fallbacks != 0
     }
 
     /// A kernel that the compiler said nothing about.

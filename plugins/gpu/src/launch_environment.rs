@@ -4,12 +4,23 @@
 //! structure, which is uploaded only when a launch needs other values in it.
 
 use crate::{Geometry, Kernel, Stream, contiguous, kernel::Protocol, staging::Staging};
-use omptarget_sdk::{MemoryKind, Result};
+use omptarget_sdk::{Launch, MemoryKind, Result, ffi};
 
 /// Tells the device runtime that there is no structure.
 const ABSENT: u64 = u64::MAX;
 /// The buffer follows the structure in one block, aligned for any item and off the counters' cache line.
 const BUFFER_OFFSET: usize = 256;
+
+/// A size that fails to allocate and cannot overflow a sum.
+const BEYOND_ANY_MEMORY: usize = 1 << 60;
+
+/// What a team gets when there is less shared memory than its `dyn_groupprivate` clause asks for.
+#[derive(PartialEq, Clone, Copy)]
+enum Fallback {
+    Unused = 0,
+    Null = 1,
+    Global = 2,
+}
 
 #[derive(Default)]
 pub(crate) struct LaunchEnvironment {
@@ -28,16 +39,29 @@ impl LaunchEnvironment {
         staging: &mut Staging<S::Event>,
         kernel: &Kernel,
         geometry: &Geometry,
+        launch: &Launch<'_>,
     ) -> Result<u64> {
         let words = match kernel.protocol {
             Protocol::None | Protocol::FixedBuffer { bytes: 0 } => return Ok(ABSENT),
-            Protocol::ItemPerTeam { item_bytes: 0 } if geometry.shared_bytes == 0 => return Ok(ABSENT),
+            Protocol::ItemPerTeam { item_bytes: 0 } if geometry.shared_bytes | launch.dynamic_shared_bytes == 0 => {
+                return Ok(ABSENT);
+            }
             // Two counters, then the buffer.
             Protocol::FixedBuffer { bytes } => [0, self.buffer(stream, bytes as usize)?, 0, 0],
-            // The buffer, memory in place of shared memory, a counter and the shared size, the kind of that stand-by.
+            // The buffer, the fallback's memory, a counter beside the size of shared memory, and the kind of fallback.
             Protocol::ItemPerTeam { item_bytes } => {
-                let buffer = self.buffer(stream, item_bytes as usize * geometry.teams[0] as usize)?;
-                [buffer, 0, u64::from(geometry.shared_bytes) << 32, 0]
+                let (fallback, shared_bytes) = match launch.dynamic_shared_bytes {
+                    wanted if wanted <= geometry.shared_bytes => (Fallback::Unused, geometry.shared_bytes),
+                    wanted if launch.flags & ffi::TGT_LAUNCH_SHARED_OR_GLOBAL != 0 => (Fallback::Global, wanted),
+                    _ => (Fallback::Null, 0),
+                };
+                let teams = geometry.teams.iter().fold(1usize, |teams, &count| teams.saturating_mul(count as usize));
+                let for_teams = |bytes: u32| teams.saturating_mul(bytes as usize).min(BEYOND_ANY_MEMORY);
+                let items = for_teams(item_bytes).next_multiple_of(BUFFER_OFFSET);
+                let in_place_of_shared = if fallback == Fallback::Global { for_teams(shared_bytes) } else { 0 };
+                let buffer = self.buffer(stream, items + in_place_of_shared)?;
+                let memory = if fallback == Fallback::Global { buffer + items as u64 } else { 0 };
+                [buffer, memory, u64::from(shared_bytes) << 32, fallback as u64]
             }
         };
         if self.uploaded != Some(words) {

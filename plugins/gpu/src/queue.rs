@@ -86,7 +86,8 @@ impl<S: Stream> Queue<S> {
     #[inline]
     pub fn prepare_launch(&mut self, kernel: &Kernel, geometry: &Geometry, launch: &mut Launch<'_>) -> Result<()> {
         if let Some(index) = launch.environment_index {
-            launch.arguments[index] = self.environment.prepare(&self.stream, &mut self.staging, kernel, geometry)?;
+            launch.arguments[index] =
+                self.environment.prepare(&self.stream, &mut self.staging, kernel, geometry, launch)?;
         }
         Ok(())
     }

@@ -1,0 +1,144 @@
+// How many driver calls each kind of construct makes, after one run to warm up.
+#include "../driver.h"
+#include "cases.h"
+#include "routines.h"
+
+enum { LAUNCHES, WAITS, UPLOADS, DOWNLOADS, PAGEABLE, EVENTS, ALLOCATIONS, OTHERS, KINDS };
+static long counts[KINDS];
+
+static void add_counts(int sign) {
+  counts[LAUNCHES] += sign * COUNT("cuLaunchKernel");
+  counts[WAITS] += sign * (COUNT("cuStreamSynchronize") + COUNT("cuStreamQuery"));
+  counts[UPLOADS] += sign * COUNT("upload");
+  counts[DOWNLOADS] += sign * COUNT("download");
+  counts[PAGEABLE] += sign * COUNT("pageable");
+  counts[EVENTS] += sign * (COUNT("cuEvent") + COUNT("cuStreamWaitEvent"));
+  counts[ALLOCATIONS] += sign * (COUNT("cuMemAlloc") + COUNT("cuMemFree") + COUNT("cuStreamCreate"));
+  counts[OTHERS] += sign * (COUNT("cuModule") + COUNT("cuFunc") + COUNT("cuDevice"));
+}
+
+static void measure(void (*construct)(void)) {
+  construct();
+  add_counts(-1);
+  construct();
+  add_counts(1);
+  EXPECT(counts[PAGEABLE] + counts[ALLOCATIONS] + counts[OTHERS], 0);
+}
+
+static long resident[4];
+
+static void increment(void) {
+#pragma omp target
+  resident[0]++;
+}
+
+CASE(resident_data) {
+#pragma omp target enter data map(to : resident)
+  measure(increment);
+  CHECK(counts[LAUNCHES] == 1 && counts[WAITS] == 1);
+  EXPECT(counts[UPLOADS] + counts[DOWNLOADS] + counts[EVENTS], 0);
+#pragma omp target exit data map(from : resident)
+  EXPECT(resident[0], 2);
+}
+
+static void reduce(void) {
+#pragma omp target teams distribute parallel for reduction(+ : resident[ : 1])
+  for (int i = 0; i < 1000; i++) resident[0]++;
+}
+
+CASE(reduction_on_resident_data) {
+#pragma omp target enter data map(to : resident)
+  measure(reduce);
+  CHECK(counts[LAUNCHES] == 1 && counts[WAITS] == 1);
+  EXPECT(counts[UPLOADS] + counts[DOWNLOADS] + counts[EVENTS], 0);
+#pragma omp target exit data map(from : resident)
+  EXPECT(resident[0], 2000);
+}
+
+#define TWENTY(X) \
+  X(a) X(b) X(c) X(d) X(e) X(f) X(g) X(h) X(i) X(j) X(k) X(l) X(m) X(n) X(o) X(p) X(q) X(r) X(s) X(t)
+#define DECLARE(name) double name[50] = {[49] = 1};
+#define CHANGE(name) name[49] += 1;
+#define VERIFY(name) EXPECT(name[49], 2);
+
+static void map_twenty(void) {
+  TWENTY(DECLARE)
+#pragma omp target
+  { TWENTY(CHANGE) }
+  TWENTY(VERIFY)
+}
+
+CASE(twenty_small_arrays) {
+  measure(map_twenty);
+  CHECK(counts[UPLOADS] >= 1 && counts[UPLOADS] <= 2 && counts[DOWNLOADS] >= 1 && counts[DOWNLOADS] <= 2);
+  CHECK(counts[LAUNCHES] == 1 && counts[WAITS] == 1 && counts[EVENTS] == 0);
+}
+
+enum { ROWS = 1000 };
+static struct row {
+  long length;
+  double *data;
+} rows[ROWS];
+#pragma omp declare mapper(struct row r) map(r, r.data[ : r.length])
+
+static void deep_copy(void) {
+#pragma omp target map(tofrom : rows[ : ROWS])
+  for (int i = 0; i < ROWS; i++) rows[i].data[7] += i;
+}
+
+CASE(thousand_structs) {
+  for (int i = 0; i < ROWS; i++) rows[i] = (struct row){8, calloc(8, sizeof(double))};
+  measure(deep_copy);
+  CHECK(counts[UPLOADS] >= 1 && counts[UPLOADS] + counts[DOWNLOADS] <= 10);
+  for (int i = 0; i < ROWS; i++) EXPECT(rows[i].data[7], 2 * i);
+}
+
+enum { LARGE = 16 << 20 };
+static char *large;
+
+static void map_large(void) {
+#pragma omp target map(tofrom : large[ : LARGE])
+  large[LARGE - 1]++;
+}
+
+CASE(large_pageable_array_is_pipelined) {
+  large = calloc(LARGE, 1);
+  measure(map_large);
+  CHECK(counts[UPLOADS] == 8 && counts[DOWNLOADS] == 8 && counts[WAITS] == 1 && large[LARGE - 1] == 2);
+}
+
+CASE(large_pinned_array_goes_at_once) {
+  large = memset(ROUTINE(llvm_omp_target_alloc_host)(LARGE, DEVICE), 0, LARGE);
+  measure(map_large);
+  CHECK(counts[UPLOADS] == 1 && counts[DOWNLOADS] == 1 && counts[EVENTS] == 0 && large[LARGE - 1] == 2);
+}
+
+CASE(so_does_one_that_the_program_pinned) {
+  increment();
+  DRIVER(cuMemAllocHost_v2)((void **)&large, LARGE);
+  measure(map_large);
+  CHECK(counts[UPLOADS] == 1 && counts[DOWNLOADS] == 1 && counts[EVENTS] == 0);
+}
+
+static double grid[512][512];
+
+static void update_column(void) {
+#pragma omp target update to(grid[0 : 512][1 : 1])
+}
+
+CASE(column_is_one_copy) {
+#pragma omp target enter data map(alloc : grid)
+  measure(update_column);
+  CHECK(counts[UPLOADS] == 1 && counts[WAITS] == 1);
+}
+
+// ENV: CUDA_STAND_IN_DEVICES=4 OMP_WAIT_POLICY=
+CASE(only_what_is_used_is_started) {
+  CHECK(!dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD));
+  EXPECT(omp_get_num_devices(), 4);
+  EXPECT(COUNT("cuDevicePrimaryCtx"), 0);
+  omp_set_default_device(2);
+  increment();
+  CHECK(COUNT("cuDevicePrimaryCtx") == 1 && COUNT("cuStreamCreate") == 1);
+  CHECK(COUNT("cuModuleLoad") == 1 && COUNT("cuModuleGetFunction") == 1);
+}

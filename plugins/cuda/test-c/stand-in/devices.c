@@ -1,0 +1,102 @@
+// Identity, settings and copies between GPUs.
+#include "../driver.h"
+#include "cases.h"
+#include "routines.h"
+
+CUresult cuCtxGetLimit(size_t *value, unsigned limit);
+
+static void offload(void) {
+  int on_host = 1;
+#pragma omp target map(from : on_host)
+  on_host = omp_is_initial_device();
+  CHECK(!on_host);
+}
+
+// RUN: CUDA_STAND_IN_MIG=0
+// STDOUT: ^GPU-00112233-4455-6677-8899-aabbccddee01$
+// RUN: CUDA_STAND_IN_MIG=1
+// STDOUT: ^MIG-00112233-4455-6677-8899-aabbccddee01$
+// RUN: CUDA_STAND_IN_FAIL=cuDeviceGetUuid_v2:801
+// STDOUT: ^GPU-00112233-4455-6677-8899-aabbccddee01$
+CASE(uid) {
+  const char *uid = ROUTINE(omp_get_uid_from_device)(1);
+  puts(uid);
+  EXPECT(ROUTINE(omp_get_device_from_uid)(uid), 1);
+}
+
+// STDOUT: Stand-in GPU 1
+// STDOUT: CUDA driver version +13.0
+// STDOUT: Multiprocessors +132
+CASE(information) { ROUTINE(__tgt_print_device_info)(1); }
+
+// ENV: LIBOMPTARGET_INFO=16
+// STDERR: ^omptarget device 0 info: Launching kernel __omp_offloading_\w+ with \[1,1,1\] blocks and \[128,1,1\] threads in (Generic|Generic-SPMD) mode$
+// STDERR: ...
+CASE(launch_report) { offload(); }
+
+// ENV: "LIBOMPTARGET_STACK_SIZE= 8 KiB " LIBOMPTARGET_HEAP_SIZE=67108864
+CASE(limits) {
+  size_t stack, heap;
+  offload();
+  DRIVER(cuCtxGetLimit)(&stack, 0);
+  DRIVER(cuCtxGetLimit)(&heap, 2);
+  CHECK(stack == 8 << 10 && heap == 64 << 20);
+}
+
+static unsigned context_flags(void) {
+  unsigned flags;
+  int active;
+  DRIVER(cuDevicePrimaryCtxGetState)(0, &flags, &active);
+  return flags;
+}
+
+// ENV: OMP_WAIT_POLICY=Passive
+CASE(passive_waits_sleep) {
+  offload();
+  EXPECT(context_flags(), 4);
+}
+
+// ENV: OMP_WAIT_POLICY=passive
+CASE(active_context_is_left_alone) {
+  CUcontext context;
+  DRIVER(cuInit)(0);
+  DRIVER(cuDevicePrimaryCtxRetain)(&context, 0);
+  offload();
+  EXPECT(context_flags(), 0);
+}
+
+// RUN: EXPECTED_PEER_COPIES=2
+// RUN: EXPECTED_PEER_COPIES=0 CUDA_STAND_IN_PEERS=0
+// RUN: EXPECTED_PEER_COPIES=0 CUDA_STAND_IN_FAIL=cuCtxEnablePeerAccess:711
+// RUN: EXPECTED_PEER_COPIES=2 CUDA_STAND_IN_FAIL=cuMemcpyPeerAsync:801
+CASE(between_devices) {
+  enum { COUNT = 1 << 20, BYTES = COUNT * sizeof(int) };
+  int *values = sequence(COUNT, 1), *back = calloc(COUNT, sizeof(int));
+  void *first = omp_target_alloc(BYTES, 0), *second = omp_target_alloc(BYTES, 1), *third = omp_target_alloc(BYTES, 0);
+  EXPECT(omp_target_memcpy(first, values, BYTES, 0, 0, 0, HOST), 0);
+  EXPECT(omp_target_memcpy(second, first, BYTES, 0, 0, 1, 0), 0);
+  EXPECT(omp_target_memcpy(third, second, BYTES, 0, 0, 0, 1), 0);
+  EXPECT(omp_target_memcpy(back, third, BYTES, 0, 0, HOST, 0), 0);
+  EXPECT(memcmp(values, back, BYTES), 0);
+  EXPECT(COUNT("cuMemcpyPeerAsync"), atoi(getenv("EXPECTED_PEER_COPIES")));
+}
+
+// RUN: CUDA_STAND_IN_HMM=0
+// RUN: CUDA_STAND_IN_HMM=1
+CASE(accessible_memory) {
+  char *pinned = ROUTINE(llvm_omp_target_alloc_host)(64, DEVICE), *plain = malloc(64);
+  CHECK(ROUTINE(omp_target_is_accessible)(pinned + 8, 56, DEVICE));
+  EXPECT(ROUTINE(omp_target_is_accessible)(plain, 64, DEVICE), atoi(getenv("CUDA_STAND_IN_HMM")));
+}
+
+// ENV: OMP_TARGET_OFFLOAD=default
+// RUN: CUDA_STAND_IN_DEVICES=0
+// RUN: CUDA_STAND_IN_FAIL=cuInit:803
+// STDERR: ...
+// PASSES-ON-HOST:
+CASE(without_a_gpu_regions_run_on_the_host) {
+  int on_host = 0;
+#pragma omp target map(from : on_host)
+  on_host = omp_is_initial_device();
+  CHECK(on_host && omp_get_num_devices() == 0);
+}

@@ -1,0 +1,77 @@
+#!/usr/bin/env python3
+"""Checks the project's declarations of the CUDA driver against NVIDIA's cuda.h, by compiling them together."""
+
+import argparse
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from compiler import ROOT
+
+PACKAGE = "nvidia-cuda-runtime==13.*"
+OURS = ROOT / "ffi/cuda.h"
+STAND_IN = ROOT / "plugins/cuda/stand-in/constants.h"
+# Two functions agree if each parameter has the same size and kind. Pointers agree if what they point at does.
+PRELUDE = """
+#include <cstddef>
+#include <type_traits>
+#define __CUDA_API_VERSION_INTERNAL
+#include "%s"
+template <class T> constexpr size_t size() { if constexpr (requires { sizeof(T); }) return sizeof(T); else return 0; }
+template <class A, class B> constexpr bool agree() {
+  if constexpr (std::is_pointer_v<A> && std::is_pointer_v<B>) {
+    using X = std::remove_pointer_t<A>;
+    using Y = std::remove_pointer_t<B>;
+    return std::is_const_v<X> == std::is_const_v<Y> && agree<std::remove_const_t<X>, std::remove_const_t<Y>>();
+  } else {
+    return !std::is_pointer_v<A> && !std::is_pointer_v<B> && size<A>() == size<B>();
+  }
+}
+template <class R, class... A, class S, class... B> constexpr bool agree(R (*)(A...), S (*)(B...)) {
+  return agree<R, S>() && (agree<A, B>() && ...);
+}
+"""
+
+
+def assertions(ours: str) -> Iterator[str]:
+    for name in re.findall(r"^CUresult (cu\w+)\(", ours, re.MULTILINE):
+        yield f"agree((decltype(&ours::{name}))0, (decltype(&::{name}))0)"
+    for body, name in re.findall(r"typedef struct \w+_st \{(.*?)\} (\w+);", ours, re.DOTALL):
+        yield f"sizeof(ours::{name}) == sizeof(::{name})"
+        for field in re.findall(r"(\w+)(?:\[\d+\])?[,;]", body):
+            yield f"offsetof(ours::{name}, {field}) == offsetof(::{name}, {field})"
+    for name, value in re.findall(r"\b(CU(?:DA)?_[A-Z0-9_]+)(?: =|,) (\d+)", ours + STAND_IN.read_text()):
+        yield f"{name} == {value}"
+
+
+def check(header: Path) -> int:
+    ours = OURS.read_text()
+    # Ours has enumerators where NVIDIA's has macros, and the values are compared from the text.
+    declarations = re.sub(r"^enum \{.*?\};|^#.*?$|typedef struct cuda_functions.*", "", ours, flags=re.DOTALL | re.M)
+    checks = [f"static_assert({assertion});" for assertion in assertions(ours)]
+    own_handles = [f"struct {name};" for name in re.findall(r"typedef struct (\w+) \*", ours)]
+    program = "\n".join([PRELUDE % header, "namespace ours {", *own_handles, declarations, "}", *checks])
+    command = ["c++", "-std=c++20", "-fsyntax-only", "-w", "-x", "c++", "-"]
+    status = subprocess.run(command, input=program, text=True, check=False).returncode
+    print(f"{len(checks)} functions, fields and constants {'do not all' if status else 'all'} agree with NVIDIA's")
+    return status
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("header", type=Path, nargs="?", help=f"CUDA 13's cuda.h (default: from PyPI's {PACKAGE})")
+    if header := parser.parse_args().header:
+        return check(header.resolve())
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", scratch, PACKAGE], check=True)
+        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+            member = next(name for name in wheel.namelist() if name.endswith("/include/cuda.h"))
+            return check(Path(wheel.extract(member, scratch)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,141 @@
+#!/usr/bin/env python3
+"""Builds test programs for NVIDIA GPUs and runs them over the stand-in driver. `make check-cuda` calls it."""
+
+import dataclasses
+import difflib
+import re
+import struct
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import run_tests
+from compiler import ROOT, BuildError, Outcome
+from cuda_toolchain import CUDA, REFERENCE, architecture, build_for_gpu, build_ptx
+from programs import Case, Program
+from run_tests import Build, Platform, Result
+from toolchain import SYSTEM_RELEASE, Toolchain
+
+OWN_TESTS = ROOT / "plugins/cuda/test-c"
+REWRITTEN = OWN_TESTS / "stand-in/other_images.cpp"
+# An ELF64 header as far as its machine, which is NVIDIA's.
+CUBIN = re.compile(rb"\x7fELF\x02\x01\x01.{11}\xbe\x00", re.DOTALL)
+
+
+class StandIn(Platform):
+    """Each program is built twice: for the GPU, and for x86_64, whose kernels the stand-in runs in its place."""
+
+    name = "cuda"
+    features = frozenset({"devices", "large", "mistake", "unified"})
+    releases = (REFERENCE.version,)
+    driver = "full"
+
+    def __init__(self, runtime: Path) -> None:
+        super().__init__(runtime)
+        self.proxies: dict[Path, Path] = {}
+
+    def applies(self, program: Program, case: Case) -> bool:
+        return program.source != REWRITTEN and super().applies(program, case)
+
+    def compile(self, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str]) -> Path:
+        built = build_for_gpu(self.compiler, toolchain, source, name, flags, self.runtime)
+        portable = [flag for flag in flags if not flag.startswith(("--offload-arch", "-fopenmp-target-jit"))]
+        self.proxies[built] = super().compile(toolchain, source, name, portable)
+        return built
+
+    def environment(self, build: Build) -> dict[str, str]:
+        env = super().environment(build)
+        return env | {
+            "LD_LIBRARY_PATH": f"{env['LD_LIBRARY_PATH']}:{self.runtime.parent}/test/cuda/{self.driver}",
+            "CUDA_STAND_IN_ARCHITECTURE": str(architecture(build.toolchain)),
+            "CUDA_STAND_IN_PROXIES": ":".join(
+                str(self.proxies[file]) for file in (build.executable, build.library) if file
+            ),
+            "CUDA_STAND_IN_PTXAS": str(CUDA / "bin/ptxas"),
+        }
+
+    def run(self, build: Build, case: Case, **settings: str) -> tuple[Outcome, str]:
+        if "unified" in case.needs:
+            settings["CUDA_STAND_IN_HMM"] = "1"
+        return super().run(build, case, **settings)
+
+
+class Lean(StandIn):
+    """A driver without the calls that the plugin can do without."""
+
+    name = "cuda-lean"
+    driver = "lean"
+
+    def applies(self, program: Program, case: Case) -> bool:
+        chosen = program.source.parent == OWN_TESTS / "portable" or program.source.stem == "strided"
+        return chosen and super().applies(program, case)
+
+
+class Differential(StandIn):
+    """What reaches the kernels must be what LLVM's runtime of the same release gives them."""
+
+    name = "cuda-differential"
+
+    def applies(self, program: Program, case: Case) -> bool:
+        return case.name.startswith("like_llvm")
+
+    def test(self, build: Build, case: Case, title: str) -> Result:
+        if build.toolchain.version not in (REFERENCE.version, SYSTEM_RELEASE):
+            return Result("skipped", title)
+        ours = self.environment(build)["LD_LIBRARY_PATH"]
+        traces = []
+        for path in ours.removeprefix(f"{self.runtime}:"), ours:
+            with tempfile.NamedTemporaryFile("r") as trace:
+                outcome, command = self.run(build, case, LD_LIBRARY_PATH=path, CUDA_STAND_IN_TRACE=trace.name)
+                traces.append(trace.read().splitlines())
+            if outcome.status != 0 or not traces[-1]:
+                return run_tests.failure(title, "it failed or launched nothing", outcome, command)
+        difference = list(difflib.unified_diff(traces[0], traces[1], "LLVM", "ours", lineterm="", n=0))
+        return Result("failed", title, "\n    ".join(difference)) if difference else Result("passed", title)
+
+
+class Rewritten(StandIn):
+    """Programs whose cubin is replaced by an image that no compiler here embeds. A case's name says which."""
+
+    name = "cuda-rewritten"
+
+    def applies(self, program: Program, case: Case) -> bool:
+        return program.source == REWRITTEN
+
+    def test(self, build: Build, case: Case, title: str) -> Result:
+        program = bytearray(build.executable.read_bytes())
+        header = CUBIN.search(program)
+        if not header:
+            raise BuildError("the program holds no cubin")
+        self.rewrite(memoryview(program)[header.start() :], build, case)
+        with tempfile.TemporaryDirectory() as folder:
+            executable = Path(folder, build.executable.name)
+            executable.write_bytes(program)
+            executable.chmod(0o755)
+            self.proxies[executable] = self.proxies[build.executable]
+            return super().test(dataclasses.replace(build, executable=executable), case, title)
+
+    def rewrite(self, cubin: memoryview, build: Build, case: Case) -> None:
+        program_headers, section_headers = struct.unpack_from("<QQ", cubin, 32)
+        size = program_headers + 56 * struct.unpack_from("<H", cubin, 56)[0]
+        if case.name.startswith("ptx"):
+            text = build_ptx(self.compiler, build.program.source, [f"-I{run_tests.TESTS}"]).read_bytes()
+            if case.name == "ptx_with_a_mistake":
+                text = text.replace(b"ret;", b"oops")
+            if len(text) >= size:
+                raise BuildError("the PTX does not fit in the cubin's place")
+            cubin[:size] = text.ljust(size, b"\0")
+        elif case.name == "truncated":
+            struct.pack_into("<Q", cubin, 40, section_headers + size)
+        else:
+            cubin[7:9] = bytes([0x41, 8 if case.name == "form_of_cuda_13" else 9])
+            struct.pack_into("<I", cubin, 48, 0x06005A04)
+
+
+def platforms(runtime: Path) -> list[Platform]:
+    return [StandIn(runtime), Lean(runtime), Differential(runtime), Rewritten(runtime)]
+
+
+if __name__ == "__main__":
+    sys.exit(run_tests.main(platforms, __doc__))

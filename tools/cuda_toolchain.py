@@ -1,0 +1,91 @@
+#!/usr/bin/env python3
+"""Installs NVIDIA's assembler and linker, with which every Clang from 14 on builds GPU images without a GPU."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from compiler import Compiler
+from toolchain import CACHE, RELEASES, SYSTEM_RELEASE, Toolchain, conda_install
+
+# From CUDA 13 on, cubins have a form that LLVM 19, the tests' reference, does not read.
+PACKAGE = "cuda-nvcc-tools=12.9"
+CUDA = CACHE / "cuda-12.9"
+SUPPORT = Path(__file__).resolve().parent / "cuda_support"
+GPU_RELEASES = RELEASES[1:]
+# The newest release that is packaged with a device runtime for NVIDIA.
+REFERENCE = Toolchain(19)
+
+
+def architecture(toolchain: Toolchain) -> int:
+    """An H100's, if the release knows it."""
+    return 90 if toolchain.version >= 16 else 86
+
+
+def search_path(toolchain: Toolchain) -> str:
+    return f"{CUDA}/bin:{CUDA}/clang-{toolchain.version}:{toolchain.search_path}"
+
+
+def borrowed_runtime(compiler: Compiler) -> Path:
+    """The reference's device runtime, as the archive that the system's Clang links."""
+    shim, toolchain = SUPPORT / "shim.c", Toolchain(SYSTEM_RELEASE)
+    script = (
+        f"clang-{toolchain.version} --target=nvptx64-nvidia-cuda -march=sm_90 -O2 -flto -nogpulib -c "
+        f"{shlex.quote(str(shim))} && llvm-link {shlex.quote(str(REFERENCE.lib))}/libomptarget-nvptx-sm_90.bc shim.o "
+        '-o runtime.bc && llvm-ar rc "$2" runtime.bc'
+    )
+    return compiler.build(["sh", "-c", script, "sh"], shim, "libompdevice.a", search_path(toolchain))
+
+
+def device_flags(compiler: Compiler, toolchain: Toolchain, flags: Sequence[str]) -> list[str]:
+    arch = f"sm_{architecture(toolchain)}"
+    # By the macro, a test program leaves out the cases that no NVIDIA GPU can compile.
+    common = [f"--cuda-path={CUDA}", "-Wno-unknown-cuda-version", "-DFOR_NVIDIA"]
+    if toolchain.version < 16:
+        common += ["-fopenmp-targets=nvptx64-nvidia-cuda", "-Xopenmp-target", f"-march={arch}"]
+    elif not any(flag.startswith("--offload-arch") for flag in flags):
+        common.append(f"--offload-arch={arch}")
+    if toolchain.version == SYSTEM_RELEASE:
+        return [*common, "-nogpulib", "-Xoffload-linker", str(borrowed_runtime(compiler)), "-lomptarget"]
+    if toolchain.has_runtime:
+        return [*common, f"--libomptarget-nvptx-bc-path={toolchain.lib}"]
+    return [*common, f"--ptxas-path={SUPPORT}/ptxas", "-lomptarget"]
+
+
+def build_for_gpu(
+    compiler: Compiler, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str], runtime: Path
+) -> Path:
+    """Builds an executable or library for NVIDIA GPUs. Raises BuildError."""
+    own = device_flags(compiler, toolchain, flags)
+    command = toolchain.command(source, *flags, *own, targets=None, runtime=runtime)
+    return compiler.build(command, source, name, search_path(toolchain))
+
+
+def build_ptx(compiler: Compiler, source: Path, flags: Sequence[str]) -> Path:
+    """The PTX of a one-file program, for an older GPU than an H100, with the reference's device runtime in it."""
+    flags = ["-O2", "--offload-arch=sm_80", "--offload-device-only", "-S", *flags]
+    return build_for_gpu(compiler, REFERENCE, source, "program.ptx", flags, REFERENCE.lib)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("releases", type=int, nargs="*", metavar="RELEASE", help="of Clang, to install too")
+    releases = parser.parse_args().releases
+    if unknown := set(releases) - set(GPU_RELEASES):
+        parser.error(f"release {min(unknown)} cannot build for NVIDIA GPUs")
+    for release in {REFERENCE.version, *releases}:
+        Toolchain(release).install(fortran=False)
+    conda_install(CUDA, PACKAGE)
+    # Clang does not take a folder without it for a CUDA installation.
+    (CUDA / "include").mkdir(exist_ok=True)
+    # Up to 18, the linker wrapper runs whichever `clang` is on the PATH, and a newer one rejects its options.
+    for release in {17, 18}.intersection(releases):
+        link = CUDA / f"clang-{release}/clang"
+        link.parent.mkdir(exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(Toolchain(release).lib.parent / f"bin/clang-{release}")
+
+
+if __name__ == "__main__":
+    main()
