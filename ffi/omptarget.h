@@ -109,6 +109,19 @@ typedef struct __tgt_packed_arguments {
   void **pointers; /* the address of each */
 } __tgt_packed_arguments;
 
+/* Flang's descriptor of a scalar (CFI_cdesc_t without dimensions). */
+typedef struct __tgt_fortran_scalar {
+  const void *address;
+  size_t length;
+  int32_t version;
+  uint8_t rank;
+  int8_t type;
+  uint8_t attribute;
+  uint8_t extra;
+} __tgt_fortran_scalar;
+
+enum { TGT_CFI_VERSION = 20240719, TGT_CFI_TYPE_CHAR = 40, TGT_CFI_ATTRIBUTE_POINTER = 1 };
+
 /* A dependence as libomp records it. An omp_depend_t points at one or more. */
 typedef struct kmp_depend_info {
   intptr_t address;

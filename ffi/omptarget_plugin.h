@@ -178,6 +178,7 @@ typedef struct __tgt_device_properties {
   char name[128];
   char vendor[32];       /* as in OpenMP's `vendor` trait */
   char architecture[32]; /* as in the compiler's --offload-arch */
+  uint64_t group_memory_bytes; /* the most dynamic shared memory that a team can get */
 } __tgt_device_properties;
 
 /* Early. The caller zeroes the structure and sets its size. */

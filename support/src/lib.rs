@@ -1,5 +1,7 @@
 //! What the core and the plugins both need.
 
+pub mod crew;
 pub mod info;
+pub mod lock;
 pub mod message;
 pub mod setting;

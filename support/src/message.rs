@@ -1,4 +1,4 @@
-//! Lines on standard error, with the prefixes that scripts match.
+//! What the runtime prints, with the prefixes that scripts match.
 
 use std::{fmt::Display, fs::File, io::Write, mem::ManuallyDrop, os::fd::FromRawFd};
 
@@ -13,6 +13,17 @@ pub fn warning(text: impl Display) {
 
 pub fn device_info(device_number: impl Display, text: impl Display) {
     print(format_args!("device {device_number} info"), text);
+}
+
+/// Prints through C's standard output, which keeps the text in order with the program's own.
+pub fn output(text: &str) {
+    // SAFETY: the precision bounds the read.
+    unsafe { libc::printf(c"%.*s".as_ptr(), text.len() as i32, text.as_ptr()) };
+}
+
+/// One line of `__tgt_print_device_info`.
+pub fn device_fact(label: &str, value: &str) {
+    output(&format!("    {label:<32}{value}\n"));
 }
 
 /// One write, so that threads do not mix their lines, and no lock, which a forked child could find taken.

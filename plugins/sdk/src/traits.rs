@@ -16,6 +16,11 @@ pub trait Plugin: Sized + Send + Sync + 'static {
 
     fn properties(&self, index: usize) -> Result<Properties>;
 
+    /// The most dynamic shared memory that a team can get.
+    fn group_memory_bytes(&self, _index: usize) -> u64 {
+        0
+    }
+
     /// A name that is the same in every run. Without one the core makes one up.
     fn uid(&self, _index: usize) -> Result<String> {
         Err(Error::unsupported("UIDs"))

@@ -30,9 +30,13 @@ impl<P: Plugin> Adapter<P> {
     }
 
     pub unsafe fn get_properties(&self, device: i32, out: *mut ffi::__tgt_device_properties) -> i32 {
-        let properties = self.checked(device).and_then(|(found, index)| found.plugin.properties(index));
         // SAFETY: the caller passes a zeroed structure, which has never been smaller than this one.
-        status(properties.map(|properties| properties.write_to(unsafe { &mut *out })))
+        let out = unsafe { &mut *out };
+        status(self.checked(device).and_then(|(found, index)| {
+            found.plugin.properties(index)?.write_to(out);
+            out.group_memory_bytes = found.plugin.group_memory_bytes(index);
+            Ok(())
+        }))
     }
 
     pub fn get_uid(&self, device: i32) -> *const c_char {
@@ -73,9 +77,7 @@ impl<P: Plugin> Adapter<P> {
 
     pub fn print_device_info(&self, device: i32) {
         for (name, value) in self.device(device).map(Device::details).unwrap_or_default() {
-            let line = format!("    {name:<32}{value}\n");
-            // SAFETY: the precision bounds the read. C's stream keeps the line in order with the program's own.
-            unsafe { libc::printf(c"%.*s".as_ptr(), line.len() as i32, line.as_ptr()) };
+            crate::support::message::device_fact(name, &value);
         }
     }
 
