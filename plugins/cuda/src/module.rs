@@ -39,7 +39,7 @@ impl Module {
         if names.contains(&RPC_CLIENT) {
             NO_RPC_SERVER.note();
         }
-        let loaded = Loaded { device, handle: load_bytes(image.bytes)? };
+        let loaded = Loaded { device, handle: load_bytes(image.bytes, format)? };
         let start = || {
             Ok(Self {
                 handle: loaded.handle,
@@ -76,17 +76,21 @@ fn ptx_words(text: &[u8]) -> Vec<&[u8]> {
     words.filter(|word| seen.insert(*word)).collect()
 }
 
-fn load_bytes(image: &[u8]) -> Result<Handle<ffi::CUmod_st>> {
-    // The driver reads ELF structures in place, and PTX up to a zero byte. It keeps a copy of its own.
-    let mut aligned = vec![0u64; image.len() / 8 + 1];
-    object::bytes_of_slice_mut(&mut aligned)[..image.len()].copy_from_slice(image);
+fn load_bytes(image: &[u8], format: Format) -> Result<Handle<ffi::CUmod_st>> {
+    // The driver reads ELF structures in place, and PTX up to a zero byte.
+    let mut copy = Vec::<u64>::new();
+    let mut start = image.as_ptr().cast::<u64>();
+    if !matches!(format, Format::Cubin(_)) || !start.is_aligned() {
+        copy.resize(image.len() / size_of::<u64>() + 1, 0);
+        object::bytes_of_slice_mut(&mut copy)[..image.len()].copy_from_slice(image);
+        start = copy.as_ptr();
+    }
     let mut log = [0u8; 2048];
     let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
         .map(|option| option as u32);
     let mut values = [log.as_mut_ptr().cast(), (log.len() - 1) as *mut c_void];
     // SAFETY: the image is whole, and the log is longer than the driver is told.
-    let loaded =
-        unsafe { query!(cuModuleLoadDataEx(_, aligned.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())) };
+    let loaded = unsafe { query!(cuModuleLoadDataEx(_, start.cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())) };
     loaded.map(Handle).map_err(|failure| {
         let mut text = failure.to_string();
         let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
