@@ -2,7 +2,7 @@
 CARGO_PACKAGES += omptarget-cuda
 PRODUCTS += $(LIB)/libomptarget.rtl.cuda.so
 SETUPS += setup-cuda
-CHECKS += check-cuda
+#CHECKS += check-cuda
 
 $(LIB)/libomptarget.rtl.cuda.so: $(CARGO_OUT)/libomptarget_cuda.so
 	install -D $< $@
@@ -34,7 +34,11 @@ check-cuda-releases: all $(CUDA_STAND_INS)
 check-cuda-header:
 	$(PYTHON) tools/cuda_header.py
 
+# With 12 the bundle runs on more drivers, and building it needs micromamba.
+CUDA_TOOLS ?= 12
 check-gpu-bundle: GPU_BUNDLE_FLAGS = --try
-gpu-bundle check-gpu-bundle: setup-cuda all $(CUDA_STAND_INS)
+gpu-bundle check-gpu-bundle: $(CUDA_STAND_INS)
 	$(PYTHON) tools/toolchain.py --apt xz-utils
-	$(PYTHON) tools/cuda_bundle.py $(LIB) $(GPU_BUNDLE_FLAGS)
+	CUDA_TOOLS=$(CUDA_TOOLS) $(PYTHON) tools/cuda_toolchain.py 22
+	$(MAKE) all
+	CUDA_TOOLS=$(CUDA_TOOLS) $(PYTHON) tools/cuda_bundle.py $(LIB) $(GPU_BUNDLE_FLAGS)

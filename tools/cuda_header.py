@@ -5,14 +5,14 @@ import argparse
 import re
 import subprocess
 import sys
-import tempfile
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from compiler import ROOT
+from cuda_toolchain import pip_install
+from toolchain import CACHE
 
-PACKAGE = "nvidia-cuda-runtime==13.*"
+PACKAGE = "nvidia-cuda-runtime==13.5.76"
 OURS = ROOT / "ffi/cuda.h"
 STAND_IN = ROOT / "plugins/cuda/stand-in/constants.h"
 # Two functions agree if each parameter has the same size and kind. Pointers agree if what they point at does.
@@ -66,11 +66,9 @@ def main() -> int:
     parser.add_argument("header", type=Path, nargs="?", help=f"CUDA 13's cuda.h (default: from PyPI's {PACKAGE})")
     if header := parser.parse_args().header:
         return check(header.resolve())
-    with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", scratch, PACKAGE], check=True)
-        with zipfile.ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
-            member = next(name for name in wheel.namelist() if name.endswith("/include/cuda.h"))
-            return check(Path(wheel.extract(member, scratch)))
+    folder = CACHE / "cuda-header"
+    pip_install(folder, PACKAGE)
+    return check(folder / "nvidia/cu13/include/cuda.h")
 
 
 if __name__ == "__main__":

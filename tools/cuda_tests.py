@@ -1,13 +1,14 @@
 #!/usr/bin/env python3
 """Builds test programs for NVIDIA GPUs and runs them over the stand-in driver. `make check-cuda` calls it."""
 
+import contextlib
 import dataclasses
 import difflib
 import re
 import struct
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import run_tests
@@ -72,7 +73,30 @@ class Lean(StandIn):
         return chosen and super().applies(program, case)
 
 
-class Differential(StandIn):
+def relabel(cubin: memoryview, abi_version: int) -> None:
+    """Gives an sm_90 cubin the header of another ELF ABI version: 7 is CUDA 12's, and 8 is CUDA 13's."""
+    cubin[7:9] = bytes([0x33 if abi_version == 7 else 0x41, abi_version])
+    struct.pack_into("<I", cubin, 48, 0x005A055A if abi_version == 7 else 0x06005A04)
+
+
+class Editing(StandIn):
+    @contextlib.contextmanager
+    def edited(self, build: Build, edit: Callable[[memoryview], None]) -> Iterator[Build]:
+        """A copy of the program. `edit` gets its bytes from the start of the cubin on."""
+        program = bytearray(build.executable.read_bytes())
+        header = CUBIN.search(program)
+        if not header:
+            raise BuildError("the program holds no cubin")
+        edit(memoryview(program)[header.start() :])
+        with tempfile.TemporaryDirectory() as folder:
+            executable = Path(folder, build.executable.name)
+            executable.write_bytes(program)
+            executable.chmod(0o755)
+            self.proxies[executable] = self.proxies[build.executable]
+            yield dataclasses.replace(build, executable=executable)
+
+
+class Differential(Editing):
     """What reaches the kernels must be what LLVM's runtime of the same release gives them."""
 
     name = "cuda-differential"
@@ -85,18 +109,22 @@ class Differential(StandIn):
             return Result("skipped", title)
         ours = self.environment(build)["LD_LIBRARY_PATH"]
         traces = []
-        for path in ours.removeprefix(f"{self.runtime}:"), ours:
-            with tempfile.NamedTemporaryFile("r") as trace:
-                outcome, command = self.run(build, case, LD_LIBRARY_PATH=path, CUDA_STAND_IN_TRACE=trace.name)
-                traces.append(trace.read().splitlines())
-            if outcome.status != 0 or not traces[-1]:
-                return run_tests.failure(title, "it failed or launched nothing", outcome, command)
+        # LLVM 19 reads only the older header.
+        with self.edited(build, lambda cubin: relabel(cubin, 7)) as older:
+            for program, path in (older, ours.removeprefix(f"{self.runtime}:")), (build, ours):
+                with tempfile.NamedTemporaryFile("r") as trace:
+                    outcome, command = self.run(program, case, LD_LIBRARY_PATH=path, CUDA_STAND_IN_TRACE=trace.name)
+                    traces.append(trace.read().splitlines())
+                if outcome.status == run_tests.NOT_COMPILED:
+                    return Result("skipped", title)
+                if outcome.status != 0 or not traces[-1]:
+                    return run_tests.failure(title, "it failed or launched nothing", outcome, command)
         difference = list(difflib.unified_diff(traces[0], traces[1], "LLVM", "ours", lineterm="", n=0))
         return Result("failed", title, "\n    ".join(difference)) if difference else Result("passed", title)
 
 
-class Rewritten(StandIn):
-    """Programs whose cubin is replaced by an image that no compiler here embeds. A case's name says which."""
+class Rewritten(Editing):
+    """A program whose cubin is replaced by an image that no compiler here embeds. The case's name says which."""
 
     name = "cuda-rewritten"
 
@@ -104,17 +132,8 @@ class Rewritten(StandIn):
         return program.source == REWRITTEN
 
     def test(self, build: Build, case: Case, title: str) -> Result:
-        program = bytearray(build.executable.read_bytes())
-        header = CUBIN.search(program)
-        if not header:
-            raise BuildError("the program holds no cubin")
-        self.rewrite(memoryview(program)[header.start() :], build, case)
-        with tempfile.TemporaryDirectory() as folder:
-            executable = Path(folder, build.executable.name)
-            executable.write_bytes(program)
-            executable.chmod(0o755)
-            self.proxies[executable] = self.proxies[build.executable]
-            return super().test(dataclasses.replace(build, executable=executable), case, title)
+        with self.edited(build, lambda cubin: self.rewrite(cubin, build, case)) as rewritten:
+            return super().test(rewritten, case, title)
 
     def rewrite(self, cubin: memoryview, build: Build, case: Case) -> None:
         program_headers, section_headers = struct.unpack_from("<QQ", cubin, 32)
@@ -129,8 +148,7 @@ class Rewritten(StandIn):
         elif case.name == "truncated":
             struct.pack_into("<Q", cubin, 40, section_headers + size)
         else:
-            cubin[7:9] = bytes([0x41, 8 if case.name == "form_of_cuda_13" else 9])
-            struct.pack_into("<I", cubin, 48, 0x06005A04)
+            relabel(cubin, int(case.name.removeprefix("abi_version_")))
 
 
 def platforms(runtime: Path) -> list[Platform]:

@@ -2,16 +2,22 @@
 """Installs NVIDIA's assembler and linker, with which every Clang from 14 on builds GPU images without a GPU."""
 
 import argparse
+import importlib.util
+import os
 import shlex
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from compiler import Compiler
-from toolchain import CACHE, RELEASES, SYSTEM_RELEASE, Toolchain, conda_install
+from toolchain import CACHE, RELEASES, SYSTEM_RELEASE, Toolchain, apt_install, conda_install
 
-# From CUDA 13 on, cubins have a form that LLVM 19, the tests' reference, does not read.
-PACKAGE = "cuda-nvcc-tools=12.9"
-CUDA = CACHE / "cuda-12.9"
+# CUDA 13's tools are on PyPI, but their cubins need a driver for 13. So the GPU bundle sets CUDA_TOOLS=12, whose
+# linker is only on conda-forge.
+OLDER_TOOLS = os.environ.get("CUDA_TOOLS") == "12"
+WHEELS = CACHE / "cuda-13.0"
+CUDA = CACHE / "cuda-12.9" if OLDER_TOOLS else WHEELS / "nvidia/cu13"
 SUPPORT = Path(__file__).resolve().parent / "cuda_support"
 GPU_RELEASES = RELEASES[1:]
 # The newest release that is packaged with a device runtime for NVIDIA.
@@ -68,6 +74,18 @@ def build_ptx(compiler: Compiler, source: Path, flags: Sequence[str]) -> Path:
     return build_for_gpu(compiler, REFERENCE, source, "program.ptx", flags, REFERENCE.lib)
 
 
+def pip_install(folder: Path, *packages: str) -> None:
+    """Unpacks wheels in a folder of their own, once."""
+    if (folder / "complete").exists():
+        return
+    if not importlib.util.find_spec("pip"):
+        apt_install("python3-pip")
+    print(f"Installing from PyPI in {folder}: {' '.join(packages)}", flush=True)
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--upgrade", "--root-user-action=ignore"]
+    subprocess.run([*pip, "--target", folder, *packages], check=True)
+    (folder / "complete").touch()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("releases", type=int, nargs="*", metavar="RELEASE", help="of Clang, to install too")
@@ -76,7 +94,10 @@ def main() -> None:
         parser.error(f"release {min(unknown)} cannot build for NVIDIA GPUs")
     for release in {REFERENCE.version, *releases}:
         Toolchain(release).install(fortran=False)
-    conda_install(CUDA, PACKAGE)
+    if OLDER_TOOLS:
+        conda_install(CUDA, "cuda-nvcc-tools=12.9")
+    else:
+        pip_install(WHEELS, "nvidia-cuda-nvcc==13.0.88", "nvidia-nvvm==13.0.88")
     # Clang does not take a folder without it for a CUDA installation.
     (CUDA / "include").mkdir(exist_ok=True)
     # Up to 18, the linker wrapper runs whichever `clang` is on the PATH, and a newer one rejects its options.

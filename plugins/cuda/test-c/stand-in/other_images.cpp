@@ -35,12 +35,12 @@ CASE(ptx_for_a_newer_gpu) { offload(); }
 CASE(ptx_with_a_mistake) { offload(); }
 
 // STDOUT: grid 4,1,1, block 32,1,1
-CASE(form_of_cuda_13) { offload(); }
+CASE(abi_version_7) { offload(); }
 
 // EXIT: abort
 // STDERR: ELF ABI version 9
 // STDERR: ...
-CASE(form_of_the_future) { offload(); }
+CASE(abi_version_9) { offload(); }
 
 // EXIT: abort
 // STDERR: damaged|truncated
