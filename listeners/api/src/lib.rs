@@ -1,0 +1,95 @@
+//! What passes between the runtime and a listener, a library named `libomptarget.listener.NAME.so` beside it.
+//!
+//! This is no public interface: a listener is built with the runtime, which refuses one of another version.
+
+mod event;
+mod runtime;
+
+pub use event::*;
+pub use runtime::*;
+
+use std::{marker::PhantomData, ops::Deref, slice, str};
+
+/// Gets each event on the thread that does the work, under none of the runtime's locks.
+pub trait Listener: Sized + Sync + 'static {
+    /// Runs once, usually before `main`. A listener that gives `None` has said why, and gets no event.
+    fn start(runtime: &'static Runtime) -> Option<Self>;
+
+    fn hear(&self, event: &Event<'_>);
+}
+
+pub type Hear = extern "C" fn(&Event<'_>);
+pub type Connect = extern "C" fn(&'static Runtime) -> Option<Hear>;
+
+/// The name of a listener's `Connect` function.
+#[macro_export]
+macro_rules! connect_symbol {
+    () => {
+        concat!("omptarget_listener_", env!("CARGO_PKG_VERSION_MAJOR"), "_", env!("CARGO_PKG_VERSION_MINOR"))
+    };
+}
+
+/// Makes a cdylib a listener.
+#[macro_export]
+macro_rules! export_listener {
+    ($listener:ty) => {
+        const _: $crate::Connect = {
+            static LISTENER: ::std::sync::OnceLock<$listener> = ::std::sync::OnceLock::new();
+
+            extern "C" fn hear(event: &$crate::Event<'_>) {
+                if let Some(listener) = LISTENER.get() {
+                    $crate::Listener::hear(listener, event);
+                }
+            }
+
+            #[unsafe(export_name = $crate::connect_symbol!())]
+            extern "C" fn connect(runtime: &'static $crate::Runtime) -> Option<$crate::Hear> {
+                LISTENER.set(<$listener as $crate::Listener>::start(runtime)?).ok()?;
+                Some(hear)
+            }
+            connect
+        };
+    };
+}
+
+/// A slice with a fixed layout.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct List<'a, T> {
+    start: *const T,
+    count: usize,
+    lifetime: PhantomData<&'a [T]>,
+}
+
+impl<'a, T> From<&'a [T]> for List<'a, T> {
+    fn from(slice: &'a [T]) -> Self {
+        Self { start: slice.as_ptr(), count: slice.len(), lifetime: PhantomData }
+    }
+}
+
+impl<T> Deref for List<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: the parts are those of a slice that is still borrowed.
+        unsafe { slice::from_raw_parts(self.start, self.count) }
+    }
+}
+
+/// A `&str` with a fixed layout.
+#[repr(C)]
+#[derive(Debug, Clone, Copy)]
+pub struct Text<'a>(List<'a, u8>);
+
+impl<'a> From<&'a str> for Text<'a> {
+    fn from(text: &'a str) -> Self {
+        Self(text.as_bytes().into())
+    }
+}
+
+impl<'a> Text<'a> {
+    pub fn as_str(self) -> &'a str {
+        // SAFETY: the parts are those of a `&'a str`.
+        unsafe { str::from_utf8_unchecked(slice::from_raw_parts(self.0.start, self.0.count)) }
+    }
+}
