@@ -4,4 +4,5 @@ pub mod crew;
 pub mod info;
 pub mod lock;
 pub mod message;
+pub mod rank;
 pub mod setting;

@@ -1,10 +1,12 @@
 //! What the runtime prints, with the prefixes that scripts match.
 
+use crate::rank;
 use std::{fmt::Display, fs::File, io::Write, mem::ManuallyDrop, os::fd::FromRawFd};
 
-/// Prints `omptarget KIND: TEXT`.
+/// Prints `omptarget KIND: TEXT`, with `[rank N]` before the text in a parallel job.
 pub fn print(kind: impl Display, text: impl Display) {
-    write(&format!("omptarget {kind}: {text}\n"));
+    let rank = rank::find().map(|rank| format!("[rank {}] ", rank.in_job)).unwrap_or_default();
+    write(&format!("omptarget {kind}: {rank}{text}\n"));
 }
 
 pub fn warning(text: impl Display) {
