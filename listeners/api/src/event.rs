@@ -270,6 +270,8 @@ pub enum What<'a> {
     LaunchBegan(Launching<'a>),
     /// The device has finished it.
     LaunchEnded(Launching<'a>),
+    /// A routine has begun to allocate a block.
+    Allocating,
     /// A routine's block. Mappings have `Touch::is_new` and `Unmapping` instead.
     Allocated {
         kind: MemoryKind,
@@ -283,6 +285,10 @@ pub enum What<'a> {
     Filled {
         address: usize,
         size: usize,
+    },
+    /// `omp_get_mapped_ptr` has told the program a device address.
+    Revealed {
+        address: usize,
     },
     Associated(Mapping),
     Disassociated(Mapping),
