@@ -98,6 +98,7 @@ CASE(pointers_are_restored_before_a_dependent_task_runs) {
 #pragma omp taskwait
 }
 
+#ifndef FOR_NVIDIA // whose kernels have no clock
 // One of libomp's two helper threads runs tasks. The kernel waits for an update that only that thread can start.
 // RELEASES: 16-
 // NEEDS: cpu
@@ -120,6 +121,7 @@ CASE(a_running_kernel_does_not_hold_the_helper_thread) {
 #pragma omp taskwait
   EXPECT(saw_release, 1);
 }
+#endif
 
 CASE(asynchronous_routines_honour_their_dependences) {
   int in[4] = {0}, out[4] = {0}, *block = omp_target_alloc(sizeof in, DEVICE);

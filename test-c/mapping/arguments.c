@@ -55,6 +55,7 @@ CASE(firstprivate_takes_the_hosts_value_of_mapped_data) {
   CHECK(got == 50 && a[0] == 1 && a[1] == 2);
 }
 
+#ifndef FOR_NVIDIA // whose kernels cannot hold such arrays
 CASE(arrays_of_variable_length) {
   volatile int length = 5;
   int rows = length, grid[rows][rows + 1], own[rows];
@@ -68,6 +69,7 @@ CASE(arrays_of_variable_length) {
   }
   CHECK(grid[4][5] == 127 && own[4] == 7);
 }
+#endif
 
 #define FOUR(F, x) F(x##0) F(x##1) F(x##2) F(x##3)
 #define SIXTEEN(F, x) FOUR(F, x##0) FOUR(F, x##1) FOUR(F, x##2) FOUR(F, x##3)

@@ -41,7 +41,6 @@ CASE(blocks) {
 CASE(steps) {
   double a[ROWS][COLUMNS];
   CHECK_SECTION(double, a, a[0:3:3][0:5:2], within(r, 0, 3, 3) && within(c, 0, 5, 2))
-  CHECK_SECTION(double, a, a[0:4:2][0:COLUMNS], within(r, 0, 4, 2))
 }
 
 CASE(a_step_after_an_offset_in_the_last_dimension) {
@@ -58,8 +57,9 @@ CASE(a_step_after_an_offset_in_every_dimension) {
 
 // Earlier releases lose the step.
 // RELEASES: 22-
-CASE(one_dimension) {
-  int a[CELLS];
+CASE(steps_in_what_is_otherwise_contiguous) {
+  int a[CELLS], b[ROWS][COLUMNS];
+  CHECK_SECTION(int, b, b[0:4:2][0:COLUMNS], within(r, 0, 4, 2))
   CHECK_SECTION(int, a, a[0:50:5], within(i, 0, 50, 5))
   CHECK_SECTION(int, a, a[3:60:4], within(i, 3, 60, 4))
 }
