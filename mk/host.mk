@@ -1,0 +1,7 @@
+# The CPU plugin, named for the architecture that it is built for.
+HOST_ARCHITECTURE := $(firstword $(subst -, ,$(subst powerpc,ppc,$(or $(TARGET),$(shell uname -m)))))
+CARGO_PACKAGES += omptarget-host
+PRODUCTS += $(LIB)/libomptarget.rtl.$(HOST_ARCHITECTURE).so
+
+$(LIB)/libomptarget.rtl.$(HOST_ARCHITECTURE).so: $(CARGO_OUT)/libomptarget_host.so
+	install -D $< $@

@@ -1,0 +1,118 @@
+//! Checks an image, and makes the copy of it that one device loads.
+
+use object::{
+    NativeEndian, elf,
+    pod::{bytes_of, from_bytes},
+    read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
+};
+use omptarget_sdk::{Error, Result};
+use std::{collections::BTreeMap, fmt::Display, ops::Range};
+
+type Header = elf::FileHeader64<NativeEndian>;
+const ENDIAN: NativeEndian = NativeEndian {};
+
+#[cfg(target_arch = "x86_64")]
+const HOST: (elf::Machine, &str) = (elf::EM_X86_64, "x86_64");
+#[cfg(target_arch = "aarch64")]
+const HOST: (elf::Machine, &str) = (elf::EM_AARCH64, "aarch64");
+#[cfg(target_arch = "powerpc64")]
+const HOST: (elf::Machine, &str) = (elf::EM_PPC64, if cfg!(target_endian = "little") { "ppc64le" } else { "ppc64" });
+
+pub const ELF_MACHINE: u16 = HOST.0.0;
+pub const ARCHITECTURE: &str = HOST.1;
+
+/// Whether the bytes begin a shared object for this processor, word size and byte order.
+pub fn is_native(bytes: &[u8]) -> bool {
+    Header::parse(bytes).is_ok_and(|header| {
+        header.endian().is_ok() && header.e_type(ENDIAN) == elf::ET_DYN && header.e_machine(ENDIAN) == HOST.0
+    })
+}
+
+/// Addresses count from wherever the image gets loaded.
+#[derive(Default)]
+pub struct Layout {
+    pub symbols: BTreeMap<Box<[u8]>, Range<usize>>,
+    pub code: Vec<Range<usize>>,
+}
+
+fn damaged(cause: impl Display) -> Error {
+    Error::new(format_args!("the image is truncated or damaged: {cause}"))
+}
+
+pub struct Elf<'a> {
+    bytes: &'a [u8],
+    table_offset: usize,
+    /// The dynamic symbol table, with each symbol's name.
+    table: Vec<(&'a [u8], &'a elf::Sym64<NativeEndian>)>,
+    pub layout: Layout,
+}
+
+impl<'a> Elf<'a> {
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        if !is_native(bytes) {
+            return Err(Error::new(format_args!("the image is not a shared object for {ARCHITECTURE}")));
+        }
+        let (header, _) = from_bytes::<Header>(bytes).map_err(|()| damaged("it has no header"))?;
+        let mut layout = Layout::default();
+        let mut segments = Vec::new();
+        for segment in header.program_headers(ENDIAN, bytes).map_err(damaged)? {
+            // The system's loader would map such a segment, and fault on touching it.
+            segment.data(ENDIAN, bytes).map_err(|_| damaged("a segment lies beyond its end"))?;
+            if segment.p_type(ENDIAN) == elf::PT_LOAD {
+                let range = span(segment.p_vaddr(ENDIAN), segment.p_memsz(ENDIAN))?;
+                if segment.p_flags(ENDIAN).contains(elf::PF_X | elf::PF_R) {
+                    layout.code.push(range.clone());
+                }
+                segments.push(range);
+            }
+        }
+
+        let sections = header.sections(ENDIAN, bytes).map_err(damaged)?;
+        let symbols = sections.symbols(ENDIAN, bytes, elf::SHT_DYNSYM).map_err(damaged)?;
+        let section = sections.section(symbols.section()).map_err(|_| damaged("it has no dynamic symbol table"))?;
+        let mut table = Vec::with_capacity(symbols.len());
+        for symbol in symbols.iter() {
+            let name = symbols.symbol_name(ENDIAN, symbol).map_err(damaged)?;
+            table.push((name, symbol));
+            if !symbol.is_undefined(ENDIAN) && !symbol.is_absolute(ENDIAN) && symbol.st_type() != elf::STT_TLS {
+                let range = span(symbol.st_value(ENDIAN), symbol.st_size(ENDIAN))?;
+                if segments.iter().any(|segment| segment.start <= range.start && range.end <= segment.end) {
+                    layout.symbols.insert(name.into(), range);
+                }
+            }
+        }
+        Ok(Self { bytes, table_offset: section.sh_offset(ENDIAN) as usize, table, layout })
+    }
+
+    /// The names of the symbols that the image expects from other libraries.
+    pub fn imports(&self) -> impl Iterator<Item = &'a [u8]> {
+        self.table.iter().filter(|(_, symbol)| symbol.is_undefined(ENDIAN)).map(|&(name, _)| name)
+    }
+
+    /// A copy that binds to its own definitions, even where the host program exports the same names, and to the
+    /// address that `bind` gives for an import.
+    pub fn private_copy(&self, bind: impl Fn(&[u8]) -> Option<usize>) -> Vec<u8> {
+        let mut copy = self.bytes.to_vec();
+        let records = copy[self.table_offset..].chunks_exact_mut(size_of::<elf::Sym64<NativeEndian>>());
+        for (record, &(name, symbol)) in records.zip(&self.table) {
+            let mut symbol = *symbol;
+            if !symbol.is_undefined(ENDIAN) {
+                if symbol.st_visibility() == elf::STV_DEFAULT {
+                    symbol.st_other = symbol.st_other.with_visibility(elf::STV_PROTECTED);
+                }
+            } else if let Some(address) = bind(name) {
+                // The loader looks up no local symbol, whatever its version, and does not move an absolute one.
+                symbol.set_st_info(elf::STB_LOCAL, elf::STT_FUNC);
+                symbol.st_shndx.set(ENDIAN, elf::SHN_ABS);
+                symbol.st_value.set(ENDIAN, address as u64);
+            }
+            record.copy_from_slice(bytes_of(&symbol));
+        }
+        copy
+    }
+}
+
+fn span(start: u64, size: u64) -> Result<Range<usize>> {
+    let end = start.checked_add(size).ok_or_else(|| damaged("an address overflows"))?;
+    Ok(start as usize..end as usize)
+}

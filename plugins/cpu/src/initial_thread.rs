@@ -1,0 +1,84 @@
+//! A kernel starts as the initial thread of its device: it joins no team of the host's, and changes none of its settings.
+
+use crate::libomp;
+use omptarget_sdk::{Error, Result, support::crew::Crew};
+
+/// Kernels may wait for each other, so none waits for a thread. There are never more than there are host threads.
+static INITIAL_THREADS: Crew = Crew::new("omptarget-cpu", usize::MAX);
+
+/// What an image's imports say that its kernels may do.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    changes_settings: bool,
+    uses_tasks: bool,
+}
+
+impl Needs {
+    pub fn of<'a>(imports: impl Iterator<Item = &'a [u8]>) -> Self {
+        let mut needs = Self { changes_settings: false, uses_tasks: false };
+        for name in imports {
+            let is_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
+            needs.changes_settings |= is_any(&["omp_set_"]) && !is_any(&["omp_set_lock", "omp_set_nest_lock"]);
+            needs.uses_tasks |= is_any(&["__kmpc_omp_task", "omp_in_explicit_task", "omp_in_final"]);
+        }
+        needs
+    }
+
+    fn suit_this_thread(self) -> bool {
+        // libomp's helper threads, which run `nowait` constructs, are in a parallel region too.
+        libomp::LEVEL.or(0) == 0
+            && libomp::NUM_TEAMS.or(1) == 1
+            && !(self.uses_tasks && libomp::IN_EXPLICIT_TASK.or(1) != 0)
+    }
+}
+
+/// Runs `kernel` on this thread if libomp takes it for an initial thread, else on one that is, and waits.
+pub fn run(needs: Needs, kernel: &(dyn Fn() + Sync)) -> Result<()> {
+    let isolated = || {
+        let before = needs.changes_settings.then(Settings::current);
+        kernel();
+        before.inspect(Settings::restore);
+    };
+    if needs.suit_this_thread() {
+        isolated();
+        return Ok(());
+    }
+    INITIAL_THREADS
+        .run_beside(1, &isolated, || {})
+        .map_err(|cause| Error::new(format_args!("cannot start a thread for the kernel: {cause}")))
+}
+
+/// The control variables that a task can set for itself.
+struct Settings {
+    numbers: [i32; libomp::NUMERIC_SETTINGS.len()],
+    schedule: (i32, i32),
+    allocator: usize,
+}
+
+impl Settings {
+    fn current() -> Self {
+        let mut schedule = (0, 0);
+        libomp::SCHEDULE.get().inspect(|get| get(&mut schedule.0, &mut schedule.1));
+        Self {
+            numbers: libomp::NUMERIC_SETTINGS.each_ref().map(|(query, _)| query.or(0)),
+            schedule,
+            allocator: libomp::ALLOCATOR.get().map_or(0, |get| get()),
+        }
+    }
+
+    /// Sets only what has changed: setting the number of threads may disband libomp's waiting team.
+    fn restore(&self) {
+        let now = Self::current();
+        for (((_, setter), before), now) in libomp::NUMERIC_SETTINGS.iter().zip(self.numbers).zip(now.numbers) {
+            if before != now {
+                setter.get().inspect(|set| set(before));
+            }
+        }
+        if self.schedule != now.schedule {
+            libomp::SET_SCHEDULE.get().inspect(|set| set(self.schedule.0, self.schedule.1));
+        }
+        if self.allocator != now.allocator {
+            libomp::SET_ALLOCATOR.get().inspect(|set| set(self.allocator));
+        }
+    }
+}

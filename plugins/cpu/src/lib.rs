@@ -1,0 +1,74 @@
+//! Devices that run kernels on the host's processor, each with its own memory and its own copy of every image.
+//!
+//! [`Cpus`] and [`Cpu`] are a whole plugin but for its C symbols, which `plugins/host` adds. Other plugins wrap them.
+
+mod bindings;
+mod call;
+mod copy;
+mod device;
+mod elf;
+mod flang;
+mod indirect;
+mod initial_thread;
+mod kernel;
+mod libomp;
+mod library;
+mod memory;
+mod module;
+
+pub use device::Cpu;
+pub use elf::ELF_MACHINE;
+pub use kernel::Kernel;
+pub use module::Module;
+
+use omptarget_sdk::{
+    Error, Identity, Image, Plugin, Properties, Result, ffi,
+    support::{message, setting},
+};
+
+/// The most devices that one plugin can open.
+pub const MOST_DEVICES: usize = 64;
+const DEFAULT_DEVICES: u64 = 4;
+const COUNT_VARIABLE: &str = "LIBOMPTARGET_CPU_DEVICES";
+
+pub struct Cpus {
+    count: usize,
+}
+
+impl Plugin for Cpus {
+    type Device = Cpu;
+
+    fn accepts(image: &Image<'_>) -> bool {
+        elf::is_native(image.bytes)
+    }
+
+    fn discover() -> Result<Self> {
+        let asked = setting::number(COUNT_VARIABLE, 0..=MOST_DEVICES as u64).unwrap_or_else(|bad| {
+            message::warning(format_args!("{bad}; using {DEFAULT_DEVICES}"));
+            None
+        });
+        match asked.unwrap_or(DEFAULT_DEVICES) as usize {
+            0 => Err(Error::new(format_args!("{COUNT_VARIABLE} is 0"))),
+            count => Ok(Self { count }),
+        }
+    }
+
+    fn device_count(&self) -> usize {
+        self.count
+    }
+
+    fn properties(&self, _index: usize) -> Result<Properties> {
+        Ok(Properties {
+            flags: ffi::TGT_DEVICE_CPU | ffi::TGT_DEVICE_SEES_HOST,
+            memory_bytes: memory::installed_bytes(),
+            name: format!("{} CPU", elf::ARCHITECTURE),
+            vendor: device::VENDOR.to_string_lossy().into(),
+            architecture: elf::ARCHITECTURE.into(),
+            ..Properties::default()
+        })
+    }
+
+    fn open(&'static self, index: usize, identity: Identity) -> Result<Cpu> {
+        Cpu::open(index, identity)
+    }
+}
