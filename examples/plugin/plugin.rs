@@ -1,4 +1,4 @@
-//! A whole plugin in Rust, with only the required methods. Its one device is the CPU, and its images are shared libraries.
+//! A whole plugin in Rust, with only the required methods. Its one device is the CPU.
 
 use libloading::Library;
 use object::{Architecture, Object};

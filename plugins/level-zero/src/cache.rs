@@ -1,7 +1,7 @@
 //! Native binaries on disk, so that a program is compiled once.
 //!
-//! An entry is a checksum and a binary. It appears by a rename, so processes share a folder without locks, which network
-//! file systems may lack.
+//! An entry is a checksum and a binary. It appears by a rename, so processes share a folder without locks, which
+//! network file systems may lack.
 
 use omptarget_sdk::support::message;
 use sha2::{Digest, Sha256};

@@ -9,15 +9,15 @@ use crate::{
     stream::{Engine, Slot},
 };
 use omptarget_gpu::{Geometry, Gpu};
-use omptarget_sdk::{Error, Launch, Result, ffi};
+use omptarget_sdk::{Error, Launch, Result, ffi, support::message};
 use std::{ffi::CStr, ptr, sync::Mutex};
 
 /// Any block may be behind a mapped pointer, and so must be resident.
 const INDIRECT_ACCESS: u32 =
     ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST | ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE | ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
 
-/// The driver's kernel, which keeps its arguments from the calls that set them until a launch takes a copy. It is dropped
-/// before its module, with no launch pending.
+/// The driver's kernel, which keeps its arguments from the calls that set them until a launch takes a copy. It is
+/// dropped before its module, with no launch pending.
 struct Handle(ze_kernel_handle_t);
 
 impl Drop for Handle {
@@ -57,7 +57,14 @@ impl Kernel {
             (handle, properties)
         };
         let words = || vec![WORD; properties.numKernelArgs as usize];
-        let parameters = program.parameters(name).map_or_else(words, <[_]>::to_vec);
+        let parameters = program.entry_point(name).map_or_else(words, |entry| entry.parameters.clone());
+        // A region that names a variable has a parameter for it, after the hidden one.
+        if program.entry_point(name).is_some_and(|entry| entry.is_empty && entry.parameters.len() > 1) {
+            message::warning(format_args!(
+                "kernel {name:?} has no code. Clang 22 drops the body of an ompx_bare kernel for spirv64 unless it is \
+                 built with -O0"
+            ));
+        }
         let compute = &card.hardware.compute;
         let mut gpu = card.gpu.clone();
         gpu.limits.warp = properties.maxSubgroupSize.max(1);

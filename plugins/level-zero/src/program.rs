@@ -6,7 +6,7 @@ use crate::{
     container::{self, Format, Variant},
     kernel::Kernel,
     queues::Queues,
-    spirv::{Parameter, Spirv},
+    spirv::{EntryPoint, Spirv},
 };
 use omptarget_gpu::{Global, Module as _, Symbols, contiguous};
 use omptarget_sdk::{Direction, Error, Image, Launch, MemoryKind, Result};
@@ -27,7 +27,7 @@ const RAW_CONSTRUCTORS: &[u8] = b"llvm.global_ctors";
 struct Outline {
     variables: Vec<Vec<u8>>,
     /// Only SPIR-V gives them.
-    parameters: HashMap<Vec<u8>, Vec<Parameter>>,
+    entry_points: HashMap<Vec<u8>, EntryPoint>,
 }
 
 pub struct Program {
@@ -76,8 +76,8 @@ impl Program {
         self.kernels.get(kernel).copied()
     }
 
-    pub fn parameters(&self, kernel: &CStr) -> Option<&[Parameter]> {
-        self.outline.parameters.get(kernel.to_bytes()).map(Vec::as_slice)
+    pub fn entry_point(&self, kernel: &CStr) -> Option<&EntryPoint> {
+        self.outline.entry_points.get(kernel.to_bytes())
     }
 
     /// The bytes of a global, from the device, as only there SPIR-V's constants have been laid out.
@@ -133,7 +133,7 @@ fn build_variant(compiler: &Compiler<'_>, variant: &Variant<'_>, image: &Image<'
         let spirv = Spirv::parse(part)?;
         parts.push(spirv.repaired(spirv_version(compiler)?, is_wanted)?);
         outline.variables.extend(spirv.variables.into_iter().map(|variable| variable.name));
-        outline.parameters.extend(spirv.kernels);
+        outline.entry_points.extend(spirv.kernels);
     }
     Ok((compiler.build(Format::Spirv, &parts, &variant.options)?, outline))
 }

@@ -1,4 +1,4 @@
-//! What the plugin needs to know of a SPIR-V module, and the repairs that Clang's modules need before a driver sees them.
+//! What the plugin needs to know of a SPIR-V module, and the repairs that Clang's modules need.
 
 use crate::container::damaged;
 use omptarget_sdk::{Error, Result};
@@ -17,9 +17,12 @@ mod op {
     pub const TYPE_FUNCTION: u32 = 33;
     pub const FUNCTION: u32 = 54;
     pub const VARIABLE: u32 = 59;
+    pub const FUNCTION_END: u32 = 56;
     pub const DECORATE: u32 = 71;
     /// Capabilities, extensions, entry points and debugging text: all that must precede a decoration.
     pub const PREAMBLE: [u32; 14] = [2, 3, 4, NAME, 6, 7, 10, 11, 14, ENTRY_POINT, 16, CAPABILITY, 330, 331];
+    /// Line numbers, parameters, labels and returns: all that an empty function holds.
+    pub const IDLE: [u32; 6] = [8, 55, 248, 253, 255, 317];
 }
 
 const LINKAGE_CAPABILITY: u32 = 5;
@@ -43,6 +46,11 @@ pub enum Parameter {
 
 pub const WORD: Parameter = Parameter::Value(size_of::<u64>());
 
+pub struct EntryPoint {
+    pub parameters: Vec<Parameter>,
+    pub is_empty: bool,
+}
+
 pub struct Variable {
     id: u32,
     pub name: Vec<u8>,
@@ -56,7 +64,7 @@ pub struct Spirv {
     allows_linkage: bool,
     /// The named variables in device memory, in the module's order.
     pub variables: Vec<Variable>,
-    pub kernels: HashMap<Vec<u8>, Vec<Parameter>>,
+    pub kernels: HashMap<Vec<u8>, EntryPoint>,
 }
 
 pub fn is_module(bytes: &[u8]) -> bool {
@@ -72,7 +80,7 @@ impl Spirv {
         let words: Vec<u32> = words.iter().copied().map(u32::from_le_bytes).collect();
         let (mut names, mut linkage_names, mut entry_points) = (HashMap::new(), HashMap::new(), HashMap::new());
         let (mut types, mut signatures) = (HashMap::new(), HashMap::new());
-        let (mut variables, mut kernels) = (Vec::new(), HashMap::new());
+        let (mut variables, mut kernels, mut open_kernel) = (Vec::new(), HashMap::new(), None);
         let (mut at, mut preamble_end, mut allows_linkage) = (HEADER_WORDS, None, false);
         while let Some(&first) = words.get(at) {
             let (length, opcode) = (first as usize >> 16, first & 0xffff);
@@ -97,10 +105,12 @@ impl Spirv {
                 (op::FUNCTION, [_, id, _, signature]) => {
                     if let Some((name, parameters)) = entry_points.get(id).zip(signatures.get(signature)) {
                         let parameters = parameters.iter().map(|id| types.get(id).copied().unwrap_or(WORD));
-                        kernels.insert(decode(name), parameters.collect());
+                        open_kernel =
+                            Some((decode(name), EntryPoint { parameters: parameters.collect(), is_empty: true }));
                     }
                 }
-                _ => {}
+                (op::FUNCTION_END, _) => kernels.extend(open_kernel.take()),
+                _ => open_kernel.iter_mut().for_each(|(_, kernel)| kernel.is_empty &= op::IDLE.contains(&opcode)),
             }
             if !op::PREAMBLE.contains(&opcode) {
                 preamble_end.get_or_insert(at);
@@ -184,13 +194,14 @@ mod tests {
         words.extend(instruction(op::TYPE_FUNCTION, &[5, 6, 2, 3, 4]));
         words.extend(variables().flat_map(|(id, _)| instruction(op::VARIABLE, &[3, id, GLOBAL_MEMORY])));
         words.extend(instruction(op::FUNCTION, &[6, 1, 0, 5]));
+        words.extend(instruction(op::FUNCTION_END, &[]));
         words.into_iter().flat_map(u32::to_le_bytes).collect()
     }
 
     #[test]
     fn parameters_come_from_the_kernels_type() {
         let kernels = Spirv::parse(&module(&[])).unwrap().kernels;
-        assert_eq!(kernels[&b"kernel"[..]], [Parameter::Value(4), WORD, Parameter::SharedLocal]);
+        assert_eq!(kernels[&b"kernel"[..]].parameters, [Parameter::Value(4), WORD, Parameter::SharedLocal]);
     }
 
     #[test]
@@ -220,7 +231,7 @@ mod tests {
     #[test]
     fn a_damaged_module_is_refused_or_stays_readable_after_repair() {
         let (whole, mut random) = (module(&["a", "long name"]), fastrand::Rng::with_seed(1));
-        assert!(Spirv::parse(&whole[..whole.len() - 4]).is_err());
+        assert!(Spirv::parse(&whole[..whole.len() - 8]).is_err());
         for _ in 0..5000 {
             let mut bytes = whole.clone();
             bytes[random.usize(..whole.len())] = random.u8(..);

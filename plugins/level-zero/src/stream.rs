@@ -1,7 +1,7 @@
 //! Ordered work on immediate command lists.
 //!
-//! A list runs its commands in any order, and a stream has a list for each engine. So each command signals an event, for
-//! which the next one waits.
+//! A list runs its commands in any order, and a stream has a list for each engine. So each command signals an event,
+//! for which the next one waits.
 
 use crate::{
     api::*,

@@ -17,7 +17,8 @@ static pid_t process;
 static bool lost, has_ended;
 static int trace_file = -1;
 static long live[KINDS];
-static const char *const KIND_NAMES[] = {"context", "list", "queue", "pool", "event", "block", "module", "log", "kernel"};
+static const char *const KIND_NAMES[] = {"context", "list",   "queue", "pool",  "event",
+                                         "block",   "module", "log",   "kernel"};
 
 static struct {
   char call[64];

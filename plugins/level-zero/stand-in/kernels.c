@@ -166,7 +166,8 @@ static void check_reduction(const struct launch *launch) {
 /* What the device runtime would find. */
 static void trace_runtime_state(ze_module_handle_t module) {
   const uint32_t *environment = global(module, "__omp_rtl_device_environment", "");
-  uint64_t *const *start = global(module, "__init_array_start", ""), *const *end = global(module, "__init_array_end", "");
+  uint64_t *const *start = global(module, "__init_array_start", "");
+  uint64_t *const *end = global(module, "__init_array_end", "");
   if (environment)
     trace("device %u of %u", environment[2], environment[1]);
   if (start && end)

@@ -1,4 +1,4 @@
-/* Modules. Nothing is compiled: a native binary is the SPIR-V behind a header, and a proxy supplies code and variables. */
+/* Modules. Nothing is compiled: a native binary is the SPIR-V behind a header, and a proxy supplies the rest. */
 #include "proxy.h"
 #include "stand_in.h"
 

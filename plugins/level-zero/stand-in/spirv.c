@@ -87,7 +87,8 @@ static struct entry_point kernel_of(const struct id *ids, const uint32_t *at) {
   for (uint32_t i = 0; i < count; i++) {
     const struct id *type = &ids[signature[3 + i]];
     bool is_pointer = opcode_of(type->definition) == TYPE_POINTER;
-    kernel.parameters[i] = (struct parameter){type->size, is_pointer, is_pointer && type->definition[2] == LOCAL_MEMORY};
+    bool is_local = is_pointer && type->definition[2] == LOCAL_MEMORY;
+    kernel.parameters[i] = (struct parameter){type->size, is_pointer, is_local};
   }
   return kernel;
 }

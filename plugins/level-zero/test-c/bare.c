@@ -104,7 +104,8 @@ CASE(nowait_chain) {
   int first = 0, second = 0;
 #pragma omp target teams ompx_bare num_teams(1) thread_limit(1) map(from : first) nowait depend(out : first)
   first = factor = 6;
-#pragma omp target teams ompx_bare num_teams(1) thread_limit(1) map(to : first) map(from : second) nowait depend(in : first)
+#pragma omp target teams ompx_bare num_teams(1) thread_limit(1) map(to : first) map(from : second) nowait \
+    depend(in : first)
   second = first * factor;
 #pragma omp taskwait
   VERIFY(second, 36);

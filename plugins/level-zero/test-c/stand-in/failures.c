@@ -118,6 +118,15 @@ CASE(team_too_large) {
   ;
 }
 
+// STDERR: ^omptarget warning: kernel .* has no code && -O0
+CASE(a_kernel_that_the_optimiser_emptied) {
+  int value = 0;
+  for (int round = 0; round < 2; round++) {
+#pragma omp target teams ompx_bare num_teams(1) thread_limit(1) map(value)
+    value = 1;
+  }
+}
+
 // STDERR: a forked child cannot use Level Zero
 // STDERR: {fatal}
 CASE(forked_children_leave_the_driver_alone) {

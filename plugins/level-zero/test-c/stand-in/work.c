@@ -157,7 +157,8 @@ static void hold_and_free(void *allocate(size_t, int), void release(void *, int)
 CASE(pools_keep_at_most_128_and_8_mib) {
   hold_and_free(omp_target_alloc, omp_target_free, 8 << 20);
   hold_and_free(ROUTINE(llvm_omp_target_alloc_host), ROUTINE(llvm_omp_target_free_host), 1 << 20);
-  int device = traced("allocate device *") - traced("free device *"), host = traced("allocate host *") - traced("free host *");
+  int device = traced("allocate device *") - traced("free device *");
+  int host = traced("allocate host *") - traced("free host *");
   CHECK(device > 0 && device <= 16);
   CHECK(host > 0 && host <= 8);
 }
