@@ -3,13 +3,11 @@
 
 import argparse
 import os
-import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from compiler import Compiler
-from toolchain import CACHE, SYSTEM_RELEASE, Toolchain, apt_install, apt_update
+from toolchain import CACHE, SYSTEM_RELEASE, Toolchain, apt_install, apt_unpack
 
 CLANG = Toolchain(SYSTEM_RELEASE)
 # No device runtime is packaged, so calls to it stay unresolved.
@@ -49,19 +47,6 @@ def intel_without_gpu(model: str, library_path: str = "") -> dict[str, str]:
     }
 
 
-def unpack_intel_driver() -> None:
-    if INTEL_DRIVER.exists():
-        return
-    print(f"Unpacking in {INTEL_DRIVER}: {' '.join(INTEL_PACKAGES)}", flush=True)
-    apt_update()
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-        subprocess.run(["apt-get", "download", "-qq", *INTEL_PACKAGES], cwd=scratch, check=True)
-        for deb in list(Path(scratch).iterdir()):
-            subprocess.run(["dpkg", "-x", deb, Path(scratch, "root")], check=True)
-        Path(scratch, "root").rename(INTEL_DRIVER)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compiler-only", action="store_true", help="for a machine that has its own loader and driver")
@@ -70,7 +55,7 @@ def main() -> None:
     apt_install("spirv-tools")
     if not options.compiler_only:
         apt_install("libze1", "libze-dev", "libllvm14", "libclang-cpp14")
-        unpack_intel_driver()
+        apt_unpack(INTEL_DRIVER, *INTEL_PACKAGES)
 
 
 if __name__ == "__main__":

@@ -103,7 +103,13 @@ class Images(Case):
             self.assertEqual(len(self.traced(f"create {kind}")), len(self.traced(f"destroy {kind}")))
 
     def test_too_much_shared_local_memory(self) -> None:
-        self.refused("65537 bytes of dynamic shared memory .* has 65536", self.spirv, "65537")
+        self.refused("65537 bytes of dynamic shared memory, .* has 65536", self.spirv, "65537")
+        self.refused("SHARED_MEMORY_SIZE asks for 1048576", self.spirv, "0", LIBOMPTARGET_SHARED_MEMORY_SIZE="1M")
+
+    def test_device_memory_stands_in_for_shared_local_memory(self) -> None:
+        self.load(self.spirv, "100000", "flexible")
+        self.assertEqual(set(self.traced("local memory")), {"local memory 1"})
+        self.assertGreater(max(int(line.split()[2]) for line in self.traced("allocate device")), 100000)
 
     def test_options_reach_the_compiler_in_order(self) -> None:
         image = container((SPIRV, "-g -foffload-fp32-prec-div", "-linked", [self.spirv]))

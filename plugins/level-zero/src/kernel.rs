@@ -2,13 +2,12 @@
 
 use crate::{
     api::*,
-    card::Card,
     program::Program,
     queues::Commands,
     spirv::{Parameter, WORD},
     stream::{Engine, Slot},
 };
-use omptarget_gpu::{Geometry, Gpu};
+use omptarget_gpu::Gpu;
 use omptarget_sdk::{Error, Launch, Result, ffi, support::message};
 use std::{ffi::CStr, ptr, sync::Mutex};
 
@@ -31,15 +30,14 @@ impl Drop for Handle {
 
 pub struct Kernel {
     handle: Mutex<Handle>,
-    card: &'static Card,
     /// The card's, with this kernel's subgroup size.
     gpu: Gpu,
     description: omptarget_gpu::Kernel,
     parameters: Vec<Parameter>,
     argument_count: usize,
     max_threads: u32,
-    /// What the kernel's own variables leave of a team's shared local memory.
-    spare_local_bytes: u32,
+    /// What the kernel's own variables leave of a team's shared local memory, for each parameter that takes some.
+    local_room: Option<u32>,
 }
 
 impl Kernel {
@@ -66,19 +64,20 @@ impl Kernel {
             ));
         }
         let compute = &card.hardware.compute;
+        let local_parameters = parameters.iter().filter(|&&parameter| parameter == Parameter::SharedLocal).count();
+        let spare_local_bytes = compute.maxSharedLocalMemory.saturating_sub(properties.localMemSize);
         let mut gpu = card.gpu.clone();
         gpu.limits.warp = properties.maxSubgroupSize.max(1);
         Ok(Self {
             handle: Mutex::new(handle),
-            card,
             description: omptarget_gpu::Kernel::describe(name, |global| program.constant(global))?,
-            argument_count: parameters.iter().filter(|&&parameter| parameter != Parameter::SharedLocal).count(),
+            argument_count: parameters.len() - local_parameters,
             parameters,
             max_threads: match gpu.limits.warp.saturating_mul(properties.maxNumSubgroups) {
                 0 => compute.maxTotalGroupSize,
                 most => most.min(compute.maxTotalGroupSize),
             },
-            spare_local_bytes: compute.maxSharedLocalMemory.saturating_sub(properties.localMemSize),
+            local_room: spare_local_bytes.checked_div(local_parameters as u32),
             gpu,
         })
     }
@@ -87,8 +86,9 @@ impl Kernel {
     /// The arguments are what the kernel expects, and it outlives the launch.
     #[inline]
     pub unsafe fn launch(&self, mut launch: Launch<'_>, commands: &mut Commands) -> Result<()> {
-        let geometry = self.gpu.geometry(&self.description, self.max_threads, &launch)?;
-        self.check(&launch, &geometry)?;
+        self.check_arguments(&launch)?;
+        let mut geometry = self.gpu.geometry(&self.description, self.max_threads, &launch)?;
+        geometry.shared_bytes = self.local_bytes(geometry.shared_bytes, &launch)?;
         commands.prepare_launch(&self.description, &geometry, &mut launch)?;
         // The device runtime does not look at an environment that is absent, but the driver looks at every pointer.
         if let Some(index) = launch.environment_index.filter(|&index| launch.arguments[index] == u64::MAX) {
@@ -110,26 +110,34 @@ impl Kernel {
     }
 
     #[inline]
-    fn check(&self, launch: &Launch<'_>, geometry: &Geometry) -> Result<()> {
-        let (given, taken, local_bytes) = (launch.arguments.len(), self.argument_count, geometry.shared_bytes);
-        let local_parameters = (self.parameters.len() - taken) as u64;
-        let complaint = if launch.flags & ffi::TGT_LAUNCH_PACKED != 0 {
-            "Level Zero devices do not run the kernels of CUDA or HIP programs".to_owned()
-        } else if given != taken {
-            format!("the kernel takes {taken} arguments, and the program passes {given}")
-        } else if local_bytes > 0 && local_parameters == 0 {
-            format!(
-                "{local_bytes} bytes of dynamic shared memory are asked for, and the kernel was compiled to take none"
-            )
-        } else if u64::from(local_bytes) * local_parameters > self.spare_local_bytes.into() {
-            let (spare, name) = (self.spare_local_bytes, &self.card.hardware.name);
-            format!(
-                "{local_bytes} bytes of dynamic shared memory are asked for, and {name} has {spare} for this kernel"
-            )
-        } else {
-            return Ok(());
+    fn check_arguments(&self, launch: &Launch<'_>) -> Result<()> {
+        let (given, taken) = (launch.arguments.len(), self.argument_count);
+        if launch.flags & ffi::TGT_LAUNCH_PACKED != 0 {
+            return Err(Error::new("Level Zero devices do not run the kernels of CUDA or HIP programs"));
+        }
+        if given != taken {
+            return Err(Error::new(format_args!("the kernel takes {taken} arguments, and the program passes {given}")));
+        }
+        Ok(())
+    }
+
+    /// The shared local memory that each team gets, of the `wanted` bytes.
+    #[inline]
+    fn local_bytes(&self, wanted: u32, launch: &Launch<'_>) -> Result<u32> {
+        let room = self.local_room.unwrap_or(0);
+        if wanted <= room {
+            return Ok(wanted);
+        }
+        if launch.dynamic_shared_bytes > room && self.description.has_shared_fallback(launch) {
+            return Ok(0);
+        }
+        let asker =
+            if wanted == launch.dynamic_shared_bytes { "the launch" } else { "LIBOMPTARGET_SHARED_MEMORY_SIZE" };
+        let limit = match self.local_room {
+            Some(room) => format!("the device has {room} for this kernel"),
+            None => "the kernel was compiled to take none".into(),
         };
-        Err(Error::new(complaint))
+        Err(Error::new(format_args!("{asker} asks for {wanted} bytes of dynamic shared memory, and {limit}")))
     }
 
     #[inline]

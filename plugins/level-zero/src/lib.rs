@@ -57,6 +57,10 @@ impl Plugin for LevelZero {
         Ok(self.gpus[index].properties())
     }
 
+    fn group_memory_bytes(&self, index: usize) -> u64 {
+        self.gpus[index].compute.maxSharedLocalMemory.into()
+    }
+
     fn uid(&self, index: usize) -> Result<String> {
         let uuid = self.gpus[index].uuid;
         if self.gpus.iter().filter(|gpu| gpu.uuid == uuid).count() > 1 {

@@ -1,5 +1,5 @@
-/* client PLUGIN IMAGE [SHARED_BYTES]: loads an image on the first device, prints its rank, and unloads it. With a size,
- * it also launches the kernel `work`. A failure prints the plugin's cause. */
+/* client PLUGIN IMAGE [SHARED_BYTES [KERNEL]]: loads an image on the first device, prints its rank, and unloads it.
+ * With a size, it also launches the kernel, by default `work`. A failure prints the plugin's cause. */
 #define _GNU_SOURCE
 #include "omptarget_plugin.h"
 
@@ -22,7 +22,7 @@ int main(int argc, char **argv) {
   FILE *file = fopen(argv[2], "r");
   if (!(plugin = dlopen(argv[1], RTLD_NOW)) || !file)
     errx(3, "cannot open the plugin or the image");
-  __tgt_offload_entry entry = {.name = "work"};
+  __tgt_offload_entry entry = {.name = argc > 4 ? argv[4] : "work"};
   __tgt_device_image image = {bytes, bytes + fread(bytes, 1, sizeof bytes, file), &entry, &entry + 1};
   require(CALL(is_valid_binary)(&image));
   int rank = CALL(rank_binary)(0, &image);
@@ -34,9 +34,10 @@ int main(int argc, char **argv) {
   if (argc > 3) {
     __tgt_async_info queue = {0};
     __tgt_launch launch = {.size = sizeof launch,
-                           .arguments = (uint64_t[]){1},
-                           .count = 1,
-                           .environment_index = -1,
+                           .flags = TGT_LAUNCH_SHARED_OR_GLOBAL,
+                           .arguments = (uint64_t[]){0, 1},
+                           .count = 2,
+                           .environment_index = 0,
                            .dynamic_shared_bytes = atoi(argv[3])};
     require(CALL(run_kernel)(0, table->entries_begin->addr, &launch, &queue) == TGT_SUCCESS);
     require(CALL(synchronize)(0, &queue) == TGT_SUCCESS);
