@@ -108,6 +108,15 @@ CASE(fb_nullify) {
   }
 }
 
+// NEEDS: cpu
+// STDERR: ^omptarget error: && kernel-language
+CASE(a_cpu_refuses_a_kernel_language_launch) {
+  long values[2] = {0};
+  __tgt_packed_arguments packed = {sizeof values, values, (void *[]){values, values + 1}};
+  CHECK(RUNTIME(llvmLaunchKernel)(KERNEL, (__tgt_dim3){1, 1, 1}, (__tgt_dim3){1, 1, 1}, &packed, 0, NULL) != 0);
+}
+
+// NEEDS: mock
 CASE(a_kernel_language_launch) {
   __tgt_dim3 grid, block;
   size_t shared;

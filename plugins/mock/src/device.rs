@@ -1,0 +1,261 @@
+//! A device that does nothing until its queue is synchronised.
+
+use crate::{Mock, broken_contract, calls::enter, memory::Memory};
+use omptarget_cpu::{Cpu, Kernel};
+use omptarget_sdk::{
+    Device, Direction, Entry, Identity, Image, Interop, Launch, MemoryKind, Queue, Result, Strided, ffi,
+};
+use std::{
+    ptr,
+    sync::{
+        Mutex,
+        atomic::{AtomicI64, Ordering},
+    },
+};
+
+/// How often a queue says that it is busy, before it is done.
+const BUSY_POLLS: u32 = 3;
+
+pub static LIVE_OBJECTS: AtomicI64 = AtomicI64::new(0);
+
+fn count_objects(change: i64) {
+    LIVE_OBJECTS.fetch_add(change, Ordering::Relaxed);
+}
+
+pub struct MockDevice {
+    plugin: &'static Mock,
+    memory: &'static Memory,
+    cpu: Cpu,
+}
+
+pub struct Module {
+    image: omptarget_cpu::Module,
+    variables: Mutex<Vec<usize>>,
+}
+
+#[derive(Default)]
+pub struct Pending {
+    work: Vec<Box<dyn FnOnce() -> Result<()> + Send>>,
+    polls: u32,
+}
+
+fn defer(queue: &mut Queue<MockDevice>, work: impl FnOnce() -> Result<()> + Send + 'static) {
+    let pending = queue.get_or_insert_with(|| {
+        count_objects(1);
+        Box::default()
+    });
+    pending.work.push(Box::new(work));
+}
+
+/// An address, and the memory that must hold it; `None` for the host's.
+type Place = (usize, Option<&'static Memory>);
+
+/// # Safety
+/// A host range must be valid until the queue is synchronised.
+unsafe fn defer_copy(queue: &mut Queue<MockDevice>, to: Place, from: Place, size: usize) {
+    defer(queue, move || {
+        for (address, memory) in [to, from] {
+            memory.inspect(|memory| memory.check(address, size));
+        }
+        // SAFETY: device ranges have just been checked, and the caller answers for the host's.
+        unsafe { ptr::copy(from.0 as *const u8, to.0 as *mut u8, size) };
+        Ok(())
+    });
+}
+
+impl MockDevice {
+    pub fn new(plugin: &'static Mock, index: usize, identity: Identity) -> Result<Self> {
+        let memory = Box::leak(Box::new(Memory::new(plugin.memory_bytes as usize)));
+        Ok(Self { plugin, memory, cpu: Cpu::open(index, identity)? })
+    }
+
+    /// # Safety
+    /// As for `defer_copy`.
+    unsafe fn transfer(&self, direction: Direction, to: usize, from: usize, size: usize, queue: &mut Queue<Self>) {
+        let side = |is_host: bool| (!is_host).then_some(self.memory);
+        let (to, from) = ((to, side(direction == Direction::ToHost)), (from, side(direction == Direction::ToDevice)));
+        // SAFETY: the caller's duty.
+        unsafe { defer_copy(queue, to, from, size) }
+    }
+}
+
+impl Device for MockDevice {
+    type Module = Module;
+    type Kernel = Kernel;
+    type Queue = Pending;
+
+    fn load(&self, image: &Image<'_>) -> Result<Module> {
+        enter("load")?;
+        let image = self.cpu.load(image)?;
+        count_objects(1);
+        Ok(Module { image, variables: Mutex::default() })
+    }
+
+    fn variable(&self, module: &Module, entry: &Entry<'_>) -> Result<Option<usize>> {
+        enter("variable")?;
+        Ok(self.cpu.variable(&module.image, entry)?.inspect(|&address| {
+            self.memory.add_variable(address, entry.size);
+            module.variables.lock().expect("a panic aborts").push(address);
+        }))
+    }
+
+    fn kernel(&self, module: &Module, entry: &Entry<'_>) -> Result<Option<Kernel>> {
+        self.cpu.kernel(&module.image, entry)
+    }
+
+    fn unload(&self, module: Module) -> Result<()> {
+        enter("unload")?;
+        count_objects(-1);
+        let variables = module.variables.into_inner().expect("a panic aborts");
+        variables.into_iter().for_each(|address| self.memory.remove_variable(address));
+        self.cpu.unload(module.image)
+    }
+
+    fn allocate(&self, size: usize, host: usize, _kind: MemoryKind) -> Result<usize> {
+        enter("allocate")?;
+        self.memory.allocate(size, if self.plugin.exact_blocks { host } else { 0 })
+    }
+
+    unsafe fn free(&self, block: usize) -> Result<()> {
+        self.memory.free(block);
+        enter("free")
+    }
+
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        to: usize,
+        from: usize,
+        size: usize,
+        queue: &mut Queue<Self>,
+    ) -> Result<()> {
+        enter("copy")?;
+        // SAFETY: the trait's contract.
+        unsafe { self.transfer(direction, to, from, size, queue) };
+        Ok(())
+    }
+
+    /// Backwards, as the interface allows any order.
+    unsafe fn copy_batch(
+        &self,
+        direction: Direction,
+        copies: &[ffi::__tgt_copy],
+        queue: &mut Queue<Self>,
+    ) -> Result<()> {
+        enter("copy_batch")?;
+        for copy in copies.iter().rev() {
+            // SAFETY: the trait's contract.
+            unsafe { self.transfer(direction, copy.to as usize, copy.from as usize, copy.size as usize, queue) };
+        }
+        Ok(())
+    }
+
+    unsafe fn copy_strided(&self, direction: Direction, copy: &Strided, queue: &mut Queue<Self>) -> Result<()> {
+        enter("copy_strided")?;
+        if copy.to_pitch.min(copy.from_pitch) < copy.width {
+            broken_contract(format_args!("a pitch is less than the width in {copy:?}"));
+        }
+        for row in 0..copy.rows {
+            let (to, from) = (copy.to + row * copy.to_pitch, copy.from + row * copy.from_pitch);
+            // SAFETY: the trait's contract.
+            unsafe { self.transfer(direction, to, from, copy.width, queue) };
+        }
+        Ok(())
+    }
+
+    unsafe fn fill(&self, to: usize, byte: u8, size: usize, queue: &mut Queue<Self>) -> Result<()> {
+        enter("fill")?;
+        let memory = self.memory;
+        defer(queue, move || {
+            memory.check(to, size);
+            // SAFETY: the range has just been checked.
+            unsafe { ptr::write_bytes(to as *mut u8, byte, size) };
+            Ok(())
+        });
+        Ok(())
+    }
+
+    fn reaches(&self, _peer: &Self) -> bool {
+        self.plugin.peers
+    }
+
+    unsafe fn copy_to_peer(
+        &self,
+        peer: &Self,
+        to: usize,
+        from: usize,
+        size: usize,
+        queue: &mut Queue<Self>,
+    ) -> Result<()> {
+        enter("copy_to_peer")?;
+        // SAFETY: neither range is the host's.
+        unsafe { defer_copy(queue, (to, Some(peer.memory)), (from, Some(self.memory)), size) };
+        Ok(())
+    }
+
+    unsafe fn launch(&self, kernel: &Kernel, launch: Launch<'_>, queue: &mut Queue<Self>) -> Result<()> {
+        enter("launch")?;
+        // SAFETY: a kernel lives until its image is unloaded, which needs its queues to be idle.
+        let kernel: &'static Kernel = unsafe { &*ptr::from_ref(kernel) };
+        let mut arguments = launch.arguments.to_vec();
+        // Packed arguments are taken for a word each, which is all that the tests pass.
+        let shape = Launch { arguments: &mut [], packed_bytes: 0, ..launch };
+        // SAFETY: the trait's contract, and the arguments are those that the caller gave.
+        defer(queue, move || unsafe { kernel.launch(Launch { arguments: &mut arguments, ..shape }) });
+        Ok(())
+    }
+
+    /// If it fails, the work is lost.
+    fn synchronize(&self, queue: Box<Pending>) -> Result<()> {
+        count_objects(-1);
+        enter("synchronize")?;
+        queue.work.into_iter().try_for_each(|work| work())
+    }
+
+    fn is_done(&self, queue: &mut Pending) -> bool {
+        queue.polls += 1;
+        queue.polls > BUSY_POLLS
+    }
+
+    unsafe fn lock(&self, host: usize, _size: usize) -> Result<usize> {
+        enter("lock")?;
+        count_objects(1);
+        Ok(host)
+    }
+
+    unsafe fn unlock(&self, _host: usize) -> Result<()> {
+        count_objects(-1);
+        enter("unlock")
+    }
+
+    /// The kernels run in this process.
+    fn is_accessible(&self, _address: usize, _size: usize) -> bool {
+        true
+    }
+}
+
+impl Interop for MockDevice {
+    fn create_interop(&self, _preferred_runtime: i32, with_queue: bool) -> Result<ffi::__tgt_interop> {
+        enter("create_interop")?;
+        count_objects(1);
+        let handle = ptr::from_ref(self).cast_mut().cast();
+        Ok(ffi::__tgt_interop {
+            runtime_name: c"mock".as_ptr(),
+            vendor_name: c"acme".as_ptr(),
+            device: handle,
+            device_type: c"struct mock_device *".as_ptr(),
+            queue: if with_queue { handle } else { ptr::null_mut() },
+            queue_type: c"struct mock_queue *".as_ptr(),
+            ..Default::default()
+        })
+    }
+
+    fn sync_interop(&self, _interop: &ffi::__tgt_interop) -> Result<()> {
+        enter("sync_interop")
+    }
+
+    fn destroy_interop(&self, _interop: &ffi::__tgt_interop) -> Result<()> {
+        count_objects(-1);
+        enter("destroy_interop")
+    }
+}

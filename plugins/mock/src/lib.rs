@@ -1,0 +1,80 @@
+//! A plugin for tests only: an accelerator that runs x86_64 images, as late and as strictly as the interface allows.
+//!
+//! `docs/testing.md` lists its settings.
+
+mod calls;
+mod device;
+mod memory;
+mod probes;
+
+use device::MockDevice;
+use omptarget_cpu::{Cpus, ELF_MACHINE, MOST_DEVICES};
+use omptarget_sdk::{Identity, Image, Plugin, Properties, Result, export_plugin, ffi, support::setting};
+use std::fmt::Display;
+
+export_plugin!(Mock, machines: [ELF_MACHINE], groups: [fill, interop]);
+
+struct Mock {
+    devices: usize,
+    memory_bytes: u64,
+    staging_bytes: u64,
+    exact_blocks: bool,
+    peers: bool,
+}
+
+impl Plugin for Mock {
+    type Device = MockDevice;
+
+    fn accepts(image: &Image<'_>) -> bool {
+        Cpus::accepts(image)
+    }
+
+    fn discover() -> Result<Self> {
+        calls::plan_from_environment()?;
+        calls::enter_early("discover")?;
+        Ok(Self {
+            devices: setting::number("MOCK_DEVICES", 0..=MOST_DEVICES as u64)?.unwrap_or(2) as usize,
+            memory_bytes: setting::bytes("MOCK_MEMORY_BYTES")?.unwrap_or(1 << 30),
+            staging_bytes: setting::bytes("MOCK_STAGING_BYTES")?.unwrap_or(0),
+            exact_blocks: setting::switch("MOCK_EXACT_BLOCKS")?.unwrap_or(false),
+            peers: setting::switch("MOCK_PEERS")?.unwrap_or(true),
+        })
+    }
+
+    fn device_count(&self) -> usize {
+        self.devices
+    }
+
+    fn properties(&self, _index: usize) -> Result<Properties> {
+        calls::enter_early("properties")?;
+        Ok(Properties {
+            flags: if self.exact_blocks { ffi::TGT_DEVICE_EXACT_BLOCKS } else { 0 },
+            memory_bytes: self.memory_bytes,
+            staging_bytes: self.staging_bytes,
+            name: "Mock accelerator".into(),
+            vendor: "acme".into(),
+            architecture: "toy".into(),
+            ..Properties::default()
+        })
+    }
+
+    fn uid(&self, index: usize) -> Result<String> {
+        calls::enter_early("uid").map(|()| format!("card-{index}"))
+    }
+
+    fn rank(&self, _index: usize, _image: &Image<'_>) -> Result<i32> {
+        calls::enter_early("rank").map(|()| 1)
+    }
+
+    fn open(&'static self, index: usize, identity: Identity) -> Result<MockDevice> {
+        calls::enter("open")?;
+        MockDevice::new(self, index, identity)
+    }
+}
+
+/// Ends the process. An error could pass for an injected one, or be recovered from.
+fn broken_contract(how: impl Display) -> ! {
+    eprintln!("mock: the caller broke the interface's contract: {how}");
+    // SAFETY: it has no conditions.
+    unsafe { libc::_exit(70) }
+}
