@@ -66,3 +66,83 @@ unsafe extern "C" fn with_stack(function: usize, arguments: *const u64, count: u
         ".cfi_endproc",
     )
 }
+
+/// Eight arguments go in registers, and the rest on the stack, which is always 16-byte aligned.
+///
+/// # Safety
+/// As for `call`, with more than eight arguments.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+unsafe extern "C" fn with_stack(function: usize, arguments: *const u64, count: usize) {
+    std::arch::naked_asm!(
+        ".cfi_startproc",
+        "stp x29, x30, [sp, #-16]!",
+        "mov x29, sp",
+        ".cfi_def_cfa x29, 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "mov x16, x0",
+        "add x9, x2, #1",
+        "and x9, x9, #~1",
+        "sub sp, sp, x9, lsl #3",
+        "2:",
+        "subs x2, x2, #1",
+        "ldr x9, [x1, x2, lsl #3]",
+        "str x9, [sp, x2, lsl #3]",
+        "b.ne 2b",
+        "ldp x0, x1, [sp], #16",
+        "ldp x2, x3, [sp], #16",
+        "ldp x4, x5, [sp], #16",
+        "ldp x6, x7, [sp], #16",
+        "blr x16",
+        "mov sp, x29",
+        "ldp x29, x30, [sp], #16",
+        ".cfi_def_cfa sp, 0",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// Every argument has a place after the frame's header, and the first eight also go in registers. In ELFv1, which
+/// big-endian systems use, a function pointer leads to a descriptor: the code's address, then its table of contents.
+///
+/// # Safety
+/// As for `call`, with more than eight arguments.
+#[cfg(target_arch = "powerpc64")]
+#[inline(never)]
+unsafe fn with_stack(function: usize, arguments: *const u64, count: usize) {
+    const HAS_DESCRIPTORS: bool = cfg!(target_abi = "elfv1");
+    const HEADER: usize = if HAS_DESCRIPTORS { 48 } else { 32 };
+    // SAFETY: the block makes a whole frame below this one, and restores the stack and the table of contents.
+    unsafe {
+        std::arch::asm!(
+            "stdux 1, 1, 5",
+            "std 2, {header} - 8(1)",
+            "mtctr 4",
+            "addi 3, 3, -8",
+            "addi 4, 1, {header} - 8",
+            "2:",
+            "ldu 0, 8(3)",
+            "stdu 0, 8(4)",
+            "bdnz 2b",
+            ".irp register, 3, 4, 5, 6, 7, 8, 9, 10",
+            "ld \\register, {header} + 8 * (\\register - 3)(1)",
+            ".endr",
+            ".if {has_descriptors}",
+            "ld 2, 8(12)",
+            "ld 12, 0(12)",
+            ".endif",
+            "mtctr 12",
+            "bctrl",
+            "ld 2, {header} - 8(1)",
+            "ld 1, 0(1)",
+            header = const HEADER,
+            has_descriptors = const HAS_DESCRIPTORS as u8,
+            in("r3") arguments,
+            in("r4") count,
+            in("r5") (HEADER + 8 * count).next_multiple_of(16).wrapping_neg(),
+            in("r12") function,
+            clobber_abi("C"),
+        );
+    }
+}

@@ -1,9 +1,10 @@
 //! Checks an image, and makes the copy of it that one device loads.
 
+use crate::reach::{self, Callee, Code};
 use object::{
-    NativeEndian, elf,
+    NativeEndian, SymbolIndex, elf,
     pod::{bytes_of, from_bytes},
-    read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
+    read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym},
 };
 use omptarget_sdk::{Error, Result};
 use std::{collections::BTreeMap, fmt::Display, ops::Range};
@@ -18,6 +19,10 @@ const HOST: (elf::Machine, &str) = (elf::EM_AARCH64, "aarch64");
 #[cfg(target_arch = "powerpc64")]
 const HOST: (elf::Machine, &str) = (elf::EM_PPC64, if cfg!(target_endian = "little") { "ppc64le" } else { "ppc64" });
 
+/// Only x86-64 code is followed through its slots.
+const SLOT_RELOCATIONS: &[elf::RelocationType] =
+    if cfg!(target_arch = "x86_64") { &[elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT] } else { &[] };
+
 pub const ELF_MACHINE: u16 = HOST.0.0;
 pub const ARCHITECTURE: &str = HOST.1;
 
@@ -28,12 +33,7 @@ pub fn is_native(bytes: &[u8]) -> bool {
     })
 }
 
-/// Addresses count from wherever the image gets loaded.
-#[derive(Default)]
-pub struct Layout {
-    pub symbols: BTreeMap<Box<[u8]>, Range<usize>>,
-    pub code: Vec<Range<usize>>,
-}
+type Symbol = elf::Sym64<NativeEndian>;
 
 fn damaged(cause: impl Display) -> Error {
     Error::new(format_args!("the image is truncated or damaged: {cause}"))
@@ -43,8 +43,10 @@ pub struct Elf<'a> {
     bytes: &'a [u8],
     table_offset: usize,
     /// The dynamic symbol table, with each symbol's name.
-    table: Vec<(&'a [u8], &'a elf::Sym64<NativeEndian>)>,
-    pub layout: Layout,
+    table: Vec<(&'a [u8], &'a Symbol)>,
+    /// The image's own symbols. Their addresses count from wherever it gets loaded.
+    pub symbols: BTreeMap<Box<[u8]>, Range<usize>>,
+    pub code: Code,
 }
 
 impl<'a> Elf<'a> {
@@ -53,15 +55,14 @@ impl<'a> Elf<'a> {
             return Err(Error::new(format_args!("the image is not a shared object for {ARCHITECTURE}")));
         }
         let (header, _) = from_bytes::<Header>(bytes).map_err(|()| damaged("it has no header"))?;
-        let mut layout = Layout::default();
-        let mut segments = Vec::new();
+        let (mut segments, mut code) = (Vec::new(), Code::default());
         for segment in header.program_headers(ENDIAN, bytes).map_err(damaged)? {
             // The system's loader would map such a segment, and fault on touching it.
             segment.data(ENDIAN, bytes).map_err(|_| damaged("a segment lies beyond its end"))?;
             if segment.p_type(ENDIAN) == elf::PT_LOAD {
                 let range = span(segment.p_vaddr(ENDIAN), segment.p_memsz(ENDIAN))?;
                 if segment.p_flags(ENDIAN).contains(elf::PF_X | elf::PF_R) {
-                    layout.code.push(range.clone());
+                    code.segments.push(range.clone());
                 }
                 segments.push(range);
             }
@@ -70,18 +71,19 @@ impl<'a> Elf<'a> {
         let sections = header.sections(ENDIAN, bytes).map_err(damaged)?;
         let symbols = sections.symbols(ENDIAN, bytes, elf::SHT_DYNSYM).map_err(damaged)?;
         let section = sections.section(symbols.section()).map_err(|_| damaged("it has no dynamic symbol table"))?;
-        let mut table = Vec::with_capacity(symbols.len());
+        let (mut table, mut defined) = (Vec::with_capacity(symbols.len()), BTreeMap::new());
         for symbol in symbols.iter() {
             let name = symbols.symbol_name(ENDIAN, symbol).map_err(damaged)?;
             table.push((name, symbol));
             if !symbol.is_undefined(ENDIAN) && !symbol.is_absolute(ENDIAN) && symbol.st_type() != elf::STT_TLS {
                 let range = span(symbol.st_value(ENDIAN), symbol.st_size(ENDIAN))?;
                 if segments.iter().any(|segment| segment.start <= range.start && range.end <= segment.end) {
-                    layout.symbols.insert(name.into(), range);
+                    defined.insert(name.into(), range);
                 }
             }
         }
-        Ok(Self { bytes, table_offset: section.sh_offset(ENDIAN) as usize, table, layout })
+        code.slots = known_slots(bytes, &sections, &table).map_err(damaged)?;
+        Ok(Self { bytes, table_offset: section.sh_offset(ENDIAN) as usize, table, symbols: defined, code })
     }
 
     /// The names of the symbols that the image expects from other libraries.
@@ -93,7 +95,7 @@ impl<'a> Elf<'a> {
     /// address that `bind` gives for an import.
     pub fn private_copy(&self, bind: impl Fn(&[u8]) -> Option<usize>) -> Vec<u8> {
         let mut copy = self.bytes.to_vec();
-        let records = copy[self.table_offset..].chunks_exact_mut(size_of::<elf::Sym64<NativeEndian>>());
+        let records = copy[self.table_offset..].chunks_exact_mut(size_of::<Symbol>());
         for (record, &(name, symbol)) in records.zip(&self.table) {
             let mut symbol = *symbol;
             if !symbol.is_undefined(ENDIAN) {
@@ -110,6 +112,31 @@ impl<'a> Elf<'a> {
         }
         copy
     }
+}
+
+/// The slots of the global offset table whose function is known.
+fn known_slots(
+    bytes: &[u8],
+    sections: &SectionTable<'_, Header>,
+    table: &[(&[u8], &Symbol)],
+) -> object::Result<BTreeMap<usize, Callee>> {
+    let versions = sections.versions(ENDIAN, bytes)?.unwrap_or_default();
+    let mut slots = BTreeMap::new();
+    for section in sections.iter().filter(|section| section.sh_flags(ENDIAN).contains(elf::SHF_ALLOC)) {
+        for relocation in section.rela(ENDIAN, bytes)?.map_or(&[][..], |(relocations, _)| relocations) {
+            let index = relocation.r_sym(ENDIAN, false) as usize;
+            let is_slot = SLOT_RELOCATIONS.contains(&relocation.r_type(ENDIAN, false));
+            let Some(&(name, symbol)) = table.get(index).filter(|_| is_slot) else { continue };
+            let callee = if symbol.is_undefined(ENDIAN) {
+                let version = versions.version(versions.version_index(ENDIAN, SymbolIndex(index)).index())?;
+                reach::is_harmless(name, version.and_then(|version| version.file())).then_some(Callee::Harmless)
+            } else {
+                (symbol.st_type() == elf::STT_FUNC).then(|| Callee::Own(symbol.st_value(ENDIAN) as usize))
+            };
+            slots.extend(callee.map(|callee| (relocation.r_offset(ENDIAN) as usize, callee)));
+        }
+    }
+    Ok(slots)
 }
 
 fn span(start: u64, size: u64) -> Result<Range<usize>> {

@@ -4,23 +4,36 @@ use crate::{
     call::call,
     flang,
     initial_thread::{self, Needs},
+    reach::Code,
 };
 use omptarget_sdk::{Error, Launch, Result, ffi, support::message};
 use smallvec::SmallVec;
-use std::{ffi::CStr, ops::Range, ptr};
+use std::{
+    ffi::CStr,
+    ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering},
+    },
+};
 
 pub struct Kernel {
     name: Box<str>,
     address: usize,
-    /// The segment that holds it.
-    _code: Range<usize>,
+    code: Arc<Code>,
+    /// One of the constants below. Most kernels of a large program never run, so the first launch finds out.
+    kind: AtomicU8,
     is_flangs: bool,
     needs: Needs,
 }
 
+const UNKNOWN: u8 = 0;
+const RUNS_ON_ANY_THREAD: u8 = 1;
+const NEEDS_INITIAL_THREAD: u8 = 2;
+
 impl Kernel {
-    pub(crate) fn new(name: &CStr, address: usize, code: Range<usize>, is_flangs: bool, needs: Needs) -> Self {
-        Self { name: name.to_string_lossy().into(), address, _code: code, is_flangs, needs }
+    pub(crate) fn new(name: &CStr, address: usize, code: Arc<Code>, is_flangs: bool, needs: Needs) -> Self {
+        Self { name: name.to_string_lossy().into(), address, code, kind: AtomicU8::new(UNKNOWN), is_flangs, needs }
     }
 
     /// The counts are the clauses': libomp chooses where there is none.
@@ -40,24 +53,61 @@ impl Kernel {
     /// Its module is loaded, and the arguments are those that its compiler expects.
     #[inline]
     pub unsafe fn launch(&self, launch: Launch<'_>) -> Result<()> {
+        let is_plain = !self.is_flangs && launch.packed_bytes == 0;
+        // SAFETY: the same contract.
+        unsafe {
+            if is_plain && self.kind.load(Ordering::Relaxed) == RUNS_ON_ANY_THREAD {
+                self.call(launch.flags, launch.arguments);
+                return Ok(());
+            }
+            self.launch_with_care(launch)
+        }
+    }
+
+    /// # Safety
+    /// As for `launch`.
+    #[inline(never)]
+    unsafe fn launch_with_care(&self, launch: Launch<'_>) -> Result<()> {
         if launch.packed_bytes != 0 {
             return Err(Error::new(
                 "a CPU device cannot run a kernel-language launch, which does not tell its arguments' types",
             ));
         }
         // SAFETY: the caller's duty.
-        let run = || unsafe {
-            if launch.flags & ffi::TGT_LAUNCH_ARGUMENT_ARRAY == 0 {
-                call(self.address, launch.arguments);
-            } else {
-                call_with_array(self.address, launch.arguments);
-            }
-        };
-        if self.is_flangs {
-            return initial_thread::run(self.needs, &|| flang::run_teams(&launch, &run));
-        }
+        let call = || unsafe { self.call(launch.flags, launch.arguments) };
         // Clang's kernels ask libomp for their own teams and threads, even those of `ompx_bare`.
+        let run = || if self.is_flangs { flang::run_teams(&launch, &call) } else { call() };
+        // SAFETY: the module is loaded.
+        if unsafe { self.runs_on_any_thread() } {
+            run();
+            return Ok(());
+        }
         initial_thread::run(self.needs, &run)
+    }
+
+    /// # Safety
+    /// The kernel's module is loaded.
+    pub(crate) unsafe fn runs_on_any_thread(&self) -> bool {
+        if self.kind.load(Ordering::Relaxed) == UNKNOWN {
+            // SAFETY: the caller's duty.
+            let avoids_libomp = unsafe { self.code.avoids_libomp(self.address) };
+            self.kind.store(if avoids_libomp { RUNS_ON_ANY_THREAD } else { NEEDS_INITIAL_THREAD }, Ordering::Relaxed);
+        }
+        self.kind.load(Ordering::Relaxed) == RUNS_ON_ANY_THREAD
+    }
+
+    /// # Safety
+    /// As for `launch`.
+    #[inline]
+    unsafe fn call(&self, flags: u32, arguments: &[u64]) {
+        // SAFETY: the caller's duty.
+        unsafe {
+            if flags & ffi::TGT_LAUNCH_ARGUMENT_ARRAY == 0 {
+                call(self.address, arguments);
+            } else {
+                call_with_array(self.address, arguments);
+            }
+        }
     }
 }
 

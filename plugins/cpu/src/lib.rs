@@ -15,6 +15,9 @@ mod libomp;
 mod library;
 mod memory;
 mod module;
+mod reach;
+#[cfg(test)]
+mod tests;
 
 pub use device::Cpu;
 pub use elf::ELF_MACHINE;

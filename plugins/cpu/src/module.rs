@@ -1,20 +1,15 @@
 //! An image, loaded for one device.
 
-use crate::{
-    Kernel, bindings,
-    elf::{Elf, Layout},
-    flang, indirect,
-    initial_thread::Needs,
-    library::Library,
-};
+use crate::{Kernel, bindings, elf::Elf, flang, indirect, initial_thread::Needs, library::Library, reach::Code};
 use omptarget_sdk::{Entry, Error, Image, Result, ffi};
-use std::{ffi::CStr, ops::Range};
+use std::{collections::BTreeMap, ffi::CStr, ops::Range, sync::Arc};
 
 pub struct Module {
     /// Before `_translations`, because the image's destructors may make virtual calls.
     library: Library,
     _translations: Option<indirect::Registration>,
-    layout: Layout,
+    symbols: BTreeMap<Box<[u8]>, Range<usize>>,
+    code: Arc<Code>,
     needs: Needs,
 }
 
@@ -24,7 +19,9 @@ impl Module {
         let has_flang_kernels = elf.imports().any(|name| name == flang::KERNEL_PROLOGUE);
         let bind = |name: &[u8]| bindings::find(device, name).or_else(|| flang::find(name, has_flang_kernels));
         let library = Library::load(&elf.private_copy(bind))?;
-        let mut module = Self { library, _translations: None, needs: Needs::of(elf.imports()), layout: elf.layout };
+        let needs = Needs::of(elf.imports());
+        let code = Arc::new(Code { base: library.base, ..elf.code });
+        let mut module = Self { library, _translations: None, symbols: elf.symbols, code, needs };
 
         let mut translations = Vec::new();
         for entry in image.entries().filter(holds_an_address) {
@@ -41,11 +38,7 @@ impl Module {
 
     /// Where one of the image's own symbols lies.
     pub fn symbol(&self, name: &[u8]) -> Option<Range<usize>> {
-        self.layout.symbols.get(name).map(|range| self.loaded(range))
-    }
-
-    fn loaded(&self, range: &Range<usize>) -> Range<usize> {
-        self.library.base + range.start..self.library.base + range.end
+        self.symbols.get(name).map(|range| self.library.base + range.start..self.library.base + range.end)
     }
 
     /// Clang 13 and 14 hide some symbols, but export an entry that has their address and size.
@@ -76,8 +69,7 @@ impl Module {
     pub fn kernel(&self, name: &CStr) -> Option<Kernel> {
         let address = self.symbol_or_entry(name)?.start;
         let is_flangs = self.symbol(&[name.to_bytes(), flang::ENVIRONMENT_SUFFIX].concat()).is_some();
-        let code = self.layout.code.iter().map(|range| self.loaded(range)).find(|code| code.contains(&address));
-        Some(Kernel::new(name, address, code.unwrap_or_default(), is_flangs, self.needs))
+        Some(Kernel::new(name, address, Arc::clone(&self.code), is_flangs, self.needs))
     }
 }
 
