@@ -1,5 +1,18 @@
-# The core, under every name that a compiler's programs ask for, and the CPU plugin.
+# The core, under every name that a compiler's programs ask for. One file serves them all, so a process that mixes
+# releases has one runtime.
 SONAME = libomptarget.so.22.1
 OTHER_NAMES = libomptarget.so $(addprefix libomptarget.so.,15 16 17 18.1 19.1 20.1 21.1 23.1)
+EXPORTS = src/exports/libomptarget.map
 
 CARGO_PACKAGES += omptarget
+PRODUCTS += $(addprefix $(LIB)/,$(SONAME) $(OTHER_NAMES))
+
+# nodelete: libomp keeps pointers to our functions, and our threads never end.
+$(LIB)/$(SONAME): $(CARGO_OUT)/libomptarget.a $(EXPORTS)
+	@mkdir -p $(@D)
+	$(CC) -shared -o $@ -Wl,-soname,$(SONAME) -Wl,--version-script=$(EXPORTS) $(LDFLAGS) \
+	  -Wl,--whole-archive $< -Wl,--no-whole-archive -static-libgcc \
+	  -Wl,--gc-sections,--strip-debug,-Bsymbolic,-z,nodelete,-z,defs,-z,relro,-z,now,--as-needed -lpthread -ldl -lm
+
+$(addprefix $(LIB)/,$(OTHER_NAMES)): | $(LIB)/$(SONAME)
+	ln -sf $(SONAME) $@

@@ -1,1 +1,20 @@
-//! The OpenMP offload runtime.
+//! The OpenMP offload runtime. `docs/architecture.md` is the map.
+
+mod config;
+pub mod decode;
+pub mod devices;
+pub mod error;
+pub mod events;
+mod exec;
+mod exports;
+mod host_memory;
+mod index;
+mod interop;
+mod libomp;
+mod lifecycle;
+pub mod mapping;
+mod memory;
+pub mod plugin;
+pub mod registry;
+mod shards;
+pub mod source;

@@ -1,0 +1,56 @@
+//! The core's environment variables, read once. A bad value is reported, and the default is used.
+
+use omptarget_support::{
+    message,
+    setting::{self, Setting},
+};
+use once_cell::sync::Lazy;
+use std::{env, path::PathBuf};
+
+/// `OMP_TARGET_OFFLOAD`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Policy {
+    #[default]
+    Default,
+    Mandatory,
+    Disabled,
+}
+
+pub struct Config {
+    pub policy: Policy,
+    pub plugin_folders: Vec<PathBuf>,
+    pub always_attach: bool,
+    /// The most that each pool may hold unused.
+    pub pool_bytes: Option<usize>,
+    /// Larger blocks go straight back to the device.
+    pub largest_pooled: Option<usize>,
+    pub dump_entries: bool,
+}
+
+pub fn or_warn<T>(setting: Setting<T>) -> Option<T> {
+    setting.unwrap_or_else(|bad| {
+        message::warning(format_args!("{bad}; it is ignored"));
+        None
+    })
+}
+
+fn policy() -> Setting<Policy> {
+    let parse = |text: &str| match text {
+        "default" => Some(Policy::Default),
+        "mandatory" => Some(Policy::Mandatory),
+        "disabled" => Some(Policy::Disabled),
+        _ => None,
+    };
+    setting::read("OMP_TARGET_OFFLOAD", || "mandatory, disabled or default".into(), parse)
+}
+
+pub static CONFIG: Lazy<Config> = Lazy::new(|| Config {
+    policy: or_warn(policy()).unwrap_or_default(),
+    plugin_folders: env::split_paths(&setting::text("LIBOMPTARGET_PLUGIN_PATH").unwrap_or_default())
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .collect(),
+    always_attach: or_warn(setting::switch("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS")).unwrap_or(false),
+    pool_bytes: or_warn(setting::bytes("LIBOMPTARGET_POOL_SIZE")).map(|bytes| bytes as usize),
+    largest_pooled: or_warn(setting::bytes("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD")).map(|bytes| bytes as usize),
+    dump_entries: or_warn(setting::switch("OMPTARGET_DUMP_OFFLOAD_ENTRIES")).unwrap_or(false),
+});

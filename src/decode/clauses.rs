@@ -1,0 +1,187 @@
+//! A construct's parallel arrays, turned into a list of items.
+
+use super::{mapper, strided};
+use crate::{
+    error::{Cause, Error, Result},
+    host_memory::NULL_PAGE,
+    mapping::{Clauses, Item, MapType},
+    source::{Name, Site},
+};
+use omptarget_ffi as ffi;
+use std::ffi::c_void;
+
+const WORD: usize = size_of::<usize>();
+/// The compilers' bits that `MapType` has in the same place.
+const SHARED_BITS: u64 = 0xf7ff;
+const KNOWN_BITS: u64 = SHARED_BITS | ffi::TGT_MAP_NON_CONTIG | ffi::TGT_MAP_MEMBER_OF;
+const HAS_POINTER: u64 = ffi::TGT_MAP_PTR_AND_OBJ | ffi::TGT_MAP_ATTACH;
+
+/// `names` and `mappers` may be null.
+#[derive(Debug, Clone, Copy)]
+pub struct RawClauses {
+    pub count: i32,
+    pub bases: *mut *mut c_void,
+    pub begins: *mut *mut c_void,
+    pub sizes: *const i64,
+    pub types: *const i64,
+    pub names: *const ffi::map_name_t,
+    pub mappers: *const ffi::__tgt_mapper_fn,
+}
+
+/// One position of the arrays, or one component from a mapper.
+#[derive(Debug, Clone, Copy)]
+pub struct RawItem {
+    pub base: usize,
+    pub begin: usize,
+    pub size: i64,
+    pub bits: u64,
+    pub name: Name,
+}
+
+impl RawClauses {
+    /// # Safety
+    /// The arrays are a compiler's: `count` long, with readable pointers where the types say so.
+    #[inline(always)]
+    pub unsafe fn decode(&self, site: Site, clauses: &mut Clauses) -> Result<()> {
+        clauses.clear();
+        if self.count <= 0
+            || self.bases.is_null()
+            || self.begins.is_null()
+            || self.sizes.is_null()
+            || self.types.is_null()
+        {
+            return if self.count == 0 { Ok(()) } else { Err(self.unusable()) };
+        }
+        for index in 0..self.count as usize {
+            // SAFETY: the caller's duty.
+            unsafe {
+                let raw = RawItem {
+                    base: *self.bases.add(index) as usize,
+                    begin: *self.begins.add(index) as usize,
+                    size: *self.sizes.add(index),
+                    bits: *self.types.add(index) as u64,
+                    name: if self.names.is_null() { Name::default() } else { Name::new(*self.names.add(index)) },
+                };
+                match if self.mappers.is_null() { None } else { *self.mappers.add(index) } {
+                    None if raw.is_plain() => clauses.items.push(raw.plain_item()),
+                    mapper => raw.decode_unusual(mapper, site, clauses)?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn unusable(&self) -> Error {
+        Error::bad_argument(format_args!("a construct has {} map items and no usable arrays for them", self.count))
+    }
+
+    /// Hands the device addresses of `use_device_ptr` and `use_device_addr` back to the program.
+    ///
+    /// # Safety
+    /// The arrays are those that were decoded, and `results` has a value for each item that asked.
+    pub unsafe fn write_results(&self, results: impl Iterator<Item = usize>) {
+        // SAFETY: the caller's duty.
+        unsafe {
+            let asking = (0..self.count as usize)
+                .filter(|&index| *self.types.add(index) as u64 & ffi::TGT_MAP_RETURN_PARAM != 0);
+            asking.zip(results).for_each(|(index, result)| *self.bases.add(index) = result as *mut c_void);
+        }
+    }
+}
+
+impl RawItem {
+    /// Whether `plain_item` is all that it takes.
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        const UNUSUAL: u64 = !KNOWN_BITS | HAS_POINTER | ffi::TGT_MAP_NON_CONTIG;
+        self.bits & UNUSUAL == 0 && (self.has_valid_range() || self.bits & ffi::TGT_MAP_LITERAL != 0)
+    }
+
+    #[inline(always)]
+    fn has_valid_range(&self) -> bool {
+        self.size >= 0 && self.begin.checked_add(self.size as usize).is_some()
+    }
+
+    #[inline(always)]
+    fn plain_item(&self) -> Item {
+        let mut kind = MapType::from_bits_retain((self.bits & SHARED_BITS) as u32);
+        kind.set(MapType::MEMBER, self.bits & ffi::TGT_MAP_MEMBER_OF != 0);
+        let size = if kind.contains(MapType::LITERAL) { 0 } else { self.size as usize };
+        Item { base: self.base, begin: self.begin, size, pointer: 0, name: self.name, kind, touch: 0 }
+    }
+
+    /// # Safety
+    /// As for `RawClauses::decode`.
+    #[inline(never)]
+    unsafe fn decode_unusual(self, mapper: ffi::__tgt_mapper_fn, site: Site, clauses: &mut Clauses) -> Result<()> {
+        if self.bits & !KNOWN_BITS != 0 {
+            let text = format!("map type {:#x} has bits that no Clang up to 23 emits", self.bits);
+            return Err(Cause::Unsupported(text).about(self.name));
+        }
+        // SAFETY: the caller's duty.
+        unsafe {
+            if self.bits & ffi::TGT_MAP_NON_CONTIG != 0 {
+                return strided::decode(&self, mapper, site, clauses).map_err(|error| error.about(self.name));
+            }
+            let item = self.item()?;
+            match mapper {
+                Some(mapper) if !item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH) => {
+                    return mapper::expand(mapper, &self, &item, clauses);
+                }
+                _ if item.kind.contains(MapType::ATTACH) => read_descriptor(&item, clauses)?,
+                _ => {}
+            }
+            clauses.items.push(item);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// As for `RawClauses::decode`.
+    #[inline(always)]
+    pub(super) unsafe fn item(&self) -> Result<Item> {
+        let mut item = self.plain_item();
+        if !item.kind.contains(MapType::LITERAL) && !self.has_valid_range() {
+            return Err(Cause::BadSize { begin: self.begin, size: self.size }.about(self.name));
+        }
+        if self.bits & HAS_POINTER == 0 {
+            return Ok(item);
+        }
+        if self.base < NULL_PAGE || self.base.checked_add(item.size.max(WORD)).is_none() {
+            // A member of a null struct pointer: there is no pointer to attach.
+            let kind = item.kind - (MapType::POINTEE | MapType::ATTACH);
+            let kind = if item.kind.contains(MapType::ATTACH) { kind | MapType::LITERAL } else { kind };
+            return Ok(Item { base: item.begin, kind, ..item });
+        }
+        item.pointer = self.base;
+        if item.kind.contains(MapType::LITERAL) {
+            // Clang marks a closure's captures as literal pointees.
+            item.kind = (item.kind - MapType::POINTEE) | MapType::CAPTURE;
+            item.base = item.begin;
+        } else {
+            // SAFETY: with these bits the base is the address of a pointer, which may be in a packed struct.
+            item.base = unsafe { (self.base as *const usize).read_unaligned() };
+        }
+        Ok(item)
+    }
+}
+
+/// An attached descriptor's bounds travel with its address.
+///
+/// # Safety
+/// The item's `size` bytes at `pointer` are readable.
+unsafe fn read_descriptor(item: &Item, clauses: &mut Clauses) -> Result<()> {
+    const LARGEST: usize = 4096;
+    if item.size > LARGEST || !item.size.is_multiple_of(WORD) {
+        return Err(Cause::BadSize { begin: item.pointer, size: item.size as i64 }.about(item.name));
+    }
+    let words = &mut clauses.descriptor_words;
+    for address in (item.pointer..item.pointer + item.size).step_by(WORD).skip(1) {
+        if let Err(place) = words.binary_search_by_key(&address, |word| word.0) {
+            // SAFETY: the caller's duty.
+            words.insert(place, (address, unsafe { (address as *const usize).read_unaligned() }));
+        }
+    }
+    Ok(())
+}

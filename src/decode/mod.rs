@@ -1,0 +1,15 @@
+//! Every compiler's descriptors, clauses and launch arguments, turned into one typed form.
+//! Nothing outside this module knows that releases differ.
+
+mod binary;
+mod clauses;
+pub mod entries;
+pub mod image;
+mod launch;
+mod mapper;
+mod strided;
+
+pub use binary::{Binary, Conventions};
+pub use clauses::RawClauses;
+pub use launch::{Convention, Geometry, Launch};
+pub use mapper::Expansion;

@@ -1,0 +1,208 @@
+//! One stream of what the runtime does, for whoever listens. With no listener, an event costs one branch.
+//!
+//! Events are sent on the thread that does the work, under none of the runtime's locks.
+
+mod info;
+
+pub use info::{dump_tables, flags as info_flags, set_flags as set_info_flags};
+
+use crate::{
+    decode::{Binary, Geometry},
+    devices::{Device, MemoryKind},
+    error::Error,
+    mapping::{Item, Mapping, Rows, Touch},
+    source::{Name, Site},
+};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ConstructKind {
+    Target,
+    /// Also the start of `target data`.
+    EnterData,
+    /// Also the end of `target data`.
+    ExitData,
+    Update,
+}
+
+/// Who asked for the work.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Caller {
+    /// A construct's place.
+    pub site: Site,
+    /// The routine's name, if it is no construct.
+    pub routine: Option<&'static str>,
+    pub nowait: bool,
+}
+
+/// `None` is the host.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub device: Option<&'static Device>,
+    pub address: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Copying {
+    pub to: Place,
+    pub from: Place,
+    /// The bytes that move.
+    pub size: usize,
+    /// How they are spread, on both sides, if they are not contiguous.
+    pub rows: Option<Rows>,
+    pub name: Name,
+    /// It writes a pointer's device value, and `from` is not the program's memory.
+    pub attaches: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Launching<'a> {
+    pub device: &'static Device,
+    pub kernel: Name,
+    pub geometry: &'a Geometry,
+    pub items: &'a [Item],
+    /// Each item's `touch` is its place here. The first stands for the host.
+    pub touches: &'a [Touch],
+}
+
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    DeviceStarted {
+        device: &'static Device,
+    },
+    ImageLoaded {
+        device: &'static Device,
+        binary: &'a Binary,
+        image: &'a [u8],
+        variables: &'a [Mapping],
+    },
+    ImageUnloaded {
+        device: &'static Device,
+        binary: &'a Binary,
+        variables: &'a [Mapping],
+    },
+    ConstructBegan {
+        device: &'static Device,
+        caller: Caller,
+        kind: ConstructKind,
+        items: &'a [Item],
+    },
+    ConstructEnded {
+        device: &'static Device,
+        caller: Caller,
+        kind: ConstructKind,
+    },
+    /// The items have their mappings, and nothing has been copied in. New storage has `Role::STORED`.
+    Entered {
+        device: &'static Device,
+        caller: Caller,
+        items: &'a [Item],
+        touches: &'a [Touch],
+    },
+    /// The counts are lowered, and nothing has been copied out. What is about to go has a `Role::FREES_STORAGE` bit.
+    Released {
+        device: &'static Device,
+        caller: Caller,
+        items: &'a [Item],
+        touches: &'a [Touch],
+    },
+    /// An update has found its items.
+    Located {
+        device: &'static Device,
+        caller: Caller,
+        items: &'a [Item],
+        touches: &'a [Touch],
+    },
+    /// The copies out are done, and this storage is about to be freed.
+    Unmapping {
+        device: &'static Device,
+        caller: Caller,
+        touch: &'a Touch,
+        name: Name,
+    },
+    CopyBegan {
+        caller: Caller,
+        copy: &'a Copying,
+    },
+    /// The device has finished it.
+    CopyEnded {
+        caller: Caller,
+        copy: &'a Copying,
+    },
+    LaunchBegan {
+        caller: Caller,
+        launch: &'a Launching<'a>,
+    },
+    /// The device has finished it.
+    LaunchEnded {
+        caller: Caller,
+        launch: &'a Launching<'a>,
+    },
+    Allocated {
+        device: &'static Device,
+        caller: Caller,
+        kind: MemoryKind,
+        address: usize,
+        size: usize,
+    },
+    Freed {
+        device: &'static Device,
+        caller: Caller,
+        address: usize,
+        size: usize,
+    },
+    Filled {
+        device: &'static Device,
+        caller: Caller,
+        address: usize,
+        size: usize,
+    },
+    Associated {
+        device: &'static Device,
+        caller: Caller,
+        mapping: &'a Mapping,
+    },
+    Disassociated {
+        device: &'static Device,
+        caller: Caller,
+        mapping: &'a Mapping,
+    },
+    /// Its message follows. A construct then aborts.
+    Failed {
+        caller: Caller,
+        error: &'a Error,
+    },
+    /// In the child.
+    Forked,
+    ProgramEnded,
+}
+
+static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
+
+/// While this holds, transfers and kernels run one by one, so that each can be timed.
+#[inline(always)]
+pub fn is_active() -> bool {
+    IS_ACTIVE.load(Ordering::Relaxed)
+}
+
+fn activate() {
+    IS_ACTIVE.store(true, Ordering::Relaxed);
+}
+
+/// Connects the listeners that the environment asks for.
+pub fn start() {
+    info::start();
+}
+
+#[inline(always)]
+pub fn emit<'a>(event: impl FnOnce() -> Event<'a>) {
+    if is_active() {
+        send(&event());
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn send(event: &Event<'_>) {
+    info::listen(event);
+}

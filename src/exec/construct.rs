@@ -1,0 +1,280 @@
+//! A decoded construct on a real device.
+
+use super::{
+    deferred, fault,
+    protocol::{Backend, Construct, Step},
+    trace,
+    transfer::Mover,
+    workspace::Workspace,
+};
+use crate::{
+    decode::{Convention, Geometry, Launch, RawClauses},
+    devices::{Device, Kernel, MemoryKind, Target, roster},
+    error::{Cause, Result},
+    events::{self, Caller, ConstructKind, Event},
+    mapping::{Item, MapType, Plan, Role},
+    memory,
+};
+use omptarget_ffi as ffi;
+use std::sync::atomic::Ordering;
+
+/// A CPU device copies this much in about the time that other threads would spend spinning anyway.
+const LARGEST_BRIEF: usize = 8 << 10;
+
+pub(super) struct OnDevice<'a> {
+    pub mover: Mover<'a>,
+    pub caller: &'a Caller,
+    is_observed: bool,
+}
+
+impl Backend for OnDevice<'_> {
+    #[inline(always)]
+    fn allocate(&mut self, plan: &mut Plan, items: &[Item]) -> Result<()> {
+        let device = self.mover.device;
+        let source = device.memory(MemoryKind::Device);
+        memory::give_storage(source.pool, self.mover.lane, &source, device.layout, plan, items)
+    }
+
+    #[inline(always)]
+    fn free(&mut self, plan: &Plan, roles: Role) {
+        let source = self.mover.device.memory(MemoryKind::Device);
+        let mut session = source.pool.session(self.mover.lane, &source);
+        // Backwards, so that the same construct gets the same blocks next time.
+        for touch in plan.touches.iter().rev().filter(|touch| touch.role.intersects(roles)) {
+            session.free(touch.block, touch.device(), touch.size());
+        }
+    }
+
+    #[inline(always)]
+    fn upload(&mut self, plan: &Plan, items: &[Item]) -> Result<()> {
+        self.transfer(ffi::TGT_TO_DEVICE, plan, items)
+    }
+
+    #[inline(always)]
+    fn download(&mut self, plan: &Plan, items: &[Item]) -> Result<()> {
+        self.transfer(ffi::TGT_TO_HOST, plan, items)
+    }
+
+    #[inline(always)]
+    fn wait(&mut self) -> Result<()> {
+        self.mover.wait()
+    }
+
+    #[inline(always)]
+    fn is_idle(&self) -> bool {
+        self.mover.is_idle()
+    }
+
+    #[inline(always)]
+    fn is_brief(&self, bytes: usize) -> bool {
+        bytes <= LARGEST_BRIEF && self.mover.device.properties.is_cpu() && self.is_idle()
+    }
+
+    #[inline(always)]
+    fn is_contended(&self) -> bool {
+        self.mover.device.is_contended.load(Ordering::Relaxed)
+    }
+
+    fn note_contention(&mut self) {
+        if !self.is_contended() {
+            self.mover.device.is_contended.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn is_observed(&self) -> bool {
+        self.is_observed
+    }
+
+    fn observe(&mut self, step: Step, plan: &Plan, items: &[Item]) {
+        trace::step(self.mover.device, *self.caller, step, plan, items);
+    }
+}
+
+impl OnDevice<'_> {
+    #[inline(always)]
+    fn transfer(&mut self, direction: u32, plan: &Plan, items: &[Item]) -> Result<()> {
+        if self.is_observed {
+            trace::transfers(self, direction, plan, items)
+        } else {
+            self.mover.transfer(direction, plan, items)
+        }
+    }
+}
+
+/// What is left to do once the clauses are decoded. `L` is a `Launch`, or a reference to one.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Work<L> {
+    Data(ConstructKind),
+    Target(L),
+}
+
+/// `target data`, `enter data`, `exit data` or `update`.
+///
+/// # Safety
+/// The clauses are a compiler's.
+#[inline(always)]
+pub unsafe fn data(caller: Caller, device: i64, kind: ConstructKind, raw: &RawClauses) {
+    // SAFETY: the caller's duty.
+    unsafe { run(caller, device, raw, Work::Data(kind)) };
+}
+
+/// Gives false if the program is to run the region on the host.
+///
+/// # Safety
+/// The launch and the clauses are a compiler's.
+#[inline(always)]
+pub unsafe fn target(caller: Caller, device: i64, launch: &Launch, raw: &RawClauses) -> bool {
+    // SAFETY: the caller's duty.
+    unsafe { run(caller, device, raw, Work::Target(launch)) }
+}
+
+#[inline(always)]
+unsafe fn run(caller: Caller, device: i64, raw: &RawClauses, work: Work<&Launch>) -> bool {
+    let device = match roster::for_construct(device) {
+        Ok(Target::Device(device)) => device,
+        Ok(Target::Host) => return false,
+        Err(error) => error.abort(caller),
+    };
+    Workspace::with(
+        caller,
+        #[inline(always)]
+        |workspace| {
+            // SAFETY: the caller's duty.
+            if let Err(error) = unsafe { raw.decode(caller.site, &mut workspace.clauses) } {
+                error.abort(caller);
+            }
+            if caller.nowait && deferred::hand_off(device, workspace, work) {
+                return;
+            }
+            carry_out(device, workspace, work, false);
+            if matches!(work, Work::Data(ConstructKind::EnterData)) && workspace.clauses.asks_for_addresses() {
+                // SAFETY: there is a result for each item that asked.
+                unsafe { raw.write_results(device_addresses(workspace)) };
+            }
+        },
+    );
+    true
+}
+
+fn device_addresses(workspace: &Workspace) -> impl Iterator<Item = usize> {
+    workspace.clauses.items.iter().filter(|item| item.kind.contains(MapType::RETURNED)).map(|item| {
+        if item.touch == 0 && item.kind.contains(MapType::NULL_IF_ABSENT) { 0 } else { workspace.plan.translate(item) }
+    })
+}
+
+/// Aborts on failure.
+#[inline(always)]
+pub(super) fn carry_out(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>, is_deferred: bool) {
+    let Workspace { caller, running, lane, clauses, plan, arguments, transfers, kernels, .. } = workspace;
+    let kind = if let Work::Data(kind) = work { kind } else { ConstructKind::Target };
+    let is_observed = events::is_active();
+    if is_observed {
+        events::emit(|| Event::ConstructBegan { device, caller: *caller, kind, items: &clauses.items });
+    }
+    let backend = OnDevice { mover: Mover { device, state: transfers, lane: *lane, is_deferred }, caller, is_observed };
+    let mut construct = Construct { table: &device.table, plan, clauses, rules: device.rules(), backend };
+    let outcome = match work {
+        Work::Data(ConstructKind::EnterData) => construct.enter_data(),
+        Work::Data(ConstructKind::ExitData) => construct.exit_data(),
+        Work::Data(_) => construct.update(),
+        Work::Target(launch) => {
+            let kernel = kernels.find(device, launch.region).unwrap_or_else(|error| error.abort(*caller));
+            let mut was_launched = false;
+            let outcome = construct.target(
+                #[inline(always)]
+                |backend, plan, items| {
+                    (was_launched, *running) = (true, Some((*kernel, device.number)));
+                    // Only the fault handler reads it, so the store would otherwise be dropped.
+                    std::hint::black_box(&*running);
+                    let launched = queue_kernel(backend, kernel, launch, arguments, plan, items);
+                    *running = None;
+                    launched
+                },
+            );
+            // A fault surfaces in whatever call comes next.
+            outcome.map_err(|error| {
+                if was_launched { fault::blame(error, kernel, construct.plan, &construct.clauses.items) } else { error }
+            })
+        }
+    };
+    if let Err(error) = outcome {
+        error.abort(*caller);
+    }
+    if is_observed {
+        events::emit(|| Event::ConstructEnded { device, caller: *caller, kind });
+    }
+}
+
+#[inline(always)]
+fn queue_kernel(
+    backend: &mut OnDevice<'_>,
+    kernel: &Kernel,
+    launch: &Launch,
+    arguments: &mut Vec<u64>,
+    plan: &Plan,
+    items: &[Item],
+) -> Result<()> {
+    arguments.clear();
+    let adds_first = launch.convention.adds_first_argument(kernel.conventions);
+    if adds_first {
+        arguments.push(0);
+    }
+    for (index, item) in items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::ARGUMENT)) {
+        let is_private_pointer = item.kind.contains(MapType::PRIVATE | MapType::ATTACH);
+        arguments.push(if is_private_pointer { plan.private_pointer(index) } else { plan.translate(item) } as u64);
+    }
+    let count = arguments.len();
+    let environment = if launch.convention == Convention::Last { count as i32 - 1 } else { i32::from(adds_first) - 1 };
+    let mut queue = |mover: &mut Mover<'_>| {
+        // SAFETY: the arguments are the compiler's, translated, and the plan's pins last until the wait.
+        unsafe {
+            mover.device.driver.launch(
+                kernel.handle,
+                arguments,
+                count,
+                environment,
+                &launch.geometry,
+                &mut mover.state.queue,
+            )
+        }
+    };
+    if backend.is_observed {
+        trace::launch(backend, kernel, &launch.geometry, plan, items, &mut queue)
+    } else {
+        queue(&mut backend.mover)
+    }
+}
+
+/// `kernel<<<grid, block>>>(...)` on the default device. It maps nothing.
+///
+/// # Safety
+/// `packed` holds the parameters of the kernel whose key is `region`.
+pub unsafe fn kernel_language(caller: Caller, region: usize, geometry: &Geometry, packed: &[u8]) -> Result<()> {
+    let Target::Device(device) = roster::for_construct(-1)? else {
+        return Err(
+            Cause::Unsupported("the default device is the host, and this kernel has no host version".into()).into()
+        );
+    };
+    Workspace::with(caller, |workspace| {
+        let Workspace { caller, lane, plan, arguments, transfers, kernels, .. } = workspace;
+        let kernel = kernels.find(device, region)?;
+        arguments.clear();
+        arguments.extend(packed.chunks(size_of::<u64>()).map(|chunk| {
+            let mut word = [0; size_of::<u64>()];
+            word[..chunk.len()].copy_from_slice(chunk);
+            u64::from_ne_bytes(word)
+        }));
+        plan.clear();
+        let mover = Mover { device, state: transfers, lane: *lane, is_deferred: false };
+        let mut queue = |mover: &mut Mover<'_>| {
+            // SAFETY: the caller's duty.
+            unsafe {
+                device.driver.launch(kernel.handle, arguments, packed.len(), -1, geometry, &mut mover.state.queue)
+            }
+        };
+        let launched =
+            trace::launch(&mut OnDevice { mover, caller, is_observed: true }, kernel, geometry, plan, &[], &mut queue);
+        launched.map_err(|error| fault::blame(error, kernel, plan, &[]))
+    })
+}

@@ -1,0 +1,245 @@
+//! `omp_target_memcpy`, its rectangular form and `omp_target_memset`, between any two of the host and the devices.
+//!
+//! Each is checked when it is made and run later, so an asynchronous call can refuse bad arguments at once.
+
+use super::{
+    routines, trace,
+    transfer::{Mover, check_host_range},
+    workspace::Workspace,
+};
+use crate::{
+    devices::Device,
+    error::{Error, Result},
+    events::{self, Caller, Copying, Event, Place},
+    mapping::Rows,
+    source::Name,
+};
+use omptarget_ffi::{TGT_TO_DEVICE, TGT_TO_HOST};
+use smallvec::SmallVec;
+use std::ptr;
+
+/// What a copy through the host holds at a time.
+const CHUNK: usize = 4 << 20;
+pub const MOST_DIMENSIONS: usize = 1 << 10;
+
+/// One side of a rectangular copy, in elements.
+pub struct Side<'a> {
+    pub place: Place,
+    pub offsets: &'a [usize],
+    pub extents: &'a [usize],
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Dimension {
+    count: usize,
+    to_pitch: usize,
+    from_pitch: usize,
+}
+
+pub struct Memcpy {
+    to: Place,
+    from: Place,
+    width: usize,
+    /// The innermost first.
+    dimensions: SmallVec<[Dimension; 3]>,
+}
+
+/// Checks `size` bytes at `offset`, and gives the place of the first.
+fn checked(place: Place, offset: usize, size: usize) -> Result<Place> {
+    let address = place
+        .address
+        .checked_add(offset)
+        .filter(|address| address.checked_add(size).is_some() && size <= isize::MAX as usize);
+    let address = address.ok_or_else(|| {
+        Error::bad_argument(format_args!("{size} bytes at offset {offset} lie past the end of memory"))
+    })?;
+    match place.device {
+        _ if size == 0 => {}
+        _ if place.address == 0 => return Err(Error::bad_argument("a pointer is null")),
+        Some(device) => routines::check_device_range(device, place.address, offset, size)?,
+        None => check_host_range(address, size)?,
+    }
+    Ok(Place { address, ..place })
+}
+
+impl Side<'_> {
+    /// The first byte, and the pitch of each dimension, the innermost first.
+    fn layout(&self, element: usize, volume: &[usize]) -> Result<(Place, SmallVec<[usize; 4]>)> {
+        let (mut pitch, mut first, mut last, mut pitches) = (element, 0, 0, SmallVec::new());
+        for (index, ((&count, &offset), &extent)) in volume.iter().zip(self.offsets).zip(self.extents).enumerate().rev()
+        {
+            let end = offset.checked_add(count).filter(|&end| end <= extent).ok_or_else(|| {
+                Error::bad_argument(format_args!(
+                    "in dimension {index}, {count} elements at offset {offset} do not fit in {extent}"
+                ))
+            })?;
+            pitches.push(pitch);
+            let outer_pitch =
+                pitch.checked_mul(extent).ok_or_else(|| Error::bad_argument("the array is larger than memory"))?;
+            (first, last, pitch) = (first + offset * pitch, last + (end - 1) * pitch, outer_pitch);
+        }
+        Ok((checked(self.place, first, last - first + element)?, pitches))
+    }
+}
+
+impl Memcpy {
+    pub fn linear(to: Place, to_offset: usize, from: Place, from_offset: usize, size: usize) -> Result<Self> {
+        Ok(Self {
+            to: checked(to, to_offset, size)?,
+            from: checked(from, from_offset, size)?,
+            width: size,
+            dimensions: SmallVec::new(),
+        })
+    }
+
+    pub fn rectangular(to: &Side<'_>, from: &Side<'_>, element: usize, volume: &[usize]) -> Result<Self> {
+        if volume.contains(&0) {
+            return Self::linear(to.place, 0, from.place, 0, 0);
+        }
+        let ((to, to_pitches), (from, from_pitches)) = (to.layout(element, volume)?, from.layout(element, volume)?);
+        let mut copy = Self { to, from, width: element, dimensions: SmallVec::new() };
+        for ((&count, to_pitch), from_pitch) in volume.iter().rev().zip(to_pitches).zip(from_pitches) {
+            if copy.dimensions.is_empty() && to_pitch == copy.width && from_pitch == copy.width {
+                copy.width *= count;
+            } else if count > 1 {
+                copy.dimensions.push(Dimension { count, to_pitch, from_pitch });
+            }
+        }
+        Ok(copy)
+    }
+
+    pub fn run(&self, caller: Caller) -> Result<()> {
+        if self.width == 0 {
+            return Ok(());
+        }
+        Workspace::with(caller, |workspace| {
+            let Some(device) = self.to.device.or(self.from.device) else {
+                return self.each_row(0, &mut |to, from| {
+                    // SAFETY: the program vouches for both ranges, and they passed the checks.
+                    unsafe { ptr::copy(from as *const u8, to as *mut u8, self.width) };
+                    Ok(())
+                });
+            };
+            let mut mover =
+                Mover { device, state: &mut workspace.transfers, lane: workspace.lane, is_deferred: caller.nowait };
+            let queued =
+                if events::is_active() { self.run_observed(caller, &mut mover) } else { self.queue(&mut mover) };
+            queued.and(mover.wait())
+        })
+    }
+
+    /// Row by row, so that listeners see only contiguous copies.
+    #[cold]
+    fn run_observed(&self, caller: Caller, mover: &mut Mover<'_>) -> Result<()> {
+        self.each_row(0, &mut |to, from| {
+            let (to, from) = (Place { address: to, ..self.to }, Place { address: from, ..self.from });
+            let row = Self { to, from, width: self.width, dimensions: SmallVec::new() };
+            let copy = Copying { to, from, size: self.width, rows: None, name: Name::default(), attaches: false };
+            trace::copying(caller, &copy, || row.queue(mover).and(mover.wait()))
+        })
+    }
+
+    fn queue(&self, mover: &mut Mover<'_>) -> Result<()> {
+        if let (Some(target), Some(source)) = (self.to.device, self.from.device) {
+            let mut buffer = Vec::new();
+            return self.each_row(0, &mut |to, from| between(target, to, source, from, self.width, &mut buffer));
+        }
+        let direction = if self.to.device.is_some() { TGT_TO_DEVICE } else { TGT_TO_HOST };
+        let Some(&Dimension { count, to_pitch, from_pitch }) = self.dimensions.first() else {
+            // SAFETY: the program vouches for both ranges, and the caller waits.
+            return unsafe {
+                mover.device.driver.copy(
+                    direction,
+                    self.to.address,
+                    self.from.address,
+                    self.width,
+                    &mut mover.state.queue,
+                )
+            };
+        };
+        let rows = |pitch| Rows { width: self.width, count, pitch };
+        self.each_row(1, &mut |to, from| match direction {
+            TGT_TO_DEVICE => mover.rows(direction, from, to, rows(from_pitch), to_pitch),
+            _ => mover.rows(direction, to, from, rows(to_pitch), from_pitch),
+        })
+    }
+
+    /// Calls `each` with the two addresses for every index of all but the `skipped` innermost dimensions.
+    fn each_row(&self, skipped: usize, each: &mut dyn FnMut(usize, usize) -> Result<()>) -> Result<()> {
+        fn walk(
+            dimensions: &[Dimension],
+            to: usize,
+            from: usize,
+            each: &mut dyn FnMut(usize, usize) -> Result<()>,
+        ) -> Result<()> {
+            let Some((outer, inner)) = dimensions.split_last() else { return each(to, from) };
+            (0..outer.count)
+                .try_for_each(|index| walk(inner, to + index * outer.to_pitch, from + index * outer.from_pitch, each))
+        }
+        walk(&self.dimensions[skipped..], self.to.address, self.from.address, each)
+    }
+}
+
+/// Directly if the plugin can, else through `buffer` on the host.
+fn between(target: &Device, to: usize, source: &Device, from: usize, size: usize, buffer: &mut Vec<u8>) -> Result<()> {
+    let overlaps = ptr::eq(target, source) && to.abs_diff(from) < size;
+    // SAFETY: the program vouches for both ranges.
+    if !overlaps && unsafe { source.driver.exchange(&target.driver, to, from, size) } {
+        return Ok(());
+    }
+    buffer.resize(size.min(CHUNK), 0);
+    let (host, chunks) = (buffer.as_mut_ptr() as usize, size.div_ceil(CHUNK));
+    (0..chunks).map(|index| CHUNK * if overlaps && to > from { chunks - 1 - index } else { index }).try_for_each(
+        |offset| {
+            let size = CHUNK.min(size - offset);
+            // SAFETY: the program vouches for the devices' ranges, and the buffer holds a chunk.
+            unsafe {
+                source.driver.copy_now(TGT_TO_HOST, host, from + offset, size)?;
+                target.driver.copy_now(TGT_TO_DEVICE, to + offset, host, size)
+            }
+        },
+    )
+}
+
+pub struct Memset {
+    to: Place,
+    byte: u8,
+    size: usize,
+}
+
+impl Memset {
+    pub fn new(to: Place, byte: u8, size: usize) -> Result<Self> {
+        Ok(Self { to: checked(to, 0, size)?, byte, size })
+    }
+
+    pub fn run(&self, caller: Caller) -> Result<()> {
+        let Self { to: Place { device, address }, byte, size } = *self;
+        if size == 0 {
+            return Ok(());
+        }
+        Workspace::with(caller, |_| {
+            let Some(device) = device else {
+                // SAFETY: the program vouches for the range, and it passed the checks.
+                unsafe { ptr::write_bytes(address as *mut u8, byte, size) };
+                return Ok(());
+            };
+            // SAFETY: as above.
+            if !device.driver.blocking(|queue| unsafe { device.driver.fill(address, byte, size, queue) })? {
+                let chunk = vec![byte; size.min(CHUNK)];
+                for offset in (0..size).step_by(CHUNK) {
+                    // SAFETY: as above, and no piece is larger than the chunk.
+                    unsafe {
+                        device.driver.copy_now(
+                            TGT_TO_DEVICE,
+                            address + offset,
+                            chunk.as_ptr() as usize,
+                            CHUNK.min(size - offset),
+                        )?
+                    };
+                }
+            }
+            events::emit(|| Event::Filled { device, caller, address, size });
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! `nowait`: the construct moves to one of the runtime's threads, and libomp's helper thread is free for other tasks.
+//!
+//! libomp has never met these threads, so a CPU kernel starts on one as an initial thread.
+
+use super::{
+    construct::{self, Work},
+    workspace::Workspace,
+};
+use crate::{decode::Launch, devices::Device, libomp};
+use omptarget_support::crew::{Completion, Crew};
+use std::{
+    ffi::c_void,
+    ptr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+/// Twice what a GPU runs at once. Further constructs wait their turn.
+static CREW: Crew = Crew::new("omptarget-task", 64);
+
+/// A CPU device copies this much sooner than another thread could take it over.
+const LARGEST_KEPT: usize = 64 << 10;
+
+struct Pending {
+    completion: Arc<Completion>,
+    since: Instant,
+}
+
+/// Gives false if the calling thread is to do the work itself.
+#[cold]
+pub fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>) -> bool {
+    let clauses = &workspace.clauses;
+    let is_small =
+        || clauses.items.iter().try_fold(LARGEST_KEPT, |room, item| room.checked_sub(item.size.max(64))).is_some();
+    let work = match work {
+        Work::Data(_) if device.properties.is_cpu() && is_small() || clauses.asks_for_addresses() => return false,
+        Work::Data(kind) => Work::Data(kind),
+        Work::Target(launch) => Work::Target(*launch),
+    };
+    let Some(handle) = libomp::async_handle() else { return false };
+    let (caller, clauses) = (workspace.caller, clauses.clone());
+    let job = move || {
+        let work = match &work {
+            Work::Data(kind) => Work::Data(*kind),
+            Work::Target(launch) => Work::Target(launch),
+        };
+        Workspace::with(caller, |workspace| {
+            workspace.clauses = clauses;
+            construct::carry_out(device, workspace, work, true);
+        })
+    };
+    let Ok(completion) = CREW.spawn(Box::new(job)) else { return false };
+    // SAFETY: the place is the current task's, and libomp hands what it holds to `poll`.
+    unsafe { *handle = Box::into_raw(Box::new(Pending { completion, since: Instant::now() })).cast() };
+    true
+}
+
+/// Sets the handle to null once its construct has finished.
+///
+/// # Safety
+/// `handle` is null or came from `hand_off`.
+pub unsafe fn poll(handle: &mut *mut c_void) {
+    // SAFETY: the caller's duty.
+    let Some(pending) = (unsafe { handle.cast::<Pending>().as_ref() }) else { return };
+    // libomp asks again at once. A short sleep, in proportion to the wait so far, leaves the cores to the kernels.
+    let nap = (pending.since.elapsed() / 16).clamp(Duration::from_micros(20), Duration::from_millis(1));
+    if pending.completion.is_done() || pending.completion.wait_for(nap) {
+        // SAFETY: it came from a box, and the handle no longer leads to it.
+        drop(unsafe { Box::from_raw(std::mem::replace(handle, ptr::null_mut()).cast::<Pending>()) });
+    }
+}

@@ -1,0 +1,94 @@
+//! Puts a fault in the program's terms: which kernel, and which of its variables.
+
+use super::workspace::Workspace;
+use crate::{
+    devices::Kernel,
+    error::{Cause, Error, Span},
+    host_memory,
+    mapping::{Item, MapType, Plan, Touch},
+};
+
+const MOST_LISTED: usize = 8;
+
+fn quoted(item: &Item) -> String {
+    item.name
+        .expression()
+        .map_or_else(|| format!("the data at host address {:#x}", item.begin), |name| format!("'{name}'"))
+}
+
+fn described(touch: &Touch, items: &[Item]) -> String {
+    format!("{} ({} bytes at {:#x})", quoted(&items[touch.item as usize]), touch.size(), touch.device())
+}
+
+fn nearest_mapping(address: usize, plan: &Plan, items: &[Item]) -> Option<String> {
+    let distance = |touch: &&Touch| {
+        touch.device().saturating_sub(address).max(address.saturating_sub(touch.device() + touch.size()))
+    };
+    let touch = plan.touches[1..].iter().min_by_key(distance)?;
+    let side = match address.checked_sub(touch.device()) {
+        None => format!("{} bytes before", touch.device() - address),
+        Some(offset) if offset < touch.size() => format!("{offset} bytes into"),
+        Some(offset) => format!("{} bytes after", offset - touch.size()),
+    };
+    Some(format!("address {address:#x} is {side} the nearest mapping, {}", described(touch, items)))
+}
+
+/// Without an address, the likeliest cause is a pointer to data that was never mapped.
+fn suspects(plan: &Plan, items: &[Item]) -> Vec<String> {
+    let is_host_pointer = |item: &&Item| {
+        item.kind & (MapType::ARGUMENT | MapType::LITERAL) == MapType::ARGUMENT && item.touch == 0 && item.base != 0
+    };
+    let unmapped = items.iter().filter(is_host_pointer).take(MOST_LISTED);
+    let mapped: Vec<String> = plan.touches[1..].iter().take(MOST_LISTED).map(|touch| described(touch, items)).collect();
+    let mapped = (!mapped.is_empty()).then(|| format!("its nearest mappings are {}", mapped.join(", ")));
+    unmapped
+        .map(|item| format!("{} is not mapped, so the kernel got a host address", quoted(item)))
+        .chain(mapped)
+        .collect()
+}
+
+fn kernel_failure(
+    kernel: &Kernel,
+    device: i32,
+    reason: String,
+    fault_address: Option<usize>,
+    plan: &Plan,
+    items: &[Item],
+) -> Error {
+    let clue = fault_address.and_then(|address| nearest_mapping(address, plan, items));
+    let reason = [vec![reason], clue.map_or_else(|| suspects(plan, items), |clue| vec![clue])].concat().join("; ");
+    Cause::Kernel { kernel: kernel.name.expression().unwrap_or_default(), device, reason, fault_address }.into()
+}
+
+/// A device's failure in or after a launch.
+#[cold]
+pub fn blame(error: Error, kernel: &Kernel, plan: &Plan, items: &[Item]) -> Error {
+    match error.0.cause {
+        Cause::Device { device, action, reason, fault_address } => {
+            kernel_failure(kernel, device, format!("it failed to {action}: {reason}"), fault_address, plan, items)
+        }
+        _ => error,
+    }
+}
+
+/// Called for a memory fault on this thread. It says nothing of one outside the runtime and its kernels.
+///
+/// # Safety
+/// The interrupted work is never resumed.
+pub unsafe fn explain_fault(address: usize) {
+    // SAFETY: the caller's duty.
+    let Some(workspace) = (unsafe { Workspace::interrupted() }) else { return };
+    let (plan, items, caller) = (&workspace.plan, &workspace.clauses.items, workspace.caller);
+    if let Some((kernel, device)) = &workspace.running {
+        return kernel_failure(kernel, *device, "it touched invalid memory".into(), Some(address), plan, items)
+            .report(caller);
+    }
+    // The processor names no address that is far out, so an item that is not all there is the next best guess.
+    let holds = |item: &&Item| (item.begin..item.end()).contains(&address);
+    let is_invalid = |item: &&Item| {
+        item.kind.intersects(MapType::TO | MapType::FROM) && !host_memory::is_mapped(&(item.begin..item.end()))
+    };
+    let item = items.iter().find(holds).or_else(|| items.iter().find(is_invalid)).filter(|_| caller.routine.is_none());
+    let span = Span(item.map_or(address..address.saturating_add(1), |item| item.begin..item.end()));
+    Cause::BadHostMemory(span).about(item.map(|item| item.name).unwrap_or_default()).abort(caller)
+}

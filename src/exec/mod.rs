@@ -1,0 +1,18 @@
+//! Carries plans out on a device: transfers, launches, fences and completion.
+
+mod construct;
+pub mod copies;
+mod deferred;
+mod fault;
+mod protocol;
+pub mod routines;
+#[cfg(test)]
+pub mod tests;
+mod trace;
+mod transfer;
+mod workspace;
+
+pub use construct::{data, kernel_language, target};
+pub use deferred::poll;
+pub use fault::explain_fault;
+pub use workspace::freeze as freeze_workspaces;

@@ -1,0 +1,216 @@
+//! The device memory routines, copies aside: blocks, associations and locked host memory.
+
+use super::workspace::Workspace;
+use crate::{
+    devices::{Device, Locked, MemoryKind, roster},
+    error::{Cause, Error, Result, Span},
+    events::{self, Caller, Event},
+    host_memory,
+    mapping::{Mapping, Origin},
+    memory::UserBlock,
+    registry,
+    source::Name,
+};
+use omptarget_ffi as ffi;
+use omptarget_support::lock::Backoff;
+
+#[inline(always)]
+pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size: usize) -> Result<usize> {
+    // A cache line; on an accelerator, what its own libraries expect.
+    let alignment = if device.properties.is_cpu() { 64 } else { 256 };
+    let memory = device.memory(kind);
+    let address = memory
+        .pool
+        .session(Workspace::lane(), &memory)
+        .allocate_user(size, alignment)
+        .map_err(|error| error.asking_for(size))?;
+    events::emit(|| Event::Allocated { device, caller, kind, address, size });
+    Ok(address)
+}
+
+/// Takes a block of any kind: old libomp frees all kinds through one routine.
+#[inline(always)]
+pub fn free(caller: Caller, device: &'static Device, address: usize) -> Result<()> {
+    if events::is_active() {
+        announce_free(caller, device, address);
+    }
+    match free_from(device, MemoryKind::Device, address) {
+        Some(UserBlock::Live { start, .. }) if start == address => Ok(()),
+        found => free_other_kind(device, address, found),
+    }
+}
+
+/// Before the block is free, or another thread's allocation of it could be heard first.
+#[cold]
+fn announce_free(caller: Caller, device: &'static Device, address: usize) {
+    if let Some(UserBlock::Live { start, size }) = describe(device, address)
+        && start == address
+    {
+        events::emit(|| Event::Freed { device, caller, address, size });
+    }
+}
+
+#[inline(always)]
+fn free_from(device: &Device, kind: MemoryKind, address: usize) -> Option<UserBlock> {
+    let memory = device.memory(kind);
+    memory.pool.session(Workspace::lane(), &memory).free_user(address)
+}
+
+#[inline(never)]
+fn free_other_kind(device: &Device, address: usize, found: Option<UserBlock>) -> Result<()> {
+    let found = found.or_else(|| {
+        [MemoryKind::Host, MemoryKind::Shared].into_iter().find_map(|kind| free_from(device, kind, address))
+    });
+    let reason = match found {
+        Some(UserBlock::Live { start, .. }) if start == address => return Ok(()),
+        Some(UserBlock::Live { start, .. }) => format!("it points into the block at {start:#x}, not at its start"),
+        Some(UserBlock::Mapped) => "it holds mapped data, which exit data releases".into(),
+        Some(UserBlock::Free) => "it has been freed already".into(),
+        None => belongs_elsewhere(address)
+            .unwrap_or_else(|| "omp_target_alloc did not give it, or it has been freed already".into()),
+    };
+    Err(Cause::BadFree { address, device: device.number, reason }.into())
+}
+
+fn describe(device: &Device, address: usize) -> Option<UserBlock> {
+    MemoryKind::ALL.into_iter().find_map(|kind| device.memory(kind).pool.describe(address))
+}
+
+/// Says which device's memory an address is in, if any.
+pub fn belongs_elsewhere(address: usize) -> Option<String> {
+    roster::started()
+        .find(|device| describe(device, address).is_some())
+        .map(|owner| format!("it belongs to device {}", owner.number))
+}
+
+/// Checks a range against the block that `pointer` is in. Memory that the runtime did not give is the caller's affair.
+pub fn check_device_range(device: &Device, pointer: usize, offset: usize, size: usize) -> Result<()> {
+    let first = pointer.wrapping_add(offset);
+    // A mapped section's base pointer may lie anywhere; its first byte may not.
+    match (describe(device, pointer), if offset == 0 { None } else { describe(device, first) }) {
+        (_, Some(UserBlock::Mapped)) => Ok(()),
+        (Some(UserBlock::Live { start, size: block_size }), _) => {
+            let offset = offset.saturating_add(pointer.wrapping_sub(start));
+            let fits = offset.checked_add(size).is_some_and(|end| end <= block_size);
+            if fits { Ok(()) } else { Err(Cause::PastBlock { block: start, block_size, offset, size }.into()) }
+        }
+        (Some(UserBlock::Free), at_first) if offset == 0 || at_first == Some(UserBlock::Free) => {
+            Err(Cause::FreedBlock(first).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+#[inline]
+pub fn mapped_address(device: &Device, host: usize) -> Option<usize> {
+    device.table.view().lookup(host).map(|mapping| mapping.translate(host))
+}
+
+pub fn is_host_memory(address: usize, size: usize) -> bool {
+    address.checked_add(size.max(1)).is_some_and(|end| host_memory::is_mapped(&(address..end)))
+}
+
+pub fn is_accessible(device: &Device, address: usize, size: usize) -> bool {
+    let sees_host = device.properties.flags & ffi::TGT_DEVICE_SEES_HOST != 0 || registry::requires_unified_memory();
+    match describe(device, address) {
+        Some(_) => check_device_range(device, address, 0, size).is_ok(),
+        None => sees_host && is_host_memory(address, size) || device.driver.is_accessible(address, size),
+    }
+}
+
+pub fn associate(
+    caller: Caller,
+    device: &'static Device,
+    host: usize,
+    size: usize,
+    block: usize,
+    offset: usize,
+) -> Result<()> {
+    let end = host.checked_add(size).filter(|_| host != 0 && block != 0 && size != 0);
+    let end = end.ok_or_else(|| {
+        Error::bad_argument("both pointers and the size must be other than 0, and the range must not wrap")
+    })?;
+    check_device_range(device, block, offset, size)?;
+    let mapping = Mapping::permanent(host..end, block.wrapping_add(offset), Name::default(), Origin::Association);
+    let added = device.table.view().add(mapping);
+    match added {
+        Ok(()) => events::emit(|| Event::Associated { device, caller, mapping: &mapping }),
+        Err(other) if (other.begin, other.end, other.device) == (host, end, mapping.device) => {}
+        Err(other) => {
+            let (wanted, mapped) = (Span(host..end), Span(other.begin..other.end));
+            return Err(Error::bad_argument(format_args!(
+                "{wanted} overlaps {mapped}, which has other device memory already"
+            ))
+            .about(other.name));
+        }
+    }
+    Ok(())
+}
+
+pub fn disassociate(caller: Caller, device: &'static Device, host: usize) -> Result<()> {
+    let is_removable =
+        |mapping: &Mapping| mapping.origin == Origin::Association && mapping.begin == host && mapping.hold_count == 0;
+    let mut backoff = Backoff::default();
+    loop {
+        let found = device.table.view().remove_if(host, |mapping| is_removable(mapping) && !mapping.is_in_use());
+        match found {
+            Some((mapping, true)) => {
+                events::emit(|| Event::Disassociated { device, caller, mapping: &mapping });
+                return Ok(());
+            }
+            Some((mapping, _)) if is_removable(&mapping) => backoff.pause(),
+            Some((mapping, _)) if mapping.hold_count != 0 => {
+                return Err(Error::bad_argument(
+                    "Trying to disassociate a pointer with a non-zero hold reference count",
+                )
+                .about(mapping.name));
+            }
+            _ => {
+                return Err(Error::bad_argument(format_args!(
+                    "{host:#x} is not associated on device {}",
+                    device.number
+                )));
+            }
+        }
+    }
+}
+
+/// Locks nest, and a range inside a locked one shares its lock.
+pub fn lock(device: &Device, host: usize, size: usize) -> Result<usize> {
+    let range = host..host.saturating_add(size);
+    if size == 0 || !is_host_memory(host, size) {
+        return Err(Cause::BadHostMemory(Span(range)).into());
+    }
+    let mut all = device.locked.lock();
+    match all.range_mut(..range.end).next_back().filter(|(start, locked)| *start + locked.size > host) {
+        Some((&start, locked)) if start <= host && range.end <= start + locked.size => {
+            locked.count += 1;
+            Ok(locked.device_address + (host - start))
+        }
+        Some((&start, locked)) => Err(Error::bad_argument(format_args!(
+            "{} is partly locked already, as {}",
+            Span(range),
+            Span(start..start + locked.size)
+        ))),
+        None => {
+            // SAFETY: the range is the program's memory.
+            let device_address = unsafe { device.driver.lock(host, size)? };
+            all.insert(host, Locked { size, device_address, count: 1 });
+            Ok(device_address)
+        }
+    }
+}
+
+pub fn unlock(device: &Device, host: usize) -> Result<()> {
+    let mut all = device.locked.lock();
+    let found = all.range_mut(..=host).next_back().filter(|(start, locked)| *start + locked.size > host);
+    let (&start, locked) = found
+        .ok_or_else(|| Error::bad_argument(format_args!("{host:#x} is not locked for device {}", device.number)))?;
+    locked.count -= 1;
+    if locked.count > 0 {
+        return Ok(());
+    }
+    all.remove(&start);
+    // SAFETY: the driver has locked a range that starts there.
+    unsafe { device.driver.unlock(start) }
+}

@@ -1,0 +1,3 @@
+//! The protocol and the map rules on a simulated device.
+
+pub mod interleavings;

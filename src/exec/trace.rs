@@ -1,0 +1,93 @@
+//! A construct's work while somebody listens: each transfer and kernel runs alone, between two events.
+
+use super::{
+    construct::OnDevice,
+    protocol::Step,
+    transfer::{Mover, check_host_range},
+};
+use crate::{
+    decode::Geometry,
+    devices::{Device, Kernel},
+    error::Result,
+    events::{self, Caller, Copying, Event, Launching, Place},
+    mapping::{Item, Plan, Role, Rows, StridedTransfer, Transfer},
+};
+use omptarget_ffi::TGT_TO_DEVICE;
+
+#[cold]
+pub fn step(device: &'static Device, caller: Caller, step: Step, plan: &Plan, items: &[Item]) {
+    let touches = &plan.touches;
+    match step {
+        Step::Entered => events::emit(|| Event::Entered { device, caller, items, touches }),
+        Step::Released => events::emit(|| Event::Released { device, caller, items, touches }),
+        Step::Located => events::emit(|| Event::Located { device, caller, items, touches }),
+        Step::Freeing => {
+            for touch in touches.iter().rev().filter(|touch| touch.role.intersects(Role::FREES_STORAGE)) {
+                events::emit(|| Event::Unmapping { device, caller, touch, name: items[touch.item as usize].name });
+            }
+        }
+    }
+}
+
+#[cold]
+pub fn transfers(backend: &mut OnDevice<'_>, direction: u32, plan: &Plan, items: &[Item]) -> Result<()> {
+    let mut one = |transfer: &Transfer, rows: Option<Rows>, attaches: bool| {
+        let name = items[transfer.item as usize].name;
+        let mover = &mut backend.mover;
+        let (host, device) = (
+            Place { device: None, address: transfer.host },
+            Place { device: Some(mover.device), address: transfer.device },
+        );
+        let (to, from) = if direction == TGT_TO_DEVICE { (device, host) } else { (host, device) };
+        let copy = Copying {
+            to,
+            from,
+            size: rows.map_or(transfer.size, |rows| rows.count * rows.width),
+            rows,
+            name,
+            attaches,
+        };
+        let moved = check_host_range(transfer.host, transfer.size).and_then(|()| {
+            copying(*backend.caller, &copy, || match rows {
+                Some(rows) => mover.rows(direction, transfer.host, transfer.device, rows, rows.pitch).and(mover.wait()),
+                // SAFETY: the plan has its pins.
+                None => unsafe { mover.device.driver.copy_now(direction, to.address, from.address, transfer.size) },
+            })
+        });
+        moved.map_err(|error| error.about(name))
+    };
+    let (whole, patches, strided) = match direction {
+        TGT_TO_DEVICE => (&plan.uploads, &plan.patches[..], &plan.strided_uploads),
+        _ => (&plan.downloads, &[][..], &plan.strided_downloads),
+    };
+    whole.iter().try_for_each(|transfer| one(transfer, None, false))?;
+    for patch in patches {
+        let (host, size) = (&raw const patch.value as usize, size_of::<usize>());
+        one(&Transfer { host, device: patch.device, size, item: patch.item, touch: patch.touch }, None, true)?;
+    }
+    strided.iter().try_for_each(|StridedTransfer(span, rows)| one(span, Some(*rows), false))
+}
+
+/// `work` makes the copy and waits for it.
+pub fn copying(caller: Caller, copy: &Copying, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    events::emit(|| Event::CopyBegan { caller, copy });
+    work().inspect(|()| events::emit(|| Event::CopyEnded { caller, copy }))
+}
+
+#[cold]
+pub fn launch(
+    backend: &mut OnDevice<'_>,
+    kernel: &Kernel,
+    geometry: &Geometry,
+    plan: &Plan,
+    items: &[Item],
+    queue: &mut dyn FnMut(&mut Mover<'_>) -> Result<()>,
+) -> Result<()> {
+    let launch =
+        &Launching { device: backend.mover.device, kernel: kernel.name, geometry, items, touches: &plan.touches };
+    let caller = *backend.caller;
+    events::emit(|| Event::LaunchBegan { caller, launch });
+    queue(&mut backend.mover)
+        .and(backend.mover.wait())
+        .inspect(|()| events::emit(|| Event::LaunchEnded { caller, launch }))
+}

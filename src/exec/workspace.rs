@@ -1,0 +1,161 @@
+//! What a thread needs for a construct. It is kept from one construct to the next, so none allocates.
+
+use super::transfer::Transfers;
+use crate::{
+    devices::{Device, Kernel},
+    error::Result,
+    events::Caller,
+    mapping::{Clauses, Plan},
+    memory::LANES,
+    registry,
+};
+use omptarget_support::lock::{Guard, Lock};
+use once_cell::sync::Lazy;
+use std::{
+    cell::Cell,
+    ffi::c_void,
+    ptr::{self, NonNull},
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+const CACHED_KERNELS: usize = 128;
+/// A workspace that has grown past this many items is not kept so large.
+const MOST_KEPT_ITEMS: usize = 1 << 16;
+
+#[derive(Debug, Clone, Copy, Default)]
+struct CachedKernel {
+    region: usize,
+    epoch: u64,
+    device: i32,
+    kernel: Kernel,
+}
+
+pub struct KernelCache([CachedKernel; CACHED_KERNELS]);
+
+impl KernelCache {
+    #[inline(always)]
+    pub fn find(&mut self, device: &Device, region: usize) -> Result<&Kernel> {
+        // A binary's keys are neighbouring bytes.
+        let cached = &mut self.0[region.wrapping_add(device.number as usize * 17) % CACHED_KERNELS];
+        let epoch = registry::epoch();
+        if (cached.region, cached.epoch, cached.device) != (region, epoch, device.number) {
+            *cached = CachedKernel { region, epoch, device: device.number, kernel: device.kernel(region)? };
+        }
+        Ok(&cached.kernel)
+    }
+}
+
+pub struct Workspace {
+    pub caller: Caller,
+    /// The kernel that the thread is running, and its device's number.
+    pub running: Option<(Kernel, i32)>,
+    pub lane: usize,
+    pub clauses: Clauses,
+    pub plan: Plan,
+    pub arguments: Vec<u64>,
+    pub transfers: Transfers,
+    pub kernels: KernelCache,
+    is_in_use: bool,
+}
+
+/// A workspace that no thread has. None is ever freed.
+pub struct Spare(NonNull<Workspace>);
+
+// SAFETY: a workspace is plain data, and this is its only user.
+unsafe impl Send for Spare {}
+
+/// Those of threads that have ended, and of nested constructs that have finished.
+static SPARE: Lock<Vec<Spare>> = Lock::new(Vec::new());
+
+thread_local! {
+    /// Unlike a Rust destructor, the key's leaves this usable for whatever offloads later in the thread's exit.
+    static OWN: Cell<*mut Workspace> = const { Cell::new(ptr::null_mut()) };
+}
+
+static THREAD_END: Lazy<libc::pthread_key_t> = Lazy::new(|| {
+    unsafe extern "C" fn give_up(_: *mut c_void) {
+        // SAFETY: only this thread uses its own workspace.
+        let idle = NonNull::new(OWN.take()).filter(|workspace| unsafe { !workspace.as_ref().is_in_use });
+        SPARE.lock().extend(idle.map(Spare));
+    }
+    let mut key = libc::pthread_key_t::MAX;
+    // SAFETY: `key` is a place for the result. If there is none left, workspaces are merely not reused.
+    unsafe { libc::pthread_key_create(&mut key, Some(give_up)) };
+    key
+});
+
+impl Workspace {
+    /// Lends the thread's workspace to `work`, or a spare one if that is in use further up the stack.
+    #[inline(always)]
+    pub fn with<T>(caller: Caller, work: impl FnOnce(&mut Self) -> T) -> T {
+        // SAFETY: only this thread uses its own workspace.
+        let own = NonNull::new(OWN.get()).filter(|workspace| unsafe { !(*workspace.as_ptr()).is_in_use });
+        // SAFETY: the flag shows that no borrow of the thread's own is live, and a spare one has no other user.
+        let workspace = unsafe { own.unwrap_or_else(Self::adopt_or_borrow).as_mut() };
+        (workspace.caller, workspace.is_in_use) = (caller, true);
+        let result = work(workspace);
+        workspace.is_in_use = false;
+        if own.is_none() || workspace.clauses.items.capacity() > MOST_KEPT_ITEMS {
+            workspace.tidy();
+        }
+        result
+    }
+
+    #[cold]
+    fn adopt_or_borrow() -> NonNull<Self> {
+        let spare = SPARE.lock().pop();
+        let workspace = spare.map_or_else(|| NonNull::from(Box::leak(Box::new(Self::new()))), |spare| spare.0);
+        if OWN.get().is_null() {
+            OWN.set(workspace.as_ptr());
+            // SAFETY: the value only has to be other than null.
+            unsafe { libc::pthread_setspecific(*THREAD_END, workspace.as_ptr().cast()) };
+        }
+        workspace
+    }
+
+    fn new() -> Self {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        Self {
+            caller: Caller::default(),
+            running: None,
+            lane: MADE.fetch_add(1, Ordering::Relaxed) % LANES,
+            clauses: Clauses::default(),
+            plan: Plan::default(),
+            arguments: Vec::new(),
+            transfers: Transfers::default(),
+            kernels: KernelCache([CachedKernel::default(); CACHED_KERNELS]),
+            is_in_use: false,
+        }
+    }
+
+    #[cold]
+    fn tidy(&mut self) {
+        if self.clauses.items.capacity() > MOST_KEPT_ITEMS {
+            (self.clauses, self.plan, self.transfers) = Default::default();
+        }
+        if !ptr::eq(self, OWN.get()) {
+            SPARE.lock().push(Spare(self.into()));
+        }
+    }
+
+    /// The thread's lane, for work that needs nothing else of a workspace.
+    #[inline(always)]
+    pub fn lane() -> usize {
+        // SAFETY: the lane never changes, so reading it disturbs no borrow.
+        unsafe { (*NonNull::new(OWN.get()).unwrap_or_else(Self::adopt_or_borrow).as_ptr()).lane }
+    }
+
+    /// What this thread was doing when it faulted, if it was in the runtime.
+    ///
+    /// # Safety
+    /// The interrupted work is never resumed.
+    pub unsafe fn interrupted() -> Option<&'static Self> {
+        // SAFETY: the caller's duty.
+        unsafe { OWN.get().as_ref() }.filter(|workspace| workspace.is_in_use)
+    }
+}
+
+/// Keeps every other thread out, for `fork`.
+pub fn freeze() -> Guard<'static, Vec<Spare>> {
+    SPARE.lock()
+}

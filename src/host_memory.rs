@@ -1,0 +1,51 @@
+//! What the process knows about a host address.
+
+use std::{
+    ffi::{c_int, c_void},
+    ops::Range,
+    slice,
+};
+
+/// No object lies below this address.
+pub const NULL_PAGE: usize = 4096;
+
+/// Whether the process has memory at every address of the range. It costs a system call.
+pub fn is_mapped(range: &Range<usize>) -> bool {
+    // SAFETY: `sysconf` has no precondition, and an asynchronous `msync` only looks the range up.
+    range.is_empty()
+        || range.start >= NULL_PAGE
+            && unsafe {
+                let first_page = range.start & !(libc::sysconf(libc::_SC_PAGESIZE) as usize - 1);
+                libc::msync(first_page as *mut c_void, range.end - first_page, libc::MS_ASYNC) == 0
+            }
+}
+
+/// An executable or a library in memory.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Object {
+    /// Its place in the order of loading; the executable is 0.
+    pub position: usize,
+    pub range: Range<usize>,
+}
+
+/// The object whose segments span an address.
+pub fn object_at(address: usize) -> Option<Object> {
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+        // SAFETY: the loader passes an object's headers, and `search` as it was given below.
+        let (info, (address, object)) = unsafe { (&*info, &mut *search.cast::<(usize, Object)>()) };
+        // SAFETY: the loader gives the number of headers.
+        let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        let segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| {
+            let start = info.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+            start..start + header.p_memsz as usize
+        });
+        object.range = segments.reduce(|all, next| all.start..next.end).unwrap_or_default();
+        let found = object.range.contains(address);
+        object.position += usize::from(!found);
+        found.into()
+    }
+    let mut search = (address, Object { position: 0, range: 0..0 });
+    // SAFETY: `visit` keeps nothing.
+    let found = unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    (found != 0).then_some(search.1)
+}

@@ -1,0 +1,234 @@
+//! An ordered map from addresses to words: a B+ tree whose nodes lie in one vector.
+//!
+//! Unlike `BTreeMap` it finds the nearest key below in one descent, and allocates nothing once it has grown.
+#![forbid(unsafe_code)]
+
+const WIDTH: usize = 32;
+
+pub type Pair = (usize, usize);
+
+/// A leaf holds the pairs. A branch holds each child's least key and its place in `nodes`.
+#[derive(Clone)]
+struct Node {
+    len: usize,
+    pairs: [Pair; WIDTH],
+}
+
+impl Node {
+    fn with(pairs: &[Pair]) -> Self {
+        let mut node = Self { len: pairs.len(), pairs: [(0, 0); WIDTH] };
+        node.pairs[..pairs.len()].copy_from_slice(pairs);
+        node
+    }
+
+    #[inline]
+    fn pairs(&self) -> &[Pair] {
+        &self.pairs[..self.len]
+    }
+
+    /// How many keys are at most `key`.
+    #[inline]
+    fn rank(&self, key: usize) -> usize {
+        self.pairs().partition_point(|pair| pair.0 <= key)
+    }
+
+    /// Searches and shifts in one loop, which beats a search and a `memmove` at this width.
+    #[inline]
+    fn insert(&mut self, pair: Pair) {
+        let mut at = self.len;
+        while at > 0 && self.pairs[at - 1].0 > pair.0 {
+            self.pairs[at] = self.pairs[at - 1];
+            at -= 1;
+        }
+        self.pairs[at] = pair;
+        self.len += 1;
+    }
+
+    /// The key must be there.
+    #[inline]
+    fn remove(&mut self, key: usize) {
+        self.len -= 1;
+        let mut at = self.len;
+        let mut carried = self.pairs[at];
+        while carried.0 != key {
+            at -= 1;
+            carried = std::mem::replace(&mut self.pairs[at], carried);
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Index {
+    /// The root comes first.
+    nodes: Vec<Node>,
+    vacant: Vec<usize>,
+    /// Levels of branches.
+    height: usize,
+}
+
+impl Index {
+    /// The pair with the greatest key that is at most `key`.
+    #[inline]
+    pub fn floor(&self, key: usize) -> Option<Pair> {
+        let mut node = self.nodes.first()?;
+        for _ in 0..self.height {
+            node = &self.nodes[node.pairs().get(node.rank(key).wrapping_sub(1))?.1];
+        }
+        node.pairs().get(node.rank(key).wrapping_sub(1)).copied()
+    }
+
+    /// The pair with the least key above `key`.
+    pub fn above(&self, key: usize) -> Option<Pair> {
+        let mut node = self.nodes.first()?;
+        let mut next_subtree = None;
+        for _ in 0..self.height {
+            let rank = node.rank(key).max(1);
+            next_subtree = node.pairs().get(rank).or(next_subtree);
+            node = &self.nodes[node.pairs[rank - 1].1];
+        }
+        node.pairs().get(node.rank(key)).copied().or_else(|| self.floor(next_subtree?.0))
+    }
+
+    pub fn get(&self, key: usize) -> Option<usize> {
+        self.floor(key).filter(|pair| pair.0 == key).map(|pair| pair.1)
+    }
+
+    /// The key must be new.
+    #[inline]
+    pub fn insert(&mut self, key: usize, value: usize) {
+        match self.nodes.first_mut() {
+            Some(root) if self.height == 0 && root.len < WIDTH => root.insert((key, value)),
+            _ => self.insert_deep((key, value)),
+        }
+    }
+
+    fn insert_deep(&mut self, pair: Pair) {
+        if self.nodes.is_empty() {
+            self.nodes.reserve_exact(1);
+            self.nodes.push(Node::with(&[]));
+        }
+        if let Some(right) = self.insert_below(0, self.height, pair) {
+            let left = self.nodes[0].clone();
+            self.nodes[0] = Node::with(&[self.add(left), right]);
+            self.height += 1;
+        }
+    }
+
+    /// Gives the node's new right neighbour, if it had to split.
+    fn insert_below(&mut self, at: usize, height: usize, mut pair: Pair) -> Option<Pair> {
+        if height > 0 {
+            let node = &mut self.nodes[at];
+            let child = &mut node.pairs[node.rank(pair.0).saturating_sub(1)];
+            child.0 = child.0.min(pair.0);
+            let child = child.1;
+            pair = self.insert_below(child, height - 1, pair)?;
+        }
+        let node = &mut self.nodes[at];
+        if node.len < WIDTH {
+            node.insert(pair);
+            return None;
+        }
+        // Addresses mostly come in rising order; an uneven split then leaves fuller nodes behind.
+        let rank = node.rank(pair.0);
+        node.len = if rank == WIDTH { WIDTH * 7 / 8 } else { WIDTH / 2 };
+        let mut right = Node::with(&node.pairs[node.len..]);
+        if rank > node.len {
+            right.insert(pair)
+        } else {
+            node.insert(pair)
+        }
+        Some(self.add(right))
+    }
+
+    fn add(&mut self, node: Node) -> Pair {
+        let least = node.pairs[0].0;
+        let at = self.vacant.pop().unwrap_or(self.nodes.len());
+        match self.nodes.get_mut(at) {
+            Some(place) => *place = node,
+            None => self.nodes.push(node),
+        }
+        (least, at)
+    }
+
+    /// The key must be there.
+    #[inline]
+    pub fn remove(&mut self, key: usize) {
+        if self.height == 0 { self.nodes[0].remove(key) } else { self.remove_deep(key) }
+    }
+
+    fn remove_deep(&mut self, key: usize) {
+        self.remove_below(0, self.height, key);
+        while self.height > 0 && self.nodes[0].len == 1 {
+            let only_child = self.nodes[0].pairs[0].1;
+            self.nodes[0] = self.nodes[only_child].clone();
+            self.vacant.push(only_child);
+            self.height -= 1;
+        }
+    }
+
+    fn remove_below(&mut self, at: usize, height: usize, key: usize) {
+        if height == 0 {
+            return self.nodes[at].remove(key);
+        }
+        let place = self.nodes[at].rank(key) - 1;
+        let (least, child) = self.nodes[at].pairs[place];
+        self.remove_below(child, height - 1, key);
+        let left_over = self.nodes[child].len;
+        if left_over == 0 {
+            self.nodes[at].remove(least);
+            return self.vacant.push(child);
+        }
+        self.nodes[at].pairs[place].0 = self.nodes[child].pairs[0].0;
+        if left_over <= WIDTH / 4 && self.nodes[at].len > 1 {
+            self.merge_if_sparse(at, place.max(1));
+        }
+    }
+
+    /// Moves a branch's child into its left neighbour, if that leaves room to spare.
+    fn merge_if_sparse(&mut self, branch: usize, place: usize) {
+        let (left, (least, right)) = (self.nodes[branch].pairs[place - 1].1, self.nodes[branch].pairs[place]);
+        let Ok([into, from]) = self.nodes.get_disjoint_mut([left, right]) else { unreachable!("children differ") };
+        if into.len + from.len <= WIDTH * 3 / 4 {
+            into.pairs[into.len..][..from.len].copy_from_slice(from.pairs());
+            into.len += from.len;
+            self.nodes[branch].remove(least);
+            self.vacant.push(right);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::BTreeMap;
+
+    #[test]
+    fn agrees_with_the_standard_map_while_growing_and_shrinking() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut index, mut model) = (Index::default(), BTreeMap::new());
+        for step in 0..240_000 {
+            let key = random.usize(..40_000);
+            let growing = step / 40_000 % 2 == 0;
+            if growing && model.insert(key, step).is_none_or(|_| (index.remove(key), true).1) {
+                index.insert(key, step);
+            } else if let Some((&next, _)) = model.range(key..).next().or(model.first_key_value()) {
+                model.remove(&next);
+                index.remove(next);
+            }
+            let probe = random.usize(..40_000);
+            assert_eq!(index.floor(probe), model.range(..=probe).next_back().map(|(&k, &v)| (k, v)));
+            assert_eq!(index.above(probe), model.range(probe + 1..).next().map(|(&k, &v)| (k, v)));
+        }
+        assert_eq!((index.height, index.nodes.len() - index.vacant.len()), (0, 1));
+    }
+
+    #[test]
+    fn survivors_do_not_keep_a_node_each() {
+        let mut index = Index::default();
+        for batch in 0..2000 {
+            (0..64).for_each(|i| index.insert(batch * 64 + i, 0));
+            (1..64).for_each(|i| index.remove(batch * 64 + i));
+        }
+        assert!(index.nodes.len() < 2000 / 4, "{} nodes", index.nodes.len());
+    }
+}

@@ -1,0 +1,167 @@
+//! The program's own libomp. Its name and its age vary, so its functions are looked up in the process.
+
+use crate::{
+    error::{Cause, Result},
+    host_memory, registry,
+};
+use omptarget_ffi::{ident_t, kmp_depend_info, kmp_task};
+use once_cell::race::OnceBox;
+use std::{
+    ffi::{CStr, c_int, c_void},
+    mem, ptr,
+};
+
+type TaskEntry = unsafe extern "C" fn(i32, *mut kmp_task) -> i32;
+type Dependences = *const kmp_depend_info;
+
+macro_rules! functions {
+    ($($name:ident: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
+        struct Functions {
+            $($name: Option<unsafe extern "C" fn($($argument),*) $(-> $result)?>,)*
+        }
+
+        impl Functions {
+            #[allow(clippy::missing_transmute_annotations, reason = "each field has the type")]
+            fn find() -> Self {
+                // SAFETY: each type is the signature that libomp gives the name, and null becomes `None`.
+                unsafe { Self { $($name: mem::transmute(symbol(c_name(concat!(stringify!($name), "\0")))),)* } }
+            }
+        }
+    };
+}
+
+functions! {
+    omp_get_default_device: fn() -> c_int;
+    omp_set_default_device: fn(c_int);
+    omp_in_final: fn() -> c_int;
+    __kmpc_global_thread_num: fn(*const ident_t) -> i32;
+    __kmpc_omp_has_task_team: fn(i32) -> bool;
+    __kmpc_omp_get_target_async_handle_ptr: fn(i32) -> *mut *mut c_void;
+    __kmpc_omp_target_task_alloc: fn(*const ident_t, i32, i32, usize, usize, TaskEntry, i64) -> *mut kmp_task;
+    __kmpc_omp_task_with_deps: fn(*const ident_t, i32, *mut kmp_task, i32, Dependences, i32, Dependences) -> i32;
+    __kmpc_omp_wait_deps: fn(*const ident_t, i32, i32, Dependences, i32, Dependences);
+}
+
+fn c_name(text: &'static str) -> &'static CStr {
+    CStr::from_bytes_with_nul(text.as_bytes()).expect("an identifier and a NUL")
+}
+
+/// A function of the process's libomp, or null.
+pub fn symbol(name: &CStr) -> *mut c_void {
+    // SAFETY: the names are C strings. A library that is opened here was loaded already, and stays.
+    unsafe {
+        let mut found = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        // An interpreter may have opened this library on its own, with libomp out of its sight.
+        for soname in [c"libomp.so.5", c"libomp.so"] {
+            if found.is_null() {
+                let library = libc::dlopen(soname.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+                found = if library.is_null() { found } else { libc::dlsym(library, name.as_ptr()) };
+            }
+        }
+        found
+    }
+}
+
+static FUNCTIONS: OnceBox<Functions> = OnceBox::new();
+
+#[inline]
+fn functions() -> Option<&'static Functions> {
+    FUNCTIONS.get().or_else(find_functions)
+}
+
+/// Remembers nothing until libomp is there. Threads may race, since `dlsym` must not be called under a lock.
+#[cold]
+fn find_functions() -> Option<&'static Functions> {
+    let found = Functions::find();
+    // The functions are kept for good, so their library must outlive the one that brought it.
+    keep_loaded(found.omp_get_default_device? as usize);
+    Some(FUNCTIONS.get_or_init(|| Box::new(found)))
+}
+
+fn keep_loaded(address: usize) {
+    let mut info = mem::MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: `dladdr` has filled `info` when it succeeds, and the library that it names is loaded already.
+    unsafe {
+        if libc::dladdr(address as *const c_void, info.as_mut_ptr()) != 0 {
+            libc::dlopen(info.assume_init().dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        }
+    }
+}
+
+#[inline]
+pub fn default_device() -> i32 {
+    // SAFETY: it has no precondition.
+    functions().and_then(|libomp| libomp.omp_get_default_device).map_or(0, |get| unsafe { get() })
+}
+
+pub fn set_default_device(number: i32) {
+    if let Some(set) = functions().and_then(|libomp| libomp.omp_set_default_device) {
+        // SAFETY: it has no precondition.
+        unsafe { set(number) }
+    }
+}
+
+/// Where the current task keeps a handle that libomp polls until it is null, if the task may finish that way.
+pub fn async_handle() -> Option<*mut *mut c_void> {
+    let libomp = functions()?;
+    let handle_of = libomp.__kmpc_omp_get_target_async_handle_ptr.filter(|&function| can_poll(function as usize))?;
+    // SAFETY: these only read the calling thread's state.
+    unsafe {
+        let thread = libomp.__kmpc_global_thread_num?(ptr::null());
+        // The children of a final task run on the spot, and nothing would wait for one that is not done.
+        let may_defer = libomp.__kmpc_omp_has_task_team?(thread) && libomp.omp_in_final?() == 0;
+        may_defer.then(|| handle_of(thread)).filter(|handle| !handle.is_null() && (**handle).is_null())
+    }
+}
+
+/// libomp looks for the polling function only when it starts. If it was loaded ahead of all that brought this library,
+/// it may have started without it.
+fn can_poll(libomp_function: usize) -> bool {
+    static ANSWER: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+    ANSWER.get_or_init(|| {
+        let position = |address| host_memory::object_at(address).map(|object| object.position);
+        let users = registry::binaries().into_iter().map(|binary| binary.descriptor);
+        users.chain([can_poll as *const () as usize]).filter_map(position).min() < position(libomp_function)
+    })
+}
+
+/// Runs `job` as a task that has the given dependences.
+pub fn spawn_task(dependences: &[kmp_depend_info], job: Box<dyn FnOnce() + Send>) -> Result<()> {
+    unsafe extern "C" fn run(_: i32, task: *mut kmp_task) -> i32 {
+        // SAFETY: the job was written there below, and a task runs once.
+        let job = unsafe { (*task).shareds.cast::<Box<dyn FnOnce() + Send>>().read() };
+        job();
+        0
+    }
+    const TIED: i32 = 1;
+    const ANY_DEVICE: i64 = -1;
+    let needed = functions().and_then(|libomp| {
+        Some((
+            libomp.__kmpc_global_thread_num?,
+            libomp.__kmpc_omp_target_task_alloc?,
+            libomp.__kmpc_omp_task_with_deps?,
+        ))
+    });
+    let (thread_number, allocate, submit) =
+        needed.ok_or_else(|| Cause::Unsupported("it needs libomp, which the program has not loaded".into()))?;
+    // libomp writes to the list while it merges duplicates.
+    let mut list = dependences.to_vec();
+    // SAFETY: the task has room for the job in its shared data, and libomp reads the list before it returns.
+    unsafe {
+        let thread = thread_number(ptr::null());
+        let task = allocate(ptr::null(), thread, TIED, size_of::<kmp_task>(), size_of_val(&job), run, ANY_DEVICE);
+        (*task).shareds.cast::<Box<dyn FnOnce() + Send>>().write(job);
+        submit(ptr::null(), thread, task, list.len() as i32, list.as_mut_ptr(), 0, ptr::null());
+    }
+    Ok(())
+}
+
+/// Waits for the sibling tasks that the dependences name.
+pub fn wait_for(dependences: &[kmp_depend_info]) {
+    let needed = functions().and_then(|libomp| libomp.__kmpc_global_thread_num.zip(libomp.__kmpc_omp_wait_deps));
+    if let Some((thread_number, wait)) = needed.filter(|_| !dependences.is_empty()) {
+        let mut list = dependences.to_vec();
+        // SAFETY: libomp is done with the list when it returns.
+        unsafe { wait(ptr::null(), thread_number(ptr::null()), list.len() as i32, list.as_mut_ptr(), 0, ptr::null()) }
+    }
+}

@@ -1,0 +1,148 @@
+//! Pointers: the mappings that they lead to, and their values on the device.
+//!
+//! An attached word is recorded with its device value. Transfers step round it, so the host's word is never written and
+//! the device's never holds a host address.
+
+use super::{
+    item::{Clauses, Item, MapType},
+    plan::{Link, Patch, Plan, Role, Rules, Stop, not_present},
+    table::{Fence, Found, Origin, View},
+};
+
+pub(super) const WORD: usize = size_of::<usize>();
+
+impl Plan {
+    /// The part of `claim` that comes after every range is mapped.
+    #[inline(never)]
+    pub(super) fn claim_late(&mut self, view: &mut View<'_>, items: &mut [Item], rules: Rules) -> Result<(), Stop> {
+        for turn in 0..self.late.len() {
+            let index = self.late[turn] as usize;
+            let item = &mut items[index];
+            let mut holder = None;
+            if item.kind.intersects(MapType::ATTACH | MapType::CAPTURE) {
+                let private = std::mem::take(&mut item.touch);
+                if let Some(id) = view.find_pointee(item.begin)? {
+                    item.touch = self.touch(view.try_record(id)?, id, index)?.0;
+                }
+                if private != 0 {
+                    holder = Some(private);
+                } else if item.touch != 0 {
+                    holder = self.holder_of(view, item, index)?;
+                }
+            } else {
+                if item.size == 0 && item.touch == 0 {
+                    match view.find_pointee(item.begin)? {
+                        Some(id) => item.touch = self.count(view, id, item.kind, index)?,
+                        None if item.kind.contains(MapType::PRESENT) && !rules.unified_memory => {
+                            return Err(not_present(item, false));
+                        }
+                        None => {}
+                    }
+                }
+                if item.kind.contains(MapType::POINTEE) {
+                    holder = self.map_base_pointer(view, item, index, rules)?;
+                }
+            }
+            self.links.extend(holder.map(|holder| Link { item: index as u32, holder }));
+        }
+        Ok(())
+    }
+
+    /// The storage that the item's pointer is in, if any: a private closure, or a mapping.
+    fn holder_of(&mut self, view: &mut View<'_>, item: &Item, index: usize) -> Result<Option<u32>, Stop> {
+        if item.kind.contains(MapType::CAPTURE) {
+            let is_closure = |touch: &super::Touch| {
+                touch.role.contains(Role::PRIVATE) && touch.begin <= item.pointer && item.pointer + WORD <= touch.end
+            };
+            if let Some(place) = self.touches.iter().position(is_closure) {
+                return Ok(Some(place as u32));
+            }
+        }
+        let size = if item.kind.contains(MapType::ATTACH) { item.size.max(WORD) } else { WORD };
+        match view.find(item.pointer, item.pointer + size)? {
+            Found::Within(id) => Ok(Some(self.touch(view.try_record(id)?, id, index)?.0)),
+            Found::Absent | Found::Partly(_) => Ok(None),
+        }
+    }
+
+    /// A pointee's pointer is mapped with it, unless the program has mapped that itself.
+    fn map_base_pointer(
+        &mut self,
+        view: &mut View<'_>,
+        item: &Item,
+        index: usize,
+        rules: Rules,
+    ) -> Result<Option<u32>, Stop> {
+        let kind = item.kind & MapType::HOLD;
+        let pointer = Item { base: item.pointer, begin: item.pointer, size: WORD, kind, ..*item };
+        Ok(match view.find(pointer.begin, pointer.end())? {
+            Found::Within(id) if view.try_record(id)?.origin == Origin::BasePointer => {
+                Some(self.count(view, id, kind, index)?)
+            }
+            Found::Within(id) => Some(self.touch(view.try_record(id)?, id, index)?.0),
+            Found::Absent if rules.unified_memory => None,
+            Found::Absent => Some(self.create(view, &pointer, index, Origin::BasePointer)),
+            Found::Partly(id) => return Err(self.extension(view, &pointer, id)),
+        })
+    }
+
+    /// Gives each linked pointer its device value.
+    #[inline(never)]
+    pub(super) fn attach(&mut self, view: &mut View<'_>, clauses: &Clauses, rules: Rules) {
+        for turn in 0..self.links.len() {
+            let link = self.links[turn];
+            let item = &clauses.items[link.item as usize];
+            let is_new = |place: u32| self.touches[place as usize].role.intersects(Role::NEEDS_STORAGE);
+            let is_asked = rules.always_attach || item.kind & (MapType::ATTACH | MapType::ALWAYS) != MapType::ATTACH;
+            if !(is_asked || is_new(link.holder) || is_new(item.touch)) {
+                continue;
+            }
+            self.set_word(view, link, item.pointer, self.translate(item), item.touch != 0);
+            if item.kind.contains(MapType::ATTACH) && item.size > WORD {
+                let words = &clauses.descriptor_words;
+                let tail = words[words.partition_point(|word| word.0 <= item.pointer)..].iter();
+                for &(address, value) in tail.take_while(|word| word.0 < item.pointer + item.size) {
+                    self.set_word(view, link, address, value, true);
+                }
+            }
+        }
+    }
+
+    /// With nothing to attach to, the word gets the host's value if it was attached or has no value yet.
+    fn set_word(&mut self, view: &mut View<'_>, link: Link, address: usize, value: usize, attaches: bool) {
+        let holder = &mut self.touches[link.holder as usize];
+        if !holder.role.contains(Role::PRIVATE) {
+            let shard = view.held.get(holder.id.shard());
+            let mapping = &mut shard.records[holder.id.slot()];
+            match shard.attachments.get(address) {
+                Some(old) if attaches && old == value => return,
+                Some(_) => shard.attachments.remove(address),
+                None if !attaches && !holder.role.contains(Role::CREATED) => return,
+                None => {}
+            }
+            if attaches {
+                shard.attachments.insert(address, value);
+                mapping.has_attachments = true;
+            }
+            // Others will find the record and write nothing, so they must wait for this write.
+            if !holder.role.contains(Role::FENCED) {
+                mapping.fence = Fence::Attaching;
+                holder.role |= Role::FENCED;
+                self.roles |= Role::FENCED;
+            }
+        }
+        self.patches.push(Patch {
+            device: address.wrapping_add(holder.shift),
+            value,
+            item: link.item,
+            touch: link.holder,
+        });
+        self.bytes += WORD;
+    }
+
+    /// The device address of a private pointer that is attached. Its `touch` is its pointee's.
+    pub fn private_pointer(&self, index: usize) -> usize {
+        let link = self.links.iter().find(|link| link.item as usize == index);
+        link.map_or(0, |link| self.touches[link.holder as usize].device())
+    }
+}

@@ -1,0 +1,132 @@
+//! Leaving a data environment. A launch already knows its mappings; `exit data` first `locate`s them.
+
+use super::{
+    attach::WORD,
+    item::{Item, MapType},
+    plan::{Plan, Role, Rules, Stop, Touch, not_present},
+    table::{Fence, Found, INFINITE, Id, Mapping, Origin, View},
+};
+
+impl Plan {
+    /// Finds and pins the mappings to release. After an error the caller must `finish`.
+    pub fn locate(&mut self, view: &mut View<'_>, items: &mut [Item], rules: Rules) -> Result<(), Stop> {
+        for (index, item) in items.iter_mut().enumerate() {
+            item.touch = 0;
+            if item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE) {
+                continue;
+            }
+            match view.find_item(item)? {
+                Some(id) => item.touch = self.mark(view, id, item.kind, index)?,
+                None if item.kind.contains(MapType::PRESENT) && !rules.unified_memory => {
+                    return Err(not_present(item, false));
+                }
+                None => {}
+            }
+            if item.kind.contains(MapType::POINTEE)
+                && let Found::Within(id) = view.find(item.pointer, item.pointer + WORD)?
+                && view.try_record(id)?.origin == Origin::BasePointer
+            {
+                self.mark(view, id, item.kind & (MapType::HOLD | MapType::DELETE), index)?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn mark(&mut self, view: &mut View<'_>, id: Id, kind: MapType, index: usize) -> Result<u32, Stop> {
+        let (place, touch) = self.touch(view.try_record(id)?, id, index)?;
+        touch.role |= Role::count_for(kind);
+        if kind.contains(MapType::DELETE) {
+            touch.role |= if kind.contains(MapType::HOLD) { Role::DELETE_HOLD } else { Role::DELETE_DYNAMIC };
+        }
+        if kind.contains(MapType::ALWAYS | MapType::FROM) {
+            touch.role |= Role::ALWAYS_FROM;
+        }
+        Ok(place)
+    }
+
+    /// Lowers the counts and plans the downloads. Gives whether `finish` has anything left to do.
+    ///
+    /// With `device_is_idle`, a mapping that simply stays is let go of at once. The others change together, or, after
+    /// an error, not at all; the caller then tries again.
+    #[inline(always)]
+    pub fn release(&mut self, view: &mut View<'_>, items: &[Item], device_is_idle: bool) -> Result<bool, Stop> {
+        let mut unsettled = false;
+        for touch in self.touches[1..].iter_mut().filter(|touch| touch.role.intersects(Role::COUNTED | Role::PINNED)) {
+            let mapping = view.try_record(touch.id)?;
+            if !touch.role.contains(Role::PINNED) && !pin_again(touch, mapping)? {
+                continue;
+            }
+            let (dynamic, hold) = counts_after(touch.role, mapping);
+            let leaves = dynamic | hold == 0;
+            if leaves || touch.role.contains(Role::ALWAYS_FROM) {
+                let fenced_by_another = mapping.fence != Fence::Open && !touch.role.contains(Role::FENCED);
+                if fenced_by_another || leaves && mapping.pins > 1 {
+                    return Err(Stop::Fenced);
+                }
+                unsettled = true;
+                continue;
+            }
+            (mapping.dynamic_count, mapping.hold_count) = (dynamic, hold);
+            touch.role.remove(Role::COUNTED);
+            if device_is_idle {
+                touch.let_go(mapping);
+            }
+        }
+        if unsettled {
+            self.depart(view, items);
+        }
+        Ok(unsettled || !device_is_idle)
+    }
+
+    #[inline]
+    fn depart(&mut self, view: &mut View<'_>, items: &[Item]) {
+        for touch in self.touches[1..].iter_mut().filter(|touch| touch.role.intersects(Role::COUNTED)) {
+            let mapping = view.record(touch.id);
+            (mapping.dynamic_count, mapping.hold_count) = counts_after(touch.role, mapping);
+            touch.role.remove(Role::COUNTED);
+            if mapping.dynamic_count | mapping.hold_count == 0 {
+                mapping.fence = Fence::InTransit;
+                touch.role |= Role::LEAVING;
+                self.roles |= Role::LEAVING;
+            }
+        }
+        self.bytes = 0;
+        for (index, item) in items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::FROM)) {
+            let wanted =
+                if item.kind.contains(MapType::ALWAYS) { Role::LEAVING | Role::ALWAYS_FROM } else { Role::LEAVING };
+            if self.touches[item.touch as usize].role.intersects(wanted) && !item.kind.contains(MapType::ATTACH) {
+                self.download(view, item, index);
+            }
+        }
+    }
+}
+
+/// A construct that had to wait has let go meanwhile. Gives false if another has removed the mapping since.
+#[cold]
+fn pin_again(touch: &mut Touch, mapping: &mut Mapping) -> Result<bool, Stop> {
+    if (mapping.begin, mapping.end, mapping.device) != (touch.begin, touch.end, touch.device()) {
+        touch.role = Role::empty();
+        return Ok(false);
+    }
+    if mapping.fence != Fence::Open {
+        return Err(Stop::Fenced);
+    }
+    mapping.pins += 1;
+    touch.role |= Role::PINNED;
+    Ok(true)
+}
+
+#[inline(always)]
+fn counts_after(role: Role, mapping: &Mapping) -> (u32, u32) {
+    let lower = |count: u32, counted: Role, deleted: Role| match count {
+        INFINITE => INFINITE,
+        _ if !role.contains(counted) => count,
+        _ if role.contains(deleted) => 0,
+        _ => count.saturating_sub(1),
+    };
+    (
+        lower(mapping.dynamic_count, Role::DYNAMIC, Role::DELETE_DYNAMIC),
+        lower(mapping.hold_count, Role::HOLD, Role::DELETE_HOLD),
+    )
+}

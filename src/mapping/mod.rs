@@ -1,0 +1,18 @@
+//! The present table and the map rules: clauses in, a plan out. Nothing here touches memory or calls a device.
+//!
+//! A construct changes a mapping's count at most once, however many of its items fall in that mapping. So a struct's
+//! members need no link to their parent, and "new" and "last" mean "created, or brought to zero, by this construct".
+#![forbid(unsafe_code)]
+
+mod attach;
+mod enter;
+mod exit;
+mod item;
+mod motion;
+mod plan;
+mod reach;
+mod table;
+
+pub use item::{Clauses, Item, MapType, Rows};
+pub use plan::{Patch, Plan, Role, Rules, Stop, StridedTransfer, Touch, Transfer};
+pub use table::{Block, INFINITE, Mapping, Origin, Table, View};

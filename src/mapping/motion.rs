@@ -1,0 +1,170 @@
+//! The bytes that move for an item, and `target update`, which only moves bytes.
+
+use super::{
+    attach::WORD,
+    item::{Clauses, Item, MapType, Rows},
+    plan::{Patch, Plan, Rules, Stop, StridedTransfer, Transfer, not_present},
+    table::{Found, Id, View},
+};
+use crate::{index::Index, shards::Busy};
+
+impl View<'_> {
+    /// The mapping that an exit or an update acts on. An explicit item that is only partly mapped has none.
+    #[inline]
+    pub(super) fn find_item(&mut self, item: &Item) -> Result<Option<Id>, Busy> {
+        if item.size == 0 {
+            return self.find_pointee(item.begin);
+        }
+        Ok(match self.find(item.begin, item.end())? {
+            Found::Within(id) => Some(id),
+            Found::Partly(id) if item.kind.contains(MapType::IMPLICIT) => Some(id),
+            Found::Partly(_) | Found::Absent => None,
+        })
+    }
+
+    /// The attached words of the mapping's shard, if the mapping has any.
+    #[inline]
+    fn attachments(&mut self, id: Id) -> Option<&Index> {
+        let shard = self.held.get(id.shard());
+        shard.records[id.slot()].has_attachments.then_some(&shard.attachments)
+    }
+}
+
+/// The first attached word that overlaps `begin..end`, and its value.
+fn first_attached(attachments: &Index, begin: usize, end: usize) -> Option<(usize, usize)> {
+    attachments.above(begin.saturating_sub(WORD)).filter(|word| word.0 < end)
+}
+
+/// Joins a transfer to the one before, if it continues that: mappers name an array's elements one by one.
+#[inline(always)]
+fn push(list: &mut Vec<Transfer>, next: Transfer) {
+    match list.last_mut() {
+        Some(last) if last.touch == next.touch && last.host + last.size == next.host => last.size += next.size,
+        _ => list.push(next),
+    }
+}
+
+/// Pushes the parts of `whole` that are not attached words, and shows each such word to `skipped`.
+#[inline(never)]
+fn push_around(list: &mut Vec<Transfer>, whole: Transfer, attachments: &Index, mut skipped: impl FnMut(usize, usize)) {
+    let (mut at, end) = (whole.host, whole.host + whole.size);
+    while at < end {
+        let word = first_attached(attachments, at, end);
+        let stop = word.map_or(end, |word| word.0);
+        if stop > at {
+            push(list, Transfer { host: at, device: whole.device + (at - whole.host), size: stop - at, ..whole });
+        }
+        let Some((address, value)) = word else { break };
+        skipped(address, value);
+        at = address + WORD;
+    }
+}
+
+impl Plan {
+    /// The part of the item that is in its mapping.
+    #[inline(always)]
+    fn transfer_for(&mut self, item: &Item, index: usize) -> Option<(Transfer, Id)> {
+        let touch = &self.touches[item.touch as usize];
+        let (host, end) = (item.begin.max(touch.begin), item.end().min(touch.end));
+        if host >= end || item.kind.contains(MapType::ATTACH) {
+            return None;
+        }
+        self.bytes = self.bytes.saturating_add(end - host);
+        let device = host.wrapping_add(touch.shift);
+        Some((Transfer { host, device, size: end - host, item: index as u32, touch: item.touch }, touch.id))
+    }
+
+    #[inline(always)]
+    pub(super) fn upload_whole(&mut self, item: &Item, index: usize) {
+        if let Some((transfer, _)) = self.transfer_for(item, index) {
+            push(&mut self.uploads, transfer);
+        }
+    }
+
+    pub(super) fn upload(&mut self, view: &mut View<'_>, item: &Item, index: usize) {
+        let Some((transfer, id)) = self.transfer_for(item, index) else { return };
+        match view.attachments(id) {
+            None => push(&mut self.uploads, transfer),
+            // Writing a word's own value again changes nothing, and lets the pieces travel as one.
+            Some(attachments) => push_around(&mut self.uploads, transfer, attachments, |address, value| {
+                let device = address.wrapping_add(transfer.device.wrapping_sub(transfer.host));
+                self.patches.push(Patch { device, value, item: transfer.item, touch: transfer.touch });
+            }),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn download(&mut self, view: &mut View<'_>, item: &Item, index: usize) {
+        let Some((transfer, id)) = self.transfer_for(item, index) else { return };
+        match view.attachments(id) {
+            None => push(&mut self.downloads, transfer),
+            Some(attachments) => push_around(&mut self.downloads, transfer, attachments, |_, _| {}),
+        }
+    }
+
+    /// Plans `target update`, and pins what it moves. After an error the caller must `finish`.
+    pub fn update(&mut self, view: &mut View<'_>, clauses: &mut Clauses, rules: Rules) -> Result<(), Stop> {
+        let mut all_rows = clauses.rows.iter();
+        for (index, item) in clauses.items.iter_mut().enumerate() {
+            item.touch = 0;
+            if item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE) {
+                continue;
+            }
+            match item.kind.contains(MapType::STRIDED).then(|| all_rows.next()).flatten() {
+                Some(&rows) => self.update_rows(view, item, index, rows, rules)?,
+                None => self.update_range(view, item, index, rules)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn update_range(&mut self, view: &mut View<'_>, item: &mut Item, index: usize, rules: Rules) -> Result<(), Stop> {
+        let Some(id) = view.find_item(item)? else {
+            let must_be_there = item.kind.contains(MapType::PRESENT) && !rules.unified_memory;
+            return if must_be_there { Err(not_present(item, true)) } else { Ok(()) };
+        };
+        item.touch = self.touch(view.try_record(id)?, id, index)?.0;
+        if item.kind.contains(MapType::TO) {
+            self.upload(view, item, index);
+        }
+        if item.kind.contains(MapType::FROM) {
+            self.download(view, item, index);
+        }
+        Ok(())
+    }
+
+    fn update_rows(
+        &mut self,
+        view: &mut View<'_>,
+        item: &mut Item,
+        index: usize,
+        rows: Rows,
+        rules: Rules,
+    ) -> Result<(), Stop> {
+        match view.find(item.begin, item.end())? {
+            Found::Absent => self.update_range(view, item, index, rules),
+            Found::Within(id)
+                if view.attachments(id).and_then(|all| first_attached(all, item.begin, item.end())).is_none() =>
+            {
+                let (place, touch) = self.touch(view.try_record(id)?, id, index)?;
+                item.touch = place;
+                let device = item.begin.wrapping_add(touch.shift);
+                let span = Transfer { host: item.begin, device, size: item.size, item: index as u32, touch: place };
+                for (direction, list) in
+                    [(MapType::TO, &mut self.strided_uploads), (MapType::FROM, &mut self.strided_downloads)]
+                {
+                    list.extend(item.kind.contains(direction).then_some(StridedTransfer(span, rows)));
+                }
+                self.bytes = self.bytes.saturating_add(rows.count * rows.width);
+                Ok(())
+            }
+            // The rows lie in several mappings, or hold attached pointers.
+            Found::Within(_) | Found::Partly(_) => (0..rows.count).try_for_each(|number| {
+                let mut row = Item { begin: item.begin + number * rows.pitch, size: rows.width, ..*item };
+                self.update_range(view, &mut row, index, rules)?;
+                item.touch = item.touch.max(row.touch);
+                Ok(())
+            }),
+        }
+    }
+}

@@ -1,0 +1,392 @@
+//! The present table: which host ranges have a copy on a device.
+//!
+//! Host addresses are cut into granules, and granules are hashed to shards, so threads that map different data take
+//! different locks. A mapping's record lives in the shard of its first byte, and is listed in each shard that it touches.
+
+use super::reach::Reaches;
+use crate::{
+    index::Index,
+    shards::{self, Busy, Held, Shards},
+    source::Name,
+};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+/// Smaller than any thread's stack or heap arena, and large enough that most mappings lie in one granule.
+const GRANULE_BITS: u32 = 20;
+
+/// The count of a mapping that no construct can remove.
+pub const INFINITE: u32 = u32::MAX;
+
+/// The pool's name for a mapping's storage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Block(pub u32);
+
+impl Block {
+    /// The storage is an image's or the program's.
+    pub const NONE: Self = Self(u32::MAX);
+}
+
+impl Default for Block {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Origin {
+    #[default]
+    Clause,
+    /// A pointer that is mapped only so that it can be attached. It leaves with its pointee.
+    BasePointer,
+    /// A `declare target` variable or function.
+    Image,
+    /// `omp_target_associate_ptr`.
+    Association,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Fence {
+    #[default]
+    Open,
+    /// A construct is filling or emptying the storage.
+    InTransit,
+    /// A construct is writing a pointer into it.
+    Attaching,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Mapping {
+    /// `begin == end` in a vacant record.
+    pub begin: usize,
+    pub end: usize,
+    pub base: usize,
+    pub device: usize,
+    pub name: Name,
+    pub dynamic_count: u32,
+    pub hold_count: u32,
+    /// Constructs that are using the storage now. The mapping cannot leave under them.
+    pub(super) pins: u32,
+    /// Its place in the touches of the last construct that planned with it; in a vacant record, the next vacant slot.
+    pub(super) touch: u32,
+    pub block: Block,
+    pub origin: Origin,
+    pub(super) fence: Fence,
+    pub(super) has_attachments: bool,
+}
+
+impl Mapping {
+    pub fn permanent(host: Range<usize>, device: usize, name: Name, origin: Origin) -> Self {
+        let (begin, end) = (host.start, host.end);
+        Self { begin, end, base: begin, device, name, dynamic_count: INFINITE, origin, ..Self::default() }
+    }
+
+    pub fn translate(&self, host: usize) -> usize {
+        host.wrapping_sub(self.begin).wrapping_add(self.device)
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.pins != 0 || self.fence != Fence::Open
+    }
+
+    /// Whether the base lies outside, so that pointers to unmapped bytes can lead here.
+    #[inline]
+    pub(super) fn reaches_out(&self) -> bool {
+        self.base.wrapping_sub(self.begin) >= self.end - self.begin
+    }
+}
+
+/// A record's shard and slot.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id(u32);
+
+impl Id {
+    const MOST_SLOTS: usize = (u32::MAX as usize) / shards::COUNT;
+    /// No record has this one.
+    pub(super) const NONE: Self = Self(u32::MAX);
+
+    #[inline]
+    pub(super) fn new(shard: usize, slot: usize) -> Self {
+        Self((slot * shards::COUNT + shard) as u32)
+    }
+
+    #[inline]
+    pub(super) fn shard(self) -> usize {
+        self.0 as usize % shards::COUNT
+    }
+
+    #[inline]
+    pub(super) fn slot(self) -> usize {
+        self.0 as usize / shards::COUNT
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Shard {
+    /// From `begin` to the `Id`.
+    listed: Index,
+    pub records: Vec<Mapping>,
+    /// The first vacant slot; `records.len()` if there is none.
+    vacant: u32,
+    /// From the host address of each attached word of this shard's records to its value on the device.
+    pub attachments: Index,
+    /// Built by the first search that needs it.
+    pub reaches: Option<Box<Reaches>>,
+}
+
+#[derive(Default)]
+pub struct Table {
+    shards: Shards<Shard>,
+    /// The shards that may have a record that reaches out.
+    pub(super) reaching: AtomicU64,
+}
+
+impl Table {
+    #[inline]
+    pub fn view(&self) -> View<'_> {
+        View { table: self, held: self.shards.hold() }
+    }
+}
+
+#[inline]
+fn shard_of(address: usize) -> usize {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    (((address >> GRANULE_BITS) as u64).wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - shards::COUNT.ilog2())) as usize
+}
+
+#[inline]
+fn spans_granules(begin: usize, end: usize) -> bool {
+    (begin ^ (end - 1)) >> GRANULE_BITS != 0
+}
+
+fn shards_of(begin: usize, end: usize) -> u64 {
+    let granules = begin >> GRANULE_BITS..=(end - 1) >> GRANULE_BITS;
+    let add = |mask: u64, granule: usize| (mask != u64::MAX).then(|| mask | 1 << shard_of(granule << GRANULE_BITS));
+    granules.into_iter().try_fold(0, add).unwrap_or(u64::MAX)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Found {
+    Absent,
+    Within(Id),
+    /// The lowest of the mappings that hold only a part of the range.
+    Partly(Id),
+}
+
+/// One thread's access to the table. It locks shards as it needs them, and keeps them until `release`.
+pub struct View<'a> {
+    pub(super) table: &'a Table,
+    pub(super) held: Held<'a, Shard>,
+}
+
+impl View<'_> {
+    #[inline]
+    pub fn release(&mut self) {
+        self.held.release();
+    }
+
+    /// Prepares the next attempt after `Busy`.
+    pub fn take_missed(&mut self) {
+        self.held.take_missed();
+    }
+
+    pub fn take_all(&mut self) {
+        self.held.take(u64::MAX);
+    }
+
+    #[inline]
+    pub(super) fn try_record(&mut self, id: Id) -> Result<&mut Mapping, Busy> {
+        Ok(&mut self.held.try_get(id.shard())?.records[id.slot()])
+    }
+
+    /// Lets go of other shards if it must, so not for use in the middle of a decision.
+    #[inline]
+    pub(super) fn record(&mut self, id: Id) -> &mut Mapping {
+        &mut self.held.get(id.shard()).records[id.slot()]
+    }
+
+    /// The range must not be empty.
+    #[inline(always)]
+    pub(super) fn find(&mut self, begin: usize, end: usize) -> Result<Found, Busy> {
+        if let Some((listed_begin, id)) = self.held.try_get(shard_of(begin))?.listed.floor(end - 1) {
+            let id = Id(id as u32);
+            let listed_end = self.try_record(id)?.end;
+            if listed_begin <= begin && end <= listed_end {
+                return Ok(Found::Within(id));
+            }
+            if listed_end > begin {
+                return self.find_overlap(begin, end);
+            }
+        }
+        if spans_granules(begin, end) { self.find_overlap(begin, end) } else { Ok(Found::Absent) }
+    }
+
+    #[inline(never)]
+    fn find_overlap(&mut self, begin: usize, end: usize) -> Result<Found, Busy> {
+        if let Some((_, id)) = self.held.try_get(shard_of(begin))?.listed.floor(begin)
+            && self.try_record(Id(id as u32))?.end > begin
+        {
+            return Ok(Found::Partly(Id(id as u32)));
+        }
+        let mut lowest = (end, None);
+        for shard in shards::members(shards_of(begin, end)) {
+            match self.held.try_get(shard)?.listed.above(begin) {
+                Some((listed_begin, id)) if listed_begin < lowest.0 => lowest = (listed_begin, Some(Id(id as u32))),
+                _ => {}
+            }
+        }
+        Ok(lowest.1.map_or(Found::Absent, Found::Partly))
+    }
+
+    /// The mapping that holds the byte at `address`.
+    #[inline]
+    pub(super) fn find_address(&mut self, address: usize) -> Result<Option<Id>, Busy> {
+        let Some((_, id)) = self.held.try_get(shard_of(address))?.listed.floor(address) else { return Ok(None) };
+        let id = Id(id as u32);
+        Ok((address < self.try_record(id)?.end).then_some(id))
+    }
+
+    /// `find` has just found the range absent, so its shards are held.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, mapping: Mapping) -> Id {
+        let home = shard_of(mapping.begin);
+        let shard = self.held.get(home);
+        let slot = shard.vacant as usize;
+        if let Some(record) = shard.records.get_mut(slot) {
+            shard.vacant = record.touch;
+            *record = mapping;
+        } else {
+            assert!(slot < Id::MOST_SLOTS, "a device holds at most 2^26 mappings in one shard of its table");
+            shard.records.push(mapping);
+            shard.vacant += 1;
+        }
+        let id = Id::new(home, slot);
+        shard.listed.insert(mapping.begin, id.0 as usize);
+        if mapping.reaches_out() {
+            self.note_reach(id);
+        }
+        if spans_granules(mapping.begin, mapping.end) {
+            self.for_other_shards(mapping.begin, mapping.end, |listed| listed.insert(mapping.begin, id.0 as usize));
+        }
+        id
+    }
+
+    #[inline(never)]
+    fn note_reach(&mut self, id: Id) {
+        let shard = self.held.get(id.shard());
+        if let Some(reaches) = &mut shard.reaches {
+            reaches.insert(&shard.records[id.slot()], id);
+        }
+        if self.table.reaching.load(Ordering::Relaxed) & 1 << id.shard() == 0 {
+            self.table.reaching.fetch_or(1 << id.shard(), Ordering::Relaxed);
+        }
+    }
+
+    #[inline(never)]
+    fn for_other_shards(&mut self, begin: usize, end: usize, change: impl Fn(&mut Index)) {
+        let all = shards_of(begin, end);
+        self.held.take(all);
+        shards::members(all & !(1 << shard_of(begin))).for_each(|shard| change(&mut self.held.get(shard).listed));
+    }
+
+    /// The caller has the mapping's fence or all its shards, so nobody else removes it.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, id: Id, begin: usize, end: usize) {
+        if spans_granules(begin, end) {
+            self.for_other_shards(begin, end, |listed| listed.remove(begin));
+        }
+        let shard = self.held.get(id.shard());
+        shard.listed.remove(begin);
+        if shard.records[id.slot()].has_attachments || shard.reaches.is_some() {
+            shard.forget_extras(id);
+        }
+        let record = &mut shard.records[id.slot()];
+        (record.begin, record.end, record.touch) = (0, 0, shard.vacant);
+        shard.vacant = id.slot() as u32;
+    }
+}
+
+impl Shard {
+    #[inline(never)]
+    fn forget_extras(&mut self, id: Id) {
+        let record = &self.records[id.slot()];
+        if let Some(reaches) = self.reaches.as_mut().filter(|_| record.reaches_out()) {
+            reaches.remove(record, id);
+        }
+        while let Some((word, _)) = self.attachments.floor(record.end - 1).filter(|pair| pair.0 >= record.begin) {
+            self.attachments.remove(word);
+        }
+    }
+}
+
+/// Single operations, for the routines and for images.
+impl View<'_> {
+    #[inline]
+    fn until_not_busy<T>(&mut self, attempt: impl Fn(&mut Self) -> Result<T, Busy>) -> T {
+        loop {
+            match attempt(self) {
+                Ok(result) => return result,
+                Err(Busy) => self.take_missed(),
+            }
+        }
+    }
+
+    /// The mapping that holds the byte at `address`.
+    #[inline]
+    pub fn lookup(&mut self, address: usize) -> Option<Mapping> {
+        self.until_not_busy(|view| view.find_address(address)).map(|id| *self.record(id))
+    }
+
+    /// Adds a mapping, or gives the one that is in its way.
+    pub fn add(&mut self, mapping: Mapping) -> Result<(), Mapping> {
+        match self.until_not_busy(|view| view.find(mapping.begin, mapping.end)) {
+            Found::Absent => _ = self.insert(mapping),
+            Found::Within(id) | Found::Partly(id) => return Err(*self.record(id)),
+        }
+        Ok(())
+    }
+
+    /// Removes the mapping that holds `address` if `allowed` says so. Gives it either way, and whether it went.
+    pub fn remove_if(&mut self, address: usize, allowed: impl FnOnce(&Mapping) -> bool) -> Option<(Mapping, bool)> {
+        let (id, mapping) = self.until_not_busy(|view| {
+            let Some(id) = view.find_address(address)? else { return Ok(None) };
+            let mapping = *view.try_record(id)?;
+            shards::members(shards_of(mapping.begin, mapping.end))
+                .try_for_each(|shard| view.held.try_get(shard).map(drop))?;
+            Ok(Some((id, mapping)))
+        })?;
+        let goes = allowed(&mapping);
+        if goes {
+            self.remove(id, mapping.begin, mapping.end);
+        }
+        Some((mapping, goes))
+    }
+
+    /// Every mapping, by host address.
+    pub fn all(&mut self) -> Vec<Mapping> {
+        let mut mappings = Vec::new();
+        for shard in 0..shards::COUNT {
+            mappings.extend(self.held.get(shard).records.iter().filter(|record| record.begin != record.end));
+        }
+        mappings.sort_unstable_by_key(|mapping: &Mapping| mapping.begin);
+        mappings
+    }
+
+    /// In a forked child, with all shards held: the threads that had fences and pins are gone.
+    pub fn forget_other_threads(&mut self) {
+        for shard in 0..shards::COUNT {
+            for slot in 0..self.held.get(shard).records.len() {
+                let id = Id::new(shard, slot);
+                let record = self.record(id);
+                let (begin, end) = (record.begin, record.end);
+                match record.fence {
+                    Fence::InTransit if begin != end => self.remove(id, begin, end),
+                    _ if record.is_in_use() => (record.pins, record.fence) = (0, Fence::Open),
+                    _ => {}
+                }
+            }
+        }
+    }
+}

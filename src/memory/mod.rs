@@ -1,0 +1,11 @@
+//! Device memory: pools of it, where in a block a mapping goes, and how small transfers are packed.
+#![forbid(unsafe_code)]
+
+mod arena;
+mod placement;
+mod pool;
+pub mod staging;
+
+pub use arena::{Source, UserBlock};
+pub use placement::{Layout, give_storage};
+pub use pool::{LANES, Limits, Pool};

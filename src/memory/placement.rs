@@ -1,0 +1,125 @@
+//! Gives storage to a construct's new mappings, so that each copy is as aligned as its original.
+
+use super::{
+    arena::Source,
+    pool::{Pool, Request, Session},
+};
+use crate::{
+    error::Result,
+    mapping::{Item, MapType, Plan, Role, Touch},
+};
+
+/// What `malloc` gives.
+const LEAST_ALIGNMENT: usize = 16;
+/// The widest vector. A variable's alignment up to this is kept even if only a little of the variable is mapped.
+const VECTOR: usize = 64;
+const PAGE: usize = 4096;
+const MOST_ALIGNMENT: usize = 64 << 10;
+/// Larger mappings gain little from sharing a transfer, and strand much when they leave.
+const LARGEST_PACKED: usize = 32 << 10;
+
+/// What suits a device.
+#[derive(Debug, Clone, Copy)]
+pub struct Layout {
+    /// Addresses inside a mapping keep their alignment up to this, even where no type demands it.
+    pub inner_alignment: usize,
+    /// If not 0, a construct's small mappings lie side by side in blocks of about this size.
+    pub packed_bytes: usize,
+}
+
+#[inline(always)]
+fn lowest_bit(address: usize) -> usize {
+    1 << (address | MOST_ALIGNMENT).trailing_zeros()
+}
+
+/// Compilers pass no alignment, but no object is more aligned than the variable or the section that it is in.
+#[inline(always)]
+fn request_for(touch: &Touch, base: usize, layout: Layout) -> Request {
+    let (begin, size) = (touch.begin, touch.size());
+    // The best alignment of any address in the range.
+    let inner = 1 << (begin.wrapping_sub(1) ^ (touch.end - 1)).ilog2();
+    let of_variable = lowest_bit(base).min(inner.max(VECTOR));
+    let alignment = lowest_bit(begin).max(of_variable).max(inner.min(layout.inner_alignment)).max(LEAST_ALIGNMENT);
+    // Beyond a page, only a type of at least that size can ask for it.
+    let alignment = if alignment > PAGE && alignment > size { PAGE } else { alignment };
+    Request { size, offset: begin & (alignment - 1), alignment, host: begin }
+}
+
+/// On failure, nothing stays allocated.
+#[inline(always)]
+pub fn give_storage(
+    pool: &Pool,
+    lane: usize,
+    source: &impl Source,
+    layout: Layout,
+    plan: &mut Plan,
+    items: &[Item],
+) -> Result<()> {
+    let mut session = pool.session(lane, source);
+    let mut outcome = Ok(());
+    if layout.packed_bytes != 0 && pool.may_pack() {
+        outcome = pack(&mut session, layout, &mut plan.touches, items);
+    }
+    let outcome = outcome.and_then(|()| {
+        for touch in plan.touches.iter_mut().filter(|touch| needs_storage(touch)) {
+            let item = &items[touch.item as usize];
+            let (address, block) = session
+                .allocate(request_for(touch, item.base, layout), 1)
+                .map_err(|error| error.asking_for(touch.size()).about(item.name))?;
+            touch.store_at(address, block);
+        }
+        Ok(())
+    });
+    if outcome.is_err() {
+        for touch in plan.touches.iter().filter(|touch| touch.role.contains(Role::STORED)) {
+            session.free(touch.block, touch.device(), touch.size());
+        }
+    }
+    outcome
+}
+
+#[inline(always)]
+fn needs_storage(touch: &Touch) -> bool {
+    touch.role.intersects(Role::NEEDS_STORAGE) && !touch.role.contains(Role::STORED)
+}
+
+/// Places the small mappings side by side, ordered so that what goes in is one run and what comes out is another.
+#[inline(never)]
+fn pack(session: &mut Session<'_, impl Source>, layout: Layout, touches: &mut [Touch], items: &[Item]) -> Result<()> {
+    let largest = LARGEST_PACKED.min(layout.packed_bytes);
+    let mut small: Vec<&mut Touch> =
+        touches.iter_mut().filter(|touch| needs_storage(touch) && touch.size() <= largest).collect();
+    small.sort_by_key(|touch| {
+        let kind = items[touch.item as usize].kind;
+        match (kind.contains(MapType::TO), kind.contains(MapType::FROM)) {
+            (true, false) => 0,
+            // A struct's parent has no direction; its members have.
+            (true, true) | (false, false) => 1,
+            (false, true) => 2,
+        }
+    });
+    let mut rest = small.as_mut_slice();
+    while let Some(first) = rest.first() {
+        let name = items[first.item as usize].name;
+        let mut whole = Request { size: 0, offset: 0, alignment: LEAST_ALIGNMENT, host: 0 };
+        let mut count = 0;
+        for touch in rest.iter_mut().take(u16::MAX.into()) {
+            let request = request_for(touch, items[touch.item as usize].base, layout);
+            let start = whole.size + (request.offset.wrapping_sub(whole.size) & (request.alignment - 1));
+            if count > 0 && start + request.size > layout.packed_bytes {
+                break;
+            }
+            // The place within the block, until there is a block.
+            touch.shift = start;
+            (whole.size, whole.alignment) = (start + request.size, whole.alignment.max(request.alignment));
+            count += 1;
+        }
+        let (address, block) = session.allocate(whole, count).map_err(|error| error.about(name))?;
+        let placed = rest.split_off_mut(..usize::from(count)).expect("counted above");
+        for touch in placed {
+            touch.store_at(address + touch.shift, block);
+            touch.packed_in = address;
+        }
+    }
+    Ok(())
+}

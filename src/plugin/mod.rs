@@ -1,0 +1,17 @@
+//! Plugins: finding and opening them, and calling them with a fallback for each optional function.
+
+mod discovery;
+mod driver;
+mod interop;
+mod loader;
+
+pub use discovery::Properties;
+pub use driver::{Driver, Queue};
+pub use interop::Handles;
+pub use loader::{Candidate, Plugin, candidates, loaded, own_folder};
+
+/// The loader has refused plugins that lack one.
+#[inline(always)]
+fn required<F>(function: Option<F>) -> F {
+    function.expect("a required function")
+}

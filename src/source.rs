@@ -1,0 +1,135 @@
+//! Where a construct stands and what a list item is called. Both are parsed only when somebody asks.
+
+use crate::host_memory;
+use omptarget_ffi::ident_t;
+use std::{
+    ffi::{CStr, c_char},
+    fmt,
+};
+
+/// The text at an address that a compiler gave, unless its library has been closed since.
+fn text_at(address: usize) -> Option<String> {
+    // SAFETY: compilers give C strings, and this one's object is still loaded.
+    is_loaded(address).then(|| unsafe { CStr::from_ptr(address as *const c_char) }.to_string_lossy().into_owned())
+}
+
+fn is_loaded(address: usize) -> bool {
+    host_memory::object_at(address).is_some()
+}
+
+/// A construct's `ident_t`, which may be missing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Site(usize);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Location {
+    pub file: String,
+    pub function: String,
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Site {
+    /// # Safety
+    /// `ident` is null or a compiler's `ident_t`.
+    #[inline]
+    pub unsafe fn new(ident: *const ident_t) -> Self {
+        Self(ident as usize)
+    }
+
+    pub fn address(self) -> usize {
+        self.0
+    }
+
+    /// `None` for a program built without `-g`.
+    pub fn location(self) -> Option<Location> {
+        // SAFETY: `new` was promised an `ident_t`, and its object is still loaded.
+        let text = is_loaded(self.0).then(|| unsafe { (*(self.0 as *const ident_t)).text })?;
+        Location::parse(&text_at(text as usize)?)
+    }
+}
+
+impl Location {
+    /// From the right, because a file's name may hold semicolons.
+    fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
+        let (column, line) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        let (function, file) = (fields.next()?.into(), fields.next()?.into());
+        (line != 0).then_some(Self { file, function, line, column })
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}
+
+/// A list item's name, which may be missing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Name(usize);
+
+impl Name {
+    /// # Safety
+    /// `text` is null, or a C string in a loaded executable or library: a map name or a plain symbol.
+    #[inline]
+    pub unsafe fn new(text: *const c_char) -> Self {
+        Self(text as usize)
+    }
+
+    pub fn address(self) -> usize {
+        self.0
+    }
+
+    /// The item as the program wrote it, such as `a[0:n]`.
+    pub fn expression(self) -> Option<String> {
+        expression_in(&text_at(self.0)?)
+    }
+}
+
+fn expression_in(text: &str) -> Option<String> {
+    if !text.starts_with(';') {
+        return Some(text.into());
+    }
+    let Location { file: first, function: second, .. } = Location::parse(text)?;
+    // Clang puts the expression first and Flang the file.
+    let expression = if is_fortran_file(&first) && !is_c_file(&second) { second } else { first };
+    (!matches!(expression.as_str(), "" | "unknown")).then_some(expression)
+}
+
+fn has_extension(path: &str, extensions: &[&str]) -> bool {
+    path.rsplit_once('.')
+        .is_some_and(|(_, extension)| extensions.iter().any(|known| known.eq_ignore_ascii_case(extension)))
+}
+
+fn is_fortran_file(path: &str) -> bool {
+    has_extension(path, &["f", "for", "fpp", "ftn", "f77", "f90", "f95", "f03", "f08", "f18", "inc", "h"])
+}
+
+/// Tells Clang's `;s.f;main.c;` from a Fortran file.
+fn is_c_file(path: &str) -> bool {
+    path.contains('/') || has_extension(path, &["c", "cc", "cpp", "cxx", "c++", "h", "hh", "hpp", "hxx", "inc", "inl"])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_of_both_compilers() {
+        for (text, name) in [
+            (";a[0:n];main.c;3;7;;", Some("a[0:n]")),
+            (";s.f;main.c;3;7;;", Some("s.f")),
+            (";/src/heat.F90;t(1:n);12;5;;", Some("t(1:n)")),
+            (";unknown;unknown;0;0;;", None),
+            ("counter", Some("counter")),
+        ] {
+            assert_eq!(expression_in(text).as_deref(), name, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_file_name_may_hold_semicolons() {
+        assert_eq!(Location::parse(";a;b.c;main;4;1;;").unwrap().to_string(), "a;b.c:4:1");
+    }
+}
