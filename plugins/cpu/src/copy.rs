@@ -7,7 +7,7 @@ use std::{
 };
 
 /// From here on a copy would only flush the caches, and takes long enough to pay for waking other threads.
-const LARGE: usize = 8 << 20;
+const LARGE: usize = 16 << 20;
 /// What one thread takes of a large copy at a time: a huge page.
 const PIECE: usize = 2 << 20;
 /// More threads than this find the memory channels full.
@@ -63,16 +63,22 @@ unsafe fn large(to: usize, from: usize, size: usize) {
 /// Both ranges are valid for `size` bytes, and apart.
 #[cfg(target_arch = "x86_64")]
 unsafe fn stream(to: *mut u8, from: *const u8, size: usize) {
-    use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
     const LINE: usize = 64;
     let head = to.align_offset(LINE).min(size);
     let tail = size - (size - head) % LINE;
     // SAFETY: every offset is below `size`, the streamed stores are aligned, and the fence follows them.
     unsafe {
         ptr::copy_nonoverlapping(from, to, head);
-        for line in (head..tail).step_by(LINE) {
-            let parts = [0, 16, 32, 48].map(|part| (line + part, _mm_loadu_si128(from.add(line + part).cast())));
-            parts.into_iter().for_each(|(offset, value)| _mm_stream_si128(to.add(offset).cast(), value));
+        let mut line = head;
+        while line < tail {
+            let (to, from) = (to.add(line).cast::<__m128i>(), from.add(line));
+            let [a, b, c, d] = from.cast::<[__m128i; 4]>().read_unaligned();
+            _mm_stream_si128(to, a);
+            _mm_stream_si128(to.add(1), b);
+            _mm_stream_si128(to.add(2), c);
+            _mm_stream_si128(to.add(3), d);
+            line += LINE;
         }
         _mm_sfence();
         ptr::copy_nonoverlapping(from.add(tail), to.add(tail), size - tail);

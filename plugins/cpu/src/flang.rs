@@ -17,9 +17,10 @@ pub const KERNEL_PROLOGUE: &[u8] = b"__kmpc_target_init";
 /// Each of Flang's kernels has a global, named for it with this suffix.
 pub const ENVIRONMENT_SUFFIX: &[u8] = b"_kernel_environment";
 
-/// Counts that were chosen for a GPU are cut down to these. A machine with more processors gets a thread for each.
+/// Counts that were chosen for a GPU are cut down to these, but never to fewer threads than there are processors.
 const MOST_TEAMS: i32 = 1024;
-const MOST_THREADS: i32 = 64;
+const MOST_THREADS: i32 = 256;
+const MOST_THREADS_OF_ALL_TEAMS: i32 = 4096;
 
 #[derive(Clone, Copy)]
 struct Team {
@@ -33,6 +34,10 @@ impl Team {
 
     fn current() -> Self {
         TEAM.get().unwrap_or(Self::ONLY)
+    }
+
+    fn most_threads(self) -> i32 {
+        MOST_THREADS.min(MOST_THREADS_OF_ALL_TEAMS / self.count).max(libomp::NUM_PROCS.or(1))
     }
 }
 
@@ -52,7 +57,8 @@ pub fn run_teams(launch: &Launch<'_>, kernel: &dyn Fn()) {
     // A `teams` construct without a clause follows OMP_NUM_TEAMS and OMP_TEAMS_THREAD_LIMIT.
     let has_teams = launch.flags & ffi::TGT_LAUNCH_TEAMS != 0;
     let asked = |clause: u32, setting: &libomp::Query| {
-        let count = if clause == 0 && has_teams { setting.or(0) } else { clause.try_into().unwrap_or(i32::MAX) };
+        // Flang passes -1 for the teams of a region that has none.
+        let count = if clause == 0 && has_teams { setting.or(0) } else { clause as i32 };
         (count > 0).then_some(count)
     };
     let count = asked(launch.teams[0], &libomp::MAX_TEAMS).unwrap_or(1).min(MOST_TEAMS);
@@ -125,7 +131,7 @@ unsafe extern "C" fn parallel(
     let region = Region { location, team: TEAM.get(), body, captures };
     let threads = match num_threads {
         _ if condition == 0 => 1,
-        1.. => num_threads.min(MOST_THREADS.max(libomp::NUM_PROCS.or(1))),
+        1.. => num_threads.min(Team::current().most_threads()),
         _ => libomp::MAX_THREADS.or(1),
     };
     // SAFETY: libomp gets the caller's own location and thread, and the region outlasts the fork.

@@ -1,7 +1,12 @@
 //! A kernel starts as the initial thread of its device: it joins no team of the host's, and changes none of its settings.
 
 use crate::libomp;
-use omptarget_sdk::{Error, Result, support::crew::Crew};
+use omptarget_sdk::{
+    Error, Result,
+    support::{crew::Crew, setting},
+};
+use once_cell::race::OnceNonZeroUsize;
+use std::num::NonZero;
 
 /// Kernels may wait for each other, so none waits for a thread. There are never more than there are host threads.
 static INITIAL_THREADS: Crew = Crew::new("omptarget-cpu", usize::MAX);
@@ -28,8 +33,19 @@ impl Needs {
         // libomp's helper threads, which run `nowait` constructs, are in a parallel region too.
         libomp::LEVEL.or(0) == 0
             && libomp::NUM_TEAMS.or(1) == 1
+            && !has_a_teams_thread_limit()
             && !(self.uses_tasks && libomp::IN_EXPLICIT_TASK.or(1) != 0)
     }
+}
+
+/// Nothing else shows that the thread is in a `teams` region of one team.
+fn has_a_teams_thread_limit() -> bool {
+    /// Without a setting, libomp's limit is at least this.
+    const UNLIMITED: NonZero<usize> = NonZero::new(32768).unwrap();
+    static OUTSIDE_TEAMS: OnceNonZeroUsize = OnceNonZeroUsize::new();
+    // libomp reports a bad value.
+    let asked = || NonZero::new(setting::number("OMP_THREAD_LIMIT", 1..=UNLIMITED.get() as u64).ok()?? as usize);
+    (libomp::THREAD_LIMIT.or(i32::MAX) as usize) < OUTSIDE_TEAMS.get_or_init(|| asked().unwrap_or(UNLIMITED)).get()
 }
 
 /// Runs `kernel` on this thread if libomp takes it for an initial thread, else on one that is, and waits.

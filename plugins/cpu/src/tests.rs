@@ -15,7 +15,7 @@ fn build(flags: &[&str]) -> Vec<u8> {
     let _turn = ONE_AT_A_TIME.lock().unwrap();
     let output = env::temp_dir().join(format!("omptarget-cpu-test-{}.so", process::id()));
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/test-image.c");
-    let mut compiler = Command::new(env::var("TEST_IMAGE_CC").unwrap_or("cc".into()));
+    let mut compiler = Command::new("cc");
     compiler.args(["-shared", "-fPIC", source, "-lm", "-o"]).arg(&output).args(flags);
     assert!(compiler.status().unwrap().success());
     let bytes = fs::read(&output).unwrap();
