@@ -25,6 +25,8 @@ pub struct Config {
     /// Larger blocks go straight back to the device.
     pub largest_pooled: Option<usize>,
     pub dump_entries: bool,
+    /// Drivers start when a binary registers, not at the first offload.
+    pub start_early: bool,
 }
 
 pub fn or_warn<T>(setting: Setting<T>) -> Option<T> {
@@ -52,5 +54,6 @@ pub static CONFIG: Lazy<Config> = Lazy::new(|| Config {
     always_attach: or_warn(setting::switch("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS")).unwrap_or(false),
     pool_bytes: or_warn(setting::bytes("LIBOMPTARGET_POOL_SIZE")).map(|bytes| bytes as usize),
     largest_pooled: or_warn(setting::bytes("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD")).map(|bytes| bytes as usize),
+    start_early: or_warn(setting::switch("LIBOMPTARGET_START_EARLY")).unwrap_or(false),
     dump_entries: or_warn(setting::switch("OMPTARGET_DUMP_OFFLOAD_ENTRIES")).unwrap_or(false),
 });

@@ -1,6 +1,7 @@
 //! Start-up, `dlclose`, exit, `fork`, and faults.
 
 use crate::{
+    config::CONFIG,
     decode::Binary,
     devices::{self, roster, survey},
     events, exec, registry,
@@ -26,7 +27,13 @@ pub fn start() {
 
 pub fn register(binary: Binary) {
     start();
+    // A driver shuts down in an exit handler that it registers when it starts. Only what was registered later can
+    // still use it at exit, and the binary's own handler is registered next.
+    let starts_early = CONFIG.start_early || binary.has_device_destructors();
     registry::add(binary);
+    if starts_early {
+        roster::count();
+    }
     devices::choose_default_device();
 }
 

@@ -187,6 +187,13 @@ impl Binary {
         Ok(())
     }
 
+    /// Whether the runtime or a plugin must launch something when the program ends.
+    pub fn has_device_destructors(&self) -> bool {
+        let names_one = |image: &Image| memchr::memmem::find(&image.bytes, b"__fini_array_object_").is_some();
+        self.entries.iter().any(|entry| entry.flags as u32 & ffi::TGT_ENTRY_DESTRUCTOR != 0)
+            || self.images.iter().any(names_one)
+    }
+
     /// The image as plugins get it.
     pub fn plugin_image(&self, image: &Image) -> ffi::__tgt_device_image {
         let (bytes, entries) = (image.bytes.as_ptr_range(), self.entries.as_ptr_range());

@@ -63,8 +63,8 @@ impl RawClauses {
                     name: if self.names.is_null() { Name::default() } else { Name::new(*self.names.add(index)) },
                 };
                 match if self.mappers.is_null() { None } else { *self.mappers.add(index) } {
-                    None if raw.is_plain() => clauses.items.push(raw.plain_item()),
-                    mapper => raw.decode_unusual(mapper, site, clauses)?,
+                    None if raw.is_plain() => clauses.items.push(Item { touch: index as u32 + 1, ..raw.plain_item() }),
+                    mapper => raw.decode_unusual(index, mapper, site, clauses)?,
                 }
             }
         }
@@ -94,7 +94,7 @@ impl RawItem {
     /// Whether `plain_item` is all that it takes.
     #[inline(always)]
     fn is_plain(&self) -> bool {
-        const UNUSUAL: u64 = !KNOWN_BITS | HAS_POINTER | ffi::TGT_MAP_NON_CONTIG;
+        const UNUSUAL: u64 = !SHARED_BITS | HAS_POINTER;
         self.bits & UNUSUAL == 0 && (self.has_valid_range() || self.bits & ffi::TGT_MAP_LITERAL != 0)
     }
 
@@ -114,7 +114,13 @@ impl RawItem {
     /// # Safety
     /// As for `RawClauses::decode`.
     #[inline(never)]
-    unsafe fn decode_unusual(self, mapper: ffi::__tgt_mapper_fn, site: Site, clauses: &mut Clauses) -> Result<()> {
+    unsafe fn decode_unusual(
+        self,
+        index: usize,
+        mapper: ffi::__tgt_mapper_fn,
+        site: Site,
+        clauses: &mut Clauses,
+    ) -> Result<()> {
         if self.bits & !KNOWN_BITS != 0 {
             let text = format!("map type {:#x} has bits that no Clang up to 23 emits", self.bits);
             return Err(Cause::Unsupported(text).about(self.name));
@@ -124,7 +130,8 @@ impl RawItem {
             if self.bits & ffi::TGT_MAP_NON_CONTIG != 0 {
                 return strided::decode(&self, mapper, site, clauses).map_err(|error| error.about(self.name));
             }
-            let item = self.item()?;
+            let item = Item { touch: index as u32 + 1, ..self.item()? };
+            widen_parent(&item, (self.bits >> ffi::TGT_MAP_MEMBER_OF.trailing_zeros()) as u32, &mut clauses.items);
             match mapper {
                 Some(mapper) if !item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH) => {
                     return mapper::expand(mapper, &self, &item, clauses);
@@ -158,12 +165,37 @@ impl RawItem {
         if item.kind.contains(MapType::LITERAL) {
             // Clang marks a closure's captures as literal pointees.
             item.kind = (item.kind - MapType::POINTEE) | MapType::CAPTURE;
+            if self.begin == self.base {
+                // SAFETY: for `this`, Clang passes the capture's address twice.
+                item.begin = unsafe { (self.base as *const usize).read_unaligned() };
+            }
             item.base = item.begin;
         } else {
             // SAFETY: with these bits the base is the address of a pointer, which may be in a packed struct.
             item.base = unsafe { (self.base as *const usize).read_unaligned() };
         }
         Ok(item)
+    }
+}
+
+/// A struct's parent item is meant to span the members that are named, but compilers sometimes end it too early.
+/// Until it is planned, an item's `touch` is its place in the compiler's arrays plus one, as `parent` is.
+fn widen_parent(member: &Item, parent: u32, items: &mut [Item]) {
+    /// A pointer farther off than this is not taken for a part of the struct.
+    const FARTHEST_POINTER: usize = 1 << 16;
+    let is_span =
+        |item: &&mut Item| item.size != 0 && !item.kind.intersects(MapType::TO | MapType::FROM | MapType::PRIVATE);
+    let found = (parent != 0).then(|| items.iter_mut().rev().find(|item| item.touch == parent)).flatten();
+    let Some(parent) = found.filter(is_span) else { return };
+    let (begin, end, belongs) = if member.kind.contains(MapType::POINTEE) {
+        (member.pointer, member.pointer + WORD, member.pointer.saturating_sub(parent.end()) < FARTHEST_POINTER)
+    } else {
+        (member.begin, member.end(), member.base == parent.base && member.size != 0 && member.pointer == 0)
+    };
+    if belongs && begin >= parent.base {
+        let end = end.max(parent.end());
+        parent.begin = parent.begin.min(begin);
+        parent.size = end - parent.begin;
     }
 }
 

@@ -93,9 +93,11 @@ impl Mover<'_> {
     #[inline(always)]
     fn flush(&mut self, direction: u32) -> Result<()> {
         let Transfers { copies, queue, .. } = &mut *self.state;
+        if copies.is_empty() {
+            return Ok(());
+        }
         // SAFETY: the copies are a plan's, or lead to staging buffers that are kept until the wait.
-        let outcome =
-            if copies.is_empty() { Ok(()) } else { unsafe { self.device.driver.copy_all(direction, copies, queue) } };
+        let outcome = unsafe { self.device.driver.copy_all(direction, copies, queue) };
         copies.clear();
         outcome
     }
