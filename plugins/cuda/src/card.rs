@@ -5,7 +5,7 @@ use crate::{
     image::{Architecture, Format},
     status::Failure,
 };
-pub(crate) use cuda_driver_sys::CUdevice_attribute as Attribute;
+use cuda_driver_sys::CUdevice_attribute as Attribute;
 use omptarget_gpu::Limits;
 use omptarget_sdk::{Error, Image, Properties, Result, ffi};
 use std::ffi::CStr;
@@ -31,7 +31,7 @@ impl Card {
         }
     }
 
-    pub(crate) fn attribute(self, attribute: Attribute) -> std::result::Result<u32, Failure> {
+    fn attribute(self, attribute: Attribute) -> std::result::Result<u32, Failure> {
         // SAFETY: the call takes only its result.
         unsafe { query!(cuDeviceGetAttribute(_, attribute as u32, self.handle)) }.map(|value: i32| value.max(0) as u32)
     }
@@ -39,6 +39,11 @@ impl Card {
     /// Whether kernels reach ordinary host memory, through HMM or ATS.
     pub(crate) fn sees_host(self) -> bool {
         self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS).is_ok_and(|sees| sees != 0)
+    }
+
+    /// The most shared memory that a block can have.
+    pub(crate) fn shared_bytes(self) -> Result<u32> {
+        Ok(self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?)
     }
 
     fn name(self) -> String {

@@ -11,11 +11,10 @@ use crate::{
     stream::Stream,
 };
 use omptarget_gpu::{Gpu, Settings, contiguous};
-use omptarget_sdk::{Device, Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result, Strided, ffi};
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
+use omptarget_sdk::{
+    Device, Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result, Strided, ffi, support::lock::Lock,
 };
+use std::collections::HashMap;
 
 pub type Queue = omptarget_gpu::Queue<Stream>;
 
@@ -29,13 +28,9 @@ pub struct Cuda {
     sees_host: bool,
     /// The last to finish is the next to be used, so a program with one thread has one stream.
     #[allow(clippy::vec_box, reason = "the core holds a queue by its address")]
-    idle: Mutex<Vec<Box<Queue>>>,
+    idle: Lock<Vec<Box<Queue>>>,
     /// Whether peer access is on, for the devices that have been tried.
-    peers: Mutex<HashMap<ffi::CUdevice, bool>>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    peers: Lock<HashMap<ffi::CUdevice, bool>>,
 }
 
 impl Cuda {
@@ -48,7 +43,7 @@ impl Cuda {
             NO_PAGEABLE_ACCESS.note();
         }
         let gpu = Gpu { identity, limits: card.limits()?, settings };
-        Ok(Self { card, context, gpu, sees_host, idle: Mutex::default(), peers: Mutex::default() })
+        Ok(Self { card, context, gpu, sees_host, idle: Lock::default(), peers: Lock::default() })
     }
 
     /// Enters the context, and gives the caller's queue a stream if it has none.
@@ -58,7 +53,7 @@ impl Cuda {
         match queue {
             Some(queue) => Ok(queue),
             None => {
-                let idle = locked(&self.idle).pop();
+                let idle = self.idle.lock().pop();
                 Ok(queue.insert(idle.map_or_else(|| Stream::new().map(|stream| Box::new(Queue::new(stream))), Ok)?))
             }
         }
@@ -205,7 +200,7 @@ impl Device for Cuda {
     fn synchronize(&self, mut queue: Box<Queue>) -> Result<()> {
         self.context.enter()?;
         let finished = queue.finish();
-        locked(&self.idle).push(queue);
+        self.idle.lock().push(queue);
         finished
     }
 
@@ -215,7 +210,7 @@ impl Device for Cuda {
 
     fn reaches(&self, peer: &Self) -> bool {
         self.context.enter().is_ok()
-            && *locked(&self.peers).entry(peer.card.handle).or_insert_with(|| self.enable_peer(peer).unwrap_or(false))
+            && *self.peers.lock().entry(peer.card.handle).or_insert_with(|| self.enable_peer(peer).unwrap_or(false))
     }
 
     unsafe fn copy_to_peer(

@@ -1,7 +1,7 @@
 //! Kernels and their launches. Their context must be current.
 
 use crate::{
-    card::{Attribute, Card},
+    card::Card,
     context::Handle,
     device::{Cuda, Queue},
     driver::{call, query},
@@ -9,12 +9,12 @@ use crate::{
 };
 use cuda_driver_sys::CUfunction_attribute::{self, *};
 use omptarget_gpu::{Geometry, Stream as _};
-use omptarget_sdk::{Error, Launch, Result, ffi};
+use omptarget_sdk::{Error, Launch, Result, ffi, support::lock::Lock};
 use once_cell::sync::OnceCell;
 use std::{
     ffi::{CStr, c_void},
     ptr,
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
 };
 
 /// The shared memory, static and dynamic together, that a kernel may have without asking.
@@ -103,14 +103,14 @@ impl Function {
         if wanted <= plain {
             return Ok(plain);
         }
-        let raise = || {
-            let of_block = card.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-            let most = of_block.saturating_sub(self.static_shared_bytes).max(plain);
+        let raise = || -> Result<u32> {
+            let most = card.shared_bytes()?.saturating_sub(self.static_shared_bytes).max(plain);
             let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as u32;
             // SAFETY: the handle is live.
-            unsafe { call!(cuFuncSetAttribute(self.handle.0, attribute, most as i32)) }.map(|()| most)
+            unsafe { call!(cuFuncSetAttribute(self.handle.0, attribute, most as i32)) }?;
+            Ok(most)
         };
-        Ok(*self.raised_shared_bytes.get_or_try_init(raise)?)
+        self.raised_shared_bytes.get_or_try_init(raise).copied()
     }
 
     /// # Safety
@@ -156,7 +156,7 @@ impl Function {
 
 /// Keeps the kernels of one image from running at the same time. It costs nothing while they stay on one stream.
 #[derive(Default)]
-pub(crate) struct Turns(Mutex<Turn>);
+pub(crate) struct Turns(Lock<Turn>);
 
 #[derive(Default)]
 struct Turn {
@@ -167,7 +167,7 @@ struct Turn {
 
 impl Turns {
     fn take(&self, stream: Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut turn = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut turn = self.0.lock();
         if let Some(last) = turn.stream.filter(|last| last.raw() != stream.raw()) {
             last.record(&mut turn.event)?;
             turn.event.map_or(Ok(()), |event| stream.follow(event))?;
@@ -177,6 +177,6 @@ impl Turns {
     }
 
     pub(crate) fn end(&self) -> Result<()> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).event.take().map_or(Ok(()), Event::destroy)
+        self.0.lock().event.take().map_or(Ok(()), Event::destroy)
     }
 }

@@ -46,6 +46,10 @@ impl Plugin for Cards {
         self.get(index)?.properties()
     }
 
+    fn group_memory_bytes(&self, index: usize) -> u64 {
+        self.get(index).and_then(Card::shared_bytes).unwrap_or(0).into()
+    }
+
     fn uid(&self, index: usize) -> Result<String> {
         self.get(index)?.uid()
     }
