@@ -41,18 +41,20 @@ CASE(resident_data) {
   EXPECT(resident[0], 2);
 }
 
+static long total;
+
 static void reduce(void) {
-#pragma omp target teams distribute parallel for reduction(+ : resident[ : 1])
-  for (int i = 0; i < 1000; i++) resident[0]++;
+#pragma omp target teams distribute parallel for reduction(+ : total)
+  for (int i = 0; i < 1000; i++) total++;
 }
 
 CASE(reduction_on_resident_data) {
-#pragma omp target enter data map(to : resident)
+#pragma omp target enter data map(to : total)
   measure(reduce);
   CHECK(counts[LAUNCHES] == 1 && counts[WAITS] == 1);
   EXPECT(counts[UPLOADS] + counts[DOWNLOADS] + counts[EVENTS], 0);
-#pragma omp target exit data map(from : resident)
-  EXPECT(resident[0], 2000);
+#pragma omp target exit data map(from : total)
+  EXPECT(total, 2000);
 }
 
 #define TWENTY(X) \
