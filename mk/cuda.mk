@@ -2,7 +2,7 @@
 CARGO_PACKAGES += omptarget-cuda
 PRODUCTS += $(LIB)/libomptarget.rtl.cuda.so
 SETUPS += setup-cuda
-#CHECKS += check-cuda
+CHECKS += check-cuda
 
 $(LIB)/libomptarget.rtl.cuda.so: $(CARGO_OUT)/libomptarget_cuda.so
 	install -D $< $@
