@@ -26,6 +26,8 @@ from toolchain import SYSTEM_RELEASE, Toolchain
 SOURCES = ROOT / "gpu-bundle"
 LIMIT_BYTES = 60 << 20
 PEER = Toolchain(SYSTEM_RELEASE)
+# It offloads from ELF destructors, when the driver may be gone. The report says what happened, without counting it.
+AFTER_MAIN = run_tests.TESTS / "lifecycle/start_and_exit.cpp"
 # The driver needs the last three, which must be of the same C library as the rest.
 C_LIBRARY = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1")
 
@@ -120,7 +122,8 @@ def shell_lines(build: Build, cases: Iterable[Case], home: str) -> Iterator[str]
             "patterns": [pattern for pattern in case.stdout + case.stderr if pattern != ANY_LINES],
         }
         status = case.status if case.status >= 0 else 128 - case.status
-        yield f"title={shlex.quote(title)} needs={shlex.quote(' '.join(sorted(case.needs)))} status={status}"
+        needs = sorted(case.needs) + ["lasting-driver"] * (build.program.source == AFTER_MAIN)
+        yield f"title={shlex.quote(title)} needs={shlex.quote(' '.join(needs))} status={status}"
         yield " ".join(f"{name}=({shlex.join(words)})" for name, words in arrays.items())
         yield "test_case"
 

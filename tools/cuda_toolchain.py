@@ -70,7 +70,9 @@ def build_for_gpu(
 
 def build_ptx(compiler: Compiler, source: Path, flags: Sequence[str]) -> Path:
     """The PTX of a one-file program, for an older GPU than an H100, with the reference's device runtime in it."""
-    flags = ["-O2", "--offload-arch=sm_80", "--offload-device-only", "-S", *flags]
+    link = ["-mlink-builtin-bitcode", f"{REFERENCE.lib}/libomptarget-nvptx-sm_80.bc"]
+    link = [word for option in link for word in ("-Xopenmp-target=nvptx64-nvidia-cuda", f"-Xclang={option}")]
+    flags = ["-O2", "--offload-arch=sm_80", "--offload-device-only", "-S", *link, *flags]
     return build_for_gpu(compiler, REFERENCE, source, "program.ptx", flags, REFERENCE.lib)
 
 

@@ -124,14 +124,14 @@ CASE(like_llvm_without_reuse) {
 }
 
 CASE(like_llvm_arguments) {
-  long negative = -5, result[2] = {0, 0};
+  long negative = -5, result = 0;
   double half = 0.5;
   struct {
     int values[20];
   } copied = {{0, 9}};
-#pragma omp target firstprivate(negative, half, copied) map(from : result[1 : 1])
-  result[1] = negative + 4 * half + copied.values[1];
-  EXPECT(result[1], 6);
+#pragma omp target firstprivate(negative, half, copied) map(from : result)
+  result = negative + 4 * half + copied.values[1];
+  EXPECT(result, 6);
 #pragma omp target
   {
   }

@@ -99,8 +99,9 @@ enum { LARGE = 16 << 20 };
 static char *large;
 
 static void map_large(void) {
-#pragma omp target map(tofrom : large[ : LARGE])
-  large[LARGE - 1]++;
+  char *bytes = large;
+#pragma omp target map(tofrom : bytes[ : LARGE])
+  bytes[LARGE - 1]++;
 }
 
 CASE(large_pageable_array_is_pipelined) {
