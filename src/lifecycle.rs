@@ -107,7 +107,7 @@ extern "C" fn before_fork() {
     let devices: Vec<_> = roster::started().collect();
     guards.extend(devices.iter().map(|device| device.freeze_table()));
     guards.extend(devices.iter().map(|device| device.freeze_pools()));
-    guards.push(Box::new((registry::freeze(), exec::freeze_workspaces())));
+    guards.push(Box::new((registry::freeze(), exec::freeze_workspaces(), events::ompt::freeze())));
     FROZEN.lock().0 = guards;
 }
 

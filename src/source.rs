@@ -85,16 +85,27 @@ impl Name {
     pub fn expression(self) -> Option<String> {
         expression_in(&text_at(self.0)?)
     }
+
+    /// Where the variable is declared, as `file:line:column`.
+    pub fn declaration(self) -> Option<String> {
+        parse_name(&text_at(self.0)?).map(|(_, declared)| declared.to_string())
+    }
 }
 
 fn expression_in(text: &str) -> Option<String> {
     if !text.starts_with(';') {
         return Some(text.into());
     }
-    let Location { file: first, function: second, .. } = Location::parse(text)?;
+    parse_name(text).map(|name| name.0).filter(|expression| !matches!(expression.as_str(), "" | "unknown"))
+}
+
+/// The expression and its declaration.
+fn parse_name(text: &str) -> Option<(String, Location)> {
+    let Location { file: first, function: second, line, column } = Location::parse(text)?;
     // Clang puts the expression first and Flang the file.
-    let expression = if is_fortran_file(&first) && !is_c_file(&second) { second } else { first };
-    (!matches!(expression.as_str(), "" | "unknown")).then_some(expression)
+    let (expression, file) =
+        if is_fortran_file(&first) && !is_c_file(&second) { (second, first) } else { (first, second) };
+    Some((expression, Location { file, function: String::new(), line, column }))
 }
 
 fn has_extension(path: &str, extensions: &[&str]) -> bool {

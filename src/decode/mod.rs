@@ -9,7 +9,7 @@ mod launch;
 mod mapper;
 mod strided;
 
-pub use binary::{Binary, Conventions};
+pub use binary::{Binary, Conventions, Image};
 pub use clauses::RawClauses;
 pub use launch::{Convention, Geometry, Launch};
 pub use mapper::Expansion;

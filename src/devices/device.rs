@@ -101,6 +101,8 @@ impl Device {
 
     pub(super) fn announce(&'static self) {
         lifecycle::watch_for_faults();
+        log::debug!("device {} has started", self.number);
+        events::ompt::connect();
         events::emit(|| Event::DeviceStarted { device: self });
     }
 

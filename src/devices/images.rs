@@ -142,6 +142,7 @@ impl Device {
         images.loaded.push(Loaded { binary: Arc::clone(&binary), module });
         drop(images);
         if let Ok(place) = place {
+            log::debug!("device {} has loaded image {place} of the binary at {:#x}", self.number, binary.range.start);
             events::emit(|| Event::ImageLoaded {
                 device: self,
                 binary: &binary,
@@ -262,6 +263,7 @@ impl Device {
         };
         drop(images);
         self.unmap_variables(&module);
+        log::debug!("device {} unloads the binary at {:#x}", self.number, binary.range.start);
         events::emit(|| Event::ImageUnloaded { device: self, binary, variables: &module.variables });
         self.discard(module);
     }

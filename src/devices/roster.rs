@@ -23,7 +23,7 @@ use std::{
     },
 };
 
-const MOST_DEVICES: usize = 256;
+pub const MOST_DEVICES: usize = 256;
 /// `omp_initial_device`. In a `device` clause it cannot be told from no clause.
 const INITIAL_OR_DEFAULT: i64 = -1;
 
@@ -67,6 +67,7 @@ fn catch_up() {
     binaries.retain(|binary| !ROSTER.lock().has_surveyed(binary));
     let mut survey = Survey::default();
     binaries.iter().for_each(|binary| survey.absorb(Survey::of(binary)));
+    survey.obstacles.iter().for_each(|obstacle| log::debug!("{obstacle}"));
     let mut roster = ROSTER.lock();
     binaries.retain(|binary| !roster.has_surveyed(binary));
     roster.surveyed.retain(|binary| binary.strong_count() > 0);
@@ -115,6 +116,7 @@ fn add_seat(offer: &Offer) {
         return message::warning(format_args!("{} is left out: the limit is {MOST_DEVICES} devices", offer.uid()));
     };
     let seat = Seat { number: number as i32, offer: offer.clone(), uid: OnceCell::new(), device: OnceCell::new() };
+    log::debug!("device {number} is {} ({}), of plugin {}", offer.properties.name, offer.uid(), offer.plugin.name);
     place.get_or_init(|| Box::leak(Box::new(seat)));
     COUNT.store(number + 1, Ordering::Release);
 }

@@ -3,7 +3,7 @@
 use super::{roster, survey::Offer};
 use crate::{config::or_warn, libomp};
 use omptarget_support::{
-    message,
+    message, rank,
     setting::{self, Setting},
 };
 use once_cell::sync::Lazy;
@@ -153,9 +153,27 @@ pub fn available(offers: &[Offer]) -> Result<Vec<&Offer>, String> {
     static LIST: Lazy<Option<Vec<Selector>>> =
         Lazy::new(|| or_warn(setting::read(NAME, || format!("a list of * or {TRAITS}"), parse)));
     let offers: Vec<&Offer> = offers.iter().collect();
-    let Some(list) = &*LIST else { return Ok(offers) };
+    let Some(list) = &*LIST else { return Ok(bound(offers)) };
     let chosen: Vec<&Offer> = select(list, &offers).into_iter().map(|place| offers[place]).collect();
-    if chosen.is_empty() { Err(format!("{NAME} selects none of the {} devices", offers.len())) } else { Ok(chosen) }
+    if chosen.is_empty() {
+        Err(format!("{NAME} selects none of the {} devices", offers.len()))
+    } else {
+        Ok(bound(chosen))
+    }
+}
+
+/// `LIBOMPTARGET_BIND` leaves a process one device, by its rank on the node: an accelerator, if there is any.
+fn bound(mut offers: Vec<&Offer>) -> Vec<&Offer> {
+    static IS_WANTED: Lazy<bool> = Lazy::new(|| or_warn(setting::switch("LIBOMPTARGET_BIND")).unwrap_or(false));
+    if !*IS_WANTED {
+        return offers;
+    }
+    if offers.iter().any(|offer| !offer.properties.is_cpu()) {
+        offers.retain(|offer| !offer.properties.is_cpu());
+    }
+    let place = rank::find().map_or(0, |rank| rank.on_node as usize).checked_rem(offers.len());
+    // A library that comes later brings no second device.
+    place.filter(|_| roster::seats().next().is_none()).map(|place| offers[place]).into_iter().collect()
 }
 
 enum DefaultDevice {

@@ -1,12 +1,12 @@
-//! `LIBOMPTARGET_INFO`: a log of mappings, copies and launches, in the phrases of LLVM's.
+//! `LIBOMPTARGET_INFO`: a log of constructs, mappings and copies, in the phrases of LLVM's. Plugins log launches.
 
-use super::{Copying, Event};
+use super::{Caller, ConstructKind, Copying, Event};
 use crate::{
     config::or_warn,
     devices::{Device, roster},
-    mapping::{INFINITE, Item, Mapping, Role, Touch},
+    mapping::{INFINITE, Item, MapType, Mapping, Role, Touch},
     plugin,
-    source::Name,
+    source::{Name, Site},
 };
 use omptarget_support::{info, message::device_info, setting};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -15,6 +15,10 @@ static FLAGS: AtomicU32 = AtomicU32::new(0);
 
 pub fn flags() -> u32 {
     FLAGS.load(Ordering::Relaxed)
+}
+
+fn wants(bit: u32) -> bool {
+    flags() & bit != 0
 }
 
 pub fn set_flags(bits: u32) {
@@ -36,33 +40,124 @@ fn name(name: Name) -> String {
     name.expression().unwrap_or_else(|| "unknown".into())
 }
 
+fn place(site: Site) -> String {
+    site.location().map_or_else(|| "unknown:0:0".into(), |place| place.to_string())
+}
+
+fn count(count: u32) -> String {
+    if count == INFINITE { "INF".into() } else { count.to_string() }
+}
+
+/// What a construct has done to the counts of the mappings that it found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Counting {
+    Raised,
+    Lowered,
+    Untouched,
+}
+
 pub fn listen(event: &Event<'_>) {
-    let wants = |bit| flags() & bit != 0;
     match *event {
-        Event::Entered { device, items, touches, .. } if wants(info::MAPPING_CHANGED) => {
-            touches.iter().filter(|touch| touch.role.contains(Role::CREATED)).for_each(|touch| {
-                let Item { name, .. } = items[touch.item as usize];
-                entry("Creating new", device, touch, name);
-            });
+        _ if flags() == 0 => {}
+        Event::ConstructBegan { device, caller, kind, items } if wants(info::KERNEL_ARGUMENTS) => {
+            arguments(device, caller, kind, items)
         }
-        Event::Unmapping { device, touch, name, .. }
+        Event::Entered { device, items, touches, .. } => mappings(device, items, touches, Counting::Raised),
+        Event::Released { device, items, touches, .. } => mappings(device, items, touches, Counting::Lowered),
+        Event::Located { device, items, touches, .. } => mappings(device, items, touches, Counting::Untouched),
+        Event::Unmapping { device, touch, name: variable, .. }
             if wants(info::MAPPING_CHANGED) && touch.role.contains(Role::LEAVING) =>
         {
-            entry("Removing", device, touch, name);
+            let (host, target, size, name) = (touch.begin, touch.device(), touch.size(), name(variable));
+            let text = format_args!(
+                "Removing map entry with HstPtrBegin={host:#018x}, TgtPtrBegin={target:#018x}, Size={size}, Name={name}"
+            );
+            device_info(device.number, text);
         }
         Event::CopyBegan { copy, .. } if wants(info::COPIES) => copying(copy),
+        Event::ConstructEnded { caller, .. } | Event::Failed { caller, .. } if wants(info::TABLE) => {
+            tables(&place(caller.site))
+        }
+        Event::ProgramEnded if wants(info::TABLE) => dump_tables(),
         _ => {}
     }
 }
 
-fn entry(action: &str, device: &Device, touch: &Touch, variable: Name) {
-    let (host, target, size, name) = (touch.begin, touch.device(), touch.size(), name(variable));
-    device_info(
-        device.number,
-        format_args!(
-            "{action} map entry with HstPtrBegin={host:#018x}, TgtPtrBegin={target:#018x}, Size={size}, Name={name}"
-        ),
-    );
+fn clause(&Item { kind, size, .. }: &Item) -> &'static str {
+    match (kind.contains(MapType::TO), kind.contains(MapType::FROM)) {
+        _ if kind.contains(MapType::ATTACH) => "attach",
+        (true, true) => "tofrom",
+        (true, false) => "to",
+        (false, true) => "from",
+        (false, false) if kind.contains(MapType::PRIVATE) => "private",
+        (false, false) if kind.contains(MapType::LITERAL) => "firstprivate",
+        (false, false) if size == 0 => "use_address",
+        (false, false) => "alloc",
+    }
+}
+
+fn arguments(device: &Device, caller: Caller, kind: ConstructKind, items: &[Item]) {
+    // Scripts match these, the slip in the second included.
+    let nowait = if caller.nowait { "_nowait" } else { "" };
+    let region = match kind {
+        ConstructKind::Target => "Entering OpenMP kernel".into(),
+        ConstructKind::EnterData => format!("Entering OpenMP data region with being{nowait}_mapper"),
+        ConstructKind::ExitData => format!("Exiting OpenMP data region with end{nowait}_mapper"),
+        ConstructKind::Update => format!("Updating data within the OpenMP data region with update{nowait}_mapper"),
+    };
+    device_info(device.number, format_args!("{region} at {} with {} arguments:", place(caller.site), items.len()));
+    for item in items {
+        let implicit = if item.kind.contains(MapType::IMPLICIT) { "(implicit)" } else { "" };
+        device_info(device.number, format_args!("{}({})[{}] {implicit}", clause(item), name(item.name), item.size));
+    }
+}
+
+fn mappings(device: &Device, items: &[Item], touches: &[Touch], counting: Counting) {
+    if wants(info::MAPPING_CHANGED | info::MAPPING_FOUND) {
+        for touch in touches[1..].iter().filter(|touch| !touch.role.contains(Role::PRIVATE)) {
+            mapping(device, &items[touch.item as usize], touch, counting);
+        }
+    }
+    if wants(info::NO_COUNTERPART) && counting == Counting::Raised && !device.rules().unified_memory {
+        let is_value = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
+        for item in items.iter().filter(|item| item.touch == 0 && !item.kind.intersects(is_value)) {
+            device_info(
+                device.number,
+                format_args!("variable {} does not have a valid device counterpart", name(item.name)),
+            );
+        }
+    }
+}
+
+fn mapping(device: &Device, item: &Item, touch: &Touch, counting: Counting) {
+    let Mapping { dynamic_count, hold_count, .. } = device.table.view().lookup(touch.begin).unwrap_or_default();
+    let (dynamic, hold, name) = (count(dynamic_count), count(hold_count), name(item.name));
+    if counting == Counting::Raised && touch.role.contains(Role::CREATED) {
+        let (base, host, target, size) = (item.base, touch.begin, touch.device(), touch.size());
+        let text = format_args!(
+            "Creating new map entry with HstPtrBase={base:#018x}, HstPtrBegin={host:#018x}, TgtAllocBegin={target:#018x}, \
+             TgtPtrBegin={target:#018x}, Size={size}, DynRefCount={dynamic}, HoldRefCount={hold}, Name={name}"
+        );
+        if wants(info::MAPPING_CHANGED) {
+            device_info(device.number, text);
+        }
+    } else if wants(info::MAPPING_FOUND) {
+        let change = match counting {
+            Counting::Raised => " (incremented)",
+            Counting::Lowered if touch.role.contains(Role::LEAVING) => " (decremented, delayed deletion)",
+            Counting::Lowered => " (decremented)",
+            Counting::Untouched => " (update suppressed)",
+        };
+        let (on_dynamic, on_hold) = if item.kind.contains(MapType::HOLD) { ("", change) } else { (change, "") };
+        let implicit =
+            if counting == Counting::Raised && item.kind.contains(MapType::IMPLICIT) { " (implicit)" } else { "" };
+        let (host, target, size) = (item.begin, item.begin.wrapping_add(touch.shift), item.size);
+        let text = format_args!(
+            "Mapping exists{implicit} with HstPtrBegin={host:#018x}, TgtPtrBegin={target:#018x}, Size={size}, \
+             DynRefCount={dynamic}{on_dynamic}, HoldRefCount={hold}{on_hold}, Name={name}"
+        );
+        device_info(device.number, text);
+    }
 }
 
 fn copying(copy: &Copying) {
@@ -70,25 +165,35 @@ fn copying(copy: &Copying) {
     let (device, way) = match (copy.from.device, copy.to.device) {
         (None, Some(device)) => (device, format!("host to device, HstPtr={from:#018x}, TgtPtr={to:#018x}")),
         (Some(device), None) => (device, format!("device to host, TgtPtr={from:#018x}, HstPtr={to:#018x}")),
-        _ => return,
+        (Some(source), Some(target)) => {
+            (source, format!("device to device {}, SrcPtr={from:#018x}, DstPtr={to:#018x}", target.number))
+        }
+        (None, None) => return,
     };
     device_info(device.number, format_args!("Copying data from {way}, Size={size}, Name={name}"));
 }
 
 pub fn dump_tables() {
-    let count = |count: u32| if count == INFINITE { "INF".into() } else { count.to_string() };
-    for device in roster::started() {
-        device_info(device.number, "OpenMP Host-Device pointer mappings:");
-        device_info(
-            device.number,
-            "Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration",
-        );
-        let mappings = device.table.view().all();
+    tables("libomptarget:0:0");
+}
+
+fn tables(place: &str) {
+    for number in 0..roster::count() as i32 {
+        let device = roster::started().find(|device| device.number == number);
+        let mut mappings = device.map(|device| device.table.view().all()).unwrap_or_default();
+        if mappings.is_empty() {
+            device_info(number, "OpenMP Host-Device pointer mappings table empty");
+            continue;
+        }
+        device_info(number, format_args!("OpenMP Host-Device pointer mappings after block at {place}:"));
+        device_info(number, "Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration");
+        mappings.sort_unstable_by_key(|mapping| mapping.begin);
         for Mapping { begin, end, device: target, dynamic_count, hold_count, name: variable, .. } in mappings {
             let (size, dynamic, hold) = (end - begin, count(dynamic_count), count(hold_count));
+            let (name, declared) = (name(variable), variable.declaration().unwrap_or_else(|| "unknown:0:0".into()));
             device_info(
-                device.number,
-                format_args!("{begin:#018x} {target:#018x} {size:<8} {dynamic:<11} {hold:<12} {}", name(variable)),
+                number,
+                format_args!("{begin:#018x} {target:#018x} {size:<8} {dynamic:<11} {hold:<12} {name} at {declared}"),
             );
         }
     }

@@ -2,9 +2,15 @@
 //!
 //! Events are sent on the thread that does the work, under none of the runtime's locks.
 
+mod debug;
 mod info;
+mod listeners;
+pub(crate) mod ompt;
+mod plain;
+mod stack;
 
 pub use info::{dump_tables, flags as info_flags, set_flags as set_info_flags};
+pub use omptarget_listener::ConstructKind;
 
 use crate::{
     decode::{Binary, Geometry},
@@ -14,16 +20,6 @@ use crate::{
     source::{Name, Site},
 };
 use std::sync::atomic::{AtomicBool, Ordering};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ConstructKind {
-    Target,
-    /// Also the start of `target data`.
-    EnterData,
-    /// Also the end of `target data`.
-    ExitData,
-    Update,
-}
 
 /// Who asked for the work.
 #[derive(Debug, Clone, Copy, Default)]
@@ -53,6 +49,13 @@ pub struct Copying {
     pub name: Name,
     /// It writes a pointer's device value, and `from` is not the program's memory.
     pub attaches: bool,
+}
+
+impl Copying {
+    /// The destination, unless that is the host.
+    fn device(&self) -> Option<&'static Device> {
+        self.to.device.or(self.from.device)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -138,6 +141,11 @@ pub enum Event<'a> {
         caller: Caller,
         launch: &'a Launching<'a>,
     },
+    /// A routine has begun to allocate a block.
+    Allocating {
+        device: &'static Device,
+        caller: Caller,
+    },
     Allocated {
         device: &'static Device,
         caller: Caller,
@@ -156,6 +164,12 @@ pub enum Event<'a> {
         caller: Caller,
         address: usize,
         size: usize,
+    },
+    /// `omp_get_mapped_ptr` has told the program a device address.
+    Revealed {
+        device: &'static Device,
+        caller: Caller,
+        address: usize,
     },
     Associated {
         device: &'static Device,
@@ -191,7 +205,9 @@ fn activate() {
 
 /// Connects the listeners that the environment asks for.
 pub fn start() {
+    debug::start();
     info::start();
+    listeners::start();
 }
 
 #[inline(always)]
@@ -205,4 +221,6 @@ pub fn emit<'a>(event: impl FnOnce() -> Event<'a>) {
 #[inline(never)]
 fn send(event: &Event<'_>) {
     info::listen(event);
+    ompt::listen(event);
+    listeners::listen(event);
 }

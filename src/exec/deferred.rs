@@ -6,7 +6,7 @@ use super::{
     construct::{self, Work},
     workspace::Workspace,
 };
-use crate::{decode::Launch, devices::Device, libomp};
+use crate::{decode::Launch, devices::Device, events, libomp};
 use omptarget_support::crew::{Completion, Crew};
 use std::{
     ffi::c_void,
@@ -29,6 +29,9 @@ struct Pending {
 /// Gives false if the calling thread is to do the work itself.
 #[cold]
 pub fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>) -> bool {
+    if events::ompt::is_listening() {
+        return false;
+    }
     let clauses = &workspace.clauses;
     let is_small =
         || clauses.items.iter().try_fold(LARGEST_KEPT, |room, item| room.checked_sub(item.size.max(64))).is_some();

@@ -19,6 +19,7 @@ pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size:
     // A cache line; on an accelerator, what its own libraries expect.
     let alignment = if device.properties.is_cpu() { 64 } else { 256 };
     let memory = device.memory(kind);
+    events::emit(|| Event::Allocating { device, caller });
     let address = memory
         .pool
         .session(Workspace::lane(), &memory)

@@ -4,6 +4,7 @@ use super::{routine, status};
 use crate::{
     devices::{Device, MemoryKind, Target, roster},
     error::{Cause, Error, Result},
+    events::{self, Caller, Event},
     exec::routines,
 };
 use std::{
@@ -63,24 +64,32 @@ allocators! {
 }
 
 #[inline(always)]
-fn mapped_address(name: &'static str, host: *const c_void, device: c_int) -> Option<usize> {
-    routine(name, None, |_| {
+fn mapped_address(
+    name: &'static str,
+    host: *const c_void,
+    device: c_int,
+    on_found: impl FnOnce(Caller, &'static Device, usize),
+) -> Option<usize> {
+    routine(name, None, |caller| {
         Ok(match roster::for_routine(device)?.with_images()? {
             _ if host.is_null() => None,
             Target::Host => Some(host as usize),
-            Target::Device(device) => routines::mapped_address(device, host as usize),
+            Target::Device(device) => {
+                routines::mapped_address(device, host as usize).inspect(|&address| on_found(caller, device, address))
+            }
         })
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int {
-    mapped_address("omp_target_is_present", host, device).is_some().into()
+    mapped_address("omp_target_is_present", host, device, |_, _, _| {}).is_some().into()
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn omp_get_mapped_ptr(host: *const c_void, device: c_int) -> *mut c_void {
-    mapped_address("omp_get_mapped_ptr", host, device).unwrap_or(0) as *mut c_void
+    let reveal = |caller, device, address| events::emit(|| Event::Revealed { device, caller, address });
+    mapped_address("omp_get_mapped_ptr", host, device, reveal).unwrap_or(0) as *mut c_void
 }
 
 #[unsafe(no_mangle)]

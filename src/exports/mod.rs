@@ -10,6 +10,7 @@ mod interop;
 mod kernel_language;
 mod lifecycle;
 mod memory;
+mod ompt;
 mod transfers;
 
 use crate::{error::Result, events::Caller};

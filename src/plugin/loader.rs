@@ -67,6 +67,7 @@ fn scan() -> Vec<Candidate> {
                 // The program may change its directory before the plugin is opened.
                 let path = std::path::absolute(folder.join(&file)).unwrap_or_default();
                 let machines = machines_of(&path);
+                log::debug!("found plugin {name}, for ELF machines {:?}", machines.as_deref().unwrap_or_default());
                 found.push(Candidate {
                     name: name.into(),
                     path,
@@ -100,6 +101,7 @@ impl Candidate {
     /// Threads may race here, since `dlopen` must not be called under a lock. It gives each the same library.
     pub fn open(&self) -> Result<&Plugin, &str> {
         let opened = self.plugin.get_or_init(|| {
+            log::debug!("opening {}", self.path.display());
             let plugin = functions_of(&self.path).map(|functions| Plugin { name: self.name.clone(), functions });
             let plugin = plugin.inspect(|plugin| plugin.set_info_flags(events::info_flags()));
             Box::new(plugin.map_err(|reason| format!("plugin {} is skipped: {reason}", self.path.display())))

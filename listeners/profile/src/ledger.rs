@@ -1,0 +1,112 @@
+//! Time, bytes and counts by place and variable. It grows with the program's text, not with its run.
+
+use omptarget_listener::{Caller, Name, Runtime, Site};
+use omptarget_profile_file::{Cost, Operation, Place, Row, Subject, WasteKind};
+use rustc_hash::FxHashMap;
+use std::{ffi::CStr, fs, mem::MaybeUninit, ptr};
+
+/// Where work was asked for, as it is known without parsing anything.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Origin {
+    Construct(Site),
+    Call { routine: &'static str, return_address: Option<usize> },
+}
+
+impl Origin {
+    pub fn of(caller: Caller, runtime: &Runtime) -> Self {
+        match caller.routine.as_str() {
+            "" => Self::Construct(caller.site),
+            routine => Self::Call { routine, return_address: runtime.return_address() },
+        }
+    }
+
+    pub fn place(self, runtime: &Runtime) -> Option<Place> {
+        match self {
+            Self::Construct(site) => {
+                runtime.location(site).map(|at| Place::Source { file: at.file, line: at.line, function: at.function })
+            }
+            // The address before the return address is in the call itself.
+            Self::Call { return_address, .. } => code_place(return_address? - 1),
+        }
+    }
+}
+
+fn code_place(address: usize) -> Option<Place> {
+    const RTLD_DL_LINKMAP: i32 = 2;
+    let (mut info, mut link_map) = (MaybeUninit::uninit(), ptr::null_mut());
+    // SAFETY: on success `link_map` is the loader's record, which begins with the load bias and the file's name.
+    let (bias, name) = unsafe {
+        if libc::dladdr1(address as *const _, info.as_mut_ptr(), &mut link_map, RTLD_DL_LINKMAP) == 0 {
+            return None;
+        }
+        let [bias, name] = *link_map.cast::<[usize; 2]>();
+        (bias, CStr::from_ptr(name as *const _).to_string_lossy())
+    };
+    let path = fs::canonicalize(if name.is_empty() { "/proc/self/exe" } else { &name }).ok()?;
+    Some(Place::Code { object: path.to_string_lossy().into(), address: (address - bias) as u64 })
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Key {
+    pub origin: Origin,
+    pub name: Name,
+    pub operation: Operation,
+}
+
+impl Key {
+    /// It takes the loader's lock, so the profiler's own must not be held.
+    pub fn subject(self, runtime: &Runtime) -> Subject {
+        let routine = if let Origin::Call { routine, .. } = self.origin { Some(routine.into()) } else { None };
+        let (place, name) = (self.origin.place(runtime), runtime.expression(self.name));
+        Subject { place, operation: self.operation, name, routine }
+    }
+}
+
+/// One operation's cost, and the row that it is in.
+#[derive(Debug, Clone, Copy)]
+pub struct Charge {
+    pub row: u32,
+    pub bytes: u64,
+    pub nanoseconds: u64,
+}
+
+impl From<Charge> for Cost {
+    fn from(Charge { bytes, nanoseconds, .. }: Charge) -> Self {
+        Self { count: 1, bytes, nanoseconds }
+    }
+}
+
+#[derive(Default)]
+pub struct Ledger {
+    pub rows: Vec<Row>,
+    by_key: FxHashMap<Key, u32>,
+    by_subject: FxHashMap<Subject, u32>,
+}
+
+impl Ledger {
+    pub fn find(&self, key: &Key) -> Option<u32> {
+        self.by_key.get(key).copied()
+    }
+
+    pub fn open(&mut self, key: Key, subject: Subject) -> u32 {
+        let row = *self.by_subject.entry(subject).or_insert_with_key(|subject| {
+            self.rows.push(Row { subject: subject.clone(), cost: Cost::default(), waste: Default::default() });
+            self.rows.len() as u32 - 1
+        });
+        self.by_key.insert(key, row);
+        row
+    }
+
+    /// A library has gone, and another may take its addresses.
+    pub fn forget_addresses(&mut self) {
+        self.by_key.clear();
+    }
+
+    pub fn spend(&mut self, charge: Charge) {
+        self.rows[charge.row as usize].cost += charge.into();
+    }
+
+    pub fn waste(&mut self, kind: WasteKind, charge: Charge) {
+        *self.rows[charge.row as usize].waste.entry(kind).or_default() += charge.into();
+    }
+}

@@ -1,0 +1,92 @@
+//! The listeners that are libraries of their own: loading them, and answering their questions.
+
+use super::{
+    Event, plain,
+    stack::{self, Asker},
+};
+use crate::{
+    devices::{Device, roster},
+    plugin,
+    source::{Name, Site},
+};
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use omptarget_ffi::TGT_TO_HOST;
+use omptarget_listener::{self as listener, Connect, Hear, LentLocation, Reply, Runtime, Text};
+use omptarget_support::{message, setting};
+use once_cell::race::OnceBox;
+use std::{error::Error, mem::ManuallyDrop};
+
+/// Each listener's name, and the variable that asks for it.
+const KNOWN: [(&str, &str); 2] = [("check", "LIBOMPTARGET_CHECK"), ("profile", "LIBOMPTARGET_PROFILE")];
+
+static CONNECTED: OnceBox<Vec<Hear>> = OnceBox::new();
+
+pub fn start() {
+    let is_wanted = |variable| setting::switch(variable).is_err() || setting::switch(variable) == Ok(Some(true));
+    let connected: Vec<Hear> = (KNOWN.into_iter().filter(|(_, variable)| is_wanted(variable)))
+        .filter_map(|(name, variable)| {
+            connect(name)
+                .inspect_err(|reason| message::warning(format_args!("{variable} is ignored: {reason}")))
+                .ok()?
+        })
+        .collect();
+    if !connected.is_empty() {
+        CONNECTED.get_or_init(|| Box::new(connected));
+        super::activate();
+    }
+}
+
+fn connect(name: &str) -> Result<Option<Hear>, String> {
+    let path = plugin::own_folder().unwrap_or_default().join(format!("libomptarget.listener.{name}.so"));
+    let explain = |error: libloading::Error| error.source().unwrap_or(&error).to_string();
+    log::debug!("loading the listener {}", path.display());
+    // SAFETY: a listener is built with the runtime, and the symbol's name holds their version. It is never closed.
+    let connect = unsafe {
+        let library = ManuallyDrop::new(Library::open(Some(&path), RTLD_NOW | RTLD_LOCAL).map_err(explain)?);
+        *library.get::<Connect>(listener::connect_symbol!()).map_err(explain)?
+    };
+    Ok(connect(&RUNTIME))
+}
+
+pub fn listen(event: &Event<'_>) {
+    if let Some(connected) = CONNECTED.get() {
+        plain::lend(event, &|event| connected.iter().for_each(|hear| hear(event)));
+    }
+}
+
+static RUNTIME: Runtime = Runtime { locate, spell, list_mappings, find_return_address, copy_from_device };
+
+fn started(number: i32) -> Option<&'static Device> {
+    roster::started().find(|device| device.number == number && device.is_usable())
+}
+
+extern "C" fn locate(site: listener::Site, reply: &Reply<*const LentLocation<'_>>) {
+    // SAFETY: a listener gives back a value from an event.
+    if let Some(place) = unsafe { Site::new(site.0 as *const _) }.location() {
+        let (file, function) = (Text::from(&*place.file), Text::from(&*place.function));
+        reply.send(std::ptr::from_ref(&LentLocation { file, function, line: place.line, column: place.column }).cast());
+    }
+}
+
+extern "C" fn spell(name: listener::Name, reply: &Reply<*const Text<'_>>) {
+    // SAFETY: a listener gives back a value from an event.
+    if let Some(expression) = unsafe { Name::new(name.0 as *const _) }.expression() {
+        reply.send(std::ptr::from_ref(&Text::from(&*expression)).cast());
+    }
+}
+
+extern "C" fn list_mappings(device: i32, reply: &Reply<listener::Mapping>) {
+    let mappings = started(device).map(|device| device.table.view().all());
+    mappings.iter().flatten().for_each(|mapping| reply.send(plain::mapping(mapping)));
+}
+
+#[inline(never)]
+extern "C" fn find_return_address() -> usize {
+    stack::return_address(Asker::Listener)
+}
+
+unsafe extern "C" fn copy_from_device(device: i32, address: usize, into: *mut u8, size: usize) -> bool {
+    // SAFETY: the listener vouches for both ranges.
+    started(device)
+        .is_some_and(|device| unsafe { device.driver.copy_now(TGT_TO_HOST, into as usize, address, size) }.is_ok())
+}

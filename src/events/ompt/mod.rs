@@ -1,0 +1,126 @@
+//! OMPT. libomp starts the tool and keeps its callbacks; this module calls those that concern devices.
+
+mod devices;
+mod trace;
+mod work;
+
+pub use trace::freeze;
+
+use super::Event;
+use crate::libomp;
+use omptarget_ffi as ffi;
+use once_cell::race::OnceBox;
+use std::{
+    ffi::{CStr, c_int, c_void},
+    mem, ptr,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
+/// What libomp gives the offload runtime when it has a tool.
+struct Tool {
+    lookup: ffi::ompt_lookup,
+    get_callback: ffi::ompt_get_callback,
+    get_task_data: ffi::ompt_get_data,
+    get_target_task_data: ffi::ompt_get_data,
+}
+
+static TOOL: OnceBox<Tool> = OnceBox::new();
+static IS_LISTENING: AtomicBool = AtomicBool::new(false);
+
+/// Whether a tool wants device events. It then expects them on threads that libomp knows.
+pub fn is_listening() -> bool {
+    IS_LISTENING.load(Ordering::Acquire)
+}
+
+/// # Safety
+/// `address` is null or a function, and `F` the `Option` of its type.
+unsafe fn function<F>(address: *mut c_void) -> F {
+    // SAFETY: the caller's duty.
+    unsafe { mem::transmute_copy(&address) }
+}
+
+/// The tool's function for an event, or null. After the tool's end libomp gives none.
+fn callback(event: u32) -> *mut c_void {
+    let mut address = ptr::null_mut();
+    // SAFETY: it only reads libomp's table.
+    let is_set =
+        TOOL.get().and_then(|tool| tool.get_callback).is_some_and(|get| unsafe { get(event, &mut address) } != 0);
+    if is_set { address } else { ptr::null_mut() }
+}
+
+/// Calls the tool's function for an event, if it has one, and tells whether it had.
+macro_rules! call {
+    ($event:ident as $type:ident($($argument:expr),* $(,)?)) => {{
+        let address = $crate::events::ompt::callback(ffi::$event);
+        // SAFETY: the specification gives the event's callback this type.
+        let callback: ffi::$type = unsafe { $crate::events::ompt::function(address) };
+        let is_set = callback.is_some();
+        if let Some(callback) = callback {
+            // SAFETY: each pointer is what the specification asks for, and lasts as long as the call.
+            unsafe { callback($($argument),*) };
+        }
+        is_set
+    }};
+}
+use call;
+
+unsafe extern "C" fn initialize(lookup: ffi::ompt_lookup, _: c_int, _: *mut ffi::ompt_data) -> c_int {
+    // SAFETY: libomp gives its look-up function, and these names have these types there.
+    let tool = unsafe {
+        let find = |name: &CStr| lookup.map_or(ptr::null_mut(), |lookup| lookup(name.as_ptr()));
+        Tool {
+            lookup,
+            get_callback: function(find(c"ompt_get_callback")),
+            get_task_data: function(find(c"ompt_get_task_data")),
+            get_target_task_data: function(find(c"ompt_get_target_task_data")),
+        }
+    };
+    TOOL.get_or_init(|| Box::new(tool));
+    // A tool that watches only the host should not slow the devices.
+    let mut events = (ffi::OMPT_TARGET..=ffi::OMPT_SUBMIT)
+        .chain(ffi::OMPT_DEVICE_INITIALIZE..=ffi::OMPT_DEVICE_UNLOAD)
+        .chain(ffi::OMPT_TARGET_EMI..=ffi::OMPT_MAP_EMI)
+        .chain([ffi::OMPT_MAP]);
+    if events.any(|event| !callback(event).is_null()) {
+        log::debug!("an OMPT tool listens to devices");
+        IS_LISTENING.store(true, Ordering::Release);
+        super::activate();
+    }
+    1
+}
+
+extern "C" fn finalize(_: *mut ffi::ompt_data) {
+    IS_LISTENING.store(false, Ordering::Release);
+}
+
+/// Asks libomp whether it has a tool. That starts libomp, so it waits until a device starts.
+pub fn connect() {
+    static RESULT: ffi::ompt_start_result =
+        ffi::ompt_start_result { initialize: Some(initialize), finalize: Some(finalize), data: 0 };
+    if TOOL.get().is_none() {
+        // SAFETY: libomp gives the name this type. It keeps the pointer and does not write through it.
+        unsafe {
+            let connect: ffi::ompt_connect = function(libomp::symbol(c"ompt_libomp_connect"));
+            connect.inspect(|connect| connect((&raw const RESULT).cast_mut()));
+        }
+    }
+}
+
+/// Lets a further library find the tool's callbacks.
+///
+/// # Safety
+/// `result` is that library's.
+pub unsafe fn connect_library(result: &mut ffi::ompt_start_result) {
+    connect();
+    if let Some((tool, initialize)) = TOOL.get().zip(result.initialize) {
+        // SAFETY: the caller's duty.
+        unsafe { initialize(tool.lookup, 0, &mut result.data) };
+    }
+}
+
+pub fn listen(event: &Event<'_>) {
+    if is_listening() {
+        devices::listen(event);
+        work::listen(event);
+    }
+}

@@ -1,0 +1,262 @@
+//! The callbacks for constructs, maps, data operations and kernels, and their trace records.
+//!
+//! A tool that has both forms of a callback gets the EMI one. Arguments follow LLVM's runtime, which tools expect.
+
+use super::{TOOL, Tool, call, devices, trace};
+use crate::{
+    devices::{Device, roster},
+    events::{
+        ConstructKind, Copying, Event, Launching, Place,
+        stack::{self, Asker},
+    },
+    mapping::{Item, MapType, Role, Touch},
+};
+use omptarget_ffi::{self as ffi, OMPT_BEGIN, OMPT_END};
+use std::{
+    cell::Cell,
+    ptr,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+/// The construct and the operation that a thread is in. The tool writes to the two cells that it gets pointers to.
+struct Open {
+    kind: Cell<ConstructKind>,
+    target_id: Cell<u64>,
+    target_data: Cell<ffi::ompt_data>,
+    /// 0 outside a construct.
+    construct_code: Cell<usize>,
+    operation_id: Cell<u64>,
+    operation_code: Cell<usize>,
+    operation_began: Cell<u64>,
+}
+
+thread_local! {
+    static OPEN: Open = const {
+        Open {
+            kind: Cell::new(ConstructKind::Target),
+            target_id: Cell::new(0),
+            target_data: Cell::new(0),
+            construct_code: Cell::new(0),
+            operation_id: Cell::new(0),
+            operation_code: Cell::new(0),
+            operation_began: Cell::new(0),
+        }
+    };
+}
+
+fn new_id() -> u64 {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    LAST.fetch_add(1, Ordering::Relaxed) + 1
+}
+
+fn task_data(getter: fn(&Tool) -> ffi::ompt_get_data) -> *mut ffi::ompt_data {
+    // SAFETY: it only reads the calling thread's state.
+    TOOL.get().and_then(getter).map_or(ptr::null_mut(), |get| unsafe { get() })
+}
+
+/// A data operation. A side without a device number is `None`.
+#[derive(Clone, Copy)]
+struct DataOp {
+    device: &'static Device,
+    op: u32,
+    from: Place,
+    to: Option<Place>,
+    bytes: usize,
+}
+
+impl DataOp {
+    fn from_host(op: u32, device: &'static Device, host: usize, address: usize, bytes: usize) -> Self {
+        let to = Some(Place { device: Some(device), address });
+        Self { device, op, from: Place { device: None, address: host }, to, bytes }
+    }
+
+    fn delete(device: &'static Device, address: usize) -> Self {
+        Self { device, op: ffi::OMPT_OP_DELETE, from: Place { device: Some(device), address }, to: None, bytes: 0 }
+    }
+
+    fn copy(copy: &Copying) -> Option<Self> {
+        let op = if copy.from.device.is_some() { ffi::OMPT_OP_FROM_DEVICE } else { ffi::OMPT_OP_TO_DEVICE };
+        Some(Self { device: copy.device()?, op, from: copy.from, to: Some(copy.to), bytes: copy.size })
+    }
+}
+
+pub fn listen(event: &Event<'_>) {
+    OPEN.with(|open| match *event {
+        Event::ConstructBegan { device, kind, .. } => open.construct(OMPT_BEGIN, device, kind),
+        Event::ConstructEnded { device, kind, .. } => open.construct(OMPT_END, device, kind),
+        Event::Entered { device, items, touches, .. } => {
+            for touch in touches.iter().filter(|touch| touch.role.contains(Role::STORED)) {
+                open.done(DataOp::from_host(ffi::OMPT_OP_ALLOC, device, touch.begin, touch.device(), touch.size()));
+            }
+            open.map(items, touches, ffi::OMPT_MAP_ALLOC);
+        }
+        Event::Released { items, touches, .. } if open.kind.get() == ConstructKind::ExitData => {
+            open.map(items, touches, ffi::OMPT_MAP_RELEASE);
+        }
+        Event::Unmapping { device, touch, .. } => open.done(DataOp::delete(device, touch.device())),
+        Event::CopyBegan { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| open.data_op(OMPT_BEGIN, op)),
+        Event::CopyEnded { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| open.data_op(OMPT_END, op)),
+        Event::LaunchBegan { launch, .. } => open.submit(OMPT_BEGIN, launch),
+        Event::LaunchEnded { launch, .. } => open.submit(OMPT_END, launch),
+        Event::Allocated { device, address, size, .. } => {
+            open.done(DataOp::from_host(ffi::OMPT_OP_ALLOC, device, 0, address, size))
+        }
+        Event::Freed { device, address, .. } => open.done(DataOp::delete(device, address)),
+        Event::Associated { device, mapping, .. } => {
+            let size = mapping.end - mapping.begin;
+            open.done(DataOp::from_host(ffi::OMPT_OP_ASSOCIATE, device, mapping.begin, mapping.device, size));
+        }
+        Event::Disassociated { device, mapping, .. } => {
+            open.done(DataOp::from_host(ffi::OMPT_OP_DISASSOCIATE, device, mapping.begin, 0, 0))
+        }
+        _ => {}
+    });
+}
+
+impl Open {
+    /// Records carry the tool's own id for the construct, if it has given one.
+    fn recorded_target(&self) -> u64 {
+        Some(self.target_data.get()).filter(|&own| own != 0).unwrap_or(self.target_id.get())
+    }
+
+    fn construct(&self, endpoint: u32, device: &'static Device, kind: ConstructKind) {
+        if endpoint == OMPT_BEGIN {
+            devices::initialize(device);
+            self.kind.set(kind);
+            self.target_id.set(new_id());
+            self.construct_code.set(stack::return_address(Asker::Runtime));
+        }
+        let kind = match kind {
+            ConstructKind::Target => ffi::OMPT_KIND_TARGET,
+            ConstructKind::EnterData => ffi::OMPT_KIND_ENTER_DATA,
+            ConstructKind::ExitData => ffi::OMPT_KIND_EXIT_DATA,
+            ConstructKind::Update => ffi::OMPT_KIND_UPDATE,
+        };
+        let (task, target_task) = (task_data(|tool| tool.get_task_data), task_data(|tool| tool.get_target_task_data));
+        let (device, code, id, data) =
+            (device.number, self.construct_code.get(), self.target_id.get(), self.target_data.as_ptr());
+        if !call!(OMPT_TARGET_EMI as ompt_on_target_emi(kind, endpoint, device, task, target_task, data, code)) {
+            self.target_data.set(id);
+            call!(OMPT_TARGET as ompt_on_target(kind, endpoint, device, task, id, code));
+        }
+        // SAFETY: libomp keeps the current task's data while the task runs.
+        let (task_id, target_id) = (unsafe { task.as_ref() }.copied().unwrap_or(0), self.recorded_target());
+        let target = ffi::ompt_target_record { kind, endpoint, device, task_id, target_id, code };
+        trace::of(device).add(ffi::OMPT_TARGET, trace::now(), target_id, ffi::ompt_record_body { target });
+        if endpoint == OMPT_END {
+            self.target_id.set(0);
+            self.target_data.set(0);
+            self.construct_code.set(0);
+        }
+    }
+
+    /// `without_motion` is the flag of an item that is neither `to` nor `from`.
+    fn map(&self, items: &[Item], touches: &[Touch], without_motion: u32) {
+        if [ffi::OMPT_MAP, ffi::OMPT_MAP_EMI].into_iter().all(|event| super::callback(event).is_null()) {
+            return;
+        }
+        let maps_nothing = MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
+        let mapped = || items.iter().filter(|item| item.touch != 0 && !item.kind.intersects(maps_nothing));
+        let mut host: Vec<_> = mapped().map(|item| item.begin).collect();
+        let mut device: Vec<_> =
+            mapped().map(|item| item.begin.wrapping_add(touches[item.touch as usize].shift)).collect();
+        let mut bytes: Vec<_> = mapped().map(|item| item.size).collect();
+        let mut flags: Vec<_> = mapped().map(|item| map_flags(item.kind, without_motion)).collect();
+        let (count, code, id, data) =
+            (host.len() as u32, self.construct_code.get(), self.recorded_target(), self.target_data.as_ptr());
+        let (host, device, bytes, flags) =
+            (host.as_mut_ptr(), device.as_mut_ptr(), bytes.as_mut_ptr(), flags.as_mut_ptr());
+        if count > 0 && !call!(OMPT_MAP_EMI as ompt_on_map_emi(data, count, host, device, bytes, flags, code)) {
+            call!(OMPT_MAP as ompt_on_map(id, count, host, device, bytes, flags, code));
+        }
+    }
+
+    fn begin_operation(&self, device: &'static Device) {
+        devices::initialize(device);
+        self.operation_id.set(new_id());
+        let in_construct = Some(self.construct_code.get()).filter(|&code| code != 0);
+        self.operation_code.set(in_construct.unwrap_or_else(|| stack::return_address(Asker::Runtime)));
+    }
+
+    /// An operation that the runtime tells of once, and that has no duration of its own.
+    fn done(&self, operation: DataOp) {
+        self.data_op(OMPT_BEGIN, operation);
+        self.data_op(OMPT_END, operation);
+    }
+
+    fn data_op(&self, endpoint: u32, DataOp { device, op, from, to, bytes }: DataOp) {
+        let end_time = trace::now();
+        if endpoint == OMPT_BEGIN {
+            self.begin_operation(device);
+        }
+        let side =
+            |place: Place| (place.address, place.device.map_or_else(|| roster::count() as i32, |device| device.number));
+        let ((from, from_device), (to, to_device)) = (side(from), to.map_or((0, -1), side));
+        let (target_task, data, id) =
+            (task_data(|tool| tool.get_target_task_data), self.target_data.as_ptr(), self.operation_id.as_ptr());
+        let (code, target_id) = (self.operation_code.get(), self.recorded_target());
+        let was_told = call!(
+            OMPT_DATA_OP_EMI
+                as ompt_on_data_op_emi(
+                    endpoint,
+                    target_task,
+                    data,
+                    id,
+                    op,
+                    from,
+                    from_device,
+                    to,
+                    to_device,
+                    bytes,
+                    code,
+                )
+        );
+        let id = self.operation_id.get();
+        if endpoint == OMPT_END {
+            let data_op = ffi::ompt_data_op_record { id, op, from, from_device, to, to_device, bytes, end_time, code };
+            return self.record(device, ffi::OMPT_DATA_OP, ffi::ompt_record_body { data_op });
+        }
+        if !was_told {
+            call!(OMPT_DATA_OP as ompt_on_data_op(target_id, id, op, from, from_device, to, to_device, bytes, code));
+        }
+        self.operation_began.set(trace::now());
+    }
+
+    fn submit(&self, endpoint: u32, launch: &Launching<'_>) {
+        let end_time = trace::now();
+        if endpoint == OMPT_BEGIN {
+            self.begin_operation(launch.device);
+        }
+        let teams = if launch.geometry.flags & ffi::TGT_LAUNCH_TEAMS == 0 { 1 } else { launch.geometry.teams[0] };
+        let (data, id) = (self.target_data.as_ptr(), self.operation_id.as_ptr());
+        let was_told = call!(OMPT_SUBMIT_EMI as ompt_on_submit_emi(endpoint, data, id, teams));
+        let (target_id, id) = (self.recorded_target(), self.operation_id.get());
+        if endpoint == OMPT_END {
+            // Plugins do not tell how many teams they have started.
+            let kernel = ffi::ompt_kernel_record { id, requested_teams: teams, granted_teams: 0, end_time };
+            return self.record(launch.device, ffi::OMPT_SUBMIT, ffi::ompt_record_body { kernel });
+        }
+        if !was_told {
+            call!(OMPT_SUBMIT as ompt_on_submit(target_id, id, teams));
+        }
+        self.operation_began.set(trace::now());
+    }
+
+    fn record(&self, device: &Device, event: u32, body: ffi::ompt_record_body) {
+        trace::of(device.number).add(event, self.operation_began.get(), self.recorded_target(), body);
+    }
+}
+
+fn map_flags(kind: MapType, without_motion: u32) -> u32 {
+    let bits = [
+        (MapType::TO, ffi::OMPT_MAP_TO),
+        (MapType::FROM, ffi::OMPT_MAP_FROM),
+        (MapType::DELETE, ffi::OMPT_MAP_DELETE),
+        (MapType::IMPLICIT, ffi::OMPT_MAP_IMPLICIT),
+        (MapType::ALWAYS, ffi::OMPT_MAP_ALWAYS),
+        (MapType::PRESENT, ffi::OMPT_MAP_PRESENT),
+        (MapType::CLOSE, ffi::OMPT_MAP_CLOSE),
+    ];
+    let plain = if kind.intersects(MapType::TO | MapType::FROM | MapType::DELETE) { 0 } else { without_motion };
+    bits.into_iter().filter(|&(own, _)| kind.contains(own)).fold(plain, |flags, (_, bit)| flags | bit)
+}
