@@ -1,0 +1,7 @@
+# Options of tools/bench.py, such as the names of workloads, or --write to renew the figures and the chart in docs/.
+BENCH_OPTIONS ?=
+
+.PHONY: bench
+bench: setup-build
+	$(MAKE) all
+	$(PYTHON) tools/bench.py --runtime $(LIB) $(BENCH_OPTIONS)
