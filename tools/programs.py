@@ -17,6 +17,7 @@ from toolchain import RELEASES, SYSTEM_RELEASE, is_fortran
 SUFFIXES = (".c", ".cpp", ".f90")
 # What a case may ask for with NEEDS. A platform runs the cases whose needs it offers.
 FEATURES = {
+    "checker": "`omptarget check`",
     "cpu": "the CPU plugin itself: its settings, or how its kernels behave",
     "devices": "two devices or more",
     "fork": "a forked child that offloads",

@@ -50,9 +50,9 @@ class Platform:
     """Where and how programs run. As it stands: on the CPU devices. Its methods are called from several threads."""
 
     name = "cpu"
-    features = frozenset(FEATURES) - {"mock"}
+    features = frozenset(FEATURES) - {"checker", "mock"}
     releases: Sequence[int] = (14, 19, 22)  # unless the command line names others
-    seconds = 120.0  # for one case
+    seconds = 60.0  # for one case
 
     def __init__(self, runtime: Path) -> None:
         self.runtime = runtime

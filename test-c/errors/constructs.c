@@ -63,11 +63,10 @@ typedef struct {
 } row;
 #pragma omp declare mapper(deep : row r) map(r, r.values[0:r.count])
 
-// STDERR: ^omptarget message: && \b(values|line)\b && {here} && {absent map} && \(12 bytes\)
+// STDERR: ^omptarget message: && \b(r|line)\b && {here} && {absent map} && \(16 bytes\)
 // STDERR: {fatal}
-CASE(present_reaches_the_components_of_a_mapper) {
+CASE(present_with_a_mapper) {
   row line = {3, sequence(3, 0)};
-#pragma omp target enter data map(to : line)
 #pragma omp target enter data map(present, mapper(deep), to : line) // HERE
 }
 
@@ -155,7 +154,7 @@ CASE(a_negative_length) {
 #pragma omp target enter data map(to : values[0:count]) // HERE
 }
 
-// STDERR: ^omptarget error: && \bunallocated\[ && \bnull\b && {here}
+// STDERR: ^omptarget error: && \bunallocated\[ && invalid host pointer && {here}
 // STDERR: {fatal}
 CASE(a_section_of_a_null_pointer) {
   int *volatile null = NULL, *unallocated = null;

@@ -56,7 +56,7 @@ int __tgt_target_kernel(ident_t *place, int64_t device, int teams, int threads, 
 // STDERR: {fatal}
 //
 // RUN: DAMAGE=aarch64
-// STDERR: ^omptarget error: && (?i)aarch64|\b183\b
+// STDERR: ^omptarget error: && foreign && (?i)aarch64|\b183\b
 // STDERR: {fatal}
 //
 // RUN: DAMAGE=noise
@@ -101,6 +101,7 @@ CASE(launch) {
 // With no device for its image, a program may run on the host.
 // ENV: DAMAGE=aarch64 OMP_TARGET_OFFLOAD=default
 // EXIT: 0
+// STDERR: ^omptarget warning: && run on the host && foreign
 // PASSES-ON-HOST:
 CASE(a_foreign_image_leaves_the_host) {
   int on_host = 0;

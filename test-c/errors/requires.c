@@ -1,4 +1,6 @@
 // A program and its library disagree on `requires unified_shared_memory`.
+// Later releases say nothing of a file that has no such directive.
+// RELEASES: 13-18
 // LIBRARY: same
 // NEEDS: loader mistake
 // EXIT: abort

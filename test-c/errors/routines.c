@@ -53,9 +53,10 @@ CASE(out_of_device_memory) {
 // STDERR: ^omptarget error: && omp_target_memcpy && \bnull\b
 // STDERR: ^omptarget error: && omp_target_memcpy && \bnull\b
 // STDERR: ^omptarget error: && omp_target_memset && \bnull\b
-// STDERR: ^omptarget error: && omp_target_associate_ptr && \bnull\b
-// STDERR: ^omptarget error: && omp_target_associate_ptr && \bnull\b
-// STDERR: ^omptarget error: && omp_target_memcpy_async && \bnull\b
+// STDERR: ^omptarget error: && omp_target_associate_ptr && \bpointers?\b
+// STDERR: ^omptarget error: && omp_target_associate_ptr && \bpointers?\b
+// STDERR: ^omptarget error: && omp_target_memcpy_async && \bdepend objects\b
+// STDERR: ^omptarget error: && omp_get_device_from_uid && \bnull\b
 CASE(null_pointers) {
   int x = 1, *block = omp_target_alloc(4, DEVICE);
   CHECK(omp_target_memcpy(NULL, &x, 4, 0, 0, DEVICE, HOST) != 0);
@@ -64,6 +65,7 @@ CASE(null_pointers) {
   CHECK(omp_target_associate_ptr(NULL, block, 4, 0, DEVICE) != 0);
   CHECK(omp_target_associate_ptr(&x, NULL, 4, 0, DEVICE) != 0);
   CHECK(ROUTINE(omp_target_memcpy_async)(block, &x, 4, 0, 0, DEVICE, HOST, 1, NULL) != 0);
+  EXPECT(ROUTINE(omp_get_device_from_uid)(NULL), -2);
   expect_a_working_device();
 }
 

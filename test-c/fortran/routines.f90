@@ -1,5 +1,5 @@
-! The device routines from Fortran. Flang's omp_lib lacks those for UIDs, so the program declares them, in both of the
-! ways that compilers do: bound to the C names, and as GCC's external procedures.
+! The device routines from Fortran. Flang's omp_lib lacks those for UIDs, so the program declares them: bound to the
+! C names, and as the specification does.
 program routines
   use iso_c_binding
   use omp_lib
@@ -16,20 +16,15 @@ program routines
       type(c_ptr), value :: uid
     end function
 
-    ! Each gives a `character(:), pointer` as an address and a length.
-    subroutine uid_of_4(uid, length, device) bind(c, name='omp_get_uid_from_device_')
-      import
-      type(c_ptr) :: uid
-      integer(c_size_t) :: length
-      integer(c_int32_t), value :: device
-    end subroutine
+    function omp_get_uid_from_device(device) result(uid)
+      integer(4) :: device
+      character(:), pointer :: uid
+    end function
 
-    subroutine uid_of_8(uid, length, device) bind(c, name='omp_get_uid_from_device_8_')
-      import
-      type(c_ptr) :: uid
-      integer(c_size_t) :: length
-      integer(c_int64_t), value :: device
-    end subroutine
+    function omp_get_uid_from_device_8(device) result(uid)
+      integer(8) :: device
+      character(:), pointer :: uid
+    end function
 
     integer function omp_get_device_from_uid(uid)
       character(*) :: uid
@@ -42,19 +37,15 @@ program routines
 contains
   subroutine uids()
     integer :: device
-    type(c_ptr) :: address, wide_address
-    integer(c_size_t) :: length, wide_length
-    character, pointer :: letters(:)
+    character(:), pointer :: uid
     character(200) :: padded
 
     do device = 0, omp_get_initial_device()
       if (device_of(uid_of(device)) /= device) error stop 'a C UID does not lead back to its device'
-      call uid_of_4(address, length, device)
-      call uid_of_8(wide_address, wide_length, int(device, 8))
-      if (length /= wide_length .or. device_of(wide_address) /= device) error stop 'the two kinds disagree'
-      call c_f_pointer(address, letters, [length])
-      write(padded, '(*(a))') letters
-      if (omp_get_device_from_uid(padded(:length)) /= device) error stop 'a UID does not lead back to its device'
+      uid => omp_get_uid_from_device(device)
+      if (uid /= omp_get_uid_from_device_8(int(device, 8))) error stop 'the two kinds disagree'
+      if (omp_get_device_from_uid(uid) /= device) error stop 'a UID does not lead back to its device'
+      padded = uid
       if (omp_get_device_from_uid(padded) /= device) error stop 'trailing blanks matter'
     end do
     if (omp_get_device_from_uid('OMP_INITIAL_DEVICE') /= omp_get_initial_device()) error stop 'wrong host'

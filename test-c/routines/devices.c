@@ -71,7 +71,7 @@ CASE(uids_lead_back_to_their_devices) {
   CHECK(runs_on_a_device(0) && strcmp(first, copy) == 0);
   CHECK(strcmp(uid(-1), uid(HOST)) == 0);
   EXPECT(device_of("OMP_INITIAL_DEVICE"), HOST);
-  CHECK(device_of("no such device") == -2 && device_of("") == -2 && device_of(NULL) == -2);
+  CHECK(device_of("no such device") == -2 && device_of("") == -2);
 }
 
 // NEEDS: loader

@@ -144,6 +144,6 @@ CASE(attaching_always) {
 #pragma omp target map(alloc : s)
   s.values[1] = 9;
   EXPECT(values[1], 1);
-#pragma omp target exit data map(from : values[0:2])
+#pragma omp target update from(values[0:2])
   EXPECT(values[1], 9);
 }
