@@ -24,7 +24,7 @@ check-level-zero: all $(LEVEL_ZERO_STAND_IN)
 	$(PYTHON) tools/level_zero_header.py
 	RUNTIME=$(LIB) $(PYTHON) tools/level_zero_images.py
 	$(PYTHON) tools/level_zero_tests.py --runtime $(LIB) --platform 'stand-in|intel' $(LEVEL_ZERO_TESTS) \
-	  $(addprefix test-c/,mapping routines concurrency errors)
+	  $(addprefix test-c/,mapping routines concurrency errors lifecycle/start_and_exit.cpp)
 
 # The debug build shares its dependencies with `cargo test`.
 CONFORMANCE = PYTHONPATH=tools $(PYTHON) plugins/conformance/run.py $(CARGO_TARGET_DIR)/debug/omptarget-conformance $(LIB)

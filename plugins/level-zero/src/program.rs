@@ -19,8 +19,6 @@ use std::{
 /// The globals through which a runtime talks to the device runtime begin or end like this.
 const RUNTIME_PREFIXES: [&[u8]; 3] = [b"__omp_rtl_device_environment", b"__init_array_", b"__fini_array_"];
 const RUNTIME_SUFFIXES: [&[u8]; 2] = [b"_kernel_environment", b"_exec_mode"];
-/// The list of constructors as the compiler has it, before its back end has made a kernel of it.
-const RAW_CONSTRUCTORS: &[u8] = b"llvm.global_ctors";
 
 /// What a variant's code says about itself.
 #[derive(Default)]
@@ -28,6 +26,7 @@ struct Outline {
     variables: Vec<Vec<u8>>,
     /// Only SPIR-V gives them.
     entry_points: HashMap<Vec<u8>, EntryPoint>,
+    has_raw_constructors: bool,
 }
 
 pub struct Program {
@@ -58,8 +57,8 @@ impl Program {
 
     /// Kernels must not run on objects that were never constructed.
     fn check_constructors(&self) -> Result<()> {
-        let has = |prefix: &[u8]| self.outline.variables.iter().any(|name| name.starts_with(prefix));
-        if (has(RAW_CONSTRUCTORS) || self.kernels.contains_key(Self::INIT_KERNEL)) && !has(b"__init_array_object_") {
+        let has_constructors = self.outline.has_raw_constructors || self.kernels.contains_key(Self::INIT_KERNEL);
+        if has_constructors && !self.outline.variables.iter().any(|name| name.starts_with(b"__init_array_object_")) {
             return Err(Error::new(
                 "the image has global objects with constructors, and no list by which to run them (Clang 22 makes \
                  none for spirv64): initialise them with constants or in a target region",
@@ -133,6 +132,7 @@ fn build_variant(compiler: &Compiler<'_>, variant: &Variant<'_>, image: &Image<'
         let spirv = Spirv::parse(part)?;
         parts.push(spirv.repaired(spirv_version(compiler)?, is_wanted)?);
         outline.variables.extend(spirv.variables.into_iter().map(|variable| variable.name));
+        outline.has_raw_constructors |= spirv.has_raw_constructors;
         outline.entry_points.extend(spirv.kernels);
     }
     Ok((compiler.build(Format::Spirv, &parts, &variant.options)?, outline))

@@ -33,6 +33,9 @@ const CONSTANT_MEMORY: u32 = 0;
 const LOCAL_MEMORY: u32 = 4;
 const GLOBAL_MEMORY: u32 = 5;
 
+/// The list of constructors as the compiler has it, before its back end has made a kernel of it.
+const RAW_CONSTRUCTORS: &[u8] = b"llvm.global_ctors";
+
 /// Drivers have taken this version since before they said so.
 const ALWAYS_TAKEN: (u8, u8) = (1, 4);
 
@@ -65,6 +68,8 @@ pub struct Spirv {
     /// The named variables in device memory, in the module's order.
     pub variables: Vec<Variable>,
     pub kernels: HashMap<Vec<u8>, EntryPoint>,
+    /// The source has constructors to run, even if the optimiser has dropped their code.
+    pub has_raw_constructors: bool,
 }
 
 pub fn is_module(bytes: &[u8]) -> bool {
@@ -117,7 +122,16 @@ impl Spirv {
             }
             at += length;
         }
-        Ok(Self { preamble_end: preamble_end.unwrap_or(at), words, allows_linkage, variables, kernels })
+        let raw_constructors = encode(RAW_CONSTRUCTORS);
+        let has_raw_constructors = names.values().any(|&name| name == raw_constructors);
+        Ok(Self {
+            preamble_end: preamble_end.unwrap_or(at),
+            words,
+            allows_linkage,
+            variables,
+            kernels,
+            has_raw_constructors,
+        })
     }
 
     /// The module for a driver that takes SPIR-V up to `version`, with the `wanted` variables exported.

@@ -127,21 +127,28 @@ CASE(a_kernel_that_the_optimiser_emptied) {
   }
 }
 
-// STDERR: a forked child cannot use Level Zero
-// STDERR: {fatal}
-CASE(forked_children_leave_the_driver_alone) {
+static int status_of_child(int offloads) {
   int value = 0, status;
-  increment(&value, 1);
-  if (fork() == 0)
-    exit(0);
-  wait(&status);
-  EXPECT(status, 0);
   if (fork() == 0) {
-    increment(&value, 1);
+    if (offloads)
+      increment(&value, 1);
     exit(0);
   }
   wait(&status);
-  EXPECT(WTERMSIG(status), SIGABRT);
-  increment(&value, 1);
+  return status;
+}
+
+// STDERR: a forked child cannot use Level Zero
+// STDERR: {fatal}
+// STDERR: fork
+// STDERR: {fatal}
+CASE(forked_children_leave_the_driver_alone) {
+  int value = 0;
+  CHECK(omp_get_num_devices() > 0);
+  for (int round = 0; round < 2; round++) {
+    EXPECT(status_of_child(0), 0);
+    EXPECT(WTERMSIG(status_of_child(1)), SIGABRT);
+    increment(&value, 1);
+  }
   EXPECT(value, 2);
 }

@@ -135,6 +135,8 @@ CASE(copies_between_devices) {
 }
 
 // The stand-in has 2 GiB, and takes blocks above 64 MiB only with relaxed limits.
+// STDERR: omp_target_alloc && out of device memory \(zeContextMakeMemoryResident
+// STDERR: omp_target_alloc && the device has 2147483648 bytes in all
 CASE(large_blocks_and_running_out) {
   const size_t GIB = 1 << 30;
   void *first = omp_target_alloc(GIB + GIB / 4, 0);
@@ -164,14 +166,14 @@ CASE(pools_keep_at_most_128_and_8_mib) {
 }
 
 static void use_everything(void) {
-  int *values = sequence(100000, 0);
+  static int values[100000];
+  values[0] = 0;
   increment(values, 100000);
   increment(values, 10);
   EXPECT(values[0] + sum_up_to(4), 12);
   omp_interop_t interop = omp_interop_none;
 #pragma omp interop init(targetsync : interop)
 #pragma omp interop destroy(interop)
-  free(values);
 }
 
 // RUN: ZE_STAND_IN_DEVICES=discrete
