@@ -68,7 +68,8 @@ class StandIn(Hardware):
         self.proxies: dict[Path, Path] = {}
 
     def applies(self, program: Program, case: Case) -> bool:
-        if program.source.name == "no_device_runtime.c":
+        # The proxy supplies a device runtime, and the plugin refuses Clang 22's device constructors.
+        if program.source.name in ("no_device_runtime.c", "classes.cpp"):
             return False
         if program.source.parent == OWN_TESTS / "stand-in":
             return self.kind == "discrete"
