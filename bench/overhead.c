@@ -28,9 +28,10 @@ static double resident(long n) {
   for (int i = 0; i < 1000; i++) {
 #pragma omp target enter data map(alloc : others[i][0 : 8])
   }
+  double started;
 #pragma omp target data map(tofrom : a) map(to : b, c, d, e, f, g, h)
   {
-    double started = omp_get_wtime();
+    started = omp_get_wtime();
     for (long i = 0; i < n; i++) {
 #pragma omp target
       a[0] += b[0] + c[0] + d[0] + e[0] + f[0] + g[0] + h[0];
