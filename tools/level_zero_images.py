@@ -137,6 +137,12 @@ class Images(Case):
     def test_a_later_spirv_version_is_lowered(self) -> None:
         self.load(self.spirv[:5] + b"\6" + self.spirv[6:])
 
+    def test_the_repaired_module_is_valid(self) -> None:
+        binary = self.native()
+        repaired = binary[binary.index(self.spirv[:4]) :]
+        self.assertIn(b'"__omp_rtl_device_environment" Export', tool("spirv-dis", "-", given=repaired))
+        tool("spirv-val", "-", given=repaired)
+
     def test_a_failed_build_shows_the_log(self) -> None:
         cause = "cannot compile the image .*log:\nerror: the stand-in's compiler was told to fail"
         self.refused(cause, self.spirv, ZE_STAND_IN_FAIL="zeModuleCreate:1:70000004")

@@ -13,7 +13,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ALIGNMENT = 256, IN_REGISTERS = 6, MOST_ARGUMENTS = 128 };
+enum { ALIGNMENT = 256, IN_REGISTERS = 6, MOST_ARGUMENTS = 256 };
 
 static size_t size_of(const __tgt_device_image *image) { return (char *)image->end - (char *)image->start; }
 

@@ -9,7 +9,7 @@ use std::{ffi::c_void, io::Write, mem, ptr};
 
 const ALIGNMENT: usize = 256;
 const IN_REGISTERS: usize = 6;
-const MOST_ARGUMENTS: usize = 128;
+const MOST_ARGUMENTS: usize = 256;
 
 /// On x86-64 a large structure goes on the stack, just where a kernel looks for its arguments after the sixth.
 #[repr(C)]

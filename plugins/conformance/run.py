@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import cuda_toolchain
-
 import level_zero_drivers
 from compiler import Compiler, execute
 from level_zero_drivers import CLANG
