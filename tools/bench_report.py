@@ -83,7 +83,7 @@ def chart(comparisons: Sequence[Comparison]) -> str:
     """For each workload, our time as a share of LLVM's. The colours suit a light page and a dark one."""
     shown = [each for each in comparisons if each.release == PEER]
     ink, ours = "#76808b", "#2f81f7"
-    left, top, full, pitch, thickness = 330, 60, 300, 26, 16
+    left, top, full, pitch, thickness = 355, 60, 300, 26, 16
     longest = max(1, *(1 / each.ratio for each in shown))
     ratios = round(left + full * longest + 60)
     width, height = ratios + 10, top + pitch * len(shown)
@@ -95,7 +95,7 @@ def chart(comparisons: Sequence[Comparison]) -> str:
         return f'<rect x="{x}" y="{y}" width="{length:.1f}" height="{thickness}" {style}/>'
 
     llvm_style, our_style = f'fill="{ink}" fill-opacity="0.3"', f'fill="{ours}"'
-    heading = f"Time on the CPU device, beside LLVM {PEER}'s runtime"
+    heading = f"Time on the CPU device, beside LLVM {PEER}'s runtime (shorter is better)"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"',
         f'  role="img" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="{ink}">',
