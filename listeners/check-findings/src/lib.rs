@@ -1,0 +1,87 @@
+//! What the checker finds. Each process of the program appends [`Record`]s, one JSON text a line, to the file that
+//! [`VARIABLE`] names, and `omptarget check` reads them.
+
+use serde::{Deserialize, Serialize};
+use std::{ops::Range, path::PathBuf};
+
+pub const VARIABLE: &str = "LIBOMPTARGET_CHECK";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Record {
+    /// A process has started a device.
+    DeviceStarted,
+    /// `count` more occurrences of a finding.
+    Found { finding: Finding, count: u64 },
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub place: Place,
+    pub variable: Option<String>,
+    pub message: String,
+    /// Other places that matter, each with what happened there.
+    pub notes: Vec<(Place, String)>,
+    pub fix: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Place {
+    Source {
+        file: String,
+        line: u32,
+        column: u32,
+    },
+    /// A stack, innermost first. It is empty if nothing is known.
+    Code(Vec<Instruction>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Instruction {
+    pub object: PathBuf,
+    /// Where in the object its device image lies, for an instruction of that.
+    pub image: Option<Range<u64>>,
+    /// Relative to the load bias of the object or the image.
+    pub address: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    UnmappedAccess,
+    OutOfBounds,
+    UseAfterFree,
+    WrongDevice,
+    UninitialisedRead,
+    KernelFailed,
+    HostAccess,
+    BadFree,
+    BadCopy,
+    BadHostMemory,
+    ExtendedMapping,
+    NotPresent,
+    BadDevice,
+    DiscardedResult,
+    StaleData,
+    NeverReleased,
+    /// Some checks do not apply to this program or device.
+    FewerChecks,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Error,
+    Warning,
+    Note,
+}
+
+impl Kind {
+    pub fn severity(self) -> Severity {
+        match self {
+            Self::DiscardedResult | Self::StaleData | Self::NeverReleased => Severity::Warning,
+            Self::FewerChecks => Severity::Note,
+            _ => Severity::Error,
+        }
+    }
+}

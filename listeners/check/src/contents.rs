@@ -1,0 +1,150 @@
+//! What a mapping held when its two copies were last the same, as a digest of each part. Comparing one side with that
+//! tells whether it has changed since.
+
+use rustc_hash::FxHasher;
+use std::{hash::Hasher, ops::Range};
+
+/// Bounds the memory for a large mapping.
+const MOST_PARTS: usize = 1024;
+const LEAST_PART_BYTES: usize = 4;
+/// How much is fetched at once to be compared, unless one part is more.
+const FETCH_BYTES: usize = 256 << 10;
+
+/// The two copies are not known to have been the same.
+const UNKNOWN: u32 = 0;
+/// It holds an attached pointer, so the two copies differ for good.
+const POINTER: u32 = 1;
+
+fn digest(bytes: &[u8]) -> u32 {
+    let mut hasher = FxHasher::default();
+    hasher.write(bytes);
+    let hash = hasher.finish();
+    ((hash ^ hash >> 32) as u32).max(POINTER + 1)
+}
+
+/// Ranges are offsets in the mapping.
+pub struct Contents {
+    size: usize,
+    part_bytes: usize,
+    /// Empty until something is known.
+    digests: Vec<u32>,
+}
+
+impl Contents {
+    pub fn new(size: usize) -> Self {
+        Self {
+            size,
+            part_bytes: size.div_ceil(MOST_PARTS).max(1).next_multiple_of(LEAST_PART_BYTES),
+            digests: Vec::new(),
+        }
+    }
+
+    fn part(&self, index: usize) -> Range<usize> {
+        index * self.part_bytes..((index + 1) * self.part_bytes).min(self.size)
+    }
+
+    fn indices(&self, range: &Range<usize>) -> Range<usize> {
+        range.start / self.part_bytes..range.end.min(self.size).div_ceil(self.part_bytes)
+    }
+
+    fn set(&mut self, range: &Range<usize>, value: impl Fn(Range<usize>) -> u32) {
+        self.digests.resize(self.size.div_ceil(self.part_bytes), UNKNOWN);
+        for index in self.indices(range) {
+            if self.digests[index] != POINTER {
+                self.digests[index] = value(self.part(index));
+            }
+        }
+    }
+
+    /// Both copies now hold `bytes` at `offset`.
+    pub fn agree(&mut self, offset: usize, bytes: &[u8]) {
+        self.set(&(offset..offset + bytes.len()), |part| {
+            part.start.checked_sub(offset).and_then(|start| bytes.get(start..part.end - offset)).map_or(UNKNOWN, digest)
+        });
+    }
+
+    pub fn forget(&mut self, range: &Range<usize>) {
+        self.set(range, |_| UNKNOWN);
+    }
+
+    pub fn attach(&mut self, range: &Range<usize>) {
+        self.set(range, |_| POINTER);
+    }
+
+    pub fn has_never_been_copied(&self) -> bool {
+        self.digests.is_empty()
+    }
+
+    /// Runs of parts in the range that one side has changed, up to the start of run number `most`.
+    /// `fetch` reads that side, if it can.
+    pub fn changes(
+        &self,
+        range: &Range<usize>,
+        most: usize,
+        mut fetch: impl FnMut(usize, &mut [u8]) -> bool,
+    ) -> Vec<Range<usize>> {
+        let (mut fetched, mut buffer, mut changes) = (0..0, Vec::new(), Vec::<Range<usize>>::new());
+        let indices = self.indices(range);
+        let end = self.part(indices.end.saturating_sub(1)).end;
+        for index in indices.filter(|&index| self.digests.get(index).is_some_and(|&digest| digest > POINTER)) {
+            let part = self.part(index);
+            if changes.len() == most {
+                break;
+            }
+            if part.end > fetched.end {
+                fetched = part.start..(part.start + FETCH_BYTES).min(end).max(part.end);
+                buffer.resize(fetched.len(), 0);
+                if !fetch(fetched.start, &mut buffer) {
+                    break;
+                }
+            }
+            if digest(&buffer[part.start - fetched.start..part.end - fetched.start]) != self.digests[index] {
+                match changes.last_mut() {
+                    Some(last) if last.end == part.start => last.end = part.end,
+                    _ => changes.push(part),
+                }
+            }
+        }
+        changes
+    }
+
+    pub fn first_change(&self, range: &Range<usize>, fetch: impl FnMut(usize, &mut [u8]) -> bool) -> Option<usize> {
+        self.changes(range, 1, fetch).first().map(|change| change.start)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn first_change(contents: &Contents, side: &[u8]) -> Option<usize> {
+        contents.first_change(&(0..side.len()), |offset, into| {
+            into.copy_from_slice(&side[offset..][..into.len()]);
+            true
+        })
+    }
+
+    #[test]
+    fn one_changed_byte_is_found_at_any_size() {
+        for size in [1, 5, 4096, 4097, 1_000_003] {
+            let (mut contents, mut side) = (Contents::new(size), vec![7; size]);
+            contents.agree(0, &side);
+            assert_eq!(first_change(&contents, &side), None);
+            side[size - 1] = 8;
+            assert!(first_change(&contents, &side).is_some_and(|offset| size - offset <= contents.part_bytes));
+        }
+    }
+
+    #[test]
+    fn pointers_and_parts_that_were_not_copied_whole_are_left_out() {
+        let (mut contents, mut side) = (Contents::new(32), [0; 32]);
+        contents.attach(&(8..16));
+        contents.agree(2, &side[2..30]);
+        for index in [0, 3, 8, 15, 29, 31] {
+            side[index] = 1;
+        }
+        assert_eq!(first_change(&contents, &side), None);
+        side[17] = 1;
+        assert_eq!(first_change(&contents, &side), Some(16));
+    }
+}

@@ -1,0 +1,149 @@
+//! Memory that a kernel or the host should not have touched.
+
+use super::{Access, Draft, Explainer, Pointer, Subject, Target, bytes};
+use crate::{
+    host,
+    region::{Region, Source, Spot},
+};
+use omptarget_check_findings::{Instruction, Kind, Place};
+use omptarget_listener::Name;
+use omptarget_sdk::ffi;
+
+impl Explainer {
+    pub(super) fn kernel_access(&self, at: Spot, access: &Access, target: Target, argument: Name) -> Draft<'_> {
+        let (verb, noun) = match access.is_write {
+            Some(true) => ("writes", "write"),
+            Some(false) => ("reads", "read"),
+            None => ("touches", "access"),
+        };
+        let (address, region) = (access.address, target.region().copied());
+        let subject = region.map_or(Subject::new(None, ""), |region| self.subject_or(&region, argument));
+        let (name, item) = (&subject.noun, subject.item());
+        let is_block = region.is_some_and(|region| region.source == Source::Block);
+        let draft = |kind, message| self.draft(kind, at, format!("the kernel {message}")).about(&subject);
+        let mut draft = match target {
+            Target::Outside(region) => {
+                let (side, offset) =
+                    (if address < region.address { "before" } else { "after" }, address.wrapping_sub(region.address));
+                let message =
+                    format!("{verb} {side} {name}: at offset {}, but it has {}", offset as isize, bytes(region.size));
+                draft(Kind::OutOfBounds, message).fix(match is_block {
+                    true => "allocate a larger block (its size is in bytes), or correct the index".into(),
+                    false => format!(
+                        "map a section that holds all that the kernel uses in place of {name}, or correct the index"
+                    ),
+                })
+            }
+            Target::Unwritten(region) => {
+                let message = format!("reads {name} at offset {}, which nothing has written", address - region.address);
+                draft(Kind::UninitialisedRead, message).fix(match region.source {
+                    Source::Map(kind) if kind & ffi::TGT_MAP_TO as u32 != 0 => {
+                        format!("copy in all that the kernel reads, with map(to: ...) or target update to({item})")
+                    }
+                    Source::Map(kind) if kind & ffi::TGT_MAP_FROM as u32 != 0 => format!("map(tofrom: {item})"),
+                    Source::Map(_) => format!("map(to: {item}), or target update to({item}) before the kernel"),
+                    _ => "fill it first, with omp_target_memcpy or in a kernel".into(),
+                })
+            }
+            Target::Released(_) if is_block => {
+                draft(Kind::UseAfterFree, format!("{verb} {name}, which has been freed"))
+                    .fix("free it after its last use")
+            }
+            Target::Released(_) => {
+                draft(Kind::UseAfterFree, format!("{verb} the device's copy of {name}, which has been unmapped")).fix(
+                    "keep it mapped until its last use, or map it again together with the pointer that leads to it",
+                )
+            }
+            Target::OtherDevice(Region { device, .. }) => {
+                draft(Kind::WrongDevice, format!("{verb} {name}, which is memory of another device"))
+                    .fix(format!("run the kernel with device({device}), or allocate the data on the kernel's device"))
+            }
+            Target::Host { pointer, mapping, is_null } => {
+                let what = if is_null { "through a null pointer" } else { "host memory" };
+                self.host_memory(at, &format!("the kernel {verb} {what}"), pointer, mapping, is_null)
+            }
+            Target::Wild => draft(Kind::UnmappedAccess, "uses a pointer that leads to no memory".into())
+                .fix("map the pointer with `to`, or attach it by mapping the section that it points to"),
+        };
+        let instruction = access.code.and_then(|code| {
+            let Instruction { object, address: start, .. } = host::instruction(code.image)?;
+            Some(Instruction {
+                object,
+                image: Some(start..start + code.image_size as u64),
+                address: code.offset as u64,
+            })
+        });
+        draft.finding.notes.insert(0, (Place::Code(Vec::from_iter(instruction)), format!("the {noun} is here")));
+        draft.history(region)
+    }
+
+    fn host_memory(
+        &self,
+        at: Spot,
+        deed: &str,
+        pointer: Option<Pointer>,
+        mapping: Option<Region>,
+        is_null: bool,
+    ) -> Draft<'_> {
+        let draft = |message| self.draft(Kind::UnmappedAccess, at, message);
+        let section = |pointer: &str| match self.is_fortran(at) {
+            true => format!("map(tofrom: {pointer})"),
+            false => format!("map(tofrom: {pointer}[0:COUNT])"),
+        };
+        let draft = match pointer {
+            Some(Pointer::Argument { name, is_literal }) => {
+                let subject = Subject::new(self.0.expression(name), "a pointer");
+                let (name, item) = (&subject.noun, subject.item());
+                match (is_null, is_literal) {
+                    (true, _) => draft(format!("{deed}, {name}")).fix("set the pointer before the construct"),
+                    (_, true) => {
+                        draft(format!("{deed} through {name}, which it got as a device pointer or a plain value"))
+                            .fix(format!("{} in place of is_device_ptr or firstprivate", section(item)))
+                    }
+                    _ => draft(format!("{deed} through {name}, whose data is not mapped")).fix(section(item)),
+                }
+                .about(&subject)
+            }
+            Some(Pointer::Within { holder, offset }) => {
+                let subject = self.subject(&holder);
+                let whole = subject.item().split(['[', '(']).next().unwrap_or_default();
+                let member = match (self.is_fortran(at), holder.size == size_of::<usize>()) {
+                    (true, _) => format!("{whole}%MEMBER"),
+                    (false, true) => whole.into(),
+                    (false, false) if whole == subject.item() => format!("{whole}.MEMBER"),
+                    (false, false) => format!("{whole}[I].MEMBER"),
+                };
+                let state = match mapping {
+                    Some(Region { released: None, .. }) => "is not attached to the mapped copy of its data",
+                    _ => "leads to data that is not mapped",
+                };
+                draft(format!("{deed}: the pointer at offset {offset} in {} {state}", subject.noun))
+                    .about(&subject)
+                    .history(holder)
+                    .fix(format!("also map what the pointer leads to, as in {}", section(&member)))
+            }
+            None if is_null => {
+                draft(deed.into()).fix("map the data behind the pointer, and any `declare target link` variable")
+            }
+            None => draft(format!("{deed}, which is not mapped"))
+                .fix("map the data behind each pointer that the kernel follows"),
+        };
+        draft.history(mapping)
+    }
+
+    pub(super) fn host_access(&self, stack: &[usize], address: usize, region: Option<Region>) -> Draft<'_> {
+        let subject = region.map_or(Subject::new(None, format!("{address:#x}")), |region| self.subject(&region));
+        let message = format!("the host touches device memory: {}", subject.noun);
+        let mut draft = self.draft(Kind::HostAccess, Spot::UNKNOWN, message).about(&subject).history(region);
+        draft.finding.place = Place::Code(stack.iter().copied().filter_map(host::instruction).collect());
+        draft.fix(match region {
+            Some(Region { host: 1.., .. }) => {
+                format!(
+                    "use the host's pointer, outside use_device_ptr and after target update from({})",
+                    subject.item()
+                )
+            }
+            _ => "copy the data to or from the host with omp_target_memcpy".into(),
+        })
+    }
+}

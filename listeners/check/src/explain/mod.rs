@@ -1,0 +1,122 @@
+//! Puts an issue into words: what happened, where the data came from, and what would fix it.
+
+mod accesses;
+mod issue;
+mod refusals;
+mod warnings;
+
+pub use issue::{Access, Issue, Key, Pointer, Refusal, Target};
+
+use crate::{
+    host,
+    region::{Region, Source, Spot},
+};
+use omptarget_check_findings::{Finding, Kind, Place};
+use omptarget_listener::{Name, Runtime};
+
+pub struct Explainer(pub &'static Runtime);
+
+/// How the words refer to some data.
+struct Subject {
+    variable: Option<String>,
+    /// The quoted variable, or a description.
+    noun: String,
+}
+
+impl Subject {
+    fn new(variable: Option<String>, otherwise: impl Into<String>) -> Self {
+        Self { noun: variable.as_ref().map_or_else(|| otherwise.into(), |variable| format!("'{variable}'")), variable }
+    }
+
+    /// For a clause in a fix.
+    fn item(&self) -> &str {
+        self.variable.as_deref().unwrap_or("...")
+    }
+}
+
+/// A finding in the making.
+struct Draft<'a> {
+    explainer: &'a Explainer,
+    finding: Finding,
+}
+
+impl Draft<'_> {
+    fn about(mut self, subject: &Subject) -> Self {
+        self.finding.variable = subject.variable.clone();
+        self
+    }
+
+    fn note(mut self, at: impl Into<Option<Spot>>, text: impl Into<String>) -> Self {
+        self.finding.notes.extend(at.into().map(|at| (self.explainer.place(at), text.into())));
+        self
+    }
+
+    /// Notes where a region began and, if it has, ended.
+    fn history(self, region: impl Into<Option<Region>>) -> Self {
+        let Some(region) = region.into() else { return self };
+        let noun = self.explainer.subject(&region).noun;
+        let (began, ended) =
+            if region.source == Source::Block { ("allocated", "freed") } else { ("mapped", "unmapped") };
+        self.note(region.released, format!("{noun} was {ended} here"))
+            .note(region.created, format!("{noun} was {began} here, on device {}", region.device))
+    }
+
+    fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.finding.fix = Some(fix.into());
+        self
+    }
+}
+
+fn bytes(count: usize) -> String {
+    format!("{count} byte{}", if count == 1 { "" } else { "s" })
+}
+
+impl Explainer {
+    pub fn explain(&self, issue: Issue) -> Finding {
+        let draft = match issue {
+            Issue::Kernel { at, access, target, argument } => self.kernel_access(at, &access, target, argument),
+            Issue::HostAccess { stack, address, region } => self.host_access(&stack, address, region),
+            Issue::Refused { at, routine, variable, message, refusal } => {
+                self.refusal(at, routine, variable, &message, refusal)
+            }
+            Issue::Discarded { region, offset } => self.discarded(region, offset),
+            Issue::Overwritten { region, at } => self.overwritten(region, at),
+            Issue::Stale { region, offset, at, last_copy } => self.stale(region, offset, at, last_copy),
+            Issue::NeverReleased { region, entered_again } => self.never_released(region, entered_again),
+            Issue::FewerChecks { is_unified } => self.fewer_checks(is_unified),
+        };
+        draft.finding
+    }
+
+    fn draft(&self, kind: Kind, at: Spot, message: String) -> Draft<'_> {
+        let finding = Finding { kind, place: self.place(at), variable: None, message, notes: Vec::new(), fix: None };
+        Draft { explainer: self, finding }
+    }
+
+    fn place(&self, at: Spot) -> Place {
+        match at {
+            Spot::Construct(site) => self.0.location(site).map_or(Place::Code(Vec::new()), |location| Place::Source {
+                file: location.file,
+                line: location.line,
+                column: location.column,
+            }),
+            Spot::Call(address) => Place::Code(Vec::from_iter(host::instruction(address.wrapping_sub(1)))),
+        }
+    }
+
+    fn subject(&self, region: &Region) -> Subject {
+        self.subject_or(region, Name::default())
+    }
+
+    /// `alias` names a region that has no name of its own.
+    fn subject_or(&self, region: &Region, alias: Name) -> Subject {
+        let variable = region.names.into_iter().chain([alias]).find_map(|name| self.0.expression(name));
+        let noun = if region.source == Source::Block { "block" } else { "mapping" };
+        Subject::new(variable, format!("the {}-byte {noun}", region.size))
+    }
+
+    fn is_fortran(&self, at: Spot) -> bool {
+        let Place::Source { file, .. } = self.place(at) else { return false };
+        file.rsplit_once('.').is_some_and(|(_, extension)| extension.starts_with(['f', 'F']))
+    }
+}

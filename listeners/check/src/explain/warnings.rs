@@ -1,0 +1,68 @@
+//! What is allowed, but seldom meant.
+
+use super::{Draft, Explainer, bytes};
+use crate::region::{Region, Spot};
+use omptarget_check_findings::Kind;
+
+impl Explainer {
+    pub(super) fn discarded(&self, region: Region, offset: Option<usize>) -> Draft<'_> {
+        let subject = self.subject(&region);
+        let (name, item) = (&subject.noun, subject.item());
+        let (message, clause) = match offset {
+            Some(offset) => (
+                format!("a kernel changed {name} (near offset {offset}), but the result is never copied back"),
+                "tofrom",
+            ),
+            None => (format!("a kernel used {name}, but neither it nor any other result is copied back"), "from"),
+        };
+        let fix = match region.released == Some(region.created) {
+            true => format!("map({clause}: {item})"),
+            false => format!("map(from: {item}) where it is unmapped, or target update from({item}) before that"),
+        };
+        (self.draft(Kind::DiscardedResult, region.created, message).about(&subject))
+            .note(region.last_kernel, "the last kernel to use it is here")
+            .note(region.released, "it is unmapped here")
+            .fix(fix)
+    }
+
+    pub(super) fn overwritten(&self, region: Region, at: Spot) -> Draft<'_> {
+        let subject = self.subject(&region);
+        let message =
+            format!("a kernel changed {}, but the host's old values are copied over the result", subject.noun);
+        (self.draft(Kind::DiscardedResult, at, message).about(&subject))
+            .note(region.last_kernel, "the last kernel to use it is here")
+            .history(region)
+            .fix(format!("target update from({}) first, or do not send it again", subject.item()))
+    }
+
+    pub(super) fn stale(&self, region: Region, offset: usize, at: Spot, last_copy: Option<Spot>) -> Draft<'_> {
+        let subject = self.subject(&region);
+        let (name, item) = (&subject.noun, subject.item());
+        let message = format!(
+            "the kernel uses a stale copy of {name}: the host has changed it (near offset {offset}) since it was copied"
+        );
+        (self.draft(Kind::StaleData, at, message).about(&subject))
+            .note(last_copy.filter(|&copy| copy != region.created), "it was last copied here")
+            .history(region)
+            .fix(format!("target update to({item}) before the kernel, or map(always, to: {item})"))
+    }
+
+    pub(super) fn never_released(&self, region: Region, entered_again: Option<Spot>) -> Draft<'_> {
+        let subject = self.subject(&region);
+        let message = format!("{} ({}) is still mapped when the program ends", subject.noun, bytes(region.size));
+        (self.draft(Kind::NeverReleased, region.created, message).about(&subject))
+            .note(entered_again, "it was mapped again here, which only raised its count")
+            .fix(format!(
+                "one target exit data map(from: {0}) or map(release: {0}) for each enter data",
+                subject.item()
+            ))
+    }
+
+    pub(super) fn fewer_checks(&self, is_unified: bool) -> Draft<'_> {
+        let cause = match is_unified {
+            true => "the program requires unified shared memory, so its kernels run in its own process",
+            false => "kernels run on a device other than the strict CPU device",
+        };
+        self.draft(Kind::FewerChecks, Spot::UNKNOWN, format!("{cause}, and their memory accesses are not checked"))
+    }
+}

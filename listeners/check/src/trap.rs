@@ -1,0 +1,67 @@
+//! Catches the host touching device memory, which faults.
+
+use crate::{Checker, explain::Issue, faults};
+use std::{
+    ffi::{c_int, c_void},
+    mem, ptr,
+    sync::OnceLock,
+};
+
+const MOST_FRAMES: usize = 32;
+/// This handler's, and the system's return from a signal.
+const OWN_FRAMES: usize = 2;
+
+struct Trap {
+    checker: &'static Checker,
+    previous: libc::sigaction,
+}
+
+static TRAP: OnceLock<Trap> = OnceLock::new();
+
+pub fn install(checker: &'static Checker) {
+    // SAFETY: all zeros are a valid `sigaction`, and the handler has the signature that SA_SIGINFO asks for.
+    TRAP.get_or_init(|| unsafe {
+        // The first call loads the unwinder, which a handler should not have to do.
+        libc::backtrace([ptr::null_mut()].as_mut_ptr(), 1);
+        let (mut action, mut previous): (libc::sigaction, libc::sigaction) = (mem::zeroed(), mem::zeroed());
+        action.sa_sigaction = on_fault as *const () as usize;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+        libc::sigaction(libc::SIGSEGV, &action, &mut previous);
+        Trap { checker, previous }
+    });
+}
+
+extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let Some(Trap { checker, previous }) = TRAP.get() else { return };
+    // SAFETY: the field is set for this signal.
+    let address = unsafe { (*info).si_addr() } as usize;
+    let mut frames = [ptr::null_mut(); MOST_FRAMES];
+    let is_strict = omptarget_strict::is_device_address(address);
+    let ledger = &checker.state().ledger;
+    // The checker itself never touches the strict device's addresses, but another fault may be its own.
+    let ledger = if is_strict { Some(ledger.lock()) } else { ledger.try_lock() };
+    let region = ledger.and_then(|ledger| faults::nearest(&ledger, address));
+    if is_strict || region.is_some_and(|region| region.distance(address) == 0 && region.released.is_none()) {
+        // SAFETY: the array has room.
+        let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as c_int) } as usize;
+        // All but the first are return addresses, which lie after their calls.
+        let frames = frames[..count].iter().skip(OWN_FRAMES).enumerate();
+        let stack = frames.map(|(depth, &frame)| frame as usize - depth.min(1)).collect();
+        checker.report(vec![Issue::HostAccess { stack, address, region }]);
+        checker.flush();
+        // SAFETY: null stands for all streams. What the program has printed would otherwise be lost.
+        unsafe { libc::fflush(ptr::null_mut()) };
+    }
+    // SAFETY: the action was in place before, and a handler with SA_SIGINFO takes these arguments. Otherwise it gets
+    // the signal once this handler has returned.
+    unsafe {
+        if previous.sa_flags & libc::SA_SIGINFO != 0 && previous.sa_sigaction > libc::SIG_IGN {
+            let handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void) =
+                mem::transmute(previous.sa_sigaction);
+            handler(signal, info, context);
+        } else {
+            libc::sigaction(signal, previous, ptr::null_mut());
+            libc::raise(signal);
+        }
+    }
+}

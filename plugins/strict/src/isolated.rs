@@ -1,0 +1,217 @@
+//! A device whose memory and kernels are in another process.
+
+use crate::{
+    process::{self, Cargo, Process},
+    protocol::{Launching, Request, Symbol},
+    sightings,
+};
+use omptarget_sdk::{Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result, support::lock::Lock};
+use std::{
+    collections::{BTreeMap, HashMap},
+    ffi::CString,
+    fs::File,
+    io,
+    ops::Range,
+    os::fd::{AsRawFd, FromRawFd},
+    ptr,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+/// Each device's addresses. They are handed out in turn, so a freed block's are not used again for a long time.
+const ARENA_BYTES: usize = 1 << 39;
+/// Far from where Linux puts executables, heaps, libraries and stacks, in either process.
+const FIRST_ARENA: usize = 0x2000_0000_0000;
+/// The most of a copy within the device that is held in the program at once.
+const RELAY_BYTES: usize = 1 << 20;
+
+/// A bit for each index whose arena is reserved.
+static RESERVED: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether the address is a strict device's, in use or not. A signal handler may ask.
+pub fn is_device_address(address: usize) -> bool {
+    let index = address.wrapping_sub(FIRST_ARENA) / ARENA_BYTES;
+    index < usize::BITS as usize && RESERVED.load(Ordering::Relaxed) >> index & 1 != 0
+}
+
+/// Makes sure that the program faults on the device's addresses.
+fn reserve_arena(index: usize) -> Result<Range<usize>> {
+    if index >= usize::BITS as usize {
+        return Err(Error::new(format_args!("there can be {} strict devices at most", usize::BITS)));
+    }
+    let start = FIRST_ARENA + index * ARENA_BYTES;
+    let arena = start..start + ARENA_BYTES;
+    reserve(&arena).map_err(Error::new)?;
+    RESERVED.fetch_or(1 << index, Ordering::Relaxed);
+    Ok(arena)
+}
+
+/// Takes addresses that nothing uses, and leaves them inaccessible.
+pub fn reserve(range: &Range<usize>) -> std::result::Result<(), String> {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
+    // SAFETY: it replaces nothing.
+    let start = unsafe { libc::mmap(range.start as _, range.len(), libc::PROT_NONE, flags, -1, 0) };
+    (start as usize == range.start).then_some(()).ok_or_else(|| {
+        let (size, error) = (range.len() >> 30, io::Error::last_os_error());
+        format!("cannot reserve {size} GiB of addresses for the strict device (is `ulimit -v` set?): {error}")
+    })
+}
+
+pub struct Isolated {
+    process: &'static Process,
+    /// The sizes of the blocks that the program can reach too, by address.
+    shared: Lock<BTreeMap<usize, usize>>,
+}
+
+pub struct Module {
+    process: &'static Process,
+    id: usize,
+    /// A variable's address or a kernel's handle; 0 if the image lacks it.
+    symbols: HashMap<CString, usize>,
+}
+
+impl Module {
+    pub fn variable(&self, entry: &Entry<'_>) -> Option<usize> {
+        self.symbols.get(entry.name).copied().filter(|&value| value != 0)
+    }
+
+    pub fn kernel(&self, entry: &Entry<'_>) -> Option<Kernel> {
+        self.variable(entry).map(|handle| Kernel { process: self.process, handle })
+    }
+
+    pub fn unload(self) -> Result<()> {
+        flush_output();
+        self.process.ask(&Request::Unload { module: self.id }).map(drop)
+    }
+}
+
+pub struct Kernel {
+    process: &'static Process,
+    handle: usize,
+}
+
+impl Kernel {
+    pub fn launch(&self, launch: Launch<'_>) -> Result<()> {
+        let Launch { flags, arguments, teams, threads, trips, .. } = launch;
+        let launching = Launching {
+            kernel: self.handle,
+            flags,
+            arguments: arguments.into(),
+            teams,
+            threads,
+            trips,
+            stale: sightings::take_stale(),
+        };
+        flush_output();
+        self.process.ask(&Request::Launch(launching)).map(drop)
+    }
+}
+
+impl Isolated {
+    pub fn open(index: usize, identity: Identity) -> Result<Self> {
+        Ok(Self { process: Process::start(identity, reserve_arena(index)?)?, shared: Lock::default() })
+    }
+
+    pub fn load(&self, image: &Image<'_>) -> Result<Module> {
+        let symbol =
+            |Entry { name, host_address, size, flags }| Symbol { name: name.into(), host_address, size, flags };
+        let start = image.bytes.as_ptr() as usize;
+        let bytes = start..start + image.bytes.len();
+        let (symbols, libraries) = (image.entries().map(symbol).collect(), process::runtime_libraries());
+        let request = Request::Load { image: bytes.clone(), symbols, libraries };
+        // SAFETY: nothing is received.
+        let values = unsafe { self.process.ask_with(&request, Cargo::Send(bytes))? };
+        let names = image.entries().map(|entry| entry.name.into());
+        Ok(Module { process: self.process, id: values[0], symbols: names.zip(values[1..].iter().copied()).collect() })
+    }
+
+    pub fn allocate(&self, size: usize, host: usize, kind: MemoryKind) -> Result<usize> {
+        match kind {
+            MemoryKind::Device => Ok(self.process.ask(&Request::Allocate { size, host })?[0]),
+            MemoryKind::Host | MemoryKind::Shared => self.share(size.max(1)),
+        }
+    }
+
+    /// Memory at one address in both processes.
+    fn share(&self, size: usize) -> Result<usize> {
+        // SAFETY: the name is a C string.
+        let descriptor = unsafe { libc::memfd_create(c"omptarget-shared".as_ptr(), libc::MFD_CLOEXEC) };
+        if descriptor < 0 {
+            return Err(Error::new(io::Error::last_os_error()));
+        }
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        let file = unsafe { File::from_raw_fd(descriptor) };
+        file.set_len(size as u64).map_err(Error::new)?;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the system picks an unused range.
+        let block = unsafe { libc::mmap(ptr::null_mut(), size, access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+        if block == libc::MAP_FAILED {
+            return Err(Error::new(io::Error::last_os_error()));
+        }
+        let (address, path) = (block as usize, format!("/proc/{}/fd/{descriptor}", std::process::id()));
+        if let Err(error) = self.process.ask(&Request::Share { path, address, size }) {
+            // SAFETY: nobody has been given the block.
+            unsafe { libc::munmap(block, size) };
+            return Err(error);
+        }
+        self.shared.lock().insert(address, size);
+        Ok(address)
+    }
+
+    /// # Safety
+    /// Nothing uses the block any more.
+    pub unsafe fn free(&self, block: usize) -> Result<()> {
+        // The memory of a process that has ended is free.
+        self.process
+            .ask(&Request::Free { block })
+            .map(drop)
+            .or_else(|error| self.process.has_ended().then_some(()).ok_or(error))?;
+        if let Some(size) = self.shared.lock().remove(&block) {
+            // SAFETY: `share` mapped it, and the caller has done with it.
+            unsafe { libc::munmap(block as _, size) };
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// A host range that is copied to may be overwritten.
+    pub unsafe fn copy(&self, direction: Direction, to: usize, from: usize, size: usize) -> Result<()> {
+        let (request, cargo) = match direction {
+            Direction::ToDevice => (Request::Write { to, size }, Cargo::Send(from..from + size)),
+            Direction::ToHost => (Request::Read { from, size }, Cargo::Receive(to..to + size)),
+            Direction::WithinDevice => return self.copy_within(to, from, size),
+        };
+        // SAFETY: the caller's duty.
+        unsafe { self.process.ask_with(&request, cargo) }.map(drop)
+    }
+
+    fn copy_within(&self, to: usize, from: usize, size: usize) -> Result<()> {
+        let mut relay = vec![0_u8; size.min(RELAY_BYTES)];
+        let mut offsets: Vec<usize> = (0..size).step_by(RELAY_BYTES).collect();
+        // The ranges may overlap.
+        if to > from {
+            offsets.reverse();
+        }
+        offsets.into_iter().try_for_each(|offset| {
+            let (host, part) = (relay.as_mut_ptr() as usize, RELAY_BYTES.min(size - offset));
+            // SAFETY: the relay holds a part.
+            unsafe {
+                self.copy(Direction::ToHost, host, from + offset, part)?;
+                self.copy(Direction::ToDevice, to + offset, host, part)
+            }
+        })
+    }
+
+    pub fn is_accessible(&self, address: usize, size: usize) -> bool {
+        let shared = self.shared.lock();
+        shared.range(..=address).next_back().is_some_and(|(start, bytes)| address.saturating_add(size) <= start + bytes)
+    }
+}
+
+/// Each process does this before the other runs, which keeps their output in order.
+pub fn flush_output() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: it is the C library's own stream.
+    unsafe { libc::fflush(stdout) };
+}

@@ -1,0 +1,191 @@
+//! A block of device memory: canaries round it, poison in it until it is written, and pages that are being watched.
+//!
+//! ```text
+//! guard pages | canary  data ... | ... data ... | ... data  canary | guard pages
+//!             |    head watch    |  body watch  |    tail watch    |
+//! ```
+
+use std::{ops::Range, slice};
+
+const CANARY: u8 = 0xcb;
+/// By address. It makes a NaN as a `float` and as a `double`, and no valid pointer.
+const POISON: [u8; 4] = [0xd3, 0xa5, 0xf5, 0xff];
+/// Poison makes all of a block resident, so larger ones go without.
+const MOST_POISONED_BYTES: usize = 256 << 20;
+/// How many accesses a watch follows in one launch: a page of `int`s, read and written, and some more.
+const STEPS_PER_WATCH: u32 = 2500;
+
+pub fn page_size() -> usize {
+    // SAFETY: it only asks.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// The pages that hold any of the bytes.
+pub fn pages_of(bytes: &Range<usize>) -> Range<usize> {
+    let page = page_size();
+    bytes.start / page * page..bytes.end.next_multiple_of(page)
+}
+
+pub fn set_accessible(pages: &Range<usize>, is_accessible: bool) -> bool {
+    let access = if is_accessible { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
+    // SAFETY: the pages are device memory, to which no reference is held.
+    unsafe { libc::mprotect(pages.start as _, pages.len(), access) == 0 }
+}
+
+fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
+    a.start.max(b.start) < a.end.min(b.end)
+}
+
+/// Pages that are kept inaccessible, so that each access faults and can be looked at.
+#[derive(Default)]
+pub struct Watch {
+    pub pages: Range<usize>,
+    pub steps_left: u32,
+}
+
+impl Watch {
+    pub fn new(pages: Range<usize>) -> Option<Self> {
+        set_accessible(&pages, false).then_some(Self { pages, steps_left: STEPS_PER_WATCH })
+    }
+
+    pub fn lift(&mut self) {
+        if !self.pages.is_empty() {
+            set_accessible(&self.pages, true);
+            self.pages = 0..0;
+        }
+    }
+}
+
+pub struct Block {
+    pub data: Range<usize>,
+    /// The data and its canaries.
+    pub extent: Range<usize>,
+    /// Whether the extent is whole pages between guard pages. Else it is on the heap, and is never watched.
+    pub is_guarded: bool,
+    /// Holds all the bytes that may still be unwritten.
+    pub unwritten: Range<usize>,
+    pub watches: [Watch; 3],
+    /// Copies in progress, which need the pages accessible.
+    pub pins: u32,
+}
+
+impl Block {
+    /// # Safety
+    /// `extent` is writable, holds `data`, and belongs to the block until it is dropped.
+    pub unsafe fn new(data: Range<usize>, extent: Range<usize>, is_guarded: bool) -> Self {
+        let unwritten = if data.len() <= MOST_POISONED_BYTES { data.clone() } else { 0..0 };
+        let block = Self { data, extent, is_guarded, unwritten, watches: Default::default(), pins: 0 };
+        let mut pattern = POISON;
+        pattern.rotate_left(block.unwritten.start % POISON.len());
+        // SAFETY: the caller's duty.
+        let (words, rest) = unsafe { bytes(&block.unwritten) }.as_chunks_mut();
+        words.fill(pattern);
+        rest.copy_from_slice(&pattern[..rest.len()]);
+        for canary in block.canaries() {
+            // SAFETY: the caller's duty.
+            unsafe { bytes(&canary) }.fill(CANARY);
+        }
+        block
+    }
+
+    fn canaries(&self) -> [Range<usize>; 2] {
+        [self.extent.start..self.data.start, self.data.end..self.extent.end]
+    }
+
+    /// Ends the watches on any of the bytes.
+    pub fn expose(&mut self, bytes: &Range<usize>) {
+        self.watches.iter_mut().filter(|watch| overlap(&watch.pages, bytes)).for_each(Watch::lift);
+    }
+
+    /// The changed byte of each canary that is nearest to the data. The canaries are whole again afterwards.
+    pub fn mend_canaries(&mut self) -> [Option<usize>; 2] {
+        self.canaries().map(|canary| {
+            self.expose(&canary);
+            // SAFETY: it is in the extent, and accessible now.
+            let bytes = unsafe { bytes(&canary) };
+            if bytes.iter().fold(0, |changed, byte| changed | (byte ^ CANARY)) == 0 {
+                return None;
+            }
+            let mut changed = canary.clone().zip(&*bytes).filter(|&(_, &byte)| byte != CANARY);
+            let nearest = if canary.end == self.data.start { changed.next_back() } else { changed.next() };
+            let address = nearest.map(|(address, _)| address);
+            bytes.fill(CANARY);
+            address
+        })
+    }
+
+    /// Takes note of a copy into the block.
+    pub fn note_written(&mut self, written: &Range<usize>) {
+        if written.contains(&self.unwritten.start) {
+            self.unwritten.start = written.end.min(self.unwritten.end);
+        } else if written.start < self.unwritten.end && written.end >= self.unwritten.end {
+            self.unwritten.end = written.start.max(self.unwritten.start);
+        }
+    }
+
+    /// Whether `width` bytes from `address`, or up to the block's end, are poison. The address's page is accessible.
+    pub fn is_unwritten(&self, address: usize, width: usize) -> bool {
+        let page = pages_of(&(address..address + 1));
+        let end = (address + width).min(self.data.end).min(page.end);
+        let window = end.saturating_sub(width).max(self.data.start).max(page.start)..end;
+        // Fewer bytes than the pattern has may be poison by chance.
+        self.unwritten.contains(&address) && window.len() >= width.min(self.data.len()) && is_poison(window)
+    }
+
+    /// Watches the pages with canaries or poison, and tells how many watches that took.
+    pub fn watch(&mut self) -> usize {
+        self.expose(&self.extent.clone());
+        self.narrow_unwritten();
+        let page = page_size();
+        let head = self.extent.start..self.extent.start + page;
+        let tail = (self.extent.end - page).max(head.end)..self.extent.end;
+        let poisoned = if self.unwritten.is_empty() { 0..0 } else { pages_of(&self.unwritten) };
+        let body = poisoned.start.max(head.end)..poisoned.end.min(tail.start);
+        let [before, after] = self.canaries();
+        let mut count = 0;
+        for (watch, pages) in self.watches.iter_mut().zip([head, body, tail]) {
+            if [&before, &after, &poisoned].iter().any(|part| overlap(part, &pages))
+                && let Some(new) = Watch::new(pages)
+            {
+                *watch = new;
+                count += 1;
+            }
+        }
+        count
+    }
+
+    /// Drops from both ends what kernels have written since.
+    fn narrow_unwritten(&mut self) {
+        let width = POISON.len();
+        if self.unwritten.len() < 2 * width {
+            return;
+        }
+        let first = self.unwritten.start.next_multiple_of(width);
+        // SAFETY: the words are aligned and in the data, which is accessible.
+        let words = unsafe { slice::from_raw_parts(first as *const u32, (self.unwritten.end - first) / width) };
+        let is_poison = |&word: &u32| word == u32::from_ne_bytes(POISON);
+        self.unwritten = match words.iter().position(is_poison) {
+            None => 0..0,
+            Some(start) => {
+                let end = words.iter().rposition(is_poison).unwrap_or(start) + 1;
+                // The words next to these may be unwritten in part.
+                (first + start * width - width).max(self.unwritten.start)
+                    ..(first + end * width + width).min(self.unwritten.end)
+            }
+        };
+    }
+}
+
+fn is_poison(window: Range<usize>) -> bool {
+    // SAFETY: the window is in an accessible page of a block.
+    window
+        .into_iter()
+        .all(|address| unsafe { (address as *const u8).read_volatile() } == POISON[address % POISON.len()])
+}
+
+/// # Safety
+/// The range is accessible device memory, and the slice is dropped before that changes.
+unsafe fn bytes<'a>(range: &Range<usize>) -> &'a mut [u8] {
+    // SAFETY: the caller's duty.
+    if range.is_empty() { &mut [] } else { unsafe { slice::from_raw_parts_mut(range.start as *mut u8, range.len()) } }
+}

@@ -1,0 +1,261 @@
+//! The device's memory: where blocks lie, and which of them are watched and inspected at a launch.
+
+use crate::{
+    block::{self, Block, Watch},
+    variables::Variables,
+};
+use omptarget_sdk::support::lock::Lock;
+use omptarget_strict::{Allowance, Offence, Sighting};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::File,
+    io, mem,
+    ops::Range,
+    os::fd::AsRawFd,
+    sync::LazyLock,
+    time::Duration,
+};
+
+/// A guarded block takes up to six of the 65530 mappings that Linux gives a process.
+const MOST_GUARDED_BLOCKS: usize = 8000;
+/// The guard on each side is this and the block's size, so that a bad index seldom reaches the next block.
+const LEAST_GUARD_BYTES: usize = 128 << 10;
+/// That of a block which mirrors no host data, as on GPUs. Blocks without guard pages keep this much of the host's.
+const ALIGNMENT: usize = 256;
+const UNGUARDED_CANARY_BYTES: usize = 64;
+/// With more exposed blocks than this, a launch inspects only those that its arguments point into.
+const MOST_INSPECTED_BLOCKS: usize = 64;
+/// Following one access takes about ten microseconds, so later launches spend a tenth of the time on it.
+const STEP_INTERVAL: Duration = Duration::from_micros(100);
+/// What a kernel's first launch may spend.
+const FIRST_LAUNCH_STEPS: usize = 10_000;
+/// A later launch is watched only once it can afford a whole watch.
+const LATER_LAUNCH_STEPS: usize = 2500;
+const MOST_SIGHTINGS: usize = 64;
+
+pub static MEMORY: LazyLock<Lock<Memory>> = LazyLock::new(|| {
+    Lock::new(Memory {
+        arena: 0..0,
+        next: 0,
+        guarded_count: 0,
+        blocks: BTreeMap::new(),
+        shared: BTreeMap::new(),
+        exposed: BTreeSet::new(),
+        variables: Variables::default(),
+        steps: Allowance::new(FIRST_LAUNCH_STEPS, STEP_INTERVAL),
+        sightings: Vec::with_capacity(MOST_SIGHTINGS),
+    })
+});
+
+pub struct Memory {
+    pub arena: Range<usize>,
+    /// Where the search for free addresses goes on.
+    next: usize,
+    guarded_count: usize,
+    /// By the start of their extents.
+    blocks: BTreeMap<usize, Block>,
+    /// The sizes of the blocks that the program has too.
+    shared: BTreeMap<usize, usize>,
+    /// The guarded blocks that have been accessible since they were last watched.
+    exposed: BTreeSet<usize>,
+    pub variables: Variables,
+    pub steps: Allowance,
+    pub sightings: Vec<Sighting>,
+}
+
+impl Memory {
+    pub fn allocate(&mut self, size: usize, host: usize) -> Result<usize, String> {
+        if size > self.arena.len() / 4 {
+            return Err("it is more than the strict device has".into());
+        }
+        let is_guarded = self.guarded_count < MOST_GUARDED_BLOCKS;
+        let (start, extent) = if is_guarded { self.take_pages(size, host)? } else { take_heap(size, host)? };
+        if is_guarded {
+            self.guarded_count += 1;
+            self.exposed.insert(extent.start);
+        }
+        // SAFETY: the extent is new and writable, and has room for the data.
+        self.blocks.insert(extent.start, unsafe { Block::new(start..start + size, extent, is_guarded) });
+        Ok(start)
+    }
+
+    fn take_pages(&mut self, size: usize, host: usize) -> Result<(usize, Range<usize>), String> {
+        let page = block::page_size();
+        let offset = if host == 0 { size.next_multiple_of(ALIGNMENT).wrapping_neg() % page } else { host % page };
+        let length = (offset + size.max(1)).next_multiple_of(page);
+        let guard = (LEAST_GUARD_BYTES + size).next_multiple_of(page);
+        let room = (self.find_room(self.next.max(self.arena.start), length + 2 * guard))
+            .or_else(|| self.find_room(self.arena.start, length + 2 * guard))
+            .ok_or("the strict device has no addresses left")?;
+        let extent = room + guard..room + guard + length;
+        // Without MAP_NORESERVE, the system refuses what it could never provide.
+        map_over(&extent, libc::PROT_READ | libc::PROT_WRITE, 0).map_err(|error| error.to_string())?;
+        self.next = extent.end + guard;
+        Ok((extent.start + offset, extent))
+    }
+
+    fn find_room(&self, mut start: usize, length: usize) -> Option<usize> {
+        let before = self.blocks.range(self.arena.start..start).next_back();
+        for (_, block) in before.into_iter().chain(self.blocks.range(start..self.arena.end)) {
+            if block.extent.start >= start + length {
+                break;
+            }
+            start = start.max(block.extent.end);
+        }
+        (start + length <= self.arena.end).then_some(start)
+    }
+
+    pub fn share(&mut self, path: &str, address: usize, size: usize) -> io::Result<()> {
+        let file = File::options().read(true).write(true).open(path)?;
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE);
+        // SAFETY: it replaces nothing.
+        if unsafe { libc::mmap(address as _, size, access, flags, file.as_raw_fd(), 0) } == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        self.shared.insert(address, size);
+        Ok(())
+    }
+
+    pub fn free(&mut self, address: usize) -> Result<(), String> {
+        if let Some(size) = self.shared.remove(&address) {
+            // SAFETY: `share` mapped it.
+            unsafe { libc::munmap(address as _, size) };
+            return Ok(());
+        }
+        let block = self.block_at(address).filter(|block| block.data.start == address);
+        let (key, is_guarded) = block.map(|b| (b.extent.start, b.is_guarded)).ok_or("it is not a live block")?;
+        if self.exposed.remove(&key) || !is_guarded {
+            self.inspect(key);
+        }
+        self.blocks.remove(&key);
+        if !is_guarded {
+            // SAFETY: `take_heap` allocated it.
+            unsafe { libc::free(key as _) };
+            return Ok(());
+        }
+        self.guarded_count -= 1;
+        // All of the gap between its neighbours, which also frees the page tables there.
+        let start =
+            self.blocks.range(self.arena.start..key).next_back().map_or(self.arena.start, |(_, b)| b.extent.end);
+        let end = self.blocks.range(key..self.arena.end).next().map_or(self.arena.end, |(&next, _)| next);
+        map_over(&(start..end), libc::PROT_NONE, libc::MAP_NORESERVE).map_err(|error| error.to_string())
+    }
+
+    /// The block whose extent holds the address.
+    pub fn block_at(&mut self, address: usize) -> Option<&mut Block> {
+        self.blocks.range_mut(..=address).next_back().map(|(_, block)| block).filter(|b| address < b.extent.end)
+    }
+
+    /// Like `block_at`, for a block that is about to become accessible.
+    pub fn exposed_block_at(&mut self, address: usize) -> Option<&mut Block> {
+        let block = self.block_at(address)?;
+        if block.is_guarded {
+            let key = block.extent.start;
+            self.exposed.insert(key);
+        }
+        self.block_at(address)
+    }
+
+    /// Readies bytes for a copy, until `unpin`. Those in no block may be an image's variables, or from `malloc`.
+    pub fn pin(&mut self, bytes: &Range<usize>, is_write: bool) -> Result<(), String> {
+        let is_in_arena = self.arena.contains(&bytes.start);
+        match self.exposed_block_at(bytes.start) {
+            Some(block) if block.data.start <= bytes.start && bytes.end <= block.data.end => {
+                block.expose(bytes);
+                block.pins += 1;
+                if is_write {
+                    block.note_written(bytes);
+                }
+                Ok(())
+            }
+            None if !is_in_arena => {
+                self.variables.lift();
+                self.variables.pins += 1;
+                Ok(())
+            }
+            _ => Err(not_device_memory(bytes)),
+        }
+    }
+
+    pub fn unpin(&mut self, bytes: &Range<usize>) {
+        let pins = match self.block_at(bytes.start) {
+            Some(block) => &mut block.pins,
+            None => &mut self.variables.pins,
+        };
+        *pins = pins.saturating_sub(1);
+    }
+
+    pub fn watch_at(&mut self, address: usize) -> Option<&mut Watch> {
+        let block = self.blocks.range_mut(..=address).next_back().map(|(_, block)| block);
+        let mut watches = block.into_iter().flat_map(|block| &mut block.watches).chain(&mut self.variables.watches);
+        watches.find(|watch| watch.pages.contains(&address))
+    }
+
+    pub fn before_launch(&mut self, is_first: bool, stale: Vec<Range<usize>>) {
+        if is_first {
+            self.steps.raise_to(FIRST_LAUNCH_STEPS);
+        } else if self.steps.left() < LATER_LAUNCH_STEPS {
+            return;
+        }
+        self.variables.watch(stale);
+        for key in mem::take(&mut self.exposed) {
+            match self.blocks.get_mut(&key) {
+                Some(block) if block.pins == 0 => {
+                    let watches = block.watch();
+                    if !is_first && !self.steps.spend(watches) {
+                        self.steps.spend(1);
+                    }
+                }
+                _ => _ = self.exposed.insert(key),
+            }
+        }
+    }
+
+    pub fn after_launch(&mut self, arguments: &[u64]) {
+        self.variables.lift();
+        let few = self.exposed.len() <= MOST_INSPECTED_BLOCKS;
+        let mut keys: Vec<usize> = if few { self.exposed.iter().copied().collect() } else { Vec::new() };
+        if !few || self.blocks.len() > self.guarded_count {
+            keys.extend(arguments.iter().filter_map(|&word| Some(self.exposed_block_at(word as usize)?.extent.start)));
+        }
+        keys.into_iter().for_each(|key| self.inspect(key));
+    }
+
+    fn inspect(&mut self, key: usize) {
+        let Some(block) = self.blocks.get_mut(&key) else { return };
+        let offence = Offence::Outside { block: block.data.start };
+        for address in block.mend_canaries().into_iter().flatten() {
+            self.note(Sighting { offence, address, is_write: true, code: None });
+        }
+    }
+
+    /// Keeps the first of each kind, for the next reply.
+    pub fn note(&mut self, sighting: Sighting) {
+        let is_known = self.sightings.iter().any(|s| s.offence == sighting.offence && s.is_write == sighting.is_write);
+        if !is_known && self.sightings.len() < MOST_SIGHTINGS {
+            self.sightings.push(sighting);
+        }
+    }
+}
+
+pub fn not_device_memory(bytes: &Range<usize>) -> String {
+    format!("the {} bytes at {:#x} are not all in this device's memory", bytes.len(), bytes.start)
+}
+
+fn take_heap(size: usize, host: usize) -> Result<(usize, Range<usize>), String> {
+    let length = size + ALIGNMENT + 2 * UNGUARDED_CANARY_BYTES;
+    // SAFETY: any size may be asked for.
+    let extent = unsafe { libc::malloc(length) } as usize;
+    if extent == 0 {
+        return Err(io::Error::last_os_error().to_string());
+    }
+    let earliest = extent + UNGUARDED_CANARY_BYTES;
+    Ok((earliest + host.wrapping_sub(earliest) % ALIGNMENT, extent..extent + length))
+}
+
+fn map_over(pages: &Range<usize>, access: i32, flags: i32) -> io::Result<()> {
+    let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
+    // SAFETY: the pages are in the arena, and in no live block.
+    let start = unsafe { libc::mmap(pages.start as _, pages.len(), access, flags, -1, 0) };
+    if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

@@ -1,0 +1,161 @@
+//! Serves the program's requests, each channel on a thread of its own, so that kernels can run side by side.
+
+use crate::{
+    images,
+    memory::{self, MEMORY},
+    traps,
+};
+use omptarget_sdk::support::lock::Lock;
+use omptarget_strict::{
+    Sighting, flush_output,
+    protocol::{self, Purpose, Reply, Request, Setup},
+};
+use std::{
+    io::{self, Write},
+    mem,
+    ops::Range,
+    os::{fd::AsRawFd, unix::net::UnixStream},
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+};
+
+/// Kernels keep their private arrays on it.
+const STACK_BYTES: usize = 256 << 20;
+
+struct Channel {
+    socket: UnixStream,
+    /// The program waits on it while device code runs.
+    is_running_code: AtomicBool,
+}
+
+static CHANNELS: Lock<Vec<&'static Channel>> = Lock::new(Vec::new());
+
+/// Returns when the program has ended.
+pub fn serve(mut control: UnixStream) {
+    while let Some((purpose, socket)) = protocol::take_over(&control) {
+        match purpose {
+            Purpose::Channel => {
+                let channel: &'static Channel = Box::leak(Box::new(Channel { socket, is_running_code: false.into() }));
+                CHANNELS.lock().push(channel);
+                if thread::Builder::new().stack_size(STACK_BYTES).spawn(|| channel.serve()).is_err() {
+                    let _ = channel.socket.shutdown(std::net::Shutdown::Both);
+                }
+            }
+            Purpose::Fork if fork() => {
+                control = socket;
+                let _ = control.write_all(&[0]);
+            }
+            Purpose::Fork => {}
+        }
+    }
+}
+
+/// Tells whether this is the child, which has a copy of the device and no channels.
+fn fork() -> bool {
+    let _loading = images::pause_loading();
+    let (mut channels, _memory, _images) = (CHANNELS.lock(), MEMORY.lock(), images::hold());
+    // SAFETY: this thread holds every lock that the child needs.
+    let is_child = unsafe { libc::fork() } == 0;
+    if is_child {
+        for channel in channels.drain(..) {
+            // SAFETY: the channel is leaked, and its thread did not come along.
+            unsafe { libc::close(channel.socket.as_raw_fd()) };
+        }
+    }
+    is_child
+}
+
+/// Ends the process, and tells why to each thread of the program that waits for a kernel.
+pub fn die(reason: &str, last: Option<Sighting>) -> ! {
+    // It is never released, which stops other threads that fault and those that would reply.
+    let channels = CHANNELS.lock();
+    flush_output();
+    let mut sightings = MEMORY.try_lock().map(|mut memory| mem::take(&mut memory.sightings)).unwrap_or_default();
+    sightings.extend(last);
+    let reply = Reply { values: Err(reason.into()), sightings };
+    for channel in channels.iter().filter(|channel| channel.is_running_code.load(Ordering::Relaxed)) {
+        let _ = protocol::send(&channel.socket, &reply);
+    }
+    // SAFETY: nothing is left to do.
+    unsafe { libc::_exit(1) }
+}
+
+type Answer = Result<Vec<usize>, String>;
+
+fn nothing(_: ()) -> Vec<usize> {
+    Vec::new()
+}
+
+impl Channel {
+    fn serve(&self) -> io::Result<()> {
+        loop {
+            let request = protocol::receive(&self.socket)?;
+            let can_have_seen = matches!(request, Request::Launch(_) | Request::Free { .. });
+            let values = self.answer(request)?;
+            let sightings = if can_have_seen { MEMORY.lock().sightings.drain(..).collect() } else { Vec::new() };
+            protocol::send(&self.socket, &Reply { values, sightings })?;
+        }
+    }
+
+    fn answer(&self, request: Request) -> io::Result<Answer> {
+        let socket = &self.socket;
+        Ok(match request {
+            Request::Start(setup) => start(setup).map(nothing),
+            Request::Load { image, symbols, libraries } => {
+                let mut bytes = vec![0_u8; image.len()];
+                // SAFETY: the vector has room.
+                unsafe { protocol::receive_memory(socket, bytes.as_mut_ptr() as usize, bytes.len())? };
+                self.run_code(|| images::load(bytes, image.start, symbols, &libraries))
+            }
+            Request::Unload { module } => self.run_code(|| images::unload(module)).map(nothing),
+            Request::Allocate { size, host } => MEMORY.lock().allocate(size, host).map(|block| vec![block]),
+            Request::Share { path, address, size } => {
+                MEMORY.lock().share(&path, address, size).map(nothing).map_err(|error| error.to_string())
+            }
+            Request::Free { block } => MEMORY.lock().free(block).map(nothing),
+            Request::Write { to, size } => {
+                // SAFETY: the program asks for these bytes of the device to be overwritten.
+                copy(to..to + size, true, |at| unsafe { protocol::receive_memory(socket, at, size) })?
+            }
+            Request::Read { from, size } => {
+                copy(from..from + size, false, |at| protocol::send_memory(socket, at, size))?
+            }
+            // Another thread of the program may not have waited for its kernel.
+            Request::Finish if CHANNELS.lock().iter().any(|c| c.is_running_code.load(Ordering::Relaxed)) => {
+                Ok(Vec::new())
+            }
+            Request::Finish => self.run_code(images::unload_all).map(nothing),
+            Request::Launch(launching) => self.run_code(|| images::launch(launching)).map(nothing),
+        })
+    }
+
+    fn run_code<T>(&self, code: impl FnOnce() -> T) -> T {
+        self.is_running_code.store(true, Ordering::Relaxed);
+        let result = code();
+        flush_output();
+        let _not_dying = CHANNELS.lock();
+        self.is_running_code.store(false, Ordering::Relaxed);
+        result
+    }
+}
+
+fn start(setup: Setup) -> Result<(), String> {
+    omptarget_strict::reserve(&setup.arena)?;
+    MEMORY.lock().arena = setup.arena.clone();
+    images::open_device(&setup)?;
+    traps::install();
+    Ok(())
+}
+
+/// `stream` moves the bytes at the address that it is given, and tells whether they were all there.
+fn copy(bytes: Range<usize>, is_write: bool, stream: impl Fn(usize) -> io::Result<bool>) -> io::Result<Answer> {
+    let pinned = MEMORY.lock().pin(&bytes, is_write);
+    if let Err(reason) = pinned {
+        // The program streams all the same, and nothing is at address 0.
+        stream(0)?;
+        return Ok(Err(reason));
+    }
+    let is_whole = stream(bytes.start);
+    MEMORY.lock().unpin(&bytes);
+    Ok(if is_whole? { Ok(Vec::new()) } else { Err(memory::not_device_memory(&bytes)) })
+}

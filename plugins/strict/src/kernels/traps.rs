@@ -1,0 +1,148 @@
+//! What happens when a kernel faults. In a watched page the access is looked at, and then let through for one
+//! instruction. Anywhere else it ends the process, after telling the program.
+
+use crate::{block, context::Context, images, instruction, memory::MEMORY, server};
+use omptarget_strict::{Offence, Sighting};
+use std::{
+    cell::Cell,
+    ffi::{CStr, c_int, c_void},
+    mem, ptr,
+};
+
+/// An instruction that touches more watched pages than this, such as a gather, ends their watches.
+const MOST_OPEN_PAGES: usize = 4;
+
+/// The instruction that this thread is being let through.
+#[derive(Clone, Copy)]
+struct Step {
+    /// An address in each page that was opened for it.
+    opened: [usize; MOST_OPEN_PAGES],
+    count: usize,
+    /// A read of poison, unless the next instruction excuses it.
+    suspect: Option<Sighting>,
+    /// Where it stores.
+    store: Option<usize>,
+}
+
+const NO_STEP: Step = Step { opened: [0; MOST_OPEN_PAGES], count: 0, suspect: None, store: None };
+
+thread_local! {
+    static STEP: Cell<Step> = const { Cell::new(NO_STEP) };
+    static RETRIED: Cell<usize> = const { Cell::new(usize::MAX) };
+}
+
+pub fn install() {
+    for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGTRAP, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
+        // SAFETY: all zeros are a valid `sigaction`, and the handler has the signature that SA_SIGINFO asks for.
+        unsafe {
+            let mut action: libc::sigaction = mem::zeroed();
+            action.sa_sigaction = on_signal as *const () as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+    }
+}
+
+extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: they are this handler's arguments, and `errno` is the thread's own.
+    let (info, mut context, errno) = unsafe { (&*info, Context::new(context), *libc::__errno_location()) };
+    match signal {
+        libc::SIGSEGV | libc::SIGBUS => on_fault(info, &mut context),
+        libc::SIGTRAP if STEP.get().count > 0 => finish_step(&mut context),
+        // SAFETY: `strsignal` gives a C string for any number.
+        _ => server::die(&unsafe { CStr::from_ptr(libc::strsignal(signal)) }.to_string_lossy(), None),
+    }
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = errno };
+}
+
+fn on_fault(info: &libc::siginfo_t, context: &mut Context<'_>) {
+    // SAFETY: the field is set for these signals.
+    let address = unsafe { info.si_addr() } as usize;
+    if address == context.instruction() {
+        // CPU code calls an `indirect` function by whatever address it has.
+        if let Some(function) = images::device_function(address) {
+            return context.jump(function);
+        }
+    } else if begin_step(address, context) {
+        return;
+    }
+    let offence = if info.si_code == libc::SI_KERNEL { Offence::WildPointer } else { Offence::Fault };
+    let code = images::instruction_at(context.instruction()).map(|(code, _)| code);
+    let reason = match offence {
+        Offence::Fault => format!("it touched {address:#x}, which is not device memory"),
+        _ => "it used a pointer that is no address".into(),
+    };
+    server::die(&reason, Some(Sighting { offence, address, is_write: context.is_write(), code }));
+}
+
+/// Tells whether the instruction can go on.
+fn begin_step(address: usize, context: &mut Context<'_>) -> bool {
+    let mut memory = MEMORY.lock();
+    let can_afford = memory.steps.spend(1);
+    let is_in_block = memory.exposed_block_at(address).is_some();
+    // Another thread may have ended the watch meanwhile, so a fault counts only if it comes again.
+    let Some(watch) = memory.watch_at(address) else { return is_in_block || RETRIED.replace(address) != address };
+    RETRIED.set(usize::MAX);
+    let mut step = STEP.get();
+    watch.steps_left = watch.steps_left.saturating_sub(1);
+    let is_last = !Context::CAN_STEP || !can_afford || watch.steps_left == 0 || step.count == MOST_OPEN_PAGES;
+    if is_last || !block::set_accessible(&block::pages_of(&(address..address + 1)), true) {
+        watch.lift();
+    }
+    if !Context::CAN_STEP {
+        return true;
+    }
+    if step.count < MOST_OPEN_PAGES {
+        step.opened[step.count] = address;
+        step.count += 1;
+    }
+
+    // The C library reads round what it is asked to, and copies padding.
+    if let Some((code, bytes)) = images::instruction_at(context.instruction()) {
+        let is_write = context.is_write();
+        let is_read = !is_write || instruction::accumulates(bytes);
+        let sighting = |offence, is_write| Sighting { offence, address, is_write, code: Some(code) };
+        let is_stale = memory.variables.take_stale(address);
+        match memory.block_at(address) {
+            Some(block) if !block.data.contains(&address) => {
+                let offence = Offence::Outside { block: block.data.start };
+                memory.note(sighting(offence, is_write));
+            }
+            Some(block) if is_read && block.is_unwritten(address, instruction::evidence_bytes(bytes)) => {
+                step.suspect = Some(sighting(Offence::Unwritten { block: block.data.start }, false));
+            }
+            Some(block) => step.store = (is_write && block.unwritten.contains(&address)).then_some(address),
+            None if is_stale && is_read => memory.note(sighting(Offence::Stale, false)),
+            None => {}
+        }
+    }
+    STEP.set(step);
+    context.set_stepping(true);
+    true
+}
+
+fn finish_step(context: &mut Context<'_>) {
+    context.set_stepping(false);
+    let step = STEP.replace(NO_STEP);
+    let mut memory = MEMORY.lock();
+    if let Some(suspect) = step.suspect
+        && !images::instruction_at(context.instruction()).is_some_and(|(_, bytes)| instruction::masks(bytes))
+    {
+        memory.note(suspect);
+    }
+    // A program that stores the poison's own value leaves no way to tell what it has written.
+    if let Some(address) = step.store
+        && let Some(block) = memory.block_at(address)
+ // Another thread's step may have closed the page again.
+ && block::set_accessible(&block::pages_of(&(address..address + 1)), true)
+ && block.is_unwritten(address, instruction::SCALAR_BYTES)
+    {
+        block.unwritten = 0..0;
+    }
+    for &address in &step.opened[..step.count] {
+        if memory.watch_at(address).is_some() {
+            block::set_accessible(&block::pages_of(&(address..address + 1)), false);
+        }
+    }
+}

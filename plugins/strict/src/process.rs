@@ -1,0 +1,221 @@
+//! The program's end of a kernel process.
+
+use crate::{
+    protocol::{self, Offence, Purpose, Reply, Request, Setup},
+    sightings,
+};
+use omptarget_sdk::{
+    Error, Identity, Result,
+    support::lock::{Lock, RawLock},
+};
+use std::{
+    ffi::{CStr, CString, OsStr, c_int, c_void},
+    fs,
+    io::{self, Read},
+    mem,
+    ops::Range,
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{ffi::OsStrExt, net::UnixStream},
+    },
+    path::{Path, PathBuf},
+    process::Command,
+    ptr,
+    sync::{
+        Once,
+        atomic::{AtomicBool, AtomicPtr, Ordering},
+    },
+};
+
+const EXECUTABLE: &str = "omptarget-strict-kernels";
+/// Settings that would make the kernel process report on itself, or change its one device.
+const UNSET: [&str; 7] = [
+    "LIBOMPTARGET_CPU_DEVICES",
+    "LIBOMPTARGET_CHECK",
+    "LIBOMPTARGET_INFO",
+    "LIBOMPTARGET_PROFILE",
+    "OMP_DISPLAY_ENV",
+    "KMP_SETTINGS",
+    "KMP_VERSION",
+];
+/// What device code may count on being loaded. The program's own libraries are not among them, as on a GPU.
+const RUNTIME_LIBRARIES: [&str; 9] =
+    ["libomp.", "libiomp5.", "libomptarget.so", "libm.", "libstdc++.", "libc++", "libgcc_s.", "libatomic.", "libflang"];
+
+/// Bytes that travel with a request.
+pub enum Cargo {
+    None,
+    Send(Range<usize>),
+    Receive(Range<usize>),
+}
+
+struct Link {
+    control: UnixStream,
+    idle_channels: Lock<Vec<UnixStream>>,
+}
+
+impl Link {
+    fn leak(control: UnixStream) -> *mut Self {
+        Box::into_raw(Box::new(Self { control, idle_channels: Lock::default() }))
+    }
+}
+
+pub struct Process {
+    /// Replaced in a forked child, which gets a forked kernel process of its own. Null if that failed.
+    link: AtomicPtr<Link>,
+    link_for_child: Lock<Option<UnixStream>>,
+    has_ended: AtomicBool,
+}
+
+static PROCESSES: Lock<Vec<&'static Process>> = Lock::new(Vec::new());
+/// Held across `fork`, and while `PROCESSES` grows.
+static FORKING: RawLock = RawLock::new();
+
+impl Process {
+    pub fn start(identity: Identity, arena: Range<usize>) -> Result<&'static Self> {
+        let path = executable();
+        let control = spawn(&path).map_err(|e| Error::new(format_args!("cannot start {}: {e}", path.display())))?;
+        let link = AtomicPtr::new(Link::leak(control));
+        let process: &'static Self =
+            Box::leak(Box::new(Self { link, link_for_child: Lock::default(), has_ended: false.into() }));
+        let setup = Setup { number: identity.number, count: identity.count, arena, libraries: runtime_libraries() };
+        process.ask(&Request::Start(setup))?;
+
+        static HOOKS: Once = Once::new();
+        // SAFETY: the hooks stay loaded, as the runtime never closes a plugin.
+        HOOKS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) });
+        FORKING.lock();
+        PROCESSES.lock().push(process);
+        // SAFETY: it was locked above.
+        unsafe { FORKING.unlock() };
+        Ok(process)
+    }
+
+    fn link(&self) -> Option<&Link> {
+        // SAFETY: links are never freed.
+        unsafe { self.link.load(Ordering::Acquire).as_ref() }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Ordering::Relaxed)
+    }
+
+    pub fn ask(&self, request: &Request) -> Result<Vec<usize>> {
+        // SAFETY: nothing is received.
+        unsafe { self.ask_with(request, Cargo::None) }
+    }
+
+    /// # Safety
+    /// A range to receive into may be overwritten.
+    pub unsafe fn ask_with(&self, request: &Request, cargo: Cargo) -> Result<Vec<usize>> {
+        let exchange = || -> io::Result<(Reply, bool)> {
+            let link = self.link().ok_or(io::ErrorKind::NotConnected)?;
+            let idle = link.idle_channels.lock().pop();
+            let channel = idle.map_or_else(|| protocol::hand_over(&link.control, Purpose::Channel), Ok)?;
+            protocol::send(&channel, request)?;
+            let is_whole = match &cargo {
+                Cargo::None => true,
+                Cargo::Send(range) => protocol::send_memory(&channel, range.start, range.len())?,
+                // SAFETY: the caller's duty.
+                Cargo::Receive(range) => unsafe { protocol::receive_memory(&channel, range.start, range.len())? },
+            };
+            let reply = protocol::receive(&channel)?;
+            link.idle_channels.lock().push(channel);
+            Ok((reply, is_whole))
+        };
+        let (Reply { values, sightings }, is_whole) = exchange().map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
+                self.has_ended.store(true, Ordering::Relaxed);
+                Error::new("the kernel process has ended: a kernel called exit, overflowed its stack or was killed")
+            }
+            _ => Error::new(format_args!("cannot reach the kernel process: {error}")),
+        })?;
+        let fault = sightings.iter().find(|sighting| sighting.offence == Offence::Fault).map_or(0, |s| s.address);
+        sightings::keep(sightings);
+        match (values, cargo) {
+            (Err(reason), _) => Err(Error::fault(reason, fault)),
+            (_, Cargo::Send(host) | Cargo::Receive(host)) if !is_whole => Err(Error::new(format_args!(
+                "invalid host pointer: the {} bytes at {:#x} are not all in the program's memory",
+                host.len(),
+                host.start
+            ))),
+            (Ok(values), _) => Ok(values),
+        }
+    }
+}
+
+/// Does for the strict devices' images what the end of the program does for those in its own process.
+pub fn finish() {
+    let processes = PROCESSES.lock().clone();
+    crate::flush_output();
+    // One that has ended has been reported already.
+    processes.iter().for_each(|process| _ = process.ask(&Request::Finish));
+}
+
+/// Beside the library that holds this code.
+fn executable() -> PathBuf {
+    // SAFETY: all zeros are a valid `Dl_info`, and `dladdr` names the loaded file that holds any of its functions.
+    let library = unsafe {
+        let mut info: libc::Dl_info = mem::zeroed();
+        libc::dladdr(executable as *const c_void, &mut info);
+        PathBuf::from(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()))
+    };
+    fs::canonicalize(&library).unwrap_or(library).with_file_name(EXECUTABLE)
+}
+
+/// Gives the control socket.
+fn spawn(path: &Path) -> io::Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let mut command = Command::new(path);
+    command.stdin(OwnedFd::from(theirs)).env("OMP_TOOL", "disabled");
+    for name in UNSET {
+        command.env_remove(name);
+    }
+    // It forks and exits at once, so the program's `wait` never meets it. The program may reap it first.
+    let _ = command.spawn()?.wait();
+    Ok(ours)
+}
+
+/// The files that the program has loaded for `RUNTIME_LIBRARIES`.
+pub fn runtime_libraries() -> Vec<CString> {
+    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader gives a named object, and `paths` is the vector below.
+        let (path, paths) = unsafe { (CStr::from_ptr((*object).dlpi_name), &mut *paths.cast::<Vec<CString>>()) };
+        let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        if RUNTIME_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())) {
+            paths.push(path.into());
+        }
+        0
+    }
+    let mut paths: Vec<CString> = Vec::new();
+    // SAFETY: `visit` gets the vector that it expects.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut paths).cast()) };
+    paths
+}
+
+/// The copy of the device must be made before the parent can change it.
+extern "C" fn before_fork() {
+    FORKING.lock();
+    for process in PROCESSES.lock().iter() {
+        let control = process.link().and_then(|link| protocol::hand_over(&link.control, Purpose::Fork).ok());
+        *process.link_for_child.lock() = control.filter(|mut control| control.read_exact(&mut [0]).is_ok());
+    }
+}
+
+extern "C" fn in_parent() {
+    PROCESSES.lock().iter().for_each(|process| *process.link_for_child.lock() = None);
+    // SAFETY: `before_fork` locked it.
+    unsafe { FORKING.unlock() };
+}
+
+extern "C" fn in_child() {
+    for process in PROCESSES.lock().iter() {
+        if let Some(parents) = process.link() {
+            // SAFETY: the parent's link is never used or dropped here. Left open, it would keep its process alive.
+            unsafe { libc::close(parents.control.as_raw_fd()) };
+        }
+        process.link.store(process.link_for_child.lock().take().map_or(ptr::null_mut(), Link::leak), Ordering::Release);
+    }
+    // SAFETY: `before_fork` locked it.
+    unsafe { FORKING.unlock() };
+}
