@@ -27,7 +27,7 @@ pub enum Cause {
         "explicit extension not allowed: host address specified is {wanted}, but device allocation maps to host at {mapped}"
     )]
     Extension { wanted: Span, mapped: Span, mapped_name: Name },
-    #[error("device {device} is out of memory: cannot allocate {size} bytes ({reason})")]
+    #[error("device {device} is out of memory, or unusable: cannot allocate {size} bytes: {reason}")]
     OutOfMemory { device: i32, size: usize, reason: String },
     #[error("invalid device number {number}: {}", valid_devices(*.count))]
     BadDevice { number: i64, count: usize },

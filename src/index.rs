@@ -7,16 +7,21 @@ const WIDTH: usize = 32;
 
 pub type Pair = (usize, usize);
 
+/// Fills the unused places of a node, so that a search needs no length. No key is this large.
+const UNUSED: Pair = (usize::MAX, 0);
+/// The pairs in a cache line.
+const GROUP: usize = 4;
+
 /// A leaf holds the pairs. A branch holds each child's least key and its place in `nodes`.
 #[derive(Clone)]
 struct Node {
-    len: usize,
     pairs: [Pair; WIDTH],
+    len: usize,
 }
 
 impl Node {
     fn with(pairs: &[Pair]) -> Self {
-        let mut node = Self { len: pairs.len(), pairs: [(0, 0); WIDTH] };
+        let mut node = Self { len: pairs.len(), pairs: [UNUSED; WIDTH] };
         node.pairs[..pairs.len()].copy_from_slice(pairs);
         node
     }
@@ -26,16 +31,33 @@ impl Node {
         &self.pairs[..self.len]
     }
 
+    /// The place of the last key that is at most `key`, or 0 if there is none.
+    ///
+    /// It counts groups and then keys. Unlike those of a binary search the loads do not wait for each other, so a node
+    /// that is not in the cache costs one miss.
+    #[inline(always)]
+    fn place(&self, key: usize) -> usize {
+        let at_most = |place: usize| usize::from(self.pairs[place % WIDTH].0 <= key);
+        let mut first = 0;
+        if self.pairs[GROUP].0 <= key {
+            for group in 1..WIDTH / GROUP {
+                first += GROUP * at_most(group * GROUP);
+            }
+        }
+        let [_, second, third, fourth] = self.pairs.as_chunks::<GROUP>().0[first / GROUP % (WIDTH / GROUP)];
+        (first + usize::from(second.0 <= key) + usize::from(third.0 <= key) + usize::from(fourth.0 <= key)) % WIDTH
+    }
+
     /// How many keys are at most `key`.
     #[inline]
     fn rank(&self, key: usize) -> usize {
-        self.pairs().partition_point(|pair| pair.0 <= key)
+        self.place(key) + usize::from(self.pairs[0].0 <= key)
     }
 
     /// Searches and shifts in one loop, which beats a search and a `memmove` at this width.
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, pair: Pair) {
-        let mut at = self.len;
+        let mut at = self.len % WIDTH;
         while at > 0 && self.pairs[at - 1].0 > pair.0 {
             self.pairs[at] = self.pairs[at - 1];
             at -= 1;
@@ -45,15 +67,16 @@ impl Node {
     }
 
     /// The key must be there.
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, key: usize) {
-        self.len -= 1;
-        let mut at = self.len;
-        let mut carried = self.pairs[at];
-        while carried.0 != key {
-            at -= 1;
-            carried = std::mem::replace(&mut self.pairs[at], carried);
+        let mut carried = UNUSED;
+        for pair in self.pairs[..self.len].iter_mut().rev() {
+            carried = std::mem::replace(pair, carried);
+            if carried.0 == key {
+                break;
+            }
         }
+        self.len -= 1;
     }
 }
 
@@ -68,17 +91,21 @@ pub struct Index {
 
 impl Index {
     /// The pair with the greatest key that is at most `key`.
-    #[inline]
+    #[inline(always)]
     pub fn floor(&self, key: usize) -> Option<Pair> {
-        let mut node = self.nodes.first()?;
-        for _ in 0..self.height {
-            node = &self.nodes[node.pairs().get(node.rank(key).wrapping_sub(1))?.1];
-        }
-        node.pairs().get(node.rank(key).wrapping_sub(1)).copied()
+        let key = key.min(UNUSED.0 - 1);
+        let leaf = if self.height == 0 { self.nodes.first()? } else { self.leaf_for(key) };
+        Some(leaf.pairs[leaf.place(key)]).filter(|pair| pair.0 <= key)
+    }
+
+    #[inline(never)]
+    fn leaf_for(&self, key: usize) -> &Node {
+        (0..self.height).fold(&self.nodes[0], |node, _| &self.nodes[node.pairs[node.place(key)].1])
     }
 
     /// The pair with the least key above `key`.
     pub fn above(&self, key: usize) -> Option<Pair> {
+        let key = key.min(UNUSED.0 - 1);
         let mut node = self.nodes.first()?;
         let mut next_subtree = None;
         for _ in 0..self.height {
@@ -94,7 +121,7 @@ impl Index {
     }
 
     /// The key must be new.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, key: usize, value: usize) {
         match self.nodes.first_mut() {
             Some(root) if self.height == 0 && root.len < WIDTH => root.insert((key, value)),
@@ -118,7 +145,7 @@ impl Index {
     fn insert_below(&mut self, at: usize, height: usize, mut pair: Pair) -> Option<Pair> {
         if height > 0 {
             let node = &mut self.nodes[at];
-            let child = &mut node.pairs[node.rank(pair.0).saturating_sub(1)];
+            let child = &mut node.pairs[node.place(pair.0)];
             child.0 = child.0.min(pair.0);
             let child = child.1;
             pair = self.insert_below(child, height - 1, pair)?;
@@ -132,6 +159,7 @@ impl Index {
         let rank = node.rank(pair.0);
         node.len = if rank == WIDTH { WIDTH * 7 / 8 } else { WIDTH / 2 };
         let mut right = Node::with(&node.pairs[node.len..]);
+        node.pairs[node.len..].fill(UNUSED);
         if rank > node.len {
             right.insert(pair)
         } else {
@@ -151,7 +179,7 @@ impl Index {
     }
 
     /// The key must be there.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, key: usize) {
         if self.height == 0 { self.nodes[0].remove(key) } else { self.remove_deep(key) }
     }

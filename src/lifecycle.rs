@@ -1,7 +1,7 @@
 //! Start-up, `dlclose`, exit, `fork`, and faults.
 
 use crate::{
-    config::CONFIG,
+    config::{CONFIG, Policy},
     decode::Binary,
     devices::{self, roster, survey},
     events, exec, registry,
@@ -29,11 +29,10 @@ pub fn register(binary: Binary) {
     start();
     // A driver shuts down in an exit handler that it registers when it starts. Only what was registered later can
     // still use it at exit, and the binary's own handler is registered next.
-    let starts_early = CONFIG.start_early || binary.has_device_destructors();
-    registry::add(binary);
-    if starts_early {
-        roster::count();
+    if CONFIG.policy != Policy::Disabled && (CONFIG.start_early || binary.has_device_destructors()) {
+        survey::Survey::of(&binary);
     }
+    registry::add(binary);
     devices::choose_default_device();
 }
 
@@ -43,7 +42,12 @@ pub fn unregister(descriptor: usize) {
         IS_EXITING.store(true, Ordering::Relaxed);
     }
     if IS_EXITING.load(Ordering::Relaxed) {
-        return roster::started().for_each(|device| device.run_destructors(&binary));
+        // By the time of this library's own destructor a driver may be gone. Other images stay, for late offloading.
+        let must_finish = binary.is_executable && binary.has_device_destructors();
+        return roster::started().for_each(|device| match must_finish && !device.properties.is_cpu() {
+            true => device.finish_image(&binary),
+            false => device.run_destructors(&binary),
+        });
     }
     registry::remove(&binary);
     roster::started().for_each(|device| device.unload(&binary));

@@ -189,7 +189,7 @@ impl Binary {
 
     /// Whether the runtime or a plugin must launch something when the program ends.
     pub fn has_device_destructors(&self) -> bool {
-        let names_one = |image: &Image| memchr::memmem::find(&image.bytes, b"__fini_array_object_").is_some();
+        let names_one = |image: &Image| image::has_gpu_destructors(&image.bytes);
         self.entries.iter().any(|entry| entry.flags as u32 & ffi::TGT_ENTRY_DESTRUCTOR != 0)
             || self.images.iter().any(names_one)
     }

@@ -44,24 +44,13 @@ impl RawClauses {
     #[inline(always)]
     pub unsafe fn decode(&self, site: Site, clauses: &mut Clauses) -> Result<()> {
         clauses.clear();
-        if self.count <= 0
-            || self.bases.is_null()
-            || self.begins.is_null()
-            || self.sizes.is_null()
-            || self.types.is_null()
-        {
+        if self.count <= 0 || !self.has_arrays() {
             return if self.count == 0 { Ok(()) } else { Err(self.unusable()) };
         }
         for index in 0..self.count as usize {
             // SAFETY: the caller's duty.
             unsafe {
-                let raw = RawItem {
-                    base: *self.bases.add(index) as usize,
-                    begin: *self.begins.add(index) as usize,
-                    size: *self.sizes.add(index),
-                    bits: *self.types.add(index) as u64,
-                    name: if self.names.is_null() { Name::default() } else { Name::new(*self.names.add(index)) },
-                };
+                let raw = self.raw_item(index);
                 match if self.mappers.is_null() { None } else { *self.mappers.add(index) } {
                     None if raw.is_plain() => clauses.items.push(Item { touch: index as u32 + 1, ..raw.plain_item() }),
                     mapper => raw.decode_unusual(index, mapper, site, clauses)?,
@@ -69,6 +58,52 @@ impl RawClauses {
             }
         }
         Ok(())
+    }
+
+    /// Whether `plain_item` may be called.
+    #[inline(always)]
+    pub fn may_be_plain(&self) -> bool {
+        self.mappers.is_null() && (self.count == 0 || self.count > 0 && self.has_arrays())
+    }
+
+    #[inline(always)]
+    fn has_arrays(&self) -> bool {
+        !(self.bases.is_null() || self.begins.is_null() || self.sizes.is_null() || self.types.is_null())
+    }
+
+    /// # Safety
+    /// As for `decode`, and `index` is below the count.
+    #[inline(always)]
+    unsafe fn raw_item(&self, index: usize) -> RawItem {
+        // SAFETY: the caller's duty.
+        unsafe {
+            RawItem {
+                base: *self.bases.add(index) as usize,
+                begin: *self.begins.add(index) as usize,
+                size: *self.sizes.add(index),
+                bits: *self.types.add(index) as u64,
+                name: if self.names.is_null() { Name::default() } else { Name::new(*self.names.add(index)) },
+            }
+        }
+    }
+
+    /// The item, if it has no bit that the plain map rules do not know. Of an `ATTACH` only the pointer is given.
+    ///
+    /// # Safety
+    /// As for `raw_item`.
+    #[inline(always)]
+    pub unsafe fn plain_item(&self, index: usize) -> Option<Item> {
+        const PLAIN: u64 = ffi::TGT_MAP_TO
+            | ffi::TGT_MAP_FROM
+            | ffi::TGT_MAP_TARGET_PARAM
+            | ffi::TGT_MAP_LITERAL
+            | ffi::TGT_MAP_IMPLICIT
+            | ffi::TGT_MAP_PRESENT
+            | ffi::TGT_MAP_MEMBER_OF;
+        // SAFETY: the caller's duty.
+        let raw = unsafe { self.raw_item(index) };
+        ((raw.bits & !PLAIN == 0 || raw.bits == ffi::TGT_MAP_ATTACH) && raw.size >= 0)
+            .then(|| Item { pointer: raw.base, ..raw.plain_item() })
     }
 
     #[cold]

@@ -122,6 +122,15 @@ impl Image<'_> {
     }
 }
 
+/// Whether a GPU image has destructors that its plugin runs on unloading. CPU images are shared objects, and have none.
+pub fn has_gpu_destructors(bytes: &[u8]) -> bool {
+    const MARK: &[u8] = b"__fini_array_object_";
+    let file = object::read::elf::ElfFile64::<Endianness>::parse(bytes).ok();
+    let file = file.filter(|file| file.kind() == object::ObjectKind::Executable);
+    let names = file.and_then(|file| file.section_by_name(".strtab")?.data().ok()).unwrap_or_default();
+    names.split(|&byte| byte == 0).any(|name| name.starts_with(MARK))
+}
+
 /// The release of the Clang that built an ELF image, if it says.
 pub fn clang_release(bytes: &[u8]) -> Option<u32> {
     let file = object::read::elf::ElfFile64::<Endianness>::parse(bytes).ok()?;

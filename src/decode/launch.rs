@@ -17,9 +17,9 @@ pub enum Convention {
 }
 
 impl Convention {
-    #[inline]
+    #[inline(always)]
     pub fn adds_first_argument(self, image: Conventions) -> bool {
-        self == Self::First || self == Self::ByImage && !image.in_container
+        (self == Self::First) | (self == Self::ByImage) & !image.in_container
     }
 }
 
@@ -71,13 +71,19 @@ impl Launch {
         let common = unsafe { arguments.cast::<ffi::__tgt_kernel_arguments_v1>().as_ref() };
         let common = common.ok_or_else(|| Error::bad_argument("a launch has a null pointer for its arguments"))?;
         let mut launch = Self::loose(region, teams, threads, common.trips);
-        launch.convention = match common.version {
-            1 => Convention::Without,
-            2 => Convention::ByImage,
-            3 => Convention::First,
-            5 => Convention::Last,
-            version => return Err(unknown_version(version)),
-        };
+        const BY_VERSION: [Option<Convention>; 6] = [
+            None,
+            Some(Convention::Without),
+            Some(Convention::ByImage),
+            Some(Convention::First),
+            None,
+            Some(Convention::Last),
+        ];
+        launch.convention = BY_VERSION
+            .get(common.version as usize)
+            .copied()
+            .flatten()
+            .ok_or_else(|| unknown_version(common.version))?;
         if common.version > 1 {
             // SAFETY: the later versions share one layout.
             launch.take_later_fields(unsafe { &*arguments });

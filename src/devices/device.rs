@@ -49,6 +49,8 @@ pub struct Device {
     pub driver: Driver,
     pub table: Table,
     pub(crate) layout: Layout,
+    /// Whether a small copy is over sooner than a lock could change hands.
+    pub copies_briefly: bool,
     always_attach: bool,
     pools: [Pool; 3],
     pub(super) images: Lock<Images>,
@@ -88,6 +90,7 @@ impl Device {
                 inner_alignment: if properties.is_cpu() { 256 } else { 1 },
                 packed_bytes: properties.staging_bytes,
             },
+            copies_briefly: properties.is_cpu() && properties.staging_bytes == 0,
             always_attach: CONFIG.always_attach,
             pools: MemoryKind::ALL.map(pool),
             properties,
@@ -116,8 +119,14 @@ impl Device {
         Memory { pool: &self.pools[kind as usize], driver: &self.driver, kind }
     }
 
-    /// Gives back all memory that is not in use.
-    pub fn drain_pools(&self) {
+    /// Gives back all memory that is not in use. The caller holds no lock.
+    pub fn give_back_memory(&self) {
+        let (parked, memory) = (self.table.view().unpark_all(), self.memory(MemoryKind::Device));
+        parked.iter().for_each(|touch| memory.pool.session(0, &memory).free(touch.block, touch.device(), touch.size()));
+        self.drain_pools();
+    }
+
+    fn drain_pools(&self) {
         if self.is_usable() {
             MemoryKind::ALL.into_iter().map(|kind| self.memory(kind)).for_each(|memory| memory.pool.drain(&memory));
         }
@@ -197,6 +206,6 @@ impl Source for Memory<'_> {
 
     /// Devices may share their memory, as CPU devices do.
     fn relieve_pressure(&self) {
-        roster::drain_pools();
+        roster::started().for_each(Device::drain_pools);
     }
 }

@@ -25,6 +25,7 @@ const RUNS_BY_ITSELF: u32 = ffi::TGT_ENTRY_CONSTRUCTOR | ffi::TGT_ENTRY_DESTRUCT
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Kernel {
     pub handle: usize,
+    pub device: i32,
     pub name: Name,
     pub conventions: Conventions,
 }
@@ -182,7 +183,7 @@ impl Device {
             let (host, flags, name) = (entry.addr as usize, entry.flags as u32, symbol.name);
             let variable = |host: Range<usize>, device| Mapping::permanent(host, device, name, Origin::Image);
             if entry.size == 0 && flags & RUNS_BY_ITSELF == 0 {
-                module.kernels.push((host, Kernel { handle: address, name, conventions }));
+                module.kernels.push((host, Kernel { handle: address, device: self.number, name, conventions }));
             } else if address == 0 || host == 0 {
                 // The compiler drops what no device code uses.
             } else if flags & ffi::TGT_ENTRY_CONSTRUCTOR != 0 {

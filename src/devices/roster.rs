@@ -130,11 +130,6 @@ pub fn started() -> impl Iterator<Item = &'static Device> {
     STARTED[..COUNT.load(Ordering::Acquire)].iter().filter_map(OnceRef::get)
 }
 
-/// Gives back all memory that is not in use.
-pub fn drain_pools() {
-    started().for_each(Device::drain_pools);
-}
-
 impl Seat {
     pub fn uid(&self) -> &CStr {
         self.uid.get_or_init(|| CString::new(self.offer.uid()).unwrap_or_default())
@@ -166,13 +161,16 @@ pub fn seat(number: i64) -> Result<Target<&'static Seat>> {
     }
 }
 
+/// The device of that number, if it has started.
+#[inline(always)]
+pub fn ready(number: i32) -> Option<&'static Device> {
+    STARTED.get(number as usize).and_then(OnceRef::get).filter(|device| device.is_usable())
+}
+
 /// For a routine: started, but perhaps without its images.
 #[inline(always)]
 pub fn for_routine(number: i32) -> Result<Target<&'static Device>> {
-    match STARTED.get(number as usize).and_then(OnceRef::get) {
-        Some(device) if device.is_usable() => Ok(Target::Device(device)),
-        _ => start(number.into()),
-    }
+    ready(number).map_or_else(|| start(number.into()), |device| Ok(Target::Device(device)))
 }
 
 #[cold]

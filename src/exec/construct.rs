@@ -1,7 +1,7 @@
 //! A decoded construct on a real device.
 
 use super::{
-    deferred, fault,
+    deferred, fault, plain_launch,
     protocol::{Backend, Construct, Step},
     trace,
     transfer::Mover,
@@ -12,14 +12,14 @@ use crate::{
     devices::{Device, Kernel, MemoryKind, Target, roster},
     error::{Cause, Result},
     events::{self, Caller, ConstructKind, Event},
-    mapping::{Item, MapType, Plan, Role},
+    mapping::{Item, MapType, Plan, Role, Touch},
     memory,
 };
 use omptarget_ffi as ffi;
 use std::sync::atomic::Ordering;
 
 /// A CPU device copies this much in about the time that other threads would spend spinning anyway.
-const LARGEST_BRIEF: usize = 8 << 10;
+pub(super) const LARGEST_BRIEF: usize = 8 << 10;
 
 pub(super) struct OnDevice<'a> {
     pub mover: Mover<'a>,
@@ -37,12 +37,7 @@ impl Backend for OnDevice<'_> {
 
     #[inline(always)]
     fn free(&mut self, plan: &Plan, roles: Role) {
-        let source = self.mover.device.memory(MemoryKind::Device);
-        let mut session = source.pool.session(self.mover.lane, &source);
-        // Backwards, so that the same construct gets the same blocks next time.
-        for touch in plan.touches.iter().rev().filter(|touch| touch.role.intersects(roles)) {
-            session.free(touch.block, touch.device(), touch.size());
-        }
+        free_storage(&self.mover, &plan.touches, roles);
     }
 
     #[inline(always)]
@@ -67,7 +62,7 @@ impl Backend for OnDevice<'_> {
 
     #[inline(always)]
     fn is_brief(&self, bytes: usize) -> bool {
-        bytes <= LARGEST_BRIEF && self.mover.device.properties.is_cpu() && self.is_idle()
+        bytes <= LARGEST_BRIEF && self.mover.device.copies_briefly && self.is_idle()
     }
 
     #[inline(always)]
@@ -88,6 +83,18 @@ impl Backend for OnDevice<'_> {
 
     fn observe(&mut self, step: Step, plan: &Plan, items: &[Item]) {
         trace::step(self.mover.device, *self.caller, step, plan, items);
+    }
+}
+
+#[inline(always)]
+pub(super) fn free_storage(mover: &Mover<'_>, touches: &[Touch], roles: Role) {
+    let source = mover.device.memory(MemoryKind::Device);
+    let mut session = source.pool.session(mover.lane, &source);
+    // Backwards, so that the same construct gets the same blocks next time.
+    for touch in touches[1..].iter().rev() {
+        if touch.role.intersects(roles) {
+            session.free(touch.block, touch.device(), touch.size());
+        }
     }
 }
 
@@ -141,20 +148,74 @@ unsafe fn run(caller: Caller, device: i64, raw: &RawClauses, work: Work<&Launch>
         #[inline(always)]
         |workspace| {
             // SAFETY: the caller's duty.
-            if let Err(error) = unsafe { raw.decode(caller.site, &mut workspace.clauses) } {
-                error.abort(caller);
-            }
-            if caller.nowait && deferred::hand_off(device, workspace, work) {
-                return;
-            }
-            carry_out(device, workspace, work, false);
-            if matches!(work, Work::Data(ConstructKind::EnterData)) && workspace.clauses.asks_for_addresses() {
-                // SAFETY: there is a result for each item that asked.
-                unsafe { raw.write_results(device_addresses(workspace)) };
+            unsafe {
+                match work {
+                    Work::Target(launch) => {
+                        if caller.nowait
+                            || events::is_active()
+                            || !plain_launch::try_launch(device, workspace, launch, raw)
+                        {
+                            launch_in_general(device, workspace, launch, raw);
+                        }
+                    }
+                    Work::Data(_) => run_in_general(device, workspace, work, raw),
+                }
             }
         },
     );
     true
+}
+
+/// Apart, so that a plain launch does not pay for its registers and its stack.
+#[inline(never)]
+unsafe fn launch_in_general(device: &'static Device, workspace: &mut Workspace, launch: &Launch, raw: &RawClauses) {
+    // SAFETY: the same contract.
+    unsafe { run_in_general(device, workspace, Work::Target(launch), raw) }
+}
+
+#[inline(always)]
+unsafe fn run_in_general(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>, raw: &RawClauses) {
+    // SAFETY: the clauses are a compiler's.
+    if let Err(error) = unsafe { raw.decode(workspace.caller.site, &mut workspace.clauses) } {
+        error.abort(workspace.caller);
+    }
+    if workspace.caller.nowait && deferred::hand_off(device, workspace, work) {
+        return;
+    }
+    carry_out(device, workspace, work, false);
+    if matches!(work, Work::Data(ConstructKind::EnterData)) && workspace.clauses.asks_for_addresses() {
+        // SAFETY: there is a result for each item that asked.
+        unsafe { raw.write_results(device_addresses(workspace)) };
+    }
+}
+
+/// Ends a plain launch by the general protocol. Aborts on failure.
+///
+/// # Safety
+/// The clauses are the launch's.
+#[cold]
+#[inline(never)]
+pub(super) unsafe fn finish_launch(
+    device: &'static Device,
+    workspace: &mut Workspace,
+    kernel: &Kernel,
+    raw: &RawClauses,
+    launched: Result<()>,
+) {
+    let Workspace { caller, lane, clauses, plan, transfers, .. } = workspace;
+    // SAFETY: the caller's duty.
+    let decoded = unsafe { raw.decode(caller.site, clauses) };
+    plan.adopt(&mut clauses.items);
+    let backend = OnDevice {
+        mover: Mover { device, state: transfers, lane: *lane, is_deferred: false },
+        caller,
+        is_observed: false,
+    };
+    let outcome = Construct { table: &device.table, plan, clauses, rules: device.rules(), backend }
+        .after_kernel(launched.and(decoded));
+    if let Err(error) = outcome {
+        fault::blame(error, kernel, plan, &clauses.items).abort(*caller);
+    }
 }
 
 fn device_addresses(workspace: &Workspace) -> impl Iterator<Item = usize> {
@@ -179,17 +240,21 @@ pub(super) fn carry_out(device: &'static Device, workspace: &mut Workspace, work
         Work::Data(ConstructKind::ExitData) => construct.exit_data(),
         Work::Data(_) => construct.update(),
         Work::Target(launch) => {
-            let kernel = kernels.find(device, launch.region).unwrap_or_else(|error| error.abort(*caller));
+            let kernel = &kernels.find(device, launch.region).unwrap_or_else(|error| error.abort(*caller)).kernel;
             let mut was_launched = false;
             let outcome = construct.target(
                 #[inline(always)]
                 |backend, plan, items| {
-                    (was_launched, *running) = (true, Some((*kernel, device.number)));
-                    // Only the fault handler reads it, so the store would otherwise be dropped.
-                    std::hint::black_box(&*running);
-                    let launched = queue_kernel(backend, kernel, launch, arguments, plan, items);
-                    *running = None;
-                    launched
+                    was_launched = true;
+                    collect_arguments(kernel, launch, arguments, plan, items);
+                    let mut queue = |mover: &mut Mover<'_>| {
+                        running.during(kernel, || queue_kernel(mover, kernel, launch, arguments))
+                    };
+                    if backend.is_observed {
+                        trace::launch(backend, kernel, &launch.geometry, plan, items, &mut queue)
+                    } else {
+                        queue(&mut backend.mover)
+                    }
                 },
             );
             // A fault surfaces in whatever call comes next.
@@ -207,42 +272,36 @@ pub(super) fn carry_out(device: &'static Device, workspace: &mut Workspace, work
 }
 
 #[inline(always)]
-fn queue_kernel(
-    backend: &mut OnDevice<'_>,
-    kernel: &Kernel,
-    launch: &Launch,
-    arguments: &mut Vec<u64>,
-    plan: &Plan,
-    items: &[Item],
-) -> Result<()> {
+fn collect_arguments(kernel: &Kernel, launch: &Launch, arguments: &mut Vec<u64>, plan: &Plan, items: &[Item]) {
     arguments.clear();
-    let adds_first = launch.convention.adds_first_argument(kernel.conventions);
-    if adds_first {
+    if launch.convention.adds_first_argument(kernel.conventions) {
         arguments.push(0);
     }
     for (index, item) in items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::ARGUMENT)) {
         let is_private_pointer = item.kind.contains(MapType::PRIVATE | MapType::ATTACH);
         arguments.push(if is_private_pointer { plan.private_pointer(index) } else { plan.translate(item) } as u64);
     }
-    let count = arguments.len();
-    let environment = if launch.convention == Convention::Last { count as i32 - 1 } else { i32::from(adds_first) - 1 };
-    let mut queue = |mover: &mut Mover<'_>| {
-        // SAFETY: the arguments are the compiler's, translated, and the plan's pins last until the wait.
-        unsafe {
-            mover.device.driver.launch(
-                kernel.handle,
-                arguments,
-                count,
-                environment,
-                &launch.geometry,
-                &mut mover.state.queue,
-            )
-        }
-    };
-    if backend.is_observed {
-        trace::launch(backend, kernel, &launch.geometry, plan, items, &mut queue)
-    } else {
-        queue(&mut backend.mover)
+}
+
+#[inline(always)]
+pub(super) fn queue_kernel(
+    mover: &mut Mover<'_>,
+    kernel: &Kernel,
+    launch: &Launch,
+    arguments: &mut [u64],
+) -> Result<()> {
+    let (count, is_first) = (arguments.len(), launch.convention.adds_first_argument(kernel.conventions));
+    let environment = if launch.convention == Convention::Last { count as i32 - 1 } else { i32::from(is_first) - 1 };
+    // SAFETY: the arguments are the compiler's, translated, and their mappings are pinned until the wait.
+    unsafe {
+        mover.device.driver.launch(
+            kernel.handle,
+            arguments,
+            count,
+            environment,
+            &launch.geometry,
+            &mut mover.state.queue,
+        )
     }
 }
 
@@ -258,7 +317,7 @@ pub unsafe fn kernel_language(caller: Caller, region: usize, geometry: &Geometry
     };
     Workspace::with(caller, |workspace| {
         let Workspace { caller, lane, plan, arguments, transfers, kernels, .. } = workspace;
-        let kernel = kernels.find(device, region)?;
+        let kernel = &kernels.find(device, region)?.kernel;
         arguments.clear();
         arguments.extend(packed.chunks(size_of::<u64>()).map(|chunk| {
             let mut word = [0; size_of::<u64>()];

@@ -2,7 +2,7 @@
 
 use super::workspace::Workspace;
 use crate::{
-    devices::Kernel,
+    devices::{Kernel, roster},
     error::{Cause, Error, Span},
     host_memory,
     mapping::{Item, MapType, Plan, Touch},
@@ -47,25 +47,19 @@ fn suspects(plan: &Plan, items: &[Item]) -> Vec<String> {
         .collect()
 }
 
-fn kernel_failure(
-    kernel: &Kernel,
-    device: i32,
-    reason: String,
-    fault_address: Option<usize>,
-    plan: &Plan,
-    items: &[Item],
-) -> Error {
+fn kernel_failure(kernel: &Kernel, reason: String, fault_address: Option<usize>, plan: &Plan, items: &[Item]) -> Error {
     let clue = fault_address.and_then(|address| nearest_mapping(address, plan, items));
     let reason = [vec![reason], clue.map_or_else(|| suspects(plan, items), |clue| vec![clue])].concat().join("; ");
-    Cause::Kernel { kernel: kernel.name.expression().unwrap_or_default(), device, reason, fault_address }.into()
+    Cause::Kernel { kernel: kernel.name.expression().unwrap_or_default(), device: kernel.device, reason, fault_address }
+        .into()
 }
 
 /// A device's failure in or after a launch.
 #[cold]
 pub fn blame(error: Error, kernel: &Kernel, plan: &Plan, items: &[Item]) -> Error {
     match error.0.cause {
-        Cause::Device { device, action, reason, fault_address } => {
-            kernel_failure(kernel, device, format!("it failed to {action}: {reason}"), fault_address, plan, items)
+        Cause::Device { action, reason, fault_address, .. } => {
+            kernel_failure(kernel, format!("it failed to {action}: {reason}"), fault_address, plan, items)
         }
         _ => error,
     }
@@ -78,10 +72,24 @@ pub fn blame(error: Error, kernel: &Kernel, plan: &Plan, items: &[Item]) -> Erro
 pub unsafe fn explain_fault(address: usize) {
     // SAFETY: the caller's duty.
     let Some(workspace) = (unsafe { Workspace::interrupted() }) else { return };
+    // SAFETY: the caller's duty, and the clauses are those of the launch that was interrupted.
+    let running = unsafe {
+        if workspace
+            .undecoded
+            .get()
+            .is_some_and(|raw| raw.decode(workspace.caller.site, &mut workspace.clauses).is_ok())
+        {
+            // No lock is held during a kernel.
+            if let Some(device) = workspace.running.get().and_then(|kernel| roster::ready(kernel.device)) {
+                workspace.plan.leave_plain(&mut device.table.view());
+            }
+            workspace.plan.adopt(&mut workspace.clauses.items);
+        }
+        workspace.running.get()
+    };
     let (plan, items, caller) = (&workspace.plan, &workspace.clauses.items, workspace.caller);
-    if let Some((kernel, device)) = &workspace.running {
-        return kernel_failure(kernel, *device, "it touched invalid memory".into(), Some(address), plan, items)
-            .report(caller);
+    if let Some(kernel) = running {
+        return kernel_failure(kernel, "it touched invalid memory".into(), Some(address), plan, items).report(caller);
     }
     // The processor names no address that is far out, so an item that is not all there is the next best guess.
     let holds = |item: &&Item| (item.begin..item.end()).contains(&address);

@@ -4,7 +4,9 @@ mod construct;
 pub mod copies;
 mod deferred;
 mod fault;
+mod plain_launch;
 mod protocol;
+mod quick;
 pub mod routines;
 #[cfg(test)]
 pub mod tests;

@@ -63,16 +63,24 @@ impl<B: Backend> Construct<'_, B> {
     #[inline(always)]
     pub fn exit_data(&mut self) -> Result<()> {
         let mut view = self.table.view();
-        self.until_planned(&mut view, Plan::finish, |this, view| {
-            this.plan.locate(view, &mut this.clauses.items, this.rules)
-        })?;
+        self.until_planned(
+            &mut view,
+            Plan::finish,
+            #[inline(always)]
+            |this, view| this.plan.locate(view, &mut this.clauses.items, this.rules),
+        )?;
         self.leave(&mut view)
     }
 
     #[inline(always)]
     pub fn update(&mut self) -> Result<()> {
         let mut view = self.table.view();
-        self.until_planned(&mut view, Plan::finish, |this, view| this.plan.update(view, this.clauses, this.rules))?;
+        self.until_planned(
+            &mut view,
+            Plan::finish,
+            #[inline(always)]
+            |this, view| this.plan.update(view, this.clauses, this.rules),
+        )?;
         self.before_transfers(&mut view, Step::Located);
         let moved = self.upload().and_then(|()| self.download()).and(self.backend.wait());
         self.plan.finish(&mut view);
@@ -95,18 +103,26 @@ impl<B: Backend> Construct<'_, B> {
         if !self.backend.is_idle() && (launched.is_err() || self.backend.is_contended()) {
             launched = launched.and(self.backend.wait());
         }
+        self.after_kernel(launched)
+    }
+
+    /// The end of a `target` region. After a failure it leaves as usual, but copies nothing out.
+    #[inline(always)]
+    pub fn after_kernel(&mut self, launched: Result<()>) -> Result<()> {
         if launched.is_err() {
-            self.abandon(&mut view);
-            return launched;
+            self.clauses.items.iter_mut().for_each(|item| item.kind.remove(MapType::FROM));
         }
-        self.leave(&mut view)
+        launched.and(self.leave(&mut self.table.view()))
     }
 
     #[inline(always)]
     fn enter(&mut self, view: &mut View<'_>) -> Result<()> {
-        self.until_planned(view, Plan::undo_claim, |this, view| {
-            this.plan.claim(view, &mut this.clauses.items, this.rules)
-        })?;
+        self.until_planned(
+            view,
+            Plan::undo_claim,
+            #[inline(always)]
+            |this, view| this.plan.claim(view, &mut this.clauses.items, this.rules),
+        )?;
         if self.plan.roles.intersects(Role::NEEDS_STORAGE)
             && let Err(error) = self.backend.allocate(self.plan, &self.clauses.items)
         {
@@ -219,12 +235,5 @@ impl<B: Backend> Construct<'_, B> {
         self.plan.undo_claim(view);
         view.release();
         self.backend.free(self.plan, Role::STORED);
-    }
-
-    /// After a failed kernel: leaves as usual, but copies nothing out.
-    #[cold]
-    fn abandon(&mut self, view: &mut View<'_>) {
-        self.clauses.items.iter_mut().for_each(|item| item.kind.remove(MapType::FROM));
-        drop(self.leave(view));
     }
 }

@@ -1,44 +1,74 @@
 //! The device memory routines, copies aside: blocks, associations and locked host memory.
 
-use super::workspace::Workspace;
 use crate::{
     devices::{Device, Locked, MemoryKind, roster},
     error::{Cause, Error, Result, Span},
     events::{self, Caller, Event},
     host_memory,
     mapping::{Mapping, Origin},
-    memory::UserBlock,
-    registry,
+    memory::{LANES, UserBlock},
+    registry, shards,
     source::Name,
 };
 use omptarget_ffi as ffi;
 use omptarget_support::lock::Backoff;
 
+/// A thread's lane for these routines, from where its stack is: that is quicker to ask than thread-local storage.
 #[inline(always)]
+fn lane() -> usize {
+    let local = 0u8;
+    shards::spread(&raw const local as usize >> 20, LANES)
+}
+
+/// A cache line; on an accelerator, what its own libraries expect.
+#[inline(always)]
+fn alignment(device: &Device) -> usize {
+    if device.properties.is_cpu() { 64 } else { 256 }
+}
+
+/// The usual case of `allocate`. The size is not 0.
+#[inline(always)]
+pub fn allocate_at_hand(device: &Device, kind: MemoryKind, size: usize) -> Option<usize> {
+    if events::is_active() {
+        None
+    } else {
+        device.memory(kind).pool.allocate_user_at_hand(lane(), size, alignment(device))
+    }
+}
+
 pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size: usize) -> Result<usize> {
-    // A cache line; on an accelerator, what its own libraries expect.
-    let alignment = if device.properties.is_cpu() { 64 } else { 256 };
     let memory = device.memory(kind);
     events::emit(|| Event::Allocating { device, caller });
-    let address = memory
-        .pool
-        .session(Workspace::lane(), &memory)
-        .allocate_user(size, alignment)
-        .map_err(|error| error.asking_for(size))?;
+    let address = memory.pool.session(lane(), &memory).allocate_user(size, alignment(device));
+    let address = address.map_err(|error| error.asking_for(size))?;
     events::emit(|| Event::Allocated { device, caller, kind, address, size });
     Ok(address)
 }
 
-/// Takes a block of any kind: old libomp frees all kinds through one routine.
+/// The usual case of `free`. Gives false if it has done nothing.
 #[inline(always)]
+pub fn free_at_hand(device: &Device, kind: MemoryKind, address: usize) -> bool {
+    !events::is_active() && device.memory(kind).pool.free_user_at_hand(lane(), address)
+}
+
+/// Takes a block of any kind: old libomp frees all kinds through one routine.
 pub fn free(caller: Caller, device: &'static Device, address: usize) -> Result<()> {
     if events::is_active() {
         announce_free(caller, device, address);
     }
-    match free_from(device, MemoryKind::Device, address) {
-        Some(UserBlock::Live { start, .. }) if start == address => Ok(()),
-        found => free_other_kind(device, address, found),
-    }
+    let found = MemoryKind::ALL
+        .into_iter()
+        .map(|kind| device.memory(kind))
+        .find_map(|memory| memory.pool.session(lane(), &memory).free_user(address));
+    let reason = match found {
+        Some(UserBlock::Live { start, .. }) if start == address => return Ok(()),
+        Some(UserBlock::Live { start, .. }) => format!("it points into the block at {start:#x}, not at its start"),
+        Some(UserBlock::Mapped) => "it holds mapped data, which exit data releases".into(),
+        Some(UserBlock::Free) => "it has been freed already".into(),
+        None => belongs_elsewhere(address)
+            .unwrap_or_else(|| "omp_target_alloc did not give it, or it has been freed already".into()),
+    };
+    Err(Cause::BadFree { address, device: device.number, reason }.into())
 }
 
 /// Before the block is free, or another thread's allocation of it could be heard first.
@@ -49,28 +79,6 @@ fn announce_free(caller: Caller, device: &'static Device, address: usize) {
     {
         events::emit(|| Event::Freed { device, caller, address, size });
     }
-}
-
-#[inline(always)]
-fn free_from(device: &Device, kind: MemoryKind, address: usize) -> Option<UserBlock> {
-    let memory = device.memory(kind);
-    memory.pool.session(Workspace::lane(), &memory).free_user(address)
-}
-
-#[inline(never)]
-fn free_other_kind(device: &Device, address: usize, found: Option<UserBlock>) -> Result<()> {
-    let found = found.or_else(|| {
-        [MemoryKind::Host, MemoryKind::Shared].into_iter().find_map(|kind| free_from(device, kind, address))
-    });
-    let reason = match found {
-        Some(UserBlock::Live { start, .. }) if start == address => return Ok(()),
-        Some(UserBlock::Live { start, .. }) => format!("it points into the block at {start:#x}, not at its start"),
-        Some(UserBlock::Mapped) => "it holds mapped data, which exit data releases".into(),
-        Some(UserBlock::Free) => "it has been freed already".into(),
-        None => belongs_elsewhere(address)
-            .unwrap_or_else(|| "omp_target_alloc did not give it, or it has been freed already".into()),
-    };
-    Err(Cause::BadFree { address, device: device.number, reason }.into())
 }
 
 fn describe(device: &Device, address: usize) -> Option<UserBlock> {

@@ -86,12 +86,22 @@ impl Mover<'_> {
 
     #[inline(always)]
     fn batch(&mut self, direction: u32, copies: impl Iterator<Item = ffi::__tgt_copy>) -> Result<()> {
-        self.state.copies.extend(copies);
+        copies.for_each(|copy| self.state.copies.push(copy));
         self.flush(direction)
     }
 
     #[inline(always)]
-    fn flush(&mut self, direction: u32) -> Result<()> {
+    pub fn list(&mut self, direction: u32, host: usize, device: usize, size: usize) {
+        self.state.copies.push(copy_of(direction, host, device, size));
+    }
+
+    pub fn forget_listed(&mut self) {
+        self.state.copies.clear();
+    }
+
+    /// Queues the listed copies.
+    #[inline(always)]
+    pub fn flush(&mut self, direction: u32) -> Result<()> {
         let Transfers { copies, queue, .. } = &mut *self.state;
         if copies.is_empty() {
             return Ok(());
@@ -197,6 +207,12 @@ impl Mover<'_> {
     #[inline(always)]
     pub fn wait(&mut self) -> Result<()> {
         if self.is_idle() { Ok(()) } else { self.finish() }
+    }
+
+    /// Waits even if queueing has failed, and gives the first failure.
+    #[inline(always)]
+    pub fn wait_after(&mut self, queued: Result<()>) -> Result<()> {
+        if self.is_idle() { queued } else { queued.and(self.finish()) }
     }
 
     #[inline(never)]

@@ -2,10 +2,11 @@
 
 use super::transfer::Transfers;
 use crate::{
+    decode::RawClauses,
     devices::{Device, Kernel},
     error::Result,
     events::Caller,
-    mapping::{Clauses, Plan},
+    mapping::{Clauses, MOST_PLAIN_ITEMS, Plan},
     memory::LANES,
     registry,
 };
@@ -23,36 +24,69 @@ const CACHED_KERNELS: usize = 128;
 const MOST_KEPT_ITEMS: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy, Default)]
-struct CachedKernel {
+pub struct CachedKernel {
     region: usize,
     epoch: u64,
-    device: i32,
-    kernel: Kernel,
+    /// How many launches are not to try the quick protocol.
+    pub pause: u8,
+    pub kernel: Kernel,
 }
 
 pub struct KernelCache([CachedKernel; CACHED_KERNELS]);
 
 impl KernelCache {
     #[inline(always)]
-    pub fn find(&mut self, device: &Device, region: usize) -> Result<&Kernel> {
+    pub fn find(&mut self, device: &Device, region: usize) -> Result<&mut CachedKernel> {
         // A binary's keys are neighbouring bytes.
         let cached = &mut self.0[region.wrapping_add(device.number as usize * 17) % CACHED_KERNELS];
         let epoch = registry::epoch();
-        if (cached.region, cached.epoch, cached.device) != (region, epoch, device.number) {
-            *cached = CachedKernel { region, epoch, device: device.number, kernel: device.kernel(region)? };
+        if (cached.region, cached.epoch, cached.kernel.device) != (region, epoch, device.number) {
+            *cached = CachedKernel { region, epoch, pause: 0, kernel: device.kernel(region)? };
         }
-        Ok(&cached.kernel)
+        Ok(cached)
     }
 }
 
+/// Something that only the fault handler reads.
+pub struct Clue<T>(*const T);
+
+impl<T> Clue<T> {
+    /// Volatile, because the compiler sees no reader.
+    #[inline(always)]
+    pub fn set(&mut self, value: *const T) {
+        // SAFETY: the place is borrowed.
+        unsafe { ptr::write_volatile(&raw mut self.0, value) }
+    }
+
+    #[inline(always)]
+    pub fn during<R>(&mut self, value: &T, work: impl FnOnce() -> R) -> R {
+        self.set(value);
+        let result = work();
+        self.set(ptr::null());
+        result
+    }
+
+    /// # Safety
+    /// The work that set it has been interrupted for good.
+    pub unsafe fn get(&self) -> Option<&T> {
+        // SAFETY: it is set only while its target lives.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+/// The kernel that a thread is running.
+pub type Running = Clue<Kernel>;
+
 pub struct Workspace {
     pub caller: Caller,
-    /// The kernel that the thread is running, and its device's number.
-    pub running: Option<(Kernel, i32)>,
+    pub running: Running,
+    /// The clauses of a plain launch, which does not fill `clauses`.
+    pub undecoded: Clue<RawClauses>,
     pub lane: usize,
     pub clauses: Clauses,
     pub plan: Plan,
     pub arguments: Vec<u64>,
+    pub plain_arguments: [u64; MOST_PLAIN_ITEMS + 1],
     pub transfers: Transfers,
     pub kernels: KernelCache,
     is_in_use: bool,
@@ -117,7 +151,9 @@ impl Workspace {
         static MADE: AtomicUsize = AtomicUsize::new(0);
         Self {
             caller: Caller::default(),
-            running: None,
+            running: Clue(ptr::null()),
+            undecoded: Clue(ptr::null()),
+            plain_arguments: [0; MOST_PLAIN_ITEMS + 1],
             lane: MADE.fetch_add(1, Ordering::Relaxed) % LANES,
             clauses: Clauses::default(),
             plan: Plan::default(),
@@ -138,20 +174,13 @@ impl Workspace {
         }
     }
 
-    /// The thread's lane, for work that needs nothing else of a workspace.
-    #[inline(always)]
-    pub fn lane() -> usize {
-        // SAFETY: the lane never changes, so reading it disturbs no borrow.
-        unsafe { (*NonNull::new(OWN.get()).unwrap_or_else(Self::adopt_or_borrow).as_ptr()).lane }
-    }
-
     /// What this thread was doing when it faulted, if it was in the runtime.
     ///
     /// # Safety
     /// The interrupted work is never resumed.
-    pub unsafe fn interrupted() -> Option<&'static Self> {
+    pub unsafe fn interrupted() -> Option<&'static mut Self> {
         // SAFETY: the caller's duty.
-        unsafe { OWN.get().as_ref() }.filter(|workspace| workspace.is_in_use)
+        unsafe { OWN.get().as_mut() }.filter(|workspace| workspace.is_in_use)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{routine, status};
 use crate::{
     decode::Binary,
-    devices::{Target, roster},
+    devices::{Device, Target, roster},
     error::{Cause, Error},
     events, lifecycle, registry,
 };
@@ -34,7 +34,7 @@ extern "C" fn __tgt_rtl_init() {
 /// Nothing is torn down, since others may still offload, but unused memory goes back.
 #[unsafe(no_mangle)]
 extern "C" fn __tgt_rtl_deinit() {
-    roster::drain_pools();
+    roster::started().for_each(Device::give_back_memory);
 }
 
 #[unsafe(no_mangle)]
@@ -56,7 +56,7 @@ extern "C" fn tgt_pause_resource(kind: c_int, number: c_int) -> c_int {
         }
         roster::started()
             .filter(|device| [ALL_DEVICES, device.number].contains(&number))
-            .for_each(|device| device.drain_pools());
+            .for_each(Device::give_back_memory);
         Ok(())
     })
 }

@@ -12,7 +12,7 @@ use std::{
     ptr,
 };
 
-#[inline(always)]
+#[inline(never)]
 fn allocate(name: &'static str, kind: MemoryKind, size: usize, device: c_int) -> *mut c_void {
     routine(name, ptr::null_mut(), |caller| match roster::for_routine(device)? {
         _ if size == 0 => Ok(ptr::null_mut()),
@@ -22,7 +22,7 @@ fn allocate(name: &'static str, kind: MemoryKind, size: usize, device: c_int) ->
     })
 }
 
-#[inline(always)]
+#[inline(never)]
 unsafe fn free(name: &'static str, block: *mut c_void, device: c_int) {
     if block.is_null() {
         return;
@@ -45,13 +45,20 @@ macro_rules! allocators {
     ($($kind:ident: $allocate:ident, $free:ident;)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $allocate(size: usize, device: c_int) -> *mut c_void {
-            allocate(stringify!($allocate), MemoryKind::$kind, size, device)
+            let ready = roster::ready(device).filter(|_| size != 0);
+            match ready.and_then(|device| routines::allocate_at_hand(device, MemoryKind::$kind, size)) {
+                Some(address) => address as *mut c_void,
+                None => allocate(stringify!($allocate), MemoryKind::$kind, size, device),
+            }
         }
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $free(block: *mut c_void, device: c_int) {
-            // SAFETY: the same contract.
-            unsafe { free(stringify!($free), block, device) }
+            let ready = roster::ready(device);
+            if !ready.is_some_and(|device| routines::free_at_hand(device, MemoryKind::$kind, block as usize)) {
+                // SAFETY: the same contract.
+                unsafe { free(stringify!($free), block, device) }
+            }
         }
     )*};
 }

@@ -21,14 +21,18 @@ impl Plan {
             let mut holder = None;
             if item.kind.intersects(MapType::ATTACH | MapType::CAPTURE) {
                 let private = std::mem::take(&mut item.touch);
-                if let Some(id) = view.find_pointee(item.begin)? {
+                let needs_something_new =
+                    !rules.always_attach && item.kind & (MapType::ATTACH | MapType::ALWAYS) == MapType::ATTACH;
+                if needs_something_new && !self.roles.intersects(Role::NEEDS_STORAGE) {
+                    continue;
+                }
+                holder = if private != 0 { Some(private) } else { self.holder_of(view, item, index)? };
+                if holder.is_some()
+                    && let Some(id) = view.find_pointee(item.begin)?
+                {
                     item.touch = self.touch(view.try_record(id)?, id, index)?.0;
                 }
-                if private != 0 {
-                    holder = Some(private);
-                } else if item.touch != 0 {
-                    holder = self.holder_of(view, item, index)?;
-                }
+                holder = holder.filter(|_| private != 0 || item.touch != 0);
             } else {
                 if item.size == 0 && item.touch == 0 {
                     match view.find_pointee(item.begin)? {

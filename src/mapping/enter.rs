@@ -124,7 +124,7 @@ impl Plan {
     /// An overlap with a mapping that is in use may be about to end, so only a settled one is an error.
     #[cold]
     pub(super) fn extension(&mut self, view: &mut View<'_>, item: &Item, id: Id) -> Stop {
-        let mapping = view.record(id);
+        let Ok(mapping) = view.try_record(id) else { return Stop::Busy };
         match self.touch(mapping, id, 0) {
             Ok(_) => extension_error(item, mapping),
             Err(stop) => stop,

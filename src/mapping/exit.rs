@@ -79,7 +79,7 @@ impl Plan {
         Ok(unsettled || !device_is_idle)
     }
 
-    #[inline]
+    #[inline(always)]
     fn depart(&mut self, view: &mut View<'_>, items: &[Item]) {
         for touch in self.touches[1..].iter_mut().filter(|touch| touch.role.intersects(Role::COUNTED)) {
             let mapping = view.record(touch.id);

@@ -9,10 +9,13 @@ mod enter;
 mod exit;
 mod item;
 mod motion;
+mod parked;
+mod plain;
 mod plan;
 mod reach;
 mod table;
 
 pub use item::{Clauses, Item, MapType, Rows};
+pub use plain::MOST_PLAIN_ITEMS;
 pub use plan::{Patch, Plan, Role, Rules, Stop, StridedTransfer, Touch, Transfer};
 pub use table::{Block, INFINITE, Mapping, Origin, Table, View};

@@ -2,6 +2,7 @@
 
 use super::{
     item::{Item, MapType, Rows},
+    plain::Present,
     table::{Block, Fence, Id, Mapping, View},
 };
 use crate::{
@@ -54,6 +55,8 @@ bitflags::bitflags! {
         const LEAVING = 1 << 9;
         /// It has been given storage.
         const STORED = 1 << 10;
+        /// A plain launch copies all of it out when it leaves.
+        const COPIED_BACK = 1 << 11;
 
         const COUNTED = Self::DYNAMIC.bits() | Self::HOLD.bits();
         const NEEDS_STORAGE = Self::CREATED.bits() | Self::PRIVATE.bits();
@@ -165,6 +168,7 @@ pub struct Plan {
     /// Items that wait until every other is mapped.
     pub(super) late: Vec<u32>,
     pub(super) links: Vec<Link>,
+    pub(super) present: Present,
 }
 
 impl Default for Plan {
@@ -180,6 +184,7 @@ impl Default for Plan {
             roles: Role::empty(),
             late: Vec::new(),
             links: Vec::new(),
+            present: Present::default(),
         }
     }
 }
@@ -188,6 +193,11 @@ impl Plan {
     #[inline]
     pub fn clear(&mut self) {
         self.touches.truncate(1);
+        self.forget_work();
+    }
+
+    #[inline]
+    pub(super) fn forget_work(&mut self) {
         self.uploads.clear();
         self.patches.clear();
         self.downloads.clear();
@@ -251,7 +261,7 @@ impl Plan {
     }
 
     /// Removes what is leaving and lets go of the rest: the device has finished.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, view: &mut View<'_>) {
         for touch in &mut self.touches[1..] {
             if touch.role.contains(Role::LEAVING) {

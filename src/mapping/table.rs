@@ -3,7 +3,7 @@
 //! Host addresses are cut into granules, and granules are hashed to shards, so threads that map different data take
 //! different locks. A mapping's record lives in the shard of its first byte, and is listed in each shard that it touches.
 
-use super::reach::Reaches;
+use super::{parked::Parked, reach::Reaches};
 use crate::{
     index::Index,
     shards::{self, Busy, Held, Shards},
@@ -123,9 +123,27 @@ impl Id {
     }
 }
 
+/// A mapping's id and, if that fits in the other half of the word, its size: most searches then read no record.
+#[derive(Clone, Copy)]
+struct Listing(usize);
+
+impl Listing {
+    const HUGE: usize = u32::MAX as usize;
+
+    #[inline(always)]
+    fn new(id: Id, size: usize) -> Self {
+        Self(size.min(Self::HUGE) << u32::BITS | id.0 as usize)
+    }
+
+    #[inline(always)]
+    fn id(self) -> Id {
+        Id(self.0 as u32)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Shard {
-    /// From `begin` to the `Id`.
+    /// From `begin` to a `Listing`.
     listed: Index,
     pub records: Vec<Mapping>,
     /// The first vacant slot; `records.len()` if there is none.
@@ -134,6 +152,7 @@ pub(super) struct Shard {
     pub attachments: Index,
     /// Built by the first search that needs it.
     pub reaches: Option<Box<Reaches>>,
+    pub parked: Option<Box<Parked>>,
 }
 
 #[derive(Default)]
@@ -151,9 +170,8 @@ impl Table {
 }
 
 #[inline]
-fn shard_of(address: usize) -> usize {
-    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    (((address >> GRANULE_BITS) as u64).wrapping_mul(GOLDEN_RATIO) >> (u64::BITS - shards::COUNT.ilog2())) as usize
+pub(super) fn shard_of(address: usize) -> usize {
+    shards::spread(address >> GRANULE_BITS, shards::COUNT)
 }
 
 #[inline]
@@ -161,6 +179,7 @@ fn spans_granules(begin: usize, end: usize) -> bool {
     (begin ^ (end - 1)) >> GRANULE_BITS != 0
 }
 
+#[inline(never)]
 fn shards_of(begin: usize, end: usize) -> u64 {
     let granules = begin >> GRANULE_BITS..=(end - 1) >> GRANULE_BITS;
     let add = |mask: u64, granule: usize| (mask != u64::MAX).then(|| mask | 1 << shard_of(granule << GRANULE_BITS));
@@ -196,44 +215,56 @@ impl View<'_> {
         self.held.take(u64::MAX);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn try_record(&mut self, id: Id) -> Result<&mut Mapping, Busy> {
         Ok(&mut self.held.try_get(id.shard())?.records[id.slot()])
     }
 
     /// Lets go of other shards if it must, so not for use in the middle of a decision.
-    #[inline]
+    #[inline(always)]
     pub(super) fn record(&mut self, id: Id) -> &mut Mapping {
         &mut self.held.get(id.shard()).records[id.slot()]
+    }
+
+    /// The last mapping that begins at or before `key`, of those that touch the granule of `address`.
+    #[inline(always)]
+    fn last_listed(&mut self, address: usize, key: usize) -> Result<Option<(Range<usize>, Id)>, Busy> {
+        let Some((begin, listing)) = self.held.try_get(shard_of(address))?.listed.floor(key) else { return Ok(None) };
+        let (size, id) = (listing >> u32::BITS, Listing(listing).id());
+        let end = if size == Listing::HUGE { self.try_record(id)?.end } else { begin + size };
+        Ok(Some((begin..end, id)))
+    }
+
+    /// What one search tells of a range that is not empty: `None` if it may be partly mapped.
+    #[inline(always)]
+    pub(super) fn find_nearby(&mut self, begin: usize, end: usize) -> Result<Option<Found>, Busy> {
+        Ok(match self.last_listed(begin, end - 1)? {
+            Some((listed, id)) if listed.end > begin => {
+                (listed.start <= begin && end <= listed.end).then_some(Found::Within(id))
+            }
+            _ if spans_granules(begin, end) => Some(self.find_overlap(begin, end)?),
+            _ => Some(Found::Absent),
+        })
     }
 
     /// The range must not be empty.
     #[inline(always)]
     pub(super) fn find(&mut self, begin: usize, end: usize) -> Result<Found, Busy> {
-        if let Some((listed_begin, id)) = self.held.try_get(shard_of(begin))?.listed.floor(end - 1) {
-            let id = Id(id as u32);
-            let listed_end = self.try_record(id)?.end;
-            if listed_begin <= begin && end <= listed_end {
-                return Ok(Found::Within(id));
-            }
-            if listed_end > begin {
-                return self.find_overlap(begin, end);
-            }
-        }
-        if spans_granules(begin, end) { self.find_overlap(begin, end) } else { Ok(Found::Absent) }
+        self.find_nearby(begin, end)?.map_or_else(|| self.find_overlap(begin, end), Ok)
     }
 
+    /// For a range that no one mapping holds.
     #[inline(never)]
     fn find_overlap(&mut self, begin: usize, end: usize) -> Result<Found, Busy> {
-        if let Some((_, id)) = self.held.try_get(shard_of(begin))?.listed.floor(begin)
-            && self.try_record(Id(id as u32))?.end > begin
-        {
-            return Ok(Found::Partly(Id(id as u32)));
+        if let Some(id) = self.find_address(begin)? {
+            return Ok(Found::Partly(id));
         }
         let mut lowest = (end, None);
         for shard in shards::members(shards_of(begin, end)) {
             match self.held.try_get(shard)?.listed.above(begin) {
-                Some((listed_begin, id)) if listed_begin < lowest.0 => lowest = (listed_begin, Some(Id(id as u32))),
+                Some((listed_begin, listing)) if listed_begin < lowest.0 => {
+                    lowest = (listed_begin, Some(Listing(listing).id()))
+                }
                 _ => {}
             }
         }
@@ -243,9 +274,7 @@ impl View<'_> {
     /// The mapping that holds the byte at `address`.
     #[inline]
     pub(super) fn find_address(&mut self, address: usize) -> Result<Option<Id>, Busy> {
-        let Some((_, id)) = self.held.try_get(shard_of(address))?.listed.floor(address) else { return Ok(None) };
-        let id = Id(id as u32);
-        Ok((address < self.try_record(id)?.end).then_some(id))
+        Ok(self.last_listed(address, address)?.filter(|(listed, _)| address < listed.end).map(|(_, id)| id))
     }
 
     /// `find` has just found the range absent, so its shards are held.
@@ -263,12 +292,14 @@ impl View<'_> {
             shard.vacant += 1;
         }
         let id = Id::new(home, slot);
-        shard.listed.insert(mapping.begin, id.0 as usize);
+        let listing = Listing::new(id, mapping.end - mapping.begin).0;
+        shard.listed.insert(mapping.begin, listing);
         if mapping.reaches_out() {
             self.note_reach(id);
         }
-        if spans_granules(mapping.begin, mapping.end) {
-            self.for_other_shards(mapping.begin, mapping.end, |listed| listed.insert(mapping.begin, id.0 as usize));
+        let (begin, end) = (mapping.begin, mapping.end);
+        if spans_granules(begin, end) {
+            self.for_other_shards(begin, end, move |listed| listed.insert(begin, listing));
         }
         id
     }
@@ -289,6 +320,17 @@ impl View<'_> {
         let all = shards_of(begin, end);
         self.held.take(all);
         shards::members(all & !(1 << shard_of(begin))).for_each(|shard| change(&mut self.held.get(shard).listed));
+    }
+
+    /// Takes the other shards that list a mapping whose record is held.
+    #[inline(always)]
+    pub(super) fn try_cover_rest(&mut self, begin: usize, end: usize) -> Result<(), Busy> {
+        if spans_granules(begin, end) { self.try_take(shards_of(begin, end)) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn try_take(&mut self, mask: u64) -> Result<(), Busy> {
+        shards::members(mask).try_for_each(|shard| self.held.try_get(shard).map(drop))
     }
 
     /// The caller has the mapping's fence or all its shards, so nobody else removes it.
@@ -336,16 +378,16 @@ impl View<'_> {
     /// The mapping that holds the byte at `address`.
     #[inline]
     pub fn lookup(&mut self, address: usize) -> Option<Mapping> {
-        self.until_not_busy(|view| view.find_address(address)).map(|id| *self.record(id))
+        self.until_not_busy(|view| view.find_address(address)?.map(|id| view.try_record(id).copied()).transpose())
     }
 
     /// Adds a mapping, or gives the one that is in its way.
     pub fn add(&mut self, mapping: Mapping) -> Result<(), Mapping> {
-        match self.until_not_busy(|view| view.find(mapping.begin, mapping.end)) {
-            Found::Absent => _ = self.insert(mapping),
-            Found::Within(id) | Found::Partly(id) => return Err(*self.record(id)),
-        }
-        Ok(())
+        let obstacle = self.until_not_busy(|view| match view.find(mapping.begin, mapping.end)? {
+            Found::Absent => Ok(None),
+            Found::Within(id) | Found::Partly(id) => view.try_record(id).copied().map(Some),
+        });
+        obstacle.map_or(Ok(()), Err).map(|()| _ = self.insert(mapping))
     }
 
     /// Removes the mapping that holds `address` if `allowed` says so. Gives it either way, and whether it went.
@@ -353,8 +395,7 @@ impl View<'_> {
         let (id, mapping) = self.until_not_busy(|view| {
             let Some(id) = view.find_address(address)? else { return Ok(None) };
             let mapping = *view.try_record(id)?;
-            shards::members(shards_of(mapping.begin, mapping.end))
-                .try_for_each(|shard| view.held.try_get(shard).map(drop))?;
+            view.try_cover_rest(mapping.begin, mapping.end)?;
             Ok(Some((id, mapping)))
         })?;
         let goes = allowed(&mapping);

@@ -10,6 +10,8 @@ const BLOCKS_PER_SLAB: usize = 64;
 const SLAB_SIZES: (usize, usize) = (64 << 10, 1 << 20);
 const CLASSES: usize = class_of(LARGEST_SMALL) + 1;
 const SINGLE: u8 = u8::MAX;
+const NEAR_STEP: usize = 16 << 10;
+const NEAR_SLABS: usize = 1024;
 const NO_BLOCK: u32 = u32::MAX;
 
 /// Where slabs come from.
@@ -91,6 +93,8 @@ pub struct Arena {
     vacant: Vec<u32>,
     /// From `raw` to the slab.
     by_address: Index,
+    /// A guess at the slab of an address, which mostly saves the search.
+    near: Vec<u32>,
     /// For each class, the slabs that have a free block.
     open: Vec<Vec<u32>>,
     /// Slabs of one block that are not in use, the oldest first.
@@ -103,19 +107,11 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// Gives the block's address, its size and its slab.
+    /// Gives the block's address and its slab, if one of the size's slabs has room.
     #[inline(always)]
-    pub fn take_small(
-        &mut self,
-        size: usize,
-        state: impl FnOnce(usize) -> State,
-        source: &impl Source,
-    ) -> Result<(usize, u32)> {
-        let class = class_of(size);
-        let id = match self.open.get(class).and_then(|open| open.last()) {
-            Some(&id) => id,
-            None => self.add_small_slab(class, source)?,
-        };
+    pub fn take_small(&mut self, size: usize, state: impl FnOnce(usize) -> State) -> Option<(usize, u32)> {
+        let open = self.open.get_mut(class_of(size))?;
+        let id = *open.last()?;
         let slab = &mut self.slabs[id as usize];
         let state = state(slab.block_size);
         let mut block = slab.first_free as usize;
@@ -130,13 +126,14 @@ impl Arena {
         }
         slab.live += 1;
         if slab.live == slab.capacity {
-            self.open[class].pop();
+            open.pop();
         }
-        Ok((slab.first_block + block * slab.block_size, id))
+        Some((slab.first_block + block * slab.block_size, id))
     }
 
     #[cold]
-    fn add_small_slab(&mut self, class: usize, source: &impl Source) -> Result<u32> {
+    pub fn add_small_slab(&mut self, size: usize, source: &impl Source) -> Result<()> {
+        let class = class_of(size);
         let block_size = size_of_class(class);
         let bytes = (block_size * BLOCKS_PER_SLAB).clamp(SLAB_SIZES.0, SLAB_SIZES.1);
         let raw = source.allocate(bytes, 0)?;
@@ -154,7 +151,11 @@ impl Arena {
         });
         self.open.resize_with(CLASSES, Vec::new);
         self.open[class].push(id);
-        Ok(id)
+        self.near.resize(NEAR_SLABS, 0);
+        (first_block..raw + bytes)
+            .step_by(NEAR_STEP)
+            .for_each(|address| self.near[address / NEAR_STEP % NEAR_SLABS] = id);
+        Ok(())
     }
 
     fn add(&mut self, slab: Slab) -> u32 {
@@ -233,8 +234,10 @@ impl Arena {
     /// `None` if the address is in no slab of this arena.
     #[inline(always)]
     fn find(&self, address: usize) -> Option<(UserBlock, u32, usize)> {
-        let (raw, id) = self.by_address.floor(address)?;
-        let slab = self.slabs.get(id).filter(|slab| address - raw < slab.bytes)?;
+        let holding =
+            |id: usize| Some((id, self.slabs.get(id).filter(|slab| address.wrapping_sub(slab.raw) < slab.bytes)?));
+        let guess = self.near.get(address / NEAR_STEP % NEAR_SLABS).and_then(|&id| holding(id as usize));
+        let (id, slab) = guess.or_else(|| holding(self.search(address)?))?;
         let block = slab.block_of(address);
         let found = match slab.states.get(block) {
             Some(&State::User { slack }) => UserBlock::Live {
@@ -245,6 +248,11 @@ impl Arena {
             Some(State::Free { .. }) | None => UserBlock::Free,
         };
         Some((found, id as u32, block))
+    }
+
+    #[inline(never)]
+    fn search(&self, address: usize) -> Option<usize> {
+        self.by_address.floor(address).map(|pair| pair.1)
     }
 
     pub fn describe(&self, address: usize) -> Option<UserBlock> {

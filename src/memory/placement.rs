@@ -34,10 +34,9 @@ fn lowest_bit(address: usize) -> usize {
 
 /// Compilers pass no alignment, but no object is more aligned than the variable or the section that it is in.
 #[inline(always)]
-fn request_for(touch: &Touch, base: usize, layout: Layout) -> Request {
-    let (begin, size) = (touch.begin, touch.size());
+pub fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Request {
     // The best alignment of any address in the range.
-    let inner = 1 << (begin.wrapping_sub(1) ^ (touch.end - 1)).ilog2();
+    let inner = 1 << ((begin.wrapping_sub(1) ^ (begin + size - 1)) | 1).ilog2();
     let of_variable = lowest_bit(base).min(inner.max(VECTOR));
     let alignment = lowest_bit(begin).max(of_variable).max(inner.min(layout.inner_alignment)).max(LEAST_ALIGNMENT);
     // Beyond a page, only a type of at least that size can ask for it.
@@ -64,7 +63,7 @@ pub fn give_storage(
         for touch in plan.touches.iter_mut().filter(|touch| needs_storage(touch)) {
             let item = &items[touch.item as usize];
             let (address, block) = session
-                .allocate(request_for(touch, item.base, layout), 1)
+                .allocate(request_for(touch.begin, touch.size(), item.base, layout), 1)
                 .map_err(|error| error.asking_for(touch.size()).about(item.name))?;
             touch.store_at(address, block);
         }
@@ -104,7 +103,7 @@ fn pack(session: &mut Session<'_, impl Source>, layout: Layout, touches: &mut [T
         let mut whole = Request { size: 0, offset: 0, alignment: LEAST_ALIGNMENT, host: 0 };
         let mut count = 0;
         for touch in rest.iter_mut().take(u16::MAX.into()) {
-            let request = request_for(touch, items[touch.item as usize].base, layout);
+            let request = request_for(touch.begin, touch.size(), items[touch.item as usize].base, layout);
             let start = whole.size + (request.offset.wrapping_sub(whole.size) & (request.alignment - 1));
             if count > 0 && start + request.size > layout.packed_bytes {
                 break;

@@ -33,6 +33,9 @@ struct Lane(Lock<Arena>);
 pub struct Pool {
     arenas: [Lane; LANES + 1],
     limits: Limits,
+    largest_small: usize,
+    /// What a lane may hold unused however many are in use.
+    least_share: usize,
     /// The arenas that have ever had a slab.
     used: AtomicU64,
     stranded: AtomicIsize,
@@ -47,12 +50,19 @@ pub struct Request {
     pub host: usize,
 }
 
+#[inline(always)]
+fn user_state(size: usize) -> impl Fn(usize) -> State + Copy {
+    move |block_size| State::User { slack: (block_size - size) as u32 }
+}
+
 impl Pool {
     pub fn new(limits: Limits) -> Self {
         let limits = if limits.exact { Limits { spare: 0, largest: 0, ..limits } } else { limits };
         Self {
             arenas: std::array::from_fn(|_| Lane::default()),
             limits,
+            largest_small: limits.largest.min(LARGEST_SMALL - 2 * SLAB_ALIGNMENT),
+            least_share: limits.spare / 2 / LANES,
             used: AtomicU64::new(0),
             stranded: AtomicIsize::new(0),
         }
@@ -62,6 +72,44 @@ impl Pool {
     pub fn session<'a, S: Source>(&'a self, lane: usize, source: &'a S) -> Session<'a, S> {
         let lane = lane % LANES;
         Session { pool: self, source, lane, held: Some((lane, self.arenas[lane].0.lock())) }
+    }
+
+    /// The size of the small block that a request needs, if it is one.
+    #[inline(always)]
+    fn small_size(&self, request: Request) -> Option<usize> {
+        (request.size <= self.largest_small && request.alignment <= SLAB_ALIGNMENT)
+            .then(|| (request.offset + request.size + request.alignment - 1) & !(request.alignment - 1))
+    }
+
+    #[inline(always)]
+    fn take_at_hand(
+        &self,
+        lane: usize,
+        request: Request,
+        state: impl FnOnce(usize) -> State,
+    ) -> Option<(usize, Block)> {
+        let (lane, size) = (lane % LANES, self.small_size(request)?);
+        let (address, slab) = self.arenas[lane].0.lock().take_small(size, state)?;
+        Some((address + request.offset, Block(slab << ARENA_BITS | lane as u32)))
+    }
+
+    /// Storage for one mapping, if the lane has a block for it.
+    #[inline(always)]
+    pub fn allocate_at_hand(&self, lane: usize, request: Request) -> Option<(usize, Block)> {
+        self.take_at_hand(lane, request, |_| State::Pieces { count: 1, stranded: 0 })
+    }
+
+    #[inline(always)]
+    pub fn allocate_user_at_hand(&self, lane: usize, size: usize, alignment: usize) -> Option<usize> {
+        Some(self.take_at_hand(lane, Request { size, offset: 0, alignment, host: 0 }, user_state(size))?.0)
+    }
+
+    /// Frees a live block of the lane's, unless the lane has so much spare that a session should look at it.
+    #[inline(always)]
+    pub fn free_user_at_hand(&self, lane: usize, address: usize) -> bool {
+        let mut arena = self.arenas[lane % LANES].0.lock();
+        arena.spare <= self.least_share
+            && matches!(arena.free_user(address), Some(UserBlock::Live { start, .. }) if start == address)
     }
 
     pub fn may_pack(&self) -> bool {
@@ -118,25 +166,26 @@ impl<S: Source> Session<'_, S> {
 
     #[inline(always)]
     pub fn allocate_user(&mut self, size: usize, alignment: usize) -> Result<usize> {
-        let state = |block_size: usize| State::User { slack: (block_size - size) as u32 };
-        Ok(self.take(Request { size, offset: 0, alignment, host: 0 }, state)?.0)
+        Ok(self.take(Request { size, offset: 0, alignment, host: 0 }, user_state(size))?.0)
     }
 
     #[inline(always)]
     fn take(&mut self, request: Request, state: impl Fn(usize) -> State + Copy) -> Result<(usize, Block)> {
-        if request.size <= self.pool.limits.largest.min(LARGEST_SMALL - 2 * SLAB_ALIGNMENT)
-            && request.alignment <= SLAB_ALIGNMENT
-        {
-            let size = (request.offset + request.size + request.alignment - 1) & !(request.alignment - 1);
-            let (lane, source) = (self.lane, self.source);
-            self.note_use(lane);
-            let (address, slab) = match self.arena(lane).take_small(size, state, source) {
-                Ok(taken) => taken,
-                Err(_) => self.after_relief(lane).take_small(size, state, source)?,
-            };
-            return Ok((address + request.offset, Block(slab << ARENA_BITS | lane as u32)));
+        let Some(size) = self.pool.small_size(request) else { return self.take_large(request, &state) };
+        let lane = self.lane;
+        loop {
+            if let Some((address, slab)) = self.arena(lane).take_small(size, state) {
+                return Ok((address + request.offset, Block(slab << ARENA_BITS | lane as u32)));
+            }
+            self.refill(size)?;
         }
-        self.take_large(request, &state)
+    }
+
+    #[cold]
+    fn refill(&mut self, size: usize) -> Result<()> {
+        let (lane, source) = (self.lane, self.source);
+        self.note_use(lane);
+        self.arena(lane).add_small_slab(size, source).or_else(|_| self.after_relief(lane).add_small_slab(size, source))
     }
 
     #[inline(never)]
@@ -203,8 +252,7 @@ impl<S: Source> Session<'_, S> {
 
     #[inline(always)]
     fn keep_within_limits(&mut self, index: usize) {
-        // A lane's share is never less than this, so most frees stop here.
-        if index == LARGE || self.arena(index).spare > self.pool.limits.spare / 2 / LANES {
+        if index == LARGE || self.arena(index).spare > self.pool.least_share {
             self.trim(index);
         }
     }

@@ -13,7 +13,7 @@ pub type Queue<D> = Option<Box<<D as crate::Device>::Queue>>;
 pub(crate) static INFO_FLAGS: AtomicU32 = AtomicU32::new(0);
 
 /// The bits of `LIBOMPTARGET_INFO`, named in `support::info`.
-#[inline]
+#[inline(always)]
 pub fn info_flags() -> u32 {
     INFO_FLAGS.load(Ordering::Relaxed)
 }
@@ -55,7 +55,7 @@ pub enum Direction {
 }
 
 impl Direction {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn from_c(direction: i32) -> Result<Self> {
         match direction as u32 {
             ffi::TGT_TO_DEVICE => Ok(Self::ToDevice),
@@ -187,7 +187,7 @@ pub struct Launch<'a> {
 impl Launch<'_> {
     /// # Safety
     /// `launch.arguments` must hold as many writable words as `count` and the flags say.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn from_c(launch: &ffi::__tgt_launch) -> Self {
         let count = launch.count as usize;
         let (words, packed_bytes) =

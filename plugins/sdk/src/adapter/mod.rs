@@ -52,20 +52,20 @@ impl<P: Plugin> Adapter<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn device(&self, device: i32) -> Result<&P::Device> {
         let started = || self.found.get()?.as_ref().ok()?.slots.get(device as usize)?.device.get();
-        started().ok_or_else(|| Error::new(format_args!("the plugin's device {device} has not been started")))
+        started().ok_or_else(|| not_started(device))
     }
 
     /// Runs `work` on a started device, and gives its status.
-    #[inline]
+    #[inline(always)]
     fn on(&self, device: i32, work: impl FnOnce(&P::Device) -> Result<()>) -> i32 {
         status(self.device(device).and_then(work))
     }
 
     /// The same with the caller's queue, which is null or was set by this adapter.
-    #[inline]
+    #[inline(always)]
     unsafe fn queued(
         &self,
         device: i32,
@@ -74,7 +74,10 @@ impl<P: Plugin> Adapter<P> {
     ) -> i32 {
         // SAFETY: `Option<Box<T>>` is a nullable pointer, like the structure's one field, and one thread uses it.
         let queue = unsafe { &mut *info.cast::<Queue<P::Device>>() };
-        self.on(device, |device| work(device, queue))
+        match self.device(device) {
+            Ok(device) => status(work(device, queue)),
+            Err(error) => status(Err(error)),
+        }
     }
 
     /// Makes a blocking call out of a queued one.
@@ -87,8 +90,14 @@ impl<P: Plugin> Adapter<P> {
     }
 }
 
+#[cold]
+#[inline(never)]
+fn not_started(device: i32) -> Error {
+    Error::new(format_args!("the plugin's device {device} has not been started"))
+}
+
 /// The value, or `failure` with the cause kept for `last_error`.
-#[inline]
+#[inline(always)]
 fn or_remember<T>(result: Result<T>, failure: T) -> T {
     result.unwrap_or_else(|error| {
         error.remember();
@@ -96,7 +105,7 @@ fn or_remember<T>(result: Result<T>, failure: T) -> T {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn status(result: Result<()>) -> i32 {
     or_remember(result.map(|()| ffi::TGT_SUCCESS), ffi::TGT_FAILURE)
 }

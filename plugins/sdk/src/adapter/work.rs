@@ -50,7 +50,7 @@ impl<P: Plugin> Adapter<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn copy(
         &self,
         device: i32,
@@ -68,13 +68,13 @@ impl<P: Plugin> Adapter<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub unsafe fn data_submit_async(&self, device: i32, to: Address, from: Address, size: i64, info: Async) -> i32 {
         // SAFETY: the same contract.
         unsafe { self.copy(device, Direction::ToDevice, to, from, size, info) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub unsafe fn data_retrieve_async(&self, device: i32, to: Address, from: Address, size: i64, info: Async) -> i32 {
         // SAFETY: the same contract.
         unsafe { self.copy(device, Direction::ToHost, to, from, size, info) }
@@ -120,7 +120,7 @@ impl<P: Plugin> Adapter<P> {
         self.blocking(source, |info| unsafe { self.data_exchange_async(source, from, target, to, size, info) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub unsafe fn data_copy_batch(
         &self,
         device: i32,
@@ -163,11 +163,16 @@ impl<P: Plugin> Adapter<P> {
         unsafe { self.queued(device, info, |device, queue| device.fill(to as usize, byte, size as usize, queue)) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub unsafe fn run_kernel(&self, device: i32, kernel: Address, launch: *mut ffi::__tgt_launch, info: Async) -> i32 {
         // SAFETY: the handle is a kernel from `load_binary`, and the caller passes its queue and the kernel's arguments.
         unsafe {
-            self.queued(device, info, |device, queue| device.launch(&*kernel.cast(), Launch::from_c(&*launch), queue))
+            self.queued(
+                device,
+                info,
+                #[inline(always)]
+                |device, queue| device.launch(&*kernel.cast(), Launch::from_c(&*launch), queue),
+            )
         }
     }
 

@@ -1,0 +1,73 @@
+//! The storage of small mappings that plain launches have just removed.
+//!
+//! Loops map the same temporaries again and again. Keeping a block beside the table, whose lock is held anyway, saves
+//! two trips to the pool.
+
+use super::{
+    plan::{Role, Touch},
+    table::{Block, View, shard_of},
+};
+use crate::shards::{self, spread};
+
+const PLACES: usize = 32;
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Place {
+    /// What it was aligned for: begin, end and base. The end is 0 in an empty place.
+    key: [usize; 3],
+    device: usize,
+    block: Block,
+}
+
+#[derive(Default)]
+pub(super) struct Parked([Place; PLACES]);
+
+impl Parked {
+    #[inline(always)]
+    fn place(&mut self, begin: usize) -> &mut Place {
+        &mut self.0[spread(begin, PLACES)]
+    }
+}
+
+impl Place {
+    /// As a touch whose storage is to be freed.
+    fn leaving(self) -> Touch {
+        let [begin, end, _] = self.key;
+        Touch {
+            begin,
+            end,
+            shift: self.device.wrapping_sub(begin),
+            block: self.block,
+            role: Role::LEAVING,
+            ..Touch::HOST
+        }
+    }
+}
+
+impl View<'_> {
+    /// The shard of `key[0]` is held.
+    #[inline(always)]
+    pub(super) fn unpark(&mut self, key: [usize; 3]) -> Option<(usize, Block)> {
+        let place = self.held.get(shard_of(key[0])).parked.as_mut()?.place(key[0]);
+        (place.key[0] == key[0] && place.key[1] == key[1] && place.key[2] == key[2]).then(|| {
+            place.key[1] = 0;
+            (place.device, place.block)
+        })
+    }
+
+    /// Keeps the storage of a mapping that has been removed. Gives what had its place, which is to be freed.
+    #[inline(always)]
+    pub(super) fn park(&mut self, touch: &Touch, base: usize) -> Option<Touch> {
+        let place = self.held.get(touch.id.shard()).parked.get_or_insert_default().place(touch.begin);
+        let displaced = (place.key[1] != 0).then(|| place.leaving());
+        *place = Place { key: [touch.begin, touch.end, base], device: touch.device(), block: touch.block };
+        displaced
+    }
+
+    /// Gives up all parked storage, which is to be freed.
+    pub fn unpark_all(&mut self) -> Vec<Touch> {
+        let places =
+            (0..shards::COUNT).filter_map(|shard| self.held.get(shard).parked.take()).flat_map(|parked| parked.0);
+        places.filter(|place| place.key[1] != 0).map(Place::leaving).collect()
+    }
+}
