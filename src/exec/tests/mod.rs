@@ -1,3 +1,7 @@
 //! The protocol and the map rules on a simulated device.
 
+mod device;
 pub mod interleavings;
+mod programs;
+mod rules;
+mod specification;

@@ -1,0 +1,177 @@
+//! Random sequences of constructs over a few crowded host addresses.
+
+use super::device::{Directive, Traits, WORD};
+use crate::mapping::{Clauses, Item, MapType, Rows, Rules};
+use fastrand::Rng;
+use std::ops::Range;
+
+/// The table's unit of sharding.
+pub const GRANULE: usize = 1 << 20;
+/// All ranges begin and end in windows of this size, each of which lies across two granules.
+const WINDOW: usize = 192;
+const STEP: usize = 4;
+/// A descriptor, a pointer and one more word, stands every so many bytes. Some are not aligned.
+const DESCRIPTOR_PITCH: usize = 44;
+const DESCRIPTOR: usize = 2 * WORD;
+
+#[derive(Debug)]
+pub struct Statement {
+    pub directive: Directive,
+    pub clauses: Clauses,
+}
+
+#[derive(Debug)]
+pub struct Program {
+    pub traits: Traits,
+    pub rules: Rules,
+    pub is_contended: bool,
+    pub host: Range<usize>,
+    /// A `declare target` variable.
+    pub permanent: Option<Range<usize>>,
+    pub statements: Vec<Statement>,
+    windows: Vec<usize>,
+    /// The ranges that most items name, whole or in part.
+    variables: Vec<Range<usize>>,
+}
+
+fn one_in(rng: &mut Rng, chances: u32) -> bool {
+    rng.u32(..chances) == 0
+}
+
+fn part_of(rng: &mut Rng, range: &Range<usize>) -> Range<usize> {
+    let first = rng.usize(..range.len() / STEP);
+    range.start + first * STEP..range.start + rng.usize(first + 1..=range.len() / STEP) * STEP
+}
+
+impl Program {
+    pub fn new(seed: u64, length: usize) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let start = rng.usize(1..2048) * GRANULE - WINDOW / 2;
+        // Copying whole granules is slow, so few programs do.
+        let windows = if one_in(rng, 24) { vec![start, start + GRANULE] } else { vec![start] };
+        let defers = rng.bool();
+        let staging_bytes = rng.choice([0, 0, 20, 64, 4096]).unwrap();
+        let mut program = Self {
+            traits: Traits {
+                defers,
+                is_brief: !defers && rng.bool(),
+                is_observed: one_in(rng, 4),
+                staging_bytes: if windows.len() > 1 { staging_bytes << 10 } else { staging_bytes },
+            },
+            rules: Rules { unified_memory: one_in(rng, 6), always_attach: one_in(rng, 6) },
+            is_contended: rng.bool(),
+            host: start..windows[windows.len() - 1] + WINDOW,
+            permanent: None,
+            statements: Vec::new(),
+            windows,
+            variables: Vec::new(),
+        };
+        let mut cuts: Vec<_> = (0..8).map(|_| program.address(rng)).chain([start, program.host.end]).collect();
+        cuts.sort_unstable();
+        cuts.dedup();
+        program.variables = cuts.windows(2).map(|pair| pair[0]..pair[1]).collect();
+        program.permanent = one_in(rng, 3).then(|| program.range(rng));
+        program.statements = (0..length).map(|_| program.statement(rng)).collect();
+        program
+    }
+
+    /// The addresses that the host and kernels write data to: all in the windows but those of descriptors.
+    pub fn data(&self) -> impl Iterator<Item = Range<usize>> {
+        let after = |descriptor: usize| descriptor + DESCRIPTOR..descriptor + DESCRIPTOR_PITCH;
+        self.descriptors().map(after)
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = usize> {
+        let of_window =
+            |&start: &usize| (0..WINDOW / DESCRIPTOR_PITCH).map(move |n| start + STEP + n * DESCRIPTOR_PITCH);
+        self.windows.iter().flat_map(of_window)
+    }
+
+    fn address(&self, rng: &mut Rng) -> usize {
+        rng.choice(&self.windows).unwrap() + rng.usize(..WINDOW / STEP) * STEP
+    }
+
+    fn range(&self, rng: &mut Rng) -> Range<usize> {
+        let variable = rng.choice(&self.variables).unwrap();
+        match rng.u32(..12) {
+            0 => {
+                let (one, other) = (self.address(rng), self.address(rng));
+                one.min(other)..one.max(other) + STEP
+            }
+            1..4 if variable.len() <= WINDOW => part_of(rng, variable),
+            _ => variable.clone(),
+        }
+    }
+
+    fn statement(&self, rng: &mut Rng) -> Statement {
+        use Directive::*;
+        let directive =
+            rng.choice([EnterData, EnterData, ExitData, ExitData, ExitData, Update, Target, Target]).unwrap();
+        let mut pointers: Vec<_> = self.descriptors().collect();
+        rng.shuffle(&mut pointers);
+        let mut clauses = Clauses::default();
+        // Half of all constructs are as plain as most real ones.
+        let is_plain = rng.bool();
+        for pointer in pointers.into_iter().take(rng.usize(1..=4)) {
+            let mut item = self.item(rng, directive, is_plain);
+            match rng.u32(..12) {
+                0..3 if directive == Update && item.size != 0 => stride(rng, &mut item, &mut clauses),
+                _ if directive == Update => {}
+                0 | 1 if !is_plain => (item.pointer, item.kind) = (pointer, item.kind | MapType::POINTEE),
+                3..6 if !is_plain => {
+                    let size = rng.choice([WORD, DESCRIPTOR]).unwrap();
+                    let kind = MapType::ATTACH | item.kind & MapType::ALWAYS;
+                    clauses.items.push(Item { pointer, size, kind, ..item });
+                    clauses.descriptor_words.extend((size > WORD).then(|| (pointer + WORD, rng.usize(..))));
+                }
+                6 if directive == Target => (item.size, item.kind) = (0, MapType::LITERAL | MapType::ARGUMENT),
+                7 if directive == Target && item.size != 0 => {
+                    item.kind = MapType::PRIVATE | MapType::ARGUMENT | item.kind & MapType::TO
+                }
+                _ => {}
+            }
+            clauses.items.insert(
+                if directive == Update { clauses.items.len() } else { rng.usize(..=clauses.items.len()) },
+                item,
+            );
+        }
+        clauses.descriptor_words.sort_unstable();
+        Statement { directive, clauses }
+    }
+
+    fn item(&self, rng: &mut Rng, directive: Directive, is_plain: bool) -> Item {
+        let range = self.range(rng);
+        let (to, from, none) = (MapType::TO, MapType::FROM, MapType::empty());
+        let mut kind = *rng
+            .choice(&match directive {
+                Directive::EnterData => [to, to, to, none],
+                Directive::ExitData => [from, from, none, MapType::DELETE],
+                Directive::Update => [to, to, from, from],
+                Directive::Target => [to, from, to | from, none],
+            })
+            .unwrap();
+        kind.set(MapType::ARGUMENT, directive == Directive::Target && (is_plain || !one_in(rng, 4)));
+        kind.set(MapType::PRESENT, !is_plain && one_in(rng, 10));
+        if directive != Directive::Update {
+            kind.set(MapType::IMPLICIT, one_in(rng, 4));
+            kind.set(MapType::ALWAYS, !is_plain && one_in(rng, 3));
+            kind.set(MapType::HOLD, !is_plain && one_in(rng, 6));
+            kind.set(MapType::CLOSE, !is_plain && rng.bool());
+        }
+        if one_in(rng, 6) {
+            let begin = self.address(rng) + rng.usize(..STEP);
+            return Item { base: begin, begin, kind, ..Item::default() };
+        }
+        let base = if one_in(rng, 3) { self.address(rng) } else { range.start };
+        Item { base, begin: range.start, size: range.len(), kind, ..Item::default() }
+    }
+}
+
+/// Keeps some rows of the item's range.
+fn stride(rng: &mut Rng, item: &mut Item, clauses: &mut Clauses) {
+    let width = rng.usize(1..=STEP);
+    let pitch = width + rng.usize(1..12);
+    let count = (item.size.min(WINDOW) - width) / pitch + 1;
+    (item.size, item.kind) = ((count - 1) * pitch + width, item.kind | MapType::STRIDED);
+    clauses.rows.push(Rows { width, count, pitch });
+}
