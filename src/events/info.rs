@@ -8,8 +8,17 @@ use crate::{
     plugin,
     source::{Name, Site},
 };
-use omptarget_support::{info, message::device_info, setting};
-use std::sync::atomic::{AtomicU32, Ordering};
+use omptarget_support::{
+    info,
+    message::{self, device_info},
+    setting,
+};
+use std::{
+    fmt::Arguments,
+    sync::atomic::{AtomicU32, Ordering},
+};
+
+const NO_PLACE: &str = "libomptarget:0:0";
 
 static FLAGS: AtomicU32 = AtomicU32::new(0);
 
@@ -76,9 +85,9 @@ pub fn listen(event: &Event<'_>) {
         }
         Event::CopyBegan { copy, .. } if wants(info::COPIES) => copying(copy),
         Event::ConstructEnded { caller, .. } | Event::Failed { caller, .. } if wants(info::TABLE) => {
-            tables(&place(caller.site))
+            tables(&place(caller.site), |number, line| device_info(number, line))
         }
-        Event::ProgramEnded if wants(info::TABLE) => dump_tables(),
+        Event::ProgramEnded if wants(info::TABLE) => tables(NO_PLACE, |number, line| device_info(number, line)),
         _ => {}
     }
 }
@@ -173,25 +182,29 @@ fn copying(copy: &Copying) {
     device_info(device.number, format_args!("Copying data from {way}, Size={size}, Name={name}"));
 }
 
+/// `ompx_dump_mapping_tables` prints on standard output, as LLVM's does.
 pub fn dump_tables() {
-    tables("libomptarget:0:0");
+    tables(NO_PLACE, |number, line| message::output(&format!("omptarget device {number} info: {line}\n")));
 }
 
-fn tables(place: &str) {
+fn tables(place: &str, print: fn(i32, Arguments<'_>)) {
     for number in 0..roster::count() as i32 {
         let device = roster::started().find(|device| device.number == number);
         let mut mappings = device.map(|device| device.table.view().all()).unwrap_or_default();
         if mappings.is_empty() {
-            device_info(number, "OpenMP Host-Device pointer mappings table empty");
+            print(number, format_args!("OpenMP Host-Device pointer mappings table empty"));
             continue;
         }
-        device_info(number, format_args!("OpenMP Host-Device pointer mappings after block at {place}:"));
-        device_info(number, "Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration");
+        print(number, format_args!("OpenMP Host-Device pointer mappings after block at {place}:"));
+        print(
+            number,
+            format_args!("Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration"),
+        );
         mappings.sort_unstable_by_key(|mapping| mapping.begin);
         for Mapping { begin, end, device: target, dynamic_count, hold_count, name: variable, .. } in mappings {
             let (size, dynamic, hold) = (end - begin, count(dynamic_count), count(hold_count));
             let (name, declared) = (name(variable), variable.declaration().unwrap_or_else(|| "unknown:0:0".into()));
-            device_info(
+            print(
                 number,
                 format_args!("{begin:#018x} {target:#018x} {size:<8} {dynamic:<11} {hold:<12} {name} at {declared}"),
             );

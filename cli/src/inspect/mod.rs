@@ -1,0 +1,236 @@
+//! `omptarget inspect`: a binary's images and kernels, and the devices here that can run it.
+
+mod file;
+
+use crate::{
+    devices::{self, Device},
+    text::{self, Format, Palette, counted, printable},
+};
+use anyhow::{Context, Result, anyhow};
+use file::{Descriptor, Loaded};
+use omptarget::{
+    decode::{self, Binary, entries, image},
+    devices::survey::Survey,
+    registry,
+};
+use omptarget_ffi as ffi;
+use serde::Serialize;
+use std::{fmt::Write, ops::Range, path::Path};
+
+#[derive(Serialize)]
+struct Image {
+    triple: Option<String>,
+    architecture: Option<String>,
+    format: String,
+    bytes: usize,
+    clang: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Kernel {
+    name: String,
+    function: Option<String>,
+    line: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Variable {
+    name: String,
+    bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Runner {
+    #[serde(flatten)]
+    device: Device,
+    /// A place in `images`.
+    image: usize,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    file: String,
+    images: Vec<Image>,
+    kernels: Vec<Kernel>,
+    variables: Vec<Variable>,
+    requires: Vec<&'static str>,
+    devices: Vec<Runner>,
+    /// Why no device, or no further one, can run it.
+    obstacles: Vec<String>,
+}
+
+const CLAUSES: [(u32, &str); 4] = [
+    (ffi::TGT_REQUIRES_REVERSE_OFFLOAD, "reverse_offload"),
+    (ffi::TGT_REQUIRES_UNIFIED_ADDRESS, "unified_address"),
+    (ffi::TGT_REQUIRES_UNIFIED_SHARED_MEMORY, "unified_shared_memory"),
+    (ffi::TGT_REQUIRES_DYNAMIC_ALLOCATORS, "dynamic_allocators"),
+];
+
+impl Kernel {
+    /// Compilers name a region `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, and perhaps add a count.
+    fn named(name: String) -> Self {
+        let origin = || {
+            let (function, rest) = name.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
+            Some((function.to_owned(), rest.split('_').next()?.parse::<u32>().ok()?))
+        };
+        let (function, line) = origin().unzip();
+        Self { name, function, line }
+    }
+}
+
+/// Clang 18 and later register an image that lies inside a container, whose header comes just before it.
+fn describe(loaded: &Loaded, place: &Range<u64>, found: &image::Image<'_>) -> Image {
+    const LONGEST_HEADER: u64 = 4096;
+    let containers =
+        loaded.before(place.start, LONGEST_HEADER).filter(|bytes| bytes.starts_with(&image::CONTAINER_MAGIC));
+    let outer = containers
+        .filter_map(|bytes| image::parse(bytes).ok())
+        .find(|outer| outer.bytes.as_ptr() == found.bytes.as_ptr());
+    let container = found.container.or(outer.and_then(|outer| outer.container));
+    let text = |bytes: &[u8]| (!bytes.is_empty()).then(|| String::from_utf8_lossy(bytes).into_owned());
+    let format = match object::File::parse(found.bytes).map(|file| object::Object::architecture(&file)) {
+        _ if u32::from(found.machine) == u32::from(object::elf::EM_CUDA.0) => "ELF for CUDA".into(),
+        Ok(architecture) if architecture != object::Architecture::Unknown => format!("ELF for {architecture:?}"),
+        _ => image::Image { container: None, ..*found }.describe(),
+    };
+    Image {
+        triple: container.and_then(|container| text(container.triple)),
+        architecture: container.and_then(|container| text(container.architecture)),
+        format,
+        bytes: found.bytes.len(),
+        clang: image::clang_release(found.bytes),
+    }
+}
+
+impl Report {
+    fn add_entries(&mut self, loaded: &Loaded, table: Range<u64>) -> Result<()> {
+        let entries = entries::parse(loaded.bytes(table).unwrap_or_default()).map_err(|damage| anyhow!(damage))?;
+        let requires = entries.requires.iter().fold(0, |all, bits| all | bits);
+        registry::require(requires | registry::requires());
+        self.requires.extend(CLAUSES.into_iter().filter(|clause| requires & clause.0 != 0).map(|clause| clause.1));
+        for entry in entries.list {
+            let name =
+                loaded.text(entry.name as u64).context("an offload entry has no name")?.to_string_lossy().into_owned();
+            match entry.size {
+                0 => self.kernels.push(Kernel::named(name)),
+                bytes => self.variables.push(Variable { name, bytes }),
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, loaded: &Loaded, descriptor: Descriptor) -> Result<()> {
+        self.add_entries(loaded, descriptor.entries)?;
+        let (mut binary, first) = (Binary::default(), self.images.len());
+        for place in &descriptor.images {
+            match image::parse(loaded.bytes(place.clone()).unwrap_or_default()) {
+                Ok(found) => {
+                    self.images.push(describe(loaded, place, &found));
+                    let (bytes, description) = (found.bytes.to_vec().into(), found.describe());
+                    binary.images.push(decode::Image {
+                        bytes,
+                        machine: found.machine,
+                        description,
+                        conventions: Default::default(),
+                    });
+                }
+                Err(damage) => binary.damage.push(damage),
+            }
+        }
+        let survey = Survey::of(&binary);
+        self.obstacles.extend(survey.obstacles);
+        let runner =
+            |offer: &_| Some(Runner { device: Device::from(offer), image: first + offer.best_image(&binary).ok()? });
+        self.devices.extend(survey.offers.iter().filter_map(runner));
+        Ok(())
+    }
+
+    fn of(path: &Path) -> Result<Self> {
+        let loaded = Loaded::read(path)?;
+        let mut report = Self { file: path.display().to_string(), ..Self::default() };
+        loaded.descriptors().try_for_each(|descriptor| report.add(&loaded, descriptor))?;
+        if report.images.is_empty() && report.obstacles.is_empty() {
+            let reason =
+                "it has no device code: build it with -fopenmp-targets or --offload-arch, or inspect its libraries";
+            report.obstacles.push(reason.into());
+        }
+        Ok(report)
+    }
+
+    fn render(&self, palette: Palette) -> String {
+        let counts = [(self.images.len(), "image"), (self.kernels.len(), "kernel"), (self.variables.len(), "variable")];
+        let counts = counts.map(|(count, noun)| counted(count as u64, noun)).join(", ");
+        let mut out = format!("{}: {counts}\n", palette.strong(printable(&self.file)));
+        if !self.requires.is_empty() {
+            _ = writeln!(out, "It requires {}.", self.requires.join(", "));
+        }
+        fn section<const N: usize>(
+            headings: [&str; N],
+            figures: usize,
+            rows: impl Iterator<Item = [String; N]>,
+            palette: Palette,
+        ) -> String {
+            let rows: Vec<_> = rows.collect();
+            if rows.is_empty() {
+                String::new()
+            } else {
+                format!("\n{}", text::table(headings, figures, &rows, palette))
+            }
+        }
+        let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
+        let images = self.images.iter().enumerate().map(|(number, image)| {
+            let (size, clang) =
+                (text::bytes(image.bytes as u64), or_dash(image.clang.map(|release| release.to_string())));
+            [
+                number.to_string(),
+                size,
+                or_dash(image.triple.clone()),
+                or_dash(image.architecture.clone()),
+                clang,
+                image.format.clone(),
+            ]
+        });
+        out += &section(["image", "size", "target", "architecture", "Clang", "format"], 2, images, palette);
+        let kernels = self.kernels.iter().map(|kernel| {
+            [or_dash(kernel.line.map(|line| line.to_string())), or_dash(kernel.function.clone()), kernel.name.clone()]
+        });
+        out += &section(["line", "function", "kernel"], 1, kernels, palette);
+        let variables = self.variables.iter().map(|variable| [text::bytes(variable.bytes), variable.name.clone()]);
+        out += &section(["size", "variable"], 1, variables, palette);
+        let verdict = match self.devices.len() {
+            0 => palette.bad("No device here can run it."),
+            count => palette.good(format_args!("It can run on {} here.", counted(count as u64, "device"))),
+        };
+        _ = writeln!(out, "\n{verdict}");
+        for Runner { device, image } in &self.devices {
+            _ = writeln!(out, "  {} ({}), with image {image}", printable(&device.uid), printable(&device.name));
+        }
+        for obstacle in &self.obstacles {
+            _ = writeln!(out, "{} {}", palette.bad("note:"), printable(obstacle));
+        }
+        out
+    }
+}
+
+pub fn main(path: &Path, format: Format) -> Result<()> {
+    devices::find_plugins()?;
+    format.print(&Report::of(path).with_context(|| format!("cannot inspect {}", path.display()))?, Report::render)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kernel_tells_its_function_and_line() {
+        for (name, function, line) in [
+            ("__omp_offloading_fe00_5383_main_l14", Some("main"), Some(14)),
+            ("__omp_offloading_1_2__QMheat_lPstep_l7_3", Some("_QMheat_lPstep"), Some(7)),
+            ("__omp_offloading_1_2_f", None, None),
+            ("saxpy_l3", None, None),
+        ] {
+            let kernel = Kernel::named(name.into());
+            assert_eq!((kernel.function.as_deref(), kernel.line), (function, line), "{name}");
+        }
+    }
+}
