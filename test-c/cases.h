@@ -12,14 +12,21 @@ struct test_case {
 
 static struct test_case *test_cases;
 
-#define CASE(name)                                                  \
-  static void name(void);                                           \
+// Outside an inline function, old releases give a lambda different names on the host and on the device.
+#ifdef __cplusplus
+#define CASE_LINKAGE inline
+#else
+#define CASE_LINKAGE static
+#endif
+
+#define CASE(name)                                                 \
+  CASE_LINKAGE void name(void);                                    \
   __attribute__((constructor)) static void register_##name(void) { \
-    static struct test_case entry = {#name, name, NULL};            \
-    entry.next = test_cases;                                        \
-    test_cases = &entry;                                            \
-  }                                                                 \
-  static void name(void)
+    static struct test_case entry = {#name, name, NULL};           \
+    entry.next = test_cases;                                       \
+    test_cases = &entry;                                           \
+  }                                                                \
+  CASE_LINKAGE void name(void)
 
 int main(int argc, char **argv) {
   enum { NOT_COMPILED = 77 };

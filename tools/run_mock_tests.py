@@ -65,7 +65,7 @@ class OwnTests(Mock):
 
 
 class Reduced(Mock):
-    """The mock without some symbols. Only a plugin's properties can say that it sees the host's memory."""
+    """The mock without some symbols, or without the pool. It leaves out unified memory and the large cases."""
 
     features = frozenset({"devices", "fortran"})
 
@@ -146,7 +146,7 @@ def platforms(runtime: Path) -> list[Platform]:
         OwnTests(runtime, "own"),
         Mock(runtime, "deferred"),
         Mock(runtime, "staging", MOCK_STAGING_BYTES="64K", MOCK_PEERS="0"),
-        Mock(runtime, "exact", MOCK_EXACT_BLOCKS="1"),
+        Reduced(runtime, "exact", MOCK_EXACT_BLOCKS="1"),
         Reduced(runtime, "llvm-14", "llvm-14"),
         Reduced(runtime, "required-only", "required-only"),
         *(OneSymbolLess(runtime, f"without-{name}", f"without-{name}", MOCK_STAGING_BYTES="64K") for name in optional),

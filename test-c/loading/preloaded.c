@@ -1,7 +1,13 @@
 // LD_PRELOAD puts the runtime under a program that would find LLVM's.
 // NEEDS: cpu loader
-// RELEASES: 13-16 19 22
-// ENV: RUNTIME={runtime} LD_LIBRARY_PATH={llvm} LD_PRELOAD={runtime}/libomptarget.so
+// ENV: LD_LIBRARY_PATH={llvm} LD_PRELOAD={runtime}/libomptarget.so
+//
+// RUN: RUNTIME={runtime}
+// RELEASES: 22
+//
+// Under another soname LLVM's runtime is loaded too, and stays idle.
+// RUN:
+// RELEASES: 13-16 19
 #include "which_runtime.h"
 
 int main(void) { return offload_and_count_failures() != 0; }

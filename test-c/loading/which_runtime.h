@@ -1,4 +1,4 @@
-/* Offloads, and checks that the runtime that did it is the one in the folder that RUNTIME names. */
+/* Offloads in a way that LLVM's runtime gets wrong. If RUNTIME names a folder, no other runtime may be loaded. */
 #define _GNU_SOURCE
 #include "check.h"
 #include <dlfcn.h>
@@ -22,7 +22,9 @@ int offload_and_count_failures(void) {
   void *block = omp_target_alloc(8, 3);
   CHECK(block != NULL);
   omp_target_free(block, 3);
-  dl_iterate_phdr(check_library, &runtimes);
-  EXPECT(runtimes, 1);
+  if (getenv("RUNTIME")) {
+    dl_iterate_phdr(check_library, &runtimes);
+    EXPECT(runtimes, 1);
+  }
   return failures;
 }

@@ -81,7 +81,7 @@ CASE(lengths_known_at_run_time) {
     for (volatile int columns = 0; columns <= 5; columns++)
       CHECK_SECTION(int, a, a[2:rows][1:columns], within(r, 2, rows, 1) && within(c, 1, columns, 1))
   for (volatile int columns = 1; columns <= 3; columns++)
-    CHECK_SECTION(int, a, a[0:2:3][0:columns:2], within(r, 0, 2, 3) && within(c, 0, columns, 2))
+    CHECK_SECTION(int, a, a[0:2:3][1:columns:2], within(r, 0, 2, 3) && within(c, 1, columns, 2))
 }
 
 // Clang takes [0:n] for a whole dimension, so these start later.
@@ -104,7 +104,7 @@ CASE(elements_of_one_byte_and_lengths_known_at_run_time) {
   unsigned char a[ROWS][COLUMNS];
   for (volatile int columns = 1; columns <= 5; columns++) {
     CHECK_SECTION(unsigned char, a, a[1:3][2:columns], within(r, 1, 3, 1) && within(c, 2, columns, 1))
-    CHECK_SECTION(unsigned char, a, a[1:3][0:columns:2], within(r, 1, 3, 1) && within(c, 0, columns, 2))
+    CHECK_SECTION(unsigned char, a, a[1:3][1:columns - 1:2], within(r, 1, 3, 1) && within(c, 1, columns - 1, 2))
   }
 }
 

@@ -327,11 +327,13 @@ CASE(a_pointer_at_file_scope) {
 CASE(copies_keep_the_hosts_alignment) {
   char *block = aligned_alloc(1 << 16, 1 << 18);
   for (size_t alignment = 2; alignment <= 1 << 16; alignment *= 2) {
-    char *small = block + alignment, *odd = block + (1 << 17) + 3;
+    // Beyond a page, only an object as large as its alignment can need it.
+    size_t size = alignment > 4096 ? alignment : 1;
+    char *aligned = block + alignment, *odd = block + (1 << 17) + 3;
     uintptr_t address = 0;
-#pragma omp target map(to : odd[0:5], small[0:3]) map(from : address)
-    address = (uintptr_t)small + (odd == small);
-    CHECK(address != (uintptr_t)small);
+#pragma omp target map(to : odd[0:5], aligned[0:size]) map(from : address)
+    address = (uintptr_t)aligned + (odd == aligned);
+    CHECK(address != (uintptr_t)aligned);
     EXPECT(address % alignment, 0);
   }
 }

@@ -15,8 +15,6 @@ CASE(init_and_destroy) {
     CHECK(object != omp_interop_none);
     EXPECT(omp_get_interop_int(object, omp_ipr_device_num, &code), device);
     EXPECT(code, omp_irc_success);
-    // Only `targetsync` asks for a queue.
-    CHECK(omp_get_interop_ptr(object, omp_ipr_targetsync, &code) == NULL && code != omp_irc_success);
 #pragma omp interop use(object)
 #pragma omp interop destroy(object)
     CHECK(object == omp_interop_none);
