@@ -25,6 +25,8 @@ pub struct Config {
     /// Larger blocks go straight back to the device.
     pub largest_pooled: Option<usize>,
     pub dump_entries: bool,
+    /// A variable is set that libomp acts on when it starts.
+    pub concerns_libomp: bool,
     /// Drivers start when a binary registers, not at the first offload.
     pub start_early: bool,
 }
@@ -54,6 +56,9 @@ pub static CONFIG: Lazy<Config> = Lazy::new(|| Config {
     always_attach: or_warn(setting::switch("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS")).unwrap_or(false),
     pool_bytes: or_warn(setting::bytes("LIBOMPTARGET_POOL_SIZE")).map(|bytes| bytes as usize),
     largest_pooled: or_warn(setting::bytes("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD")).map(|bytes| bytes as usize),
+    concerns_libomp: ["OMP_DEFAULT_DEVICE", "OMP_DISPLAY_ENV", "KMP_SETTINGS"]
+        .into_iter()
+        .any(|name| env::var_os(name).is_some()),
     start_early: or_warn(setting::switch("LIBOMPTARGET_START_EARLY")).unwrap_or(false),
     dump_entries: or_warn(setting::switch("OMPTARGET_DUMP_OFFLOAD_ENTRIES")).unwrap_or(false),
 });

@@ -27,7 +27,7 @@ pub enum Cause {
         "explicit extension not allowed: host address specified is {wanted}, but device allocation maps to host at {mapped}"
     )]
     Extension { wanted: Span, mapped: Span, mapped_name: Name },
-    #[error("device {device} is out of memory, or unusable: cannot allocate {size} bytes: {reason}")]
+    #[error("cannot allocate {size} bytes on device {device}: {reason}")]
     OutOfMemory { device: i32, size: usize, reason: String },
     #[error("invalid device number {number}: {}", valid_devices(*.count))]
     BadDevice { number: i64, count: usize },
@@ -132,7 +132,7 @@ impl Error {
             (Some(routine), _) => message::print(kind, format_args!("{routine}: {self}")),
             (None, Some(place)) => message::print(kind, format_args!("{self}; at {place}")),
             (None, None) => {
-                message::print(kind, format_args!("{self}; compile with -g to see the variable and the line"))
+                message::print(kind, format_args!("{self}; compile with -g for source lines and variable names"))
             }
         }
     }

@@ -1,8 +1,11 @@
 //! What the process knows about a host address.
 
 use std::{
-    ffi::{c_int, c_void},
+    ffi::{CStr, OsStr, c_int, c_void},
+    mem::MaybeUninit,
     ops::Range,
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
     slice,
 };
 
@@ -18,6 +21,20 @@ pub fn is_mapped(range: &Range<usize>) -> bool {
                 let first_page = range.start & !(libc::sysconf(libc::_SC_PAGESIZE) as usize - 1);
                 libc::msync(first_page as *mut c_void, range.end - first_page, libc::MS_ASYNC) == 0
             }
+}
+
+/// The file of the executable or library that holds an address.
+pub fn path_of(address: usize) -> Option<PathBuf> {
+    if object_at(address)?.position == 0 {
+        return std::env::current_exe().ok();
+    }
+    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: when `dladdr` succeeds it has filled `info`, whose name is a C string.
+    unsafe {
+        let name =
+            (libc::dladdr(address as *const c_void, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fname)?;
+        Some(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()).into())
+    }
 }
 
 /// An executable or a library in memory.

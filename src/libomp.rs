@@ -1,6 +1,7 @@
 //! The program's own libomp. Its name and its age vary, so its functions are looked up in the process.
 
 use crate::{
+    config::CONFIG,
     error::{Cause, Result},
     host_memory, registry,
 };
@@ -9,6 +10,7 @@ use once_cell::race::OnceBox;
 use std::{
     ffi::{CStr, c_int, c_void},
     mem, ptr,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
 type TaskEntry = unsafe extern "C" fn(i32, *mut kmp_task) -> i32;
@@ -33,6 +35,7 @@ macro_rules! functions {
 functions! {
     omp_get_default_device: fn() -> c_int;
     omp_set_default_device: fn(c_int);
+    __kmpc_global_num_threads: fn(*const ident_t) -> i32;
     omp_in_final: fn() -> c_int;
     __kmpc_global_thread_num: fn(*const ident_t) -> i32;
     __kmpc_omp_has_task_team: fn(i32) -> bool;
@@ -79,19 +82,37 @@ fn find_functions() -> Option<&'static Functions> {
 }
 
 fn keep_loaded(address: usize) {
-    let mut info = mem::MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: `dladdr` has filled `info` when it succeeds, and the library that it names is loaded already.
-    unsafe {
-        if libc::dladdr(address as *const c_void, info.as_mut_ptr()) != 0 {
-            libc::dlopen(info.assume_init().dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
-        }
+    if let Some(path) = host_memory::path_of(address) {
+        // SAFETY: the library is loaded already, so nothing runs.
+        drop(unsafe {
+            libloading::os::unix::Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
+        });
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn default_device() -> i32 {
-    // SAFETY: it has no precondition.
-    functions().and_then(|libomp| libomp.omp_get_default_device).map_or(0, |get| unsafe { get() })
+    match functions().and_then(|libomp| libomp.omp_get_default_device.filter(|_| has_started(libomp))) {
+        // SAFETY: it has no precondition.
+        Some(get) => unsafe { get() },
+        None => 0,
+    }
+}
+
+/// Starting libomp takes longer than all else in a short program. Until it has met a thread, and with no variable
+/// that it would act on, nothing can have changed the default device.
+#[inline(always)]
+fn has_started(libomp: &Functions) -> bool {
+    static IS_NEEDED: AtomicBool = AtomicBool::new(false);
+    IS_NEEDED.load(Ordering::Relaxed) || {
+        // SAFETY: it reads a counter, and starts nothing.
+        let has_threads = libomp.__kmpc_global_num_threads.is_none_or(|count| unsafe { count(ptr::null()) } > 0);
+        let is_needed = has_threads || CONFIG.concerns_libomp;
+        if is_needed {
+            IS_NEEDED.store(true, Ordering::Relaxed);
+        }
+        is_needed
+    }
 }
 
 pub fn set_default_device(number: i32) {

@@ -37,7 +37,6 @@ pub fn contains(binary: &Arc<Binary>) -> bool {
 
 pub fn add(binary: Binary) {
     binary.requires.iter().copied().for_each(require);
-    binary.damage.iter().for_each(|damage| message::print("error", damage));
     for (place, image) in binary.images.iter().enumerate() {
         log::debug!("the binary at {:#x} has image {place}: {}", binary.range.start, image.description);
     }

@@ -131,9 +131,9 @@ pub fn has_gpu_destructors(bytes: &[u8]) -> bool {
     names.split(|&byte| byte == 0).any(|name| name.starts_with(MARK))
 }
 
-/// The release of the Clang that built an ELF image, if it says.
-pub fn clang_release(bytes: &[u8]) -> Option<u32> {
-    let file = object::read::elf::ElfFile64::<Endianness>::parse(bytes).ok()?;
+/// The release of the Clang that built an ELF file, if it says.
+pub fn clang_release<'a>(bytes: impl object::ReadRef<'a>) -> Option<u32> {
+    let file = object::read::elf::ElfFile64::<Endianness, _>::parse(bytes).ok()?;
     let comment = String::from_utf8_lossy(file.section_by_name(".comment")?.data().ok()?).into_owned();
     comment.split("clang version ").skip(1).filter_map(|rest| rest.split('.').next()?.parse().ok()).max()
 }

@@ -3,13 +3,14 @@
 use super::{clauses::RawItem, image, mapper};
 use crate::{
     error::{Cause, Error, Result},
+    host_memory,
     mapping::{Clauses, Item, MapType, Rows},
     registry,
     source::Site,
 };
 use omptarget_ffi::{self as ffi, __tgt_non_contig as Record};
 use smallvec::SmallVec;
-use std::cell::Cell;
+use std::{cell::Cell, fs::File};
 
 const MOST_DIMENSIONS: usize = 64;
 /// The pieces that one item may fall into when it is more than evenly spaced rows.
@@ -23,7 +24,7 @@ enum Dialect {
     Bytes,
 }
 
-/// The dialect of the binary that holds the construct, if its image names its compiler.
+/// The dialect of the binary that holds the construct, if it names its compiler.
 fn dialect_at(site: Site) -> Option<Dialect> {
     thread_local! {
         static LAST: Cell<(u64, usize, usize, Option<Dialect>)> = const { Cell::new((0, 0, 0, None)) };
@@ -34,7 +35,10 @@ fn dialect_at(site: Site) -> Option<Dialect> {
     }
     let epoch = registry::epoch();
     let binary = registry::binaries().into_iter().find(|binary| binary.range.contains(&site.address()))?;
-    let release = binary.images.iter().find_map(|image| image::clang_release(&image.bytes));
+    let release = binary.images.iter().find_map(|image| image::clang_release(&*image.bytes));
+    // An accelerator's image does not say, but the binary's own file does.
+    let file = || File::open(host_memory::path_of(binary.descriptor)?).ok();
+    let release = release.or_else(|| image::clang_release(&object::ReadCache::new(file()?)));
     let dialect = release.map(|release| if release >= 23 { Dialect::Bytes } else { Dialect::Strides });
     LAST.set((epoch, binary.range.start, binary.range.end, dialect));
     dialect

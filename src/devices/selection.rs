@@ -7,7 +7,7 @@ use omptarget_support::{
     setting::{self, Setting},
 };
 use once_cell::sync::Lazy;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const TRAITS: &str = "kind(cpu|gpu|nohost|any), vendor(NAME), arch(NAME), isa(NAME), uid(UID) or a number, \
                       combined with !, &&, || and parentheses, and perhaps followed by [INDEX] or [FIRST:COUNT:STRIDE]";
@@ -178,6 +178,8 @@ fn bound(mut offers: Vec<&Offer>) -> Vec<&Offer> {
 
 enum DefaultDevice {
     Number,
+    /// A bad value, of which libomp need not warn again.
+    Ignored,
     Initial,
     Invalid,
     Traits(Vec<Selector>),
@@ -195,27 +197,30 @@ fn default_device_setting() -> Setting<DefaultDevice> {
 }
 
 /// libomp owns the default device and reads only a number, so other forms are turned into one before it starts.
-/// Called when a binary has registered.
+/// Called whenever a binary has registered, since that may bring more devices.
 pub fn choose_default_device() {
     /// Past every device and the host, and within what libomp takes.
     const NO_SUCH_DEVICE: usize = i32::MAX as usize;
-    static IS_CHOSEN: AtomicBool = AtomicBool::new(false);
-    if IS_CHOSEN.swap(true, Ordering::Relaxed) {
+    static SETTING: Lazy<Option<DefaultDevice>> = Lazy::new(|| {
+        default_device_setting().transpose().map(|read| or_warn(read.map(Some)).unwrap_or(DefaultDevice::Ignored))
+    });
+    static CHOSEN: AtomicUsize = AtomicUsize::new(usize::MAX);
+    let number = match &*SETTING {
+        None | Some(DefaultDevice::Number) => return,
+        Some(DefaultDevice::Ignored) => 0,
+        Some(DefaultDevice::Initial) => roster::count(),
+        Some(DefaultDevice::Invalid) => NO_SUCH_DEVICE,
+        Some(DefaultDevice::Traits(list)) => {
+            let offers: Vec<&Offer> = roster::seats().take(roster::count()).map(|seat| &seat.offer).collect();
+            select(list, &offers).first().copied().unwrap_or(NO_SUCH_DEVICE)
+        }
+    };
+    if CHOSEN.swap(number, Ordering::Relaxed) == number {
         return;
     }
-    let number = match default_device_setting() {
-        Ok(None | Some(DefaultDevice::Number)) => return,
-        Ok(Some(DefaultDevice::Initial)) => roster::count(),
-        Ok(Some(DefaultDevice::Invalid)) => NO_SUCH_DEVICE,
-        Ok(Some(DefaultDevice::Traits(list))) => {
-            let offers: Vec<&Offer> = roster::seats().take(roster::count()).map(|seat| &seat.offer).collect();
-            select(&list, &offers).first().copied().unwrap_or_else(|| {
-                message::warning(format_args!("{DEFAULT_DEVICE} matches none of the {} devices", offers.len()));
-                NO_SUCH_DEVICE
-            })
-        }
-        Err(bad) => or_warn(Err(bad)).unwrap_or(0),
-    };
+    if number == NO_SUCH_DEVICE && matches!(*SETTING, Some(DefaultDevice::Traits(_))) {
+        message::warning(format_args!("{DEFAULT_DEVICE} matches none of the {} devices", roster::count()));
+    }
     // SAFETY: the variable exists, so its entry is replaced in one store; no reader sees the list change.
     unsafe { std::env::set_var(DEFAULT_DEVICE, number.to_string()) };
     libomp::set_default_device(number as i32);

@@ -104,6 +104,7 @@ pub struct Arena {
     /// The bytes of all slabs, and the most that were ever in use at once.
     total: usize,
     pub peak: usize,
+    pub live_blocks: usize,
 }
 
 impl Arena {
@@ -125,6 +126,7 @@ impl Arena {
             self.spare -= slab.bytes;
         }
         slab.live += 1;
+        self.live_blocks += 1;
         if slab.live == slab.capacity {
             open.pop();
         }
@@ -195,6 +197,7 @@ impl Arena {
         slab.states.clear();
         slab.states.push(state(size));
         self.spare -= slab.bytes;
+        self.live_blocks += 1;
         self.peak = self.peak.max(self.total - self.spare);
         Ok((slab.first_block, id))
     }
@@ -226,6 +229,7 @@ impl Arena {
             self.open.get_mut(usize::from(slab.class)).unwrap_or(&mut self.idle_singles).push(id);
         }
         slab.live -= 1;
+        self.live_blocks -= 1;
         if slab.live == 0 {
             self.spare += slab.bytes;
         }

@@ -15,6 +15,8 @@ const LEAST_ALIGNMENT: usize = 16;
 const VECTOR: usize = 64;
 const PAGE: usize = 4096;
 const MOST_ALIGNMENT: usize = 64 << 10;
+/// From this many small blocks on, only the alignment that a type can need is kept.
+const CROWD: usize = 4096;
 /// Larger mappings gain little from sharing a transfer, and strand much when they leave.
 const LARGEST_PACKED: usize = 32 << 10;
 
@@ -44,6 +46,24 @@ pub fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Re
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }
 }
 
+/// All that a type can need, since none is more aligned than it is large. Among many small objects the rest is chance,
+/// and would take more memory than they do.
+#[inline(always)]
+fn thrifty_request_for(begin: usize, size: usize, base: usize) -> Request {
+    let alignment = lowest_bit(begin).max(lowest_bit(base)).min(1 << size.ilog2()).max(LEAST_ALIGNMENT);
+    Request { size, offset: begin & (alignment - 1), alignment, host: begin }
+}
+
+#[inline(always)]
+fn request(touch: &Touch, items: &[Item], layout: Layout, is_crowded: bool) -> Request {
+    let (begin, size, base) = (touch.begin, touch.size(), items[touch.item as usize].base);
+    if is_crowded && size < PAGE {
+        thrifty_request_for(begin, size, base)
+    } else {
+        request_for(begin, size, base, layout)
+    }
+}
+
 /// On failure, nothing stays allocated.
 #[inline(always)]
 pub fn give_storage(
@@ -59,16 +79,16 @@ pub fn give_storage(
     if layout.packed_bytes != 0 && pool.may_pack() {
         outcome = pack(&mut session, layout, &mut plan.touches, items);
     }
-    let outcome = outcome.and_then(|()| {
-        for touch in plan.touches.iter_mut().filter(|touch| needs_storage(touch)) {
-            let item = &items[touch.item as usize];
-            let (address, block) = session
-                .allocate(request_for(touch.begin, touch.size(), item.base, layout), 1)
-                .map_err(|error| error.asking_for(touch.size()).about(item.name))?;
-            touch.store_at(address, block);
+    for touch in plan.touches[1..].iter_mut().filter(|touch| needs_storage(touch)) {
+        if outcome.is_err() {
+            break;
         }
-        Ok(())
-    });
+        let is_crowded = session.live_blocks() >= CROWD;
+        match session.allocate(request(touch, items, layout, is_crowded), 1) {
+            Ok((address, block)) => touch.store_at(address, block),
+            Err(error) => outcome = Err(error.asking_for(touch.size()).about(items[touch.item as usize].name)),
+        }
+    }
     if outcome.is_err() {
         for touch in plan.touches.iter().filter(|touch| touch.role.contains(Role::STORED)) {
             session.free(touch.block, touch.device(), touch.size());
@@ -97,13 +117,14 @@ fn pack(session: &mut Session<'_, impl Source>, layout: Layout, touches: &mut [T
             (false, true) => 2,
         }
     });
+    let is_crowded = small.len() + session.live_blocks() >= CROWD;
     let mut rest = small.as_mut_slice();
     while let Some(first) = rest.first() {
         let name = items[first.item as usize].name;
         let mut whole = Request { size: 0, offset: 0, alignment: LEAST_ALIGNMENT, host: 0 };
         let mut count = 0;
         for touch in rest.iter_mut().take(u16::MAX.into()) {
-            let request = request_for(touch.begin, touch.size(), items[touch.item as usize].base, layout);
+            let request = request(touch, items, layout, is_crowded);
             let start = whole.size + (request.offset.wrapping_sub(whole.size) & (request.alignment - 1));
             if count > 0 && start + request.size > layout.packed_bytes {
                 break;

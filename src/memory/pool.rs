@@ -158,6 +158,13 @@ impl<S: Source> Session<'_, S> {
         self.held = Some((index, self.pool.arenas[index].0.lock()));
     }
 
+    /// The small blocks of the lane that are in use.
+    #[inline(always)]
+    pub fn live_blocks(&mut self) -> usize {
+        let lane = self.lane;
+        self.arena(lane).live_blocks
+    }
+
     /// Storage for `count` mappings, each of which is freed on its own. Gives the address that has the offset.
     #[inline(always)]
     pub fn allocate(&mut self, request: Request, count: u16) -> Result<(usize, Block)> {

@@ -34,10 +34,13 @@ unsafe fn owned(text: *const c_char) -> Option<String> {
 }
 
 impl Plugin {
-    pub fn last_error(&self) -> String {
+    pub(super) fn stated_error(&self) -> Option<String> {
         // SAFETY: it gives null or a C string.
-        let text = self.functions.last_error.and_then(|get| unsafe { owned(get()) });
-        text.unwrap_or_else(|| "the plugin gave no reason".into())
+        self.functions.last_error.and_then(|get| unsafe { owned(get()) })
+    }
+
+    pub fn last_error(&self) -> String {
+        self.stated_error().unwrap_or_else(|| "the plugin gave no reason".into())
     }
 
     pub fn accepts(&self, mut image: ffi::__tgt_device_image) -> bool {

@@ -82,7 +82,8 @@ impl Driver {
         let block =
             unsafe { required(self.functions.data_alloc)(self.index, size as i64, host as *mut c_void, kind as i32) };
         if block.is_null() {
-            return Err(Cause::OutOfMemory { device: self.number, size, reason: self.plugin.last_error() }.into());
+            let reason = self.plugin.stated_error().unwrap_or_else(|| "out of memory".into());
+            return Err(Cause::OutOfMemory { device: self.number, size, reason }.into());
         }
         Ok(block as usize)
     }

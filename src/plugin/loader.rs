@@ -1,16 +1,17 @@
 //! Finds plugin files, and opens one only when a program has an image that it may run.
 
-use crate::{config::CONFIG, events};
+use crate::{config::CONFIG, events, host_memory};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-use object::{Endianness, Object, ObjectSection, ReadCache, read::elf::ElfFile64};
+use object::{
+    Endianness, ReadCache,
+    elf::FileHeader64,
+    read::elf::{FileHeader, SectionHeader},
+};
 use omptarget_ffi::{self as ffi, __tgt_plugin_table as Functions};
 use omptarget_support::message;
 use once_cell::race::OnceBox;
 use std::{
-    ffi::{CStr, OsStr, c_void},
     fs::{self, File},
-    mem::MaybeUninit,
-    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::atomic::{AtomicBool, Ordering},
 };
@@ -33,19 +34,17 @@ pub struct Plugin {
 
 /// The folder that this library's file is in.
 pub fn own_folder() -> Option<PathBuf> {
-    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: when `dladdr` succeeds it has filled `info`, whose name is a C string that lasts.
-    let path = unsafe {
-        (libc::dladdr(own_folder as *const c_void, info.as_mut_ptr()) != 0)
-            .then(|| CStr::from_ptr(info.assume_init().dli_fname))?
-    };
-    Some(fs::canonicalize(OsStr::from_bytes(path.to_bytes())).ok()?.parent()?.into())
+    Some(fs::canonicalize(host_memory::path_of(own_folder as *const () as usize)?).ok()?.parent()?.into())
 }
 
 fn machines_of(path: &Path) -> Option<Vec<u16>> {
     let file = ReadCache::new(File::open(path).ok()?);
-    let elf = ElfFile64::<Endianness, _>::parse(&file).ok()?;
-    let list = elf.section_by_name_bytes(ffi::TGT_MACHINES_SECTION.to_bytes())?.data().ok()?;
+    // Only the section headers: parsing the whole file would read its symbol tables.
+    let header = FileHeader64::<Endianness>::parse(&file).ok()?;
+    let endian = header.endian().ok()?;
+    let (_, section) =
+        header.sections(endian, &file).ok()?.section_by_name(endian, ffi::TGT_MACHINES_SECTION.to_bytes())?;
+    let list = section.data(endian, &file).ok()?;
     Some(list.as_chunks().0.iter().copied().map(u16::from_ne_bytes).collect())
 }
 
