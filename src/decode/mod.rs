@@ -8,6 +8,8 @@ pub mod image;
 mod launch;
 mod mapper;
 mod strided;
+#[cfg(test)]
+mod tests;
 
 pub use binary::{Binary, Conventions, Image};
 pub use clauses::RawClauses;
