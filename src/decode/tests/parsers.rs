@@ -58,7 +58,7 @@ fn in_container(image: &[u8]) -> Vec<u8> {
 
 fn images() -> Vec<Vec<u8>> {
     let elf = shared_object("");
-    assert_eq!(image::clang_release(&elf), Some(22));
+    assert_eq!(image::clang_release(elf.as_slice()), Some(22));
     let mut elf32 = vec![0; 64];
     elf32[..7].copy_from_slice(b"\x7fELF\x01\x01\x01");
     vec![in_container(&elf), in_container(b"BC\xc0\xde...."), elf, elf32]
