@@ -6,6 +6,7 @@ struct copy {
   size_t width, rows, to_pitch, from_pitch;
   /* An upload's source as it was at the call, packed. Pageable memory is read then; pinned memory must not change. */
   bool from_snapshot, matches_snapshot;
+  bool is_download;
   char snapshot[];
 };
 
@@ -13,6 +14,9 @@ struct fill {
   struct work work;
   unsigned char byte;
 };
+
+/* While there is none, no upload needs to search the pending work. */
+static size_t pending_downloads;
 
 static bool holds(const struct block *block, const char *start, size_t size) {
   return size <= (size_t)(block->start + block->size - start);
@@ -36,6 +40,7 @@ static bool check_host_range(const void *start, size_t size) {
 
 static void run_copy(struct work *work) {
   struct copy *copy = (struct copy *)work;
+  pending_downloads -= copy->is_download;
   for (size_t row = 0; row < copy->rows; row++) {
     const char *from = work->from + row * copy->from_pitch, *kept = copy->snapshot + row * copy->width;
     REQUIRE(!copy->matches_snapshot || memcmp(from, kept, copy->width) == 0,
@@ -55,7 +60,10 @@ static CUresult enqueue_copy(struct copy plan, CUcontext to_context, CUcontext f
   if (from_context) check_device_range(work->from, work->from_size, from_context);
   bool to_pageable = !to_context && check_host_range(work->to, work->to_size);
   plan.from_snapshot = !from_context && check_host_range(work->from, work->from_size);
-  plan.matches_snapshot = !from_context && !plan.from_snapshot && !is_written(work->from, work->from_size);
+  plan.matches_snapshot =
+      !from_context && !plan.from_snapshot && !(pending_downloads && is_written(work->from, work->from_size));
+  plan.is_download = !to_context;
+  pending_downloads += plan.is_download;
   /* Tests count copies by direction, whichever function made them. */
   count_and_inject(!from_context ? "upload" : !to_context ? "download" : "exchange");
   if (to_pageable || plan.from_snapshot) count_and_inject("pageable");
