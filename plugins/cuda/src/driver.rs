@@ -3,13 +3,23 @@
 use crate::status::Status;
 use libloading::Library;
 use omptarget_sdk::{Error, Result, ffi::cuda_functions};
-use std::sync::{
-    OnceLock,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    cell::Cell,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
 };
 
 static FUNCTIONS: OnceLock<cuda_functions> = OnceLock::new();
 static FORKED: AtomicBool = AtomicBool::new(false);
+static EXIT_BEGAN: OnceLock<Instant> = OnceLock::new();
+
+thread_local! {
+    static IS_EXITING_THREAD: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Calls the driver. A function that it lacks fails like any other, so only a program that needs it is stopped.
 macro_rules! call {
@@ -79,9 +89,26 @@ pub(crate) fn start() -> Result<()> {
     extern "C" fn in_child() {
         FORKED.store(true, Ordering::Relaxed);
     }
-    // SAFETY: the handler only stores to an atomic.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    extern "C" fn at_exit() {
+        IS_EXITING_THREAD.set(true);
+        EXIT_BEGAN.get_or_init(Instant::now);
+    }
+    // SAFETY: the handlers only store values. The second is newer than any of the driver's, so it runs first.
+    unsafe {
+        libc::pthread_atfork(None, None, Some(in_child));
+        libc::atexit(at_exit);
+    }
     Ok(())
+}
+
+/// A thread that finds the driver gone has been overtaken by `exit` on another. Its failure would abort a program that
+/// is ending well, so it waits for that end, though not for ever: an exit handler may be waiting for this thread.
+#[cold]
+pub(crate) fn yield_to_exit() {
+    const PATIENCE: Duration = Duration::from_secs(5);
+    if let Some(began) = EXIT_BEGAN.get().filter(|_| !IS_EXITING_THREAD.get()) {
+        thread::sleep(PATIENCE.saturating_sub(began.elapsed()));
+    }
 }
 
 #[inline]

@@ -73,6 +73,7 @@ impl Failure {
             FAULTED.store(true, Ordering::Relaxed);
         } else if failure.is(Status::CUDA_ERROR_DEINITIALIZED) {
             SHUT_DOWN.store(true, Ordering::Relaxed);
+            driver::yield_to_exit();
         }
         failure
     }

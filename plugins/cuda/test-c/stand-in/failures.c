@@ -2,6 +2,7 @@
 // FLAGS: -g
 #include "../driver.h"
 #include "cases.h"
+#include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -127,6 +128,24 @@ CASE(releasing_after_the_driver_is_silent) {
   kept = malloc(1 << 30);
 #pragma omp target enter data map(alloc : kept[ : 1 << 30])
   offload();
+}
+
+static volatile int rounds;
+
+static void *keep_offloading(void *unused) {
+  for (;; rounds++) offload();
+  return unused;
+}
+
+// It runs after the driver's handler, and gives the other thread time to find the driver gone.
+static void linger(void) { usleep(200000); }
+
+// ENV: CUDA_STAND_IN_EXIT_HANDLER=1
+CASE(exit_overtakes_another_thread) {
+  pthread_t thread;
+  atexit(linger);
+  pthread_create(&thread, NULL, keep_offloading, NULL);
+  while (rounds < 3) usleep(1000);
 }
 
 static void offload_at_exit(void) {
