@@ -53,6 +53,7 @@ class Profile(Case):
     def test_what_only_looks_like_waste(self) -> None:
         self.assertEqual(self.waste("mapped_once"), {})
         self.assertEqual(self.waste("reached_by_pointer"), {})
+        self.assertEqual([name for kind, name in self.waste("scratch") if kind == "sent_again"], ["kept"])
         self.assertEqual(self.waste("reset"), {("sent_again", "counts"): 3, ("unused_transfer", "counts"): 1})
 
     def test_a_routine_has_the_line_of_its_call(self) -> None:

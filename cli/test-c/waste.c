@@ -54,6 +54,15 @@ CASE(reset) {
   }
 }
 
+/* The kernel spoils its copy of one array, so only the other could have stayed on the device. */
+CASE(scratch) {
+  int spoiled[COUNT] = {1}, kept[COUNT] = {2};
+  for (int step = 0; step < STEPS; step++) {
+#pragma omp target map(to : spoiled) firstprivate(kept)
+    spoiled[0] += kept[0];
+  }
+}
+
 CASE(reached_by_pointer) {
   struct {
     int *values;

@@ -70,7 +70,12 @@ impl Kernel {
     /// Compilers name a region `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, and perhaps add a count.
     fn named(name: String) -> Self {
         let origin = || {
-            let (function, rest) = name.strip_prefix("__omp_offloading_")?.splitn(3, '_').nth(2)?.rsplit_once("_l")?;
+            let (function, rest) = name
+                .strip_prefix("__omp_offloading_")?
+                .trim_start_matches('_')
+                .splitn(3, '_')
+                .nth(2)?
+                .rsplit_once("_l")?;
             Some((function.to_owned(), rest.split('_').next()?.parse::<u32>().ok()?))
         };
         let (function, line) = origin().unzip();
@@ -227,6 +232,7 @@ mod tests {
             ("__omp_offloading_fe00_5383_main_l14", Some("main"), Some(14)),
             ("__omp_offloading_1_2__QMheat_lPstep_l7_3", Some("_QMheat_lPstep"), Some(7)),
             ("__omp_offloading_1_2_f", None, None),
+            ("__omp_offloading__fe00_51_table_l4_ctor", Some("table"), Some(4)),
             ("saxpy_l3", None, None),
         ] {
             let kernel = Kernel::named(name.into());

@@ -21,11 +21,11 @@ pub unsafe fn on_host(copy: &Copying, address: usize) -> u64 {
     })
 }
 
-/// What an upload is about to overwrite.
+/// What the device holds where an upload goes.
 pub fn at_destination(copy: &Copying, runtime: &Runtime) -> Option<u64> {
     let mut buffer = vec![0; PIECE.min(copy.width)];
     pieces(copy).try_fold(0, |hash, (offset, size)| {
-        // SAFETY: the runtime has found the copy's destination to be live.
+        // SAFETY: the destination is live from the copy's beginning until the event that frees it has been heard.
         let was_read = unsafe { runtime.read_device(copy.to.device, copy.to.address + offset, &mut buffer[..size]) };
         was_read.then(|| xxh3_64_with_seed(&buffer[..size], hash))
     })

@@ -6,7 +6,7 @@ use crate::{
     output::Output,
     repeats::{Data, Purpose, Repeats, Transfer},
     timeline::{Span, Timeline, Topic},
-    usage::{Reach, Usage},
+    usage::{Reach, Resend, Usage},
 };
 use omptarget_ffi as ffi;
 use omptarget_listener::{
@@ -28,6 +28,8 @@ thread_local! {
     static OPERATION_BEGAN: Cell<u64> = const { Cell::new(0) };
     /// The fingerprint of what the copy in progress overwrites, where that is needed to judge it.
     static OVERWRITTEN: Cell<Option<u64>> = const { Cell::new(None) };
+    /// That of what it sends, if it has been taken already.
+    static SENT: Cell<Option<u64>> = const { Cell::new(None) };
     static THREAD: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -144,7 +146,7 @@ impl Recorder {
     /// The runtime allocates for a whole construct at once, so its new mappings share that time.
     fn enter(&self, event: &Event<'_>, Clauses { items, touches }: &Clauses<'_>) {
         let device = event.device;
-        let new = || touches.iter().filter(|touch| touch.is_new && !touch.is_private);
+        let new = || touches.iter().filter(|touch| touch.is_new);
         let (mut span, count) = (self.lap(device, 0), new().count());
         span.nanoseconds /= count.max(1) as u64;
         for touch in new() {
@@ -172,9 +174,11 @@ impl Recorder {
     }
 
     fn free(&self, at: Place) {
-        let books = &mut *self.books();
-        if let Some(purpose) = books.usage.remove(at, &mut books.ledger) {
-            books.repeats.note_free(purpose);
+        let resends = self.books().free(at);
+        for Resend { copy, hash, charge } in resends {
+            if contents::at_destination(&copy, self.runtime) == Some(hash) {
+                self.books().ledger.waste(WasteKind::SentAgain, charge);
+            }
         }
     }
 
@@ -191,6 +195,7 @@ impl Recorder {
     /// Equal bytes are no waste if the destination has changed in between, as when a program resets a device array.
     fn begin_copy(&self, copy: &Copying) {
         let last = data_of(copy).and_then(|data| self.books().repeats.last_transfer(&data));
+        SENT.set(None);
         OVERWRITTEN.set(last.and_then(|last| {
             if copy.to.device == HOST {
                 // SAFETY: it is the host's side.
@@ -201,8 +206,8 @@ impl Recorder {
                 return Some(last.hash);
             }
             // SAFETY: it is the host's side.
-            let is_suspect = unsafe { contents::on_host(copy, copy.from.address) } == last.hash;
-            is_suspect.then(|| contents::at_destination(copy, self.runtime)).flatten()
+            SENT.set(Some(unsafe { contents::on_host(copy, copy.from.address) }));
+            (SENT.get() == Some(last.hash)).then(|| contents::at_destination(copy, self.runtime)).flatten()
         }));
         OPERATION_BEGAN.set(self.output.now());
     }
@@ -215,7 +220,8 @@ impl Recorder {
             _ => Operation::BetweenDevices,
         };
         // SAFETY: it is the host's side.
-        let hashed = data_of(copy).map(|data| (data, unsafe { contents::on_host(copy, data.host_address) }));
+        let hash = |data: Data| SENT.take().unwrap_or_else(|| unsafe { contents::on_host(copy, data.host_address) });
+        let hashed = data_of(copy).map(|data| (data, hash(data)));
         let (mut books, charge) = self.record(self.key(event, operation, copy.name), span);
         let books = &mut *books;
         match hashed {
@@ -250,12 +256,24 @@ impl Books {
         self.usage.add(at, purpose, charge, self.repeats.note_allocation(purpose));
     }
 
+    fn free(&mut self, at: Place) -> Vec<Resend> {
+        let Some(storage) = self.usage.remove(at, &mut self.ledger) else { return Vec::new() };
+        self.repeats.note_free(storage.purpose);
+        storage.resends
+    }
+
     fn transfer(&mut self, copy: &Copying, data: Data, hash: u64, charge: Charge) {
         let is_upload = copy.from.device == HOST;
         let device_side = if is_upload { copy.to } else { copy.from };
         let is_idle = OVERWRITTEN.get() == Some(hash);
+        let storage = self.serial_at(device_side);
         match self.repeats.last_transfer(&data) {
             _ if is_idle && !is_upload => self.ledger.waste(WasteKind::ReturnedUnchanged, charge),
+            Some(last) if is_idle && last.was_upload && last.storage != storage => {
+                if let Some(storage) = self.usage.find(copy.to, &mut self.ledger) {
+                    storage.add_resend(Resend { copy: *copy, hash, charge });
+                }
+            }
             Some(last) if is_idle && last.was_upload => self.ledger.waste(WasteKind::SentAgain, charge),
             Some(_) if is_idle => self.ledger.waste(WasteKind::SentBack, charge),
             _ if is_upload => {
@@ -264,7 +282,6 @@ impl Books {
             }
             _ => self.usage.note_download(copy.from, &mut self.ledger),
         }
-        let storage = self.serial_at(device_side);
         self.repeats.note_transfer(data, Transfer { hash, was_upload: is_upload, storage });
     }
 }

@@ -4,12 +4,12 @@ use crate::{
     ledger::{Charge, Ledger},
     repeats::Purpose,
 };
-use omptarget_listener::Place;
+use omptarget_listener::{Copying, Place};
 use omptarget_profile_file::WasteKind;
 use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, ops::Range};
 
-/// Uploads to one storage that wait for a verdict. Further ones count as used.
+/// Uploads to one storage that wait for a verdict. Further ones count as needed.
 const MOST_WAITING: usize = 16;
 
 /// How kernels can come by a storage's address, from the narrowest way on.
@@ -29,11 +29,19 @@ struct Upload {
     charge: Charge,
 }
 
+/// An upload of the bytes that earlier storage was given. Keeping that would have saved it, unless kernels change them.
+pub struct Resend {
+    pub copy: Copying,
+    pub hash: u64,
+    pub charge: Charge,
+}
+
 pub struct Storage {
     /// Tells it from earlier storage at its address.
     pub serial: u64,
+    pub purpose: Purpose,
+    pub resends: Vec<Resend>,
     size: usize,
-    purpose: Purpose,
     reach: Reach,
     /// Its device's count of launches when it was last looked at.
     launches: u64,
@@ -44,6 +52,12 @@ pub struct Storage {
 }
 
 impl Storage {
+    pub fn add_resend(&mut self, resend: Resend) {
+        if self.resends.len() < MOST_WAITING {
+            self.resends.push(resend);
+        }
+    }
+
     /// A repeated allocation is waste of one kind or the other.
     fn mark_used(&mut self, ledger: &mut Ledger) {
         if let Some(charge) = self.allocation.take().filter(|_| self.is_repeated) {
@@ -83,6 +97,7 @@ impl Usage {
             serial: self.serial,
             size: charge.bytes as usize,
             purpose,
+            resends: Vec::new(),
             reach: if matches!(purpose, Purpose::Block { .. }) { Reach::Indirect } else { Reach::Direct },
             launches: self.launches_on(at.device),
             allocation: Some(charge),
@@ -135,11 +150,11 @@ impl Usage {
         }
     }
 
-    pub fn remove(&mut self, at: Place, ledger: &mut Ledger) -> Option<Purpose> {
+    pub fn remove(&mut self, at: Place, ledger: &mut Ledger) -> Option<Storage> {
         let mut storage = self.live.remove(&(at.device, at.address))?;
         storage.catch_up(self.launches_on(at.device), ledger);
         storage.judge(ledger);
-        Some(storage.purpose)
+        Some(storage)
     }
 
     /// Gives the verdict on what the program has not freed.
