@@ -11,6 +11,9 @@ pub type Pair = (usize, usize);
 const UNUSED: Pair = (usize::MAX, 0);
 /// The pairs in a cache line.
 const GROUP: usize = 4;
+const SHORT: usize = 8;
+/// A node with no more pairs than this may be merged.
+const SPARSE: usize = WIDTH / 4;
 
 /// A leaf holds the pairs. A branch holds each child's least key and its place in `nodes`.
 #[derive(Clone)]
@@ -54,13 +57,18 @@ impl Node {
         self.place(key) + usize::from(self.pairs[0].0 <= key)
     }
 
-    /// Searches and shifts in one loop, which beats a search and a `memmove` at this width.
+    /// A short node is searched and shifted in one loop, which beats a search and a `memmove`.
     #[inline(always)]
     fn insert(&mut self, pair: Pair) {
         let mut at = self.len % WIDTH;
-        while at > 0 && self.pairs[at - 1].0 > pair.0 {
-            self.pairs[at] = self.pairs[at - 1];
-            at -= 1;
+        if at > SHORT {
+            at = self.rank(pair.0);
+            self.pairs.copy_within(at..self.len, at + 1);
+        } else {
+            while at > 0 && self.pairs[at - 1].0 > pair.0 {
+                self.pairs[at] = self.pairs[at - 1];
+                at -= 1;
+            }
         }
         self.pairs[at] = pair;
         self.len += 1;
@@ -69,11 +77,17 @@ impl Node {
     /// The key must be there.
     #[inline(always)]
     fn remove(&mut self, key: usize) {
-        let mut carried = UNUSED;
-        for pair in self.pairs[..self.len].iter_mut().rev() {
-            carried = std::mem::replace(pair, carried);
-            if carried.0 == key {
-                break;
+        if self.len > SHORT {
+            let at = self.place(key);
+            self.pairs.copy_within(at + 1..self.len, at);
+            self.pairs[self.len - 1] = UNUSED;
+        } else {
+            let mut carried = UNUSED;
+            for pair in self.pairs[..self.len].iter_mut().rev() {
+                carried = std::mem::replace(pair, carried);
+                if carried.0 == key {
+                    break;
+                }
             }
         }
         self.len -= 1;
@@ -120,6 +134,16 @@ impl Index {
         self.floor(key).filter(|pair| pair.0 == key).map(|pair| pair.1)
     }
 
+    /// Gives the value that the key had.
+    pub fn set(&mut self, key: usize, value: usize) -> Option<usize> {
+        let old = self.get(key);
+        if old != Some(value) {
+            old.inspect(|_| self.remove(key));
+            self.insert(key, value);
+        }
+        old
+    }
+
     /// The key must be new.
     #[inline(always)]
     pub fn insert(&mut self, key: usize, value: usize) {
@@ -129,7 +153,18 @@ impl Index {
         }
     }
 
+    /// The leaf for a key, if adding or removing that changes no branch.
+    #[inline(always)]
+    fn settled_leaf(&mut self, key: usize) -> Option<&mut Node> {
+        let descend = |at: usize, _| self.nodes[at].pairs[self.nodes[at].place(key)].1;
+        let leaf = (0..self.height).fold(0, descend);
+        self.nodes.get_mut(leaf).filter(|leaf| leaf.pairs[0].0 < key && leaf.len < WIDTH && leaf.len > SPARSE + 1)
+    }
+
     fn insert_deep(&mut self, pair: Pair) {
+        if let Some(leaf) = self.settled_leaf(pair.0) {
+            return leaf.insert(pair);
+        }
         if self.nodes.is_empty() {
             self.nodes.reserve_exact(1);
             self.nodes.push(Node::with(&[]));
@@ -185,6 +220,9 @@ impl Index {
     }
 
     fn remove_deep(&mut self, key: usize) {
+        if let Some(leaf) = self.settled_leaf(key) {
+            return leaf.remove(key);
+        }
         self.remove_below(0, self.height, key);
         while self.height > 0 && self.nodes[0].len == 1 {
             let only_child = self.nodes[0].pairs[0].1;
@@ -207,7 +245,7 @@ impl Index {
             return self.vacant.push(child);
         }
         self.nodes[at].pairs[place].0 = self.nodes[child].pairs[0].0;
-        if left_over <= WIDTH / 4 && self.nodes[at].len > 1 {
+        if left_over <= SPARSE && self.nodes[at].len > 1 {
             self.merge_if_sparse(at, place.max(1));
         }
     }

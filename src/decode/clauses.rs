@@ -87,7 +87,7 @@ impl RawClauses {
         }
     }
 
-    /// The item, if it has no bit that the plain map rules do not know. Of an `ATTACH` only the pointer is given.
+    /// The item, if it has no bit that the plain map rules do not know.
     ///
     /// # Safety
     /// As for `raw_item`.
@@ -102,8 +102,14 @@ impl RawClauses {
             | ffi::TGT_MAP_MEMBER_OF;
         // SAFETY: the caller's duty.
         let raw = unsafe { self.raw_item(index) };
-        ((raw.bits & !PLAIN == 0 || raw.bits == ffi::TGT_MAP_ATTACH) && raw.size >= 0)
-            .then(|| Item { pointer: raw.base, ..raw.plain_item() })
+        if raw.bits & !PLAIN == 0 {
+            return (raw.size >= 0).then(|| raw.plain_item());
+        }
+        (raw.bits == ffi::TGT_MAP_ATTACH && raw.size == WORD as i64 && raw.base >= NULL_PAGE).then(|| {
+            // SAFETY: the base is the address of a pointer, which may be in a packed struct.
+            let base = unsafe { (raw.base as *const usize).read_unaligned() };
+            Item { pointer: raw.base, base, ..raw.plain_item() }
+        })
     }
 
     #[cold]

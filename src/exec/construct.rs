@@ -1,7 +1,7 @@
 //! A decoded construct on a real device.
 
 use super::{
-    deferred, fault, plain_launch,
+    deferred, fault, plain,
     protocol::{Backend, Construct, Step},
     trace,
     transfer::Mover,
@@ -150,15 +150,9 @@ unsafe fn run(caller: Caller, device: i64, raw: &RawClauses, work: Work<&Launch>
             // SAFETY: the caller's duty.
             unsafe {
                 match work {
-                    Work::Target(launch) => {
-                        if caller.nowait
-                            || events::is_active()
-                            || !plain_launch::try_launch(device, workspace, launch, raw)
-                        {
-                            launch_in_general(device, workspace, launch, raw);
-                        }
-                    }
-                    Work::Data(_) => run_in_general(device, workspace, work, raw),
+                    Work::Target(launch) if plain::try_launch(device, workspace, launch, raw) => {}
+                    Work::Data(kind) if plain::try_data(device, workspace, kind, raw) => {}
+                    _ => run_in_general(device, workspace, work, raw),
                 }
             }
         },
@@ -166,14 +160,8 @@ unsafe fn run(caller: Caller, device: i64, raw: &RawClauses, work: Work<&Launch>
     true
 }
 
-/// Apart, so that a plain launch does not pay for its registers and its stack.
+/// Apart, so that a plain construct does not pay for its registers and its stack.
 #[inline(never)]
-unsafe fn launch_in_general(device: &'static Device, workspace: &mut Workspace, launch: &Launch, raw: &RawClauses) {
-    // SAFETY: the same contract.
-    unsafe { run_in_general(device, workspace, Work::Target(launch), raw) }
-}
-
-#[inline(always)]
 unsafe fn run_in_general(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>, raw: &RawClauses) {
     // SAFETY: the clauses are a compiler's.
     if let Err(error) = unsafe { raw.decode(workspace.caller.site, &mut workspace.clauses) } {

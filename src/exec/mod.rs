@@ -4,7 +4,7 @@ mod construct;
 pub mod copies;
 mod deferred;
 mod fault;
-mod plain_launch;
+mod plain;
 mod protocol;
 mod quick;
 pub mod routines;

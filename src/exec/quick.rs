@@ -1,6 +1,7 @@
-//! A launch whose items are all plain: one pass over the compiler's arrays before the kernel, and one after.
+//! Constructs whose items are all plain: one pass over the compiler's arrays, and short copies under the table's lock.
 //!
 //! The general protocol does the same in several passes, each of which costs about as much as all of this.
+//! `item` gives each item in turn, or `None` for one that is not plain.
 
 use crate::{
     error::Result,
@@ -8,71 +9,62 @@ use crate::{
 };
 use omptarget_ffi::{TGT_TO_DEVICE, TGT_TO_HOST};
 
-/// A device, as a plain launch sees it.
+/// A device, as a plain construct sees it.
 pub trait PlainDevice {
-    /// How many bytes of new mappings can be filled under the table's lock.
+    /// How many bytes can be copied under the table's lock.
     fn room(&self) -> usize;
     /// Storage for a new mapping, if it is at hand.
     fn store(&mut self, item: &Item) -> Option<(usize, Block)>;
-    /// Frees the storage of the touches that have the role.
+    /// Frees the storage of the touches, the first aside, that have the role.
     fn free(&mut self, touches: &[Touch], role: Role);
     fn list_copy(&mut self, direction: u32, host: usize, device: usize, size: usize);
     /// Makes the listed copies and waits for them; or with `None` forgets them.
     fn copy_listed(&mut self, direction: Option<u32>) -> Result<()>;
+    /// Writes the plan's patches and waits for them.
+    fn patch(&mut self, plan: &Plan) -> Result<()>;
+}
+
+pub trait PlainKernel<D> {
     fn add_argument(&mut self, value: usize);
     /// Launches the kernel and waits for it.
-    fn run(&mut self) -> Result<()>;
+    fn run(&mut self, device: &mut D) -> Result<()>;
 }
 
 pub enum Outcome {
     Done,
     /// Nothing has happened.
     Declined,
-    /// The kernel has ended with this result. The caller decodes the items, has the plan `adopt` them, and leaves by the
-    /// general protocol.
+    /// The kernel has ended with this result. The caller decodes the items, has the plan `adopt` them, and leaves by
+    /// the general protocol.
     Unfinished(Result<()>),
 }
 
-/// `item` gives each item in turn, or `None` for one that is not plain. An `ATTACH` item has only its `pointer`.
 #[inline(always)]
-pub fn launch(
+pub fn launch<D: PlainDevice>(
     table: &Table,
     plan: &mut Plan,
     count: usize,
     item: impl Fn(usize) -> Option<Item>,
-    device: &mut impl PlainDevice,
+    device: &mut D,
+    kernel: &mut impl PlainKernel<D>,
 ) -> Result<Outcome> {
-    plan.begin_plain();
     let mut view = table.view();
-    let (mut kinds, mut room) = (MapType::empty(), device.room());
-    for index in 0..count {
-        let Some(next) = item(index) else { return decline(plan, &mut view, device) };
-        let mut shift = 0;
-        if !next.kind.intersects(MapType::LITERAL | MapType::ATTACH) {
-            let claimed =
-                plan.claim_again(&mut view, &next).or_else(|| claim(plan, &mut view, &item, index, &mut room, device));
-            let Some(claimed) = claimed else { return decline(plan, &mut view, device) };
-            shift = claimed;
-        }
-        kinds |= next.kind;
-        if next.kind.contains(MapType::ARGUMENT) {
-            device.add_argument(next.base.wrapping_add(shift));
-        }
-    }
-    let has_created = plan.touches.len() > 1;
-    if has_created {
-        if kinds.contains(MapType::ATTACH) && may_attach(&mut view, count, &item) {
-            return decline(plan, &mut view, device);
-        }
-        if let Err(error) = device.copy_listed(Some(TGT_TO_DEVICE)) {
-            return decline(plan, &mut view, device).and(Err(error));
-        }
+    if !enter(
+        plan,
+        &mut view,
+        count,
+        &item,
+        device,
+        #[inline(always)]
+        |value| kernel.add_argument(value),
+    )? {
+        return Ok(Outcome::Declined);
     }
     view.release();
-    let outcome = match device.run() {
-        Ok(()) if plan.release_present(&mut view) => match has_created {
-            true => remove_created(plan, &mut view, device),
-            false => return Ok(Outcome::Done),
+    let outcome = match kernel.run(device) {
+        Ok(()) if plan.release_present(&mut view) => match plan.touches.len() {
+            1 => return Ok(Outcome::Done),
+            _ => remove_created(plan, &mut view, device),
         },
         ended => Ok(Outcome::Unfinished(ended)),
     };
@@ -80,6 +72,122 @@ pub fn launch(
         plan.leave_plain(&mut view);
     }
     outcome
+}
+
+/// Gives false, like the two below, if it has declined.
+#[inline(always)]
+pub fn enter_data(
+    table: &Table,
+    plan: &mut Plan,
+    count: usize,
+    item: impl Fn(usize) -> Option<Item>,
+    device: &mut impl PlainDevice,
+) -> Result<bool> {
+    let mut view = table.view();
+    let has_entered = enter(plan, &mut view, count, &item, device, |_| {})?;
+    if has_entered {
+        plan.unpin_plain(&mut view);
+    }
+    Ok(has_entered)
+}
+
+#[inline(always)]
+pub fn exit_data(
+    table: &Table,
+    plan: &mut Plan,
+    count: usize,
+    item: impl Fn(usize) -> Option<Item>,
+    device: &mut impl PlainDevice,
+) -> Result<bool> {
+    plan.begin_plain();
+    let (mut view, mut room) = (table.view(), device.room());
+    let may_park = room != 0;
+    for index in 0..count {
+        let located = item(index).and_then(
+            #[inline(always)]
+            |item| Some((item, plan.locate_plain(&mut view, &item, &mut room)?)),
+        );
+        match located {
+            Some((item, Some(address))) => device.list_copy(TGT_TO_HOST, item.begin, address, item.size),
+            Some((_, None)) => {}
+            None => return device.copy_listed(None).map(|()| false),
+        }
+    }
+    let copied = device.copy_listed(Some(TGT_TO_HOST));
+    plan.release_located(&mut view, may_park);
+    free_leaving(plan, &mut view, device);
+    copied.map(|()| true)
+}
+
+#[inline(always)]
+pub fn update(
+    table: &Table,
+    plan: &mut Plan,
+    count: usize,
+    item: impl Fn(usize) -> Option<Item>,
+    device: &mut impl PlainDevice,
+) -> Result<bool> {
+    let (mut view, mut room, mut direction) = (table.view(), device.room(), None);
+    for index in 0..count {
+        let moved = item(index).and_then(
+            #[inline(always)]
+            |item| {
+                let way = match item.kind & (MapType::TO | MapType::FROM | MapType::LITERAL) {
+                    MapType::TO => TGT_TO_DEVICE,
+                    MapType::FROM => TGT_TO_HOST,
+                    kind => return (kind.is_empty() && !item.kind.contains(MapType::PRESENT)).then_some(()),
+                };
+                room = room.checked_sub(item.size).filter(|_| *direction.get_or_insert(way) == way)?;
+                device.list_copy(way, item.begin, plan.address_to_update(&mut view, &item)?, item.size);
+                Some(())
+            },
+        );
+        if moved.is_none() {
+            return device.copy_listed(None).map(|()| false);
+        }
+    }
+    device.copy_listed(direction).map(|()| true)
+}
+
+#[inline(always)]
+fn enter(
+    plan: &mut Plan,
+    view: &mut View<'_>,
+    count: usize,
+    item: &impl Fn(usize) -> Option<Item>,
+    device: &mut impl PlainDevice,
+    mut add_argument: impl FnMut(usize),
+) -> Result<bool> {
+    plan.begin_plain();
+    let (mut kinds, mut room) = (MapType::empty(), device.room());
+    for index in 0..count {
+        let Some(next) = item(index) else { return decline(plan, view, device) };
+        let mut shift = 0;
+        if !next.kind.intersects(MapType::LITERAL | MapType::ATTACH) {
+            let claimed = plan.claim_again(view, &next).or_else(|| claim(plan, view, item, index, &mut room, device));
+            let Some(claimed) = claimed else { return decline(plan, view, device) };
+            shift = claimed;
+        }
+        kinds |= next.kind;
+        if next.kind.contains(MapType::ARGUMENT) {
+            add_argument(next.base.wrapping_add(shift));
+        }
+    }
+    if plan.touches.len() == 1 {
+        return Ok(true);
+    }
+    let attaches = kinds.contains(MapType::ATTACH);
+    if attaches && !find_attachments(plan, view, count, item) {
+        return decline(plan, view, device);
+    }
+    let mut copied = device.copy_listed(Some(TGT_TO_DEVICE));
+    if attaches && copied.is_ok() && plan.record_attachments(view) {
+        copied = device.patch(plan);
+    }
+    match copied {
+        Ok(()) => Ok(true),
+        Err(error) => decline(plan, view, device).and(Err(error)),
+    }
 }
 
 /// Apart, so that the loop over data that is present keeps its registers.
@@ -101,8 +209,15 @@ fn claim(
 }
 
 #[inline(never)]
-fn may_attach(view: &mut View<'_>, count: usize, item: &impl Fn(usize) -> Option<Item>) -> bool {
-    (0..count).filter_map(item).any(|item| item.kind.contains(MapType::ATTACH) && !view.is_unmapped(item.pointer))
+fn find_attachments(plan: &mut Plan, view: &mut View<'_>, count: usize, item: &impl Fn(usize) -> Option<Item>) -> bool {
+    for index in 0..count {
+        if item(index)
+            .is_some_and(|item| item.kind.contains(MapType::ATTACH) && plan.find_attachment(view, &item).is_none())
+        {
+            return false;
+        }
+    }
+    true
 }
 
 #[inline(never)]
@@ -117,19 +232,24 @@ fn remove_created(plan: &mut Plan, view: &mut View<'_>, device: &mut impl PlainD
         },
     );
     let copied = device.copy_listed(Some(TGT_TO_HOST));
+    free_leaving(plan, view, device);
+    if is_done { copied.map(|()| Outcome::Done) } else { Ok(Outcome::Unfinished(copied)) }
+}
+
+#[inline(always)]
+fn free_leaving(plan: &Plan, view: &mut View<'_>, device: &mut impl PlainDevice) {
     view.release();
     if plan.roles.contains(Role::LEAVING) {
         device.free(&plan.touches, Role::LEAVING);
     }
-    if is_done { copied.map(|()| Outcome::Done) } else { Ok(Outcome::Unfinished(copied)) }
 }
 
 #[cold]
 #[inline(never)]
-fn decline(plan: &mut Plan, view: &mut View<'_>, device: &mut impl PlainDevice) -> Result<Outcome> {
+fn decline(plan: &mut Plan, view: &mut View<'_>, device: &mut impl PlainDevice) -> Result<bool> {
     plan.leave_plain(view);
     plan.undo_claim(view);
     view.release();
     device.free(&plan.touches, Role::STORED);
-    device.copy_listed(None).map(|()| Outcome::Declined)
+    device.copy_listed(None).map(|()| false)
 }

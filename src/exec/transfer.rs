@@ -70,18 +70,21 @@ impl Mover<'_> {
             let moved = self.batch(direction, transfers.iter().map(|t| copy_of(direction, t.host, t.device, t.size)));
             moved.map_err(|error| name_if_alone(error, transfers, items))?;
             if direction == TGT_TO_DEVICE && !plan.patches.is_empty() {
-                self.batch(
-                    direction,
-                    plan.patches
-                        .iter()
-                        .map(|patch| copy_of(direction, &raw const patch.value as usize, patch.device, WORD)),
-                )?;
+                self.patches(plan)?;
             }
         }
         strided.iter().try_for_each(|StridedTransfer(span, rows)| {
             self.rows(direction, span.host, span.device, *rows, rows.pitch)
                 .map_err(|error| error.about(items[span.item as usize].name))
         })
+    }
+
+    pub fn patches(&mut self, plan: &Plan) -> Result<()> {
+        let copies = plan
+            .patches
+            .iter()
+            .map(|patch| copy_of(TGT_TO_DEVICE, &raw const patch.value as usize, patch.device, WORD));
+        self.batch(TGT_TO_DEVICE, copies)
     }
 
     #[inline(always)]

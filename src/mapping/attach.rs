@@ -117,20 +117,19 @@ impl Plan {
         let holder = &mut self.touches[link.holder as usize];
         if !holder.role.contains(Role::PRIVATE) {
             let shard = view.held.get(holder.id.shard());
-            let mapping = &mut shard.records[holder.id.slot()];
-            match shard.attachments.get(address) {
-                Some(old) if attaches && old == value => return,
-                Some(_) => shard.attachments.remove(address),
-                None if !attaches && !holder.role.contains(Role::CREATED) => return,
-                None => {}
-            }
-            if attaches {
-                shard.attachments.insert(address, value);
-                mapping.has_attachments = true;
+            let is_changed = match attaches {
+                true => shard.attach(holder.id, address, value),
+                false => {
+                    shard.attachments.get(address).inspect(|_| shard.attachments.remove(address)).is_some()
+                        || holder.role.contains(Role::CREATED)
+                }
+            };
+            if !is_changed {
+                return;
             }
             // Others will find the record and write nothing, so they must wait for this write.
             if !holder.role.contains(Role::FENCED) {
-                mapping.fence = Fence::Attaching;
+                shard.records[holder.id.slot()].fence = Fence::Attaching;
                 holder.role |= Role::FENCED;
                 self.roles |= Role::FENCED;
             }

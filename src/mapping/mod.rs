@@ -11,6 +11,7 @@ mod item;
 mod motion;
 mod parked;
 mod plain;
+mod plain_data;
 mod plan;
 mod reach;
 mod table;

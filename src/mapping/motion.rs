@@ -31,7 +31,7 @@ impl View<'_> {
 }
 
 /// The first attached word that overlaps `begin..end`, and its value.
-fn first_attached(attachments: &Index, begin: usize, end: usize) -> Option<(usize, usize)> {
+pub(super) fn first_attached(attachments: &Index, begin: usize, end: usize) -> Option<(usize, usize)> {
     attachments.above(begin.saturating_sub(WORD)).filter(|word| word.0 < end)
 }
 

@@ -1,4 +1,4 @@
-//! The storage of small mappings that plain launches have just removed.
+//! The storage of small mappings that plain constructs have just removed.
 //!
 //! Loops map the same temporaries again and again. Keeping a block beside the table, whose lock is held anyway, saves
 //! two trips to the pool.

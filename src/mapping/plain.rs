@@ -1,35 +1,86 @@
-//! The map rules for plain items, which most launches have only: ranges that are wholly present, or absent and small.
+//! The map rules for plain items, which most constructs have only: ranges that are wholly present, or absent and small.
 //!
 //! A present range is counted and pinned once for each item, and only its id is noted. A new range is filled and emptied
 //! under the table's lock, so it needs no fence. Whatever is not plain is declined, and the general rules take over.
 
 use super::{
     item::{Item, MapType},
-    plan::{Plan, Role, Touch},
+    plan::{Patch, Plan, Role, Touch},
     table::{Block, Fence, Found, INFINITE, Id, Mapping, View, shard_of},
 };
 use crate::shards::spread;
 
-/// The most items that a plain launch may have.
+/// The most items that a plain construct may have.
 pub const MOST_PLAIN_ITEMS: usize = 63;
-const HINTS: usize = 1024;
+const HINTS: usize = 4096;
 
-/// The mappings that a plain launch has found present.
+/// The mappings that a plain construct has found present.
 #[derive(Debug)]
 pub(super) struct Present {
     ids: [Id; MOST_PLAIN_ITEMS + 1],
     count: usize,
+    /// The holder, the pointer's address and its patch, for each attachment that is to be made.
+    pub attaching: Vec<(Id, usize, Patch)>,
     /// The slot where an address was last found. It saves the search when a kernel gets the same data again.
     hints: [u32; HINTS],
 }
 
 impl Default for Present {
     fn default() -> Self {
-        Self { ids: [Id::NONE; MOST_PLAIN_ITEMS + 1], count: 0, hints: [0; HINTS] }
+        Self { ids: [Id::NONE; MOST_PLAIN_ITEMS + 1], count: 0, attaching: Vec::new(), hints: [0; HINTS] }
     }
 }
 
+impl Present {
+    #[inline(always)]
+    pub fn ids(&self) -> &[Id] {
+        &self.ids[..self.count]
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, id: Id) {
+        self.ids[self.count % (MOST_PLAIN_ITEMS + 1)] = id;
+        self.count += 1;
+    }
+
+    /// The mapping that holds the range, if it is where it was last time.
+    #[inline(always)]
+    fn hinted<'v>(&self, view: &'v mut View<'_>, begin: usize, size: usize) -> Option<(Id, &'v mut Mapping)> {
+        let (shard, slot) = (shard_of(begin), self.hints[hint_for(begin)] as usize);
+        let mapping = view.held.try_get(shard).ok()?.records.get_mut(slot)?;
+        (mapping.begin <= begin && begin < mapping.end && size <= mapping.end - begin)
+            .then_some((Id::new(shard, slot), mapping))
+    }
+}
+
+/// Neighbouring elements share a hint.
+#[inline(always)]
+fn hint_for(address: usize) -> usize {
+    spread(address / 16, HINTS)
+}
+
 impl Plan {
+    /// The mapping that holds a range, or `Some(None)` if it is absent. `None` declines.
+    #[inline(always)]
+    pub(super) fn find_plain(&mut self, view: &mut View<'_>, begin: usize, size: usize) -> Option<Option<Id>> {
+        match self.present.hinted(view, begin, size) {
+            Some((id, _)) => Some(Some(id)),
+            None => self.search(view, begin, size),
+        }
+    }
+
+    #[inline(always)]
+    fn search(&mut self, view: &mut View<'_>, begin: usize, size: usize) -> Option<Option<Id>> {
+        match view.find_nearby(begin, begin.checked_add(size)?).ok()?? {
+            Found::Within(id) => {
+                self.present.hints[hint_for(begin)] = id.slot() as u32;
+                Some(Some(id))
+            }
+            Found::Absent => Some(None),
+            Found::Partly(_) => None,
+        }
+    }
+
     #[inline(always)]
     pub fn begin_plain(&mut self) {
         self.touches.truncate(1);
@@ -39,13 +90,8 @@ impl Plan {
     /// Counts the item's mapping if it is where it was last time, and gives its `shift`. Else does nothing.
     #[inline(always)]
     pub fn claim_again(&mut self, view: &mut View<'_>, item: &Item) -> Option<usize> {
-        let (shard, slot) = (shard_of(item.begin), self.present.hints[spread(item.begin, HINTS)] as usize);
-        let mapping = view.held.try_get(shard).ok()?.records.get_mut(slot)?;
-        let room = mapping.end.checked_sub(item.begin).filter(|_| mapping.begin <= item.begin)?;
-        if room < item.size.max(1) {
-            return None;
-        }
-        self.count_plain(mapping, Id::new(shard, slot), item)
+        let (id, mapping) = self.present.hinted(view, item.begin, item.size)?;
+        self.count_plain(mapping, id, item)
     }
 
     #[inline(always)]
@@ -57,15 +103,14 @@ impl Plan {
             return (item.size == 0).then_some(shift);
         }
         if item.kind.contains(MapType::MEMBER) {
-            return (present.ids[..present.count].last() == Some(&id)).then_some(shift);
+            return (present.ids().last() == Some(&id)).then_some(shift);
         }
         if mapping.fence != Fence::Open {
             return None;
         }
         mapping.pins += 1;
         mapping.dynamic_count += u32::from(mapping.dynamic_count != INFINITE);
-        present.ids[present.count % (MOST_PLAIN_ITEMS + 1)] = id;
-        present.count += 1;
+        present.push(id);
         Some(shift)
     }
 
@@ -80,14 +125,11 @@ impl Plan {
         room: &mut usize,
         store: impl FnOnce() -> Option<(usize, Block)>,
     ) -> Option<usize> {
-        let (begin, end) = (item.begin, item.begin.checked_add(item.size.max(1))?);
-        match view.find_nearby(begin, end).ok()?? {
-            Found::Within(id) => {
-                self.present.hints[spread(begin, HINTS)] = id.slot() as u32;
-                self.count_plain(view.try_record(id).ok()?, id, item)
-            }
-            Found::Absent if item.size == 0 => (begin == 0).then_some(0),
-            Found::Absent if !item.kind.intersects(MapType::PRESENT | MapType::MEMBER) => {
+        match self.search(view, item.begin, item.size.max(1))? {
+            Some(id) => self.count_plain(view.try_record(id).ok()?, id, item),
+            None if item.size == 0 => (item.begin == 0).then_some(0),
+            None if !item.kind.intersects(MapType::PRESENT | MapType::MEMBER) => {
+                let (begin, end) = (item.begin, item.end());
                 *room = room.checked_sub(item.size)?;
                 let (device, block) = view.unpark([begin, end, item.base]).or_else(store)?;
                 let (base, name, touch) = (item.base, item.name, self.touches.len() as u32);
@@ -106,6 +148,7 @@ impl Plan {
                 let mut role = Role::DYNAMIC | Role::PINNED | Role::CREATED | Role::STORED;
                 role.set(Role::COPIED_BACK, item.kind.contains(MapType::FROM));
                 let (id, shift) = (view.insert(mapping), device.wrapping_sub(begin));
+                self.present.hints[hint_for(begin)] = id.slot() as u32;
                 self.touches.push(Touch { begin, end, shift, packed_in: 0, id, block, item: index as u32, role });
                 Some(shift)
             }
@@ -173,6 +216,7 @@ impl Plan {
             let (shift, role) = (device.wrapping_sub(begin), Role::DYNAMIC | Role::PINNED);
             touches.push(Touch { begin, end, shift, packed_in: 0, id, block, item: 0, role });
         }
+        self.present.attaching.clear();
         self.forget_work();
     }
 
@@ -186,13 +230,5 @@ impl Plan {
             place.inspect(|&place| self.touches[place].item = index as u32);
             item.touch = place.unwrap_or(0) as u32;
         }
-    }
-}
-
-impl View<'_> {
-    /// Whether a pointer is known to be in no mapping, so that nothing can be attached to it.
-    #[inline]
-    pub fn is_unmapped(&mut self, pointer: usize) -> bool {
-        self.find_address(pointer) == Ok(None)
     }
 }

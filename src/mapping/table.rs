@@ -351,6 +351,12 @@ impl View<'_> {
 }
 
 impl Shard {
+    /// Records a word's device value. Gives false if it has that already.
+    pub fn attach(&mut self, holder: Id, address: usize, value: usize) -> bool {
+        self.records[holder.slot()].has_attachments = true;
+        self.attachments.set(address, value) != Some(value)
+    }
+
     #[inline(never)]
     fn forget_extras(&mut self, id: Id) {
         let record = &self.records[id.slot()];

@@ -7,5 +7,5 @@ mod pool;
 pub mod staging;
 
 pub use arena::{Source, UserBlock};
-pub use placement::{Layout, give_storage, request_for};
+pub use placement::{Layout, give_storage, storage_at_hand};
 pub use pool::{LANES, Limits, Pool};

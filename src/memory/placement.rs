@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    mapping::{Item, MapType, Plan, Role, Touch},
+    mapping::{Block, Item, MapType, Plan, Role, Touch},
 };
 
 /// What `malloc` gives.
@@ -36,7 +36,7 @@ fn lowest_bit(address: usize) -> usize {
 
 /// Compilers pass no alignment, but no object is more aligned than the variable or the section that it is in.
 #[inline(always)]
-pub fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Request {
+fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Request {
     // The best alignment of any address in the range.
     let inner = 1 << ((begin.wrapping_sub(1) ^ (begin + size - 1)) | 1).ilog2();
     let of_variable = lowest_bit(base).min(inner.max(VECTOR));
@@ -55,13 +55,23 @@ fn thrifty_request_for(begin: usize, size: usize, base: usize) -> Request {
 }
 
 #[inline(always)]
-fn request(touch: &Touch, items: &[Item], layout: Layout, is_crowded: bool) -> Request {
-    let (begin, size, base) = (touch.begin, touch.size(), items[touch.item as usize].base);
-    if is_crowded && size < PAGE {
+fn request_among(live_blocks: usize, begin: usize, size: usize, base: usize, layout: Layout) -> Request {
+    if live_blocks >= CROWD && size < PAGE {
         thrifty_request_for(begin, size, base)
     } else {
         request_for(begin, size, base, layout)
     }
+}
+
+#[inline(always)]
+fn request(touch: &Touch, items: &[Item], layout: Layout, live_blocks: usize) -> Request {
+    request_among(live_blocks, touch.begin, touch.size(), items[touch.item as usize].base, layout)
+}
+
+/// Storage for one item, if the lane has a block for it.
+#[inline(always)]
+pub fn storage_at_hand(pool: &Pool, lane: usize, layout: Layout, item: &Item) -> Option<(usize, Block)> {
+    pool.allocate_at_hand(lane, |live_blocks| request_among(live_blocks, item.begin, item.size, item.base, layout))
 }
 
 /// On failure, nothing stays allocated.
@@ -83,8 +93,8 @@ pub fn give_storage(
         if outcome.is_err() {
             break;
         }
-        let is_crowded = session.live_blocks() >= CROWD;
-        match session.allocate(request(touch, items, layout, is_crowded), 1) {
+        let live_blocks = session.live_blocks();
+        match session.allocate(request(touch, items, layout, live_blocks), 1) {
             Ok((address, block)) => touch.store_at(address, block),
             Err(error) => outcome = Err(error.asking_for(touch.size()).about(items[touch.item as usize].name)),
         }
@@ -117,14 +127,14 @@ fn pack(session: &mut Session<'_, impl Source>, layout: Layout, touches: &mut [T
             (false, true) => 2,
         }
     });
-    let is_crowded = small.len() + session.live_blocks() >= CROWD;
+    let live_blocks = small.len() + session.live_blocks();
     let mut rest = small.as_mut_slice();
     while let Some(first) = rest.first() {
         let name = items[first.item as usize].name;
         let mut whole = Request { size: 0, offset: 0, alignment: LEAST_ALIGNMENT, host: 0 };
         let mut count = 0;
         for touch in rest.iter_mut().take(u16::MAX.into()) {
-            let request = request(touch, items, layout, is_crowded);
+            let request = request(touch, items, layout, live_blocks);
             let start = whole.size + (request.offset.wrapping_sub(whole.size) & (request.alignment - 1));
             if count > 0 && start + request.size > layout.packed_bytes {
                 break;

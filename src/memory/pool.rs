@@ -85,23 +85,25 @@ impl Pool {
     fn take_at_hand(
         &self,
         lane: usize,
-        request: Request,
+        request: impl FnOnce(usize) -> Request,
         state: impl FnOnce(usize) -> State,
     ) -> Option<(usize, Block)> {
-        let (lane, size) = (lane % LANES, self.small_size(request)?);
-        let (address, slab) = self.arenas[lane].0.lock().take_small(size, state)?;
+        let lane = lane % LANES;
+        let mut arena = self.arenas[lane].0.lock();
+        let request = request(arena.live_blocks);
+        let (address, slab) = arena.take_small(self.small_size(request)?, state)?;
         Some((address + request.offset, Block(slab << ARENA_BITS | lane as u32)))
     }
 
-    /// Storage for one mapping, if the lane has a block for it.
+    /// Storage for one mapping, if the lane has a block for it. `request` is told how many blocks the lane has in use.
     #[inline(always)]
-    pub fn allocate_at_hand(&self, lane: usize, request: Request) -> Option<(usize, Block)> {
+    pub fn allocate_at_hand(&self, lane: usize, request: impl FnOnce(usize) -> Request) -> Option<(usize, Block)> {
         self.take_at_hand(lane, request, |_| State::Pieces { count: 1, stranded: 0 })
     }
 
     #[inline(always)]
     pub fn allocate_user_at_hand(&self, lane: usize, size: usize, alignment: usize) -> Option<usize> {
-        Some(self.take_at_hand(lane, Request { size, offset: 0, alignment, host: 0 }, user_state(size))?.0)
+        Some(self.take_at_hand(lane, |_| Request { size, offset: 0, alignment, host: 0 }, user_state(size))?.0)
     }
 
     /// Frees a live block of the lane's, unless the lane has so much spare that a session should look at it.
@@ -184,7 +186,10 @@ impl<S: Source> Session<'_, S> {
             if let Some((address, slab)) = self.arena(lane).take_small(size, state) {
                 return Ok((address + request.offset, Block(slab << ARENA_BITS | lane as u32)));
             }
-            self.refill(size)?;
+            if self.refill(size).is_err() {
+                // There may be room for the block, if not for a whole slab.
+                return self.take_large(request, &state);
+            }
         }
     }
 
@@ -207,7 +212,9 @@ impl<S: Source> Session<'_, S> {
         self.note_use(LARGE);
         let (address, slab) = match self.arena(LARGE).take_single(single, state, source) {
             Ok(taken) => taken,
-            Err(_) => self.after_relief(LARGE).take_single(single, state, source)?,
+            Err(_) => {
+                self.after_relief(LARGE).take_single(Single { bytes: size + alignment - 1, ..single }, state, source)?
+            }
         };
         Ok((address + offset, Block(slab << ARENA_BITS | LARGE as u32)))
     }
