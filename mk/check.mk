@@ -49,7 +49,8 @@ check-library: all
 	test-c/abi/library.sh $(LIB)
 
 check-programs: all
-	$(PYTHON) tools/run_tests.py test-c examples/*.c --runtime $(LIB) --releases $(RELEASES)
+	$(PYTHON) tools/run_tests.py test-c examples/*.c --runtime $(LIB) --platform cpu --releases $(RELEASES)
+	$(PYTHON) tools/run_tests.py test-c examples/*.c --runtime $(LIB) --platform host --releases 22
 
 # The mock is never among the products.
 .PHONY: $(MOCK_PLUGIN)

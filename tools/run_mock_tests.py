@@ -137,6 +137,9 @@ def platforms(runtime: Path) -> list[Platform]:
         "truncated": whole[:100],
         **{f"without-{name}": without(whole, [name]) for name in ["data_alloc", *optional]},
     }
+    # Without synchronize these would have to finish at once, which the mock never does.
+    queued = ["run_kernel", "data_copy_batch", "data_copy_strided", "data_fill"]
+    copies["without-synchronize"] = without(whole, ["synchronize", *queued])
     for variant, plugin in copies.items():
         path = variants(runtime) / variant / NAME
         path.parent.mkdir(exist_ok=True)

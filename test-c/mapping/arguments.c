@@ -10,7 +10,7 @@ CASE(values_of_every_type) {
   double d = -2.25, got[6];
 #pragma omp target map(from : got)
   {
-    got[0] = c++, got[1] = s++, got[2] = i++, got[3] = l++, got[4] = f++, got[5] = d++;
+    got[0] = c++ + omp_is_initial_device(), got[1] = s++, got[2] = i++, got[3] = l++, got[4] = f++, got[5] = d++;
   }
   CHECK(got[0] == c && got[1] == s && got[2] == i && got[3] == l && got[4] == f && got[5] == d);
 }
