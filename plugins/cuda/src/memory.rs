@@ -55,21 +55,24 @@ pub(crate) fn allocate(size: usize, kind: MemoryKind) -> Result<usize> {
             ),
         }
     };
-    let block = block.map_err(|failure| with_free_memory(failure, kind))?;
+    let block = block.map_err(|failure| explain(failure, kind))?;
     if let Some(origin) = origin {
         reachable().insert(block, Range { size, origin });
     }
     Ok(block)
 }
 
-fn with_free_memory(failure: Failure, kind: MemoryKind) -> Error {
-    let (mut free, mut total) = (0, 0);
-    let exhausted = kind == MemoryKind::Device && failure.is(Status::CUDA_ERROR_OUT_OF_MEMORY);
-    // SAFETY: the call takes only places for its results.
-    if exhausted && unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }.is_ok() {
-        return Error::new(format_args!("{failure}. {} of the GPU's {} MiB are free", free >> 20, total >> 20));
+fn explain(failure: Failure, kind: MemoryKind) -> Error {
+    if !failure.is(Status::CUDA_ERROR_OUT_OF_MEMORY) {
+        return failure.into();
     }
-    failure.into()
+    let mut text = format!("out of memory: {failure}");
+    let (mut free, mut total) = (0, 0);
+    // SAFETY: the call takes only places for its results.
+    if kind == MemoryKind::Device && unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }.is_ok() {
+        text += &format!(". {} of the GPU's {} MiB are free", free >> 20, total >> 20);
+    }
+    Error::new(text)
 }
 
 /// # Safety
