@@ -198,11 +198,9 @@ pub(super) unsafe fn decode(
 mod tests {
     use super::*;
 
-    fn read(
-        known: Option<Dialect>,
-        size: u64,
-        records: &[(u64, u64, u64)],
-    ) -> Result<(usize, usize, Vec<(usize, usize)>)> {
+    type Dimensions = Vec<(usize, usize)>;
+
+    fn read(known: Option<Dialect>, size: u64, records: &[(u64, u64, u64)]) -> Result<(usize, usize, Dimensions)> {
         let record =
             |index: usize| Record { offset: records[index].0, count: records[index].1, stride: records[index].2 };
         let section = read_section(known, size, record)?.simplified();

@@ -29,11 +29,7 @@ fn alignment(device: &Device) -> usize {
 /// The usual case of `allocate`. The size is not 0.
 #[inline(always)]
 pub fn allocate_at_hand(device: &Device, kind: MemoryKind, size: usize) -> Option<usize> {
-    if events::is_active() {
-        None
-    } else {
-        device.memory(kind).pool.allocate_user_at_hand(lane(), size, alignment(device))
-    }
+    if events::is_active() { None } else { device.memory(kind).pool.allocate_recent(lane(), size, alignment(device)) }
 }
 
 pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size: usize) -> Result<usize> {
@@ -48,7 +44,7 @@ pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size:
 /// The usual case of `free`. Gives false if it has done nothing.
 #[inline(always)]
 pub fn free_at_hand(device: &Device, kind: MemoryKind, address: usize) -> bool {
-    !events::is_active() && device.memory(kind).pool.free_user_at_hand(lane(), address)
+    !events::is_active() && device.memory(kind).pool.free_recent(lane(), address)
 }
 
 /// Takes a block of any kind: old libomp frees all kinds through one routine.

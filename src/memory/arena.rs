@@ -1,5 +1,6 @@
 //! Slabs from a device, cut into blocks by size class. All records are on the host: device memory is never read.
 
+use super::recent::Recent;
 use crate::{error::Result, index::Index};
 
 /// Larger blocks get a slab each.
@@ -10,8 +11,9 @@ const BLOCKS_PER_SLAB: usize = 64;
 const SLAB_SIZES: (usize, usize) = (64 << 10, 1 << 20);
 const CLASSES: usize = class_of(LARGEST_SMALL) + 1;
 const SINGLE: u8 = u8::MAX;
-const NEAR_STEP: usize = 16 << 10;
-const NEAR_SLABS: usize = 1024;
+const RECENT_CLASSES: usize = class_of(64 << 10) + 1;
+/// More than the free blocks of those classes can come to.
+pub const MOST_RECENT: usize = 4 << 20;
 const NO_BLOCK: u32 = u32::MAX;
 
 /// Where slabs come from.
@@ -93,8 +95,7 @@ pub struct Arena {
     vacant: Vec<u32>,
     /// From `raw` to the slab.
     by_address: Index,
-    /// A guess at the slab of an address, which mostly saves the search.
-    near: Vec<u32>,
+    recent: Option<Box<Recent<RECENT_CLASSES>>>,
     /// For each class, the slabs that have a free block.
     open: Vec<Vec<u32>>,
     /// Slabs of one block that are not in use, the oldest first.
@@ -153,10 +154,6 @@ impl Arena {
         });
         self.open.resize_with(CLASSES, Vec::new);
         self.open[class].push(id);
-        self.near.resize(NEAR_SLABS, 0);
-        (first_block..raw + bytes)
-            .step_by(NEAR_STEP)
-            .for_each(|address| self.near[address / NEAR_STEP % NEAR_SLABS] = id);
         Ok(())
     }
 
@@ -236,39 +233,51 @@ impl Arena {
     }
 
     /// `None` if the address is in no slab of this arena.
-    #[inline(always)]
     fn find(&self, address: usize) -> Option<(UserBlock, u32, usize)> {
-        let holding =
-            |id: usize| Some((id, self.slabs.get(id).filter(|slab| address.wrapping_sub(slab.raw) < slab.bytes)?));
-        let guess = self.near.get(address / NEAR_STEP % NEAR_SLABS).and_then(|&id| holding(id as usize));
-        let (id, slab) = guess.or_else(|| holding(self.search(address)?))?;
+        let (raw, id) = self.by_address.floor(address)?;
+        let slab = self.slabs.get(id).filter(|slab| address - raw < slab.bytes)?;
         let block = slab.block_of(address);
         let found = match slab.states.get(block) {
-            Some(&State::User { slack }) => UserBlock::Live {
-                start: slab.first_block + block * slab.block_size,
-                size: slab.block_size - slack as usize,
-            },
+            Some(&State::User { slack }) => {
+                let start = slab.first_block + block * slab.block_size;
+                match self.recent.as_ref().and_then(|recent| recent.size_of(start)) {
+                    Some(0) => UserBlock::Free,
+                    size => UserBlock::Live { start, size: size.unwrap_or(slab.block_size - slack as usize) },
+                }
+            }
             Some(State::Pieces { .. }) => UserBlock::Mapped,
             Some(State::Free { .. }) | None => UserBlock::Free,
         };
         Some((found, id as u32, block))
     }
 
-    #[inline(never)]
-    fn search(&self, address: usize) -> Option<usize> {
-        self.by_address.floor(address).map(|pair| pair.1)
-    }
-
     pub fn describe(&self, address: usize) -> Option<UserBlock> {
         self.find(address).map(|found| found.0)
     }
 
-    /// Frees the block if it is live and starts at `address`. Gives what was there.
     #[inline(always)]
-    pub fn free_user(&mut self, address: usize) -> Option<UserBlock> {
+    pub fn allocate_recent(&mut self, block_size: usize, size: usize) -> Option<usize> {
+        self.recent.as_mut()?.allocate(class_of(block_size), size)
+    }
+
+    #[inline(always)]
+    pub fn free_recent(&mut self, address: usize) -> bool {
+        self.recent.as_mut().is_some_and(|recent| recent.free(address))
+    }
+
+    /// Frees the block if it is live and starts at `address`. Gives what was there.
+    /// With `may_keep`, it may stay among the recent blocks.
+    pub fn free_user(&mut self, address: usize, may_keep: bool) -> Option<UserBlock> {
         let (found, id, block) = self.find(address)?;
-        if matches!(found, UserBlock::Live { start, .. } if start == address) {
-            self.free_block(id, block);
+        let UserBlock::Live { start, size } = found else { return Some(found) };
+        if start == address {
+            if may_keep {
+                self.recent.get_or_insert_default().adopt(address, self.slabs[id as usize].class, size);
+            }
+            if !(may_keep && self.free_recent(address)) {
+                self.recent.iter_mut().for_each(|recent| recent.forget(address));
+                self.free_block(id, block);
+            }
         }
         Some(found)
     }
@@ -276,6 +285,9 @@ impl Arena {
     /// Gives unused slabs back until at most `keep` bytes are spare. None above `largest` is kept.
     #[cold]
     pub fn trim(&mut self, keep: usize, largest: usize, source: &impl Source) {
+        for address in self.recent.as_mut().map(|recent| recent.take_free()).unwrap_or_default() {
+            self.free_user(address, false);
+        }
         let mut lists = std::mem::take(&mut self.open);
         lists.push(std::mem::take(&mut self.idle_singles));
         for pass in [(0, largest.min(keep)), (keep, 0)] {

@@ -4,6 +4,7 @@
 mod arena;
 mod placement;
 mod pool;
+mod recent;
 pub mod staging;
 
 pub use arena::{Source, UserBlock};

@@ -1,6 +1,6 @@
 //! One kind of a device's memory. Each thread has a lane with an arena of small blocks; large blocks share one arena.
 
-use super::arena::{Arena, LARGEST_SMALL, SLAB_ALIGNMENT, Single, Source, State, UserBlock};
+use super::arena::{Arena, LARGEST_SMALL, MOST_RECENT, SLAB_ALIGNMENT, Single, Source, State, UserBlock};
 use crate::{error::Result, mapping::Block, shards};
 use omptarget_support::lock::{Guard, Lock};
 use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
@@ -81,37 +81,27 @@ impl Pool {
             .then(|| (request.offset + request.size + request.alignment - 1) & !(request.alignment - 1))
     }
 
-    #[inline(always)]
-    fn take_at_hand(
-        &self,
-        lane: usize,
-        request: impl FnOnce(usize) -> Request,
-        state: impl FnOnce(usize) -> State,
-    ) -> Option<(usize, Block)> {
-        let lane = lane % LANES;
-        let mut arena = self.arenas[lane].0.lock();
-        let request = request(arena.live_blocks);
-        let (address, slab) = arena.take_small(self.small_size(request)?, state)?;
-        Some((address + request.offset, Block(slab << ARENA_BITS | lane as u32)))
-    }
-
     /// Storage for one mapping, if the lane has a block for it. `request` is told how many blocks the lane has in use.
     #[inline(always)]
     pub fn allocate_at_hand(&self, lane: usize, request: impl FnOnce(usize) -> Request) -> Option<(usize, Block)> {
-        self.take_at_hand(lane, request, |_| State::Pieces { count: 1, stranded: 0 })
+        let lane = lane % LANES;
+        let mut arena = self.arenas[lane].0.lock();
+        let request = request(arena.live_blocks);
+        let (address, slab) =
+            arena.take_small(self.small_size(request)?, |_| State::Pieces { count: 1, stranded: 0 })?;
+        Some((address + request.offset, Block(slab << ARENA_BITS | lane as u32)))
+    }
+
+    /// One of the lane's recent blocks. The size is not 0.
+    #[inline(always)]
+    pub fn allocate_recent(&self, lane: usize, size: usize, alignment: usize) -> Option<usize> {
+        let block_size = self.small_size(Request { size, offset: 0, alignment, host: 0 })?;
+        self.arenas[lane % LANES].0.try_lock()?.allocate_recent(block_size, size)
     }
 
     #[inline(always)]
-    pub fn allocate_user_at_hand(&self, lane: usize, size: usize, alignment: usize) -> Option<usize> {
-        Some(self.take_at_hand(lane, |_| Request { size, offset: 0, alignment, host: 0 }, user_state(size))?.0)
-    }
-
-    /// Frees a live block of the lane's, unless the lane has so much spare that a session should look at it.
-    #[inline(always)]
-    pub fn free_user_at_hand(&self, lane: usize, address: usize) -> bool {
-        let mut arena = self.arenas[lane % LANES].0.lock();
-        arena.spare <= self.least_share
-            && matches!(arena.free_user(address), Some(UserBlock::Live { start, .. }) if start == address)
+    pub fn free_recent(&self, lane: usize, address: usize) -> bool {
+        self.arenas[lane % LANES].0.try_lock().is_some_and(|mut arena| arena.free_recent(address))
     }
 
     pub fn may_pack(&self) -> bool {
@@ -247,7 +237,8 @@ impl<S: Source> Session<'_, S> {
     #[inline(always)]
     pub fn free_user(&mut self, address: usize) -> Option<UserBlock> {
         let lane = self.lane;
-        match self.arena(lane).free_user(address) {
+        let may_keep = self.pool.least_share >= MOST_RECENT;
+        match self.arena(lane).free_user(address, may_keep) {
             None => self.free_user_elsewhere(address),
             found => {
                 self.keep_within_limits(lane);
@@ -259,7 +250,7 @@ impl<S: Source> Session<'_, S> {
     #[inline(never)]
     fn free_user_elsewhere(&mut self, address: usize) -> Option<UserBlock> {
         let (found, arena) =
-            self.pool.arenas_in_use().find_map(|arena| Some((self.arena(arena).free_user(address)?, arena)))?;
+            self.pool.arenas_in_use().find_map(|arena| Some((self.arena(arena).free_user(address, false)?, arena)))?;
         self.keep_within_limits(arena);
         Some(found)
     }
@@ -366,6 +357,36 @@ mod tests {
     }
 
     #[test]
+    fn recent_blocks_are_checked_like_the_rest_and_given_back() {
+        let pool = Pool::new(Limits { spare: 512 << 20, ..LIMITS });
+        let memory = Memory { pool: &pool, capacity: usize::MAX / 2, blocks: RefCell::default() };
+        let mut random = fastrand::Rng::with_seed(3);
+        let mut live = BTreeMap::new();
+        for _ in 0..20_000 {
+            let lane = random.usize(..2);
+            let free = |address| {
+                pool.free_recent(lane, address)
+                    || matches!(pool.session(lane, &memory).free_user(address), Some(UserBlock::Live { .. }))
+            };
+            if live.len() > random.usize(..100) {
+                let address = *live.keys().nth(random.usize(..live.len())).unwrap();
+                let size = live.remove(&address).unwrap();
+                assert_eq!(pool.describe(address + size - 1), Some(UserBlock::Live { start: address, size }));
+                assert!(free(address) && !free(address));
+            } else {
+                let size = random.usize(1..100) << random.usize(..11);
+                let recent = pool.allocate_recent(lane, size, 64);
+                let address = recent.unwrap_or_else(|| pool.session(lane, &memory).allocate_user(size, 64).unwrap());
+                assert!(live.range(..address + size).next_back().is_none_or(|(at, other)| at + other <= address));
+                live.insert(address, size);
+            }
+        }
+        live.into_keys().for_each(|address| _ = pool.session(0, &memory).free_user(address));
+        pool.drain(&memory);
+        assert_eq!(memory.in_use(), 0);
+    }
+
+    #[test]
     fn spare_blocks_make_room_for_a_new_size() {
         let pool = Pool::new(LIMITS);
         let memory = Memory { pool: &pool, capacity: 5 << 20, blocks: RefCell::default() };
@@ -374,7 +395,7 @@ mod tests {
             let address = session.allocate_user(size, 64).unwrap();
             assert_eq!(session.free_user(address + 1), Some(UserBlock::Live { start: address, size }));
             assert_eq!(session.free_user(address), Some(UserBlock::Live { start: address, size }));
-            assert_eq!(session.free_user(address), Some(UserBlock::Free));
+            assert_eq!(session.free_user(address).unwrap_or(UserBlock::Free), UserBlock::Free);
         }
         assert!(session.allocate_user(6 << 20, 64).is_err());
         assert!(session.allocate_user(usize::MAX, 64).is_err());

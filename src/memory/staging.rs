@@ -141,9 +141,13 @@ impl<'a> Cursor<'a> {
     pub fn visit(&mut self, window: &Range<usize>, mut each: impl FnMut(&Piece, Range<usize>)) {
         let starting = self.rest.partition_point(|piece| piece.device < window.end);
         let starting = self.rest.split_off(..starting).expect("a partition point is in range");
-        for piece in std::mem::take(&mut self.carried).iter().chain(starting) {
-            each(piece, piece.device.max(window.start)..piece.end().min(window.end));
-            self.carried.extend((piece.end() > window.end).then_some(piece));
+        let carried = std::mem::take(&mut self.carried);
+        // Words go last: bytes from the host may begin inside one.
+        for words in [false, true] {
+            for piece in carried.iter().chain(starting).filter(|p| matches!(p.content, Content::Word(_)) == words) {
+                each(piece, piece.device.max(window.start)..piece.end().min(window.end));
+                self.carried.extend((piece.end() > window.end).then_some(piece));
+            }
         }
     }
 }
