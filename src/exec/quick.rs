@@ -164,7 +164,9 @@ fn enter(
         let Some(next) = item(index) else { return decline(plan, view, device) };
         let mut shift = 0;
         if !next.kind.intersects(MapType::LITERAL | MapType::ATTACH) {
-            let claimed = plan.claim_again(view, &next).or_else(|| claim(plan, view, item, index, &mut room, device));
+            // The copy lets the item stay in registers unless the call is made.
+            let claimed =
+                plan.claim_again(view, &next).or_else(|| claim(plan, view, &{ next }, index, &mut room, device));
             let Some(claimed) = claimed else { return decline(plan, view, device) };
             shift = claimed;
         }
@@ -195,13 +197,13 @@ fn enter(
 fn claim(
     plan: &mut Plan,
     view: &mut View<'_>,
-    item: &impl Fn(usize) -> Option<Item>,
+    item: &Item,
     index: usize,
     room: &mut usize,
     device: &mut impl PlainDevice,
 ) -> Option<usize> {
-    let (item, created) = (item(index)?, plan.touches.len());
-    let shift = plan.claim_plain(view, &item, index, room, || device.store(&item))?;
+    let created = plan.touches.len();
+    let shift = plan.claim_plain(view, item, index, room, || device.store(item))?;
     if plan.touches.len() > created && item.kind.contains(MapType::TO) {
         device.list_copy(TGT_TO_DEVICE, item.begin, item.begin.wrapping_add(shift), item.size);
     }

@@ -5,7 +5,7 @@
 
 use super::{
     plan::{Role, Touch},
-    table::{Block, View, shard_of},
+    table::{Block, Shard, View},
 };
 use crate::shards::{self, spread};
 
@@ -44,11 +44,10 @@ impl Place {
     }
 }
 
-impl View<'_> {
-    /// The shard of `key[0]` is held.
+impl Shard {
     #[inline(always)]
     pub(super) fn unpark(&mut self, key: [usize; 3]) -> Option<(usize, Block)> {
-        let place = self.held.get(shard_of(key[0])).parked.as_mut()?.place(key[0]);
+        let place = self.parked.as_mut()?.place(key[0]);
         (place.key[0] == key[0] && place.key[1] == key[1] && place.key[2] == key[2]).then(|| {
             place.key[1] = 0;
             (place.device, place.block)
@@ -58,12 +57,17 @@ impl View<'_> {
     /// Keeps the storage of a mapping that has been removed. Gives what had its place, which is to be freed.
     #[inline(always)]
     pub(super) fn park(&mut self, touch: &Touch, base: usize) -> Option<Touch> {
-        let place = self.held.get(touch.id.shard()).parked.get_or_insert_default().place(touch.begin);
+        let place = match &mut self.parked {
+            Some(parked) => parked.place(touch.begin),
+            none => none.insert(Box::default()).place(touch.begin),
+        };
         let displaced = (place.key[1] != 0).then(|| place.leaving());
         *place = Place { key: [touch.begin, touch.end, base], device: touch.device(), block: touch.block };
         displaced
     }
+}
 
+impl View<'_> {
     /// Gives up all parked storage, which is to be freed.
     pub fn unpark_all(&mut self) -> Vec<Touch> {
         let places =

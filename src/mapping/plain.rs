@@ -131,7 +131,8 @@ impl Plan {
             None if !item.kind.intersects(MapType::PRESENT | MapType::MEMBER) => {
                 let (begin, end) = (item.begin, item.end());
                 *room = room.checked_sub(item.size)?;
-                let (device, block) = view.unpark([begin, end, item.base]).or_else(store)?;
+                let shard = view.held.get(shard_of(begin));
+                let (device, block) = shard.unpark([begin, end, item.base]).or_else(store)?;
                 let (base, name, touch) = (item.base, item.name, self.touches.len() as u32);
                 let mapping = Mapping {
                     begin,
@@ -147,7 +148,8 @@ impl Plan {
                 };
                 let mut role = Role::DYNAMIC | Role::PINNED | Role::CREATED | Role::STORED;
                 role.set(Role::COPIED_BACK, item.kind.contains(MapType::FROM));
-                let (id, shift) = (view.insert(mapping), device.wrapping_sub(begin));
+                let (id, shift) = (shard.insert(shard_of(begin), &mapping), device.wrapping_sub(begin));
+                view.list_elsewhere(id, &mapping);
                 self.present.hints[hint_for(begin)] = id.slot() as u32;
                 self.touches.push(Touch { begin, end, shift, packed_in: 0, id, block, item: index as u32, role });
                 Some(shift)
@@ -182,18 +184,21 @@ impl Plan {
         self.roles = Role::empty();
         // Backwards, which takes the newest keys off the index first.
         for touch in self.touches[1..].iter_mut().rev() {
-            let Ok(&mut Mapping { base, dynamic_count: 1, hold_count: 0, pins: 1, has_attachments: false, .. }) =
-                view.try_record(touch.id)
+            let Touch { id, begin, end, .. } = *touch;
+            let Ok(shard) = view.try_cover_rest(begin, end).and_then(|()| view.held.try_get(id.shard())) else {
+                return false;
+            };
+            let Mapping { base, dynamic_count: 1, hold_count: 0, pins: 1, has_attachments: false, .. } =
+                shard.records[id.slot()]
             else {
                 return false;
             };
-            if view.try_cover_rest(touch.begin, touch.end).is_err() {
-                return false;
-            }
+            shard.remove(id, begin);
+            let displaced = shard.park(touch, base);
+            view.unlist_elsewhere(begin, end);
             leaving(touch);
-            view.remove(touch.id, touch.begin, touch.end);
             touch.role = Role::empty();
-            if let Some(displaced) = view.park(touch, base) {
+            if let Some(displaced) = displaced {
                 (*touch, self.roles) = (displaced, Role::LEAVING);
             }
         }

@@ -93,9 +93,11 @@ impl Plan {
             let touch =
                 Touch { begin, end, shift: device.wrapping_sub(begin), id, block, role: Role::LEAVING, ..Touch::HOST };
             view.remove(id, begin, end);
-            if let Some(freed) =
-                if may_park && touch.size() <= LARGEST_PARKED { view.park(&touch, base) } else { Some(touch) }
-            {
+            if let Some(freed) = if may_park && touch.size() <= LARGEST_PARKED {
+                view.held.get(id.shard()).park(&touch, base)
+            } else {
+                Some(touch)
+            } {
                 self.touches.push(freed);
                 self.roles = Role::LEAVING;
             }

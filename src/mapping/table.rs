@@ -281,27 +281,21 @@ impl View<'_> {
     #[inline(always)]
     pub(super) fn insert(&mut self, mapping: Mapping) -> Id {
         let home = shard_of(mapping.begin);
-        let shard = self.held.get(home);
-        let slot = shard.vacant as usize;
-        if let Some(record) = shard.records.get_mut(slot) {
-            shard.vacant = record.touch;
-            *record = mapping;
-        } else {
-            assert!(slot < Id::MOST_SLOTS, "a device holds at most 2^26 mappings in one shard of its table");
-            shard.records.push(mapping);
-            shard.vacant += 1;
-        }
-        let id = Id::new(home, slot);
-        let listing = Listing::new(id, mapping.end - mapping.begin).0;
-        shard.listed.insert(mapping.begin, listing);
+        let id = self.held.get(home).insert(home, &mapping);
+        self.list_elsewhere(id, &mapping);
+        id
+    }
+
+    /// Completes `Shard::insert`.
+    #[inline(always)]
+    pub(super) fn list_elsewhere(&mut self, id: Id, mapping: &Mapping) {
         if mapping.reaches_out() {
             self.note_reach(id);
         }
         let (begin, end) = (mapping.begin, mapping.end);
         if spans_granules(begin, end) {
-            self.for_other_shards(begin, end, move |listed| listed.insert(begin, listing));
+            self.for_other_shards(begin, end, move |listed| listed.insert(begin, Listing::new(id, end - begin).0));
         }
-        id
     }
 
     #[inline(never)]
@@ -322,7 +316,7 @@ impl View<'_> {
         shards::members(all & !(1 << shard_of(begin))).for_each(|shard| change(&mut self.held.get(shard).listed));
     }
 
-    /// Takes the other shards that list a mapping whose record is held.
+    /// Takes all the shards of a range, if it has several.
     #[inline(always)]
     pub(super) fn try_cover_rest(&mut self, begin: usize, end: usize) -> Result<(), Busy> {
         if spans_granules(begin, end) { self.try_take(shards_of(begin, end)) } else { Ok(()) }
@@ -336,21 +330,47 @@ impl View<'_> {
     /// The caller has the mapping's fence or all its shards, so nobody else removes it.
     #[inline(always)]
     pub(super) fn remove(&mut self, id: Id, begin: usize, end: usize) {
+        self.unlist_elsewhere(begin, end);
+        self.held.get(id.shard()).remove(id, begin);
+    }
+
+    /// Completes `Shard::remove`.
+    #[inline(always)]
+    pub(super) fn unlist_elsewhere(&mut self, begin: usize, end: usize) {
         if spans_granules(begin, end) {
-            self.for_other_shards(begin, end, |listed| listed.remove(begin));
+            self.for_other_shards(begin, end, move |listed| listed.remove(begin));
         }
-        let shard = self.held.get(id.shard());
-        shard.listed.remove(begin);
-        if shard.records[id.slot()].has_attachments || shard.reaches.is_some() {
-            shard.forget_extras(id);
-        }
-        let record = &mut shard.records[id.slot()];
-        (record.begin, record.end, record.touch) = (0, 0, shard.vacant);
-        shard.vacant = id.slot() as u32;
     }
 }
 
 impl Shard {
+    #[inline(always)]
+    pub fn insert(&mut self, own_index: usize, mapping: &Mapping) -> Id {
+        let slot = self.vacant as usize;
+        if let Some(record) = self.records.get_mut(slot) {
+            self.vacant = record.touch;
+            *record = *mapping;
+        } else {
+            assert!(slot < Id::MOST_SLOTS, "a device holds at most 2^26 mappings in one shard of its table");
+            self.records.push(*mapping);
+            self.vacant += 1;
+        }
+        let id = Id::new(own_index, slot);
+        self.listed.insert(mapping.begin, Listing::new(id, mapping.end - mapping.begin).0);
+        id
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, id: Id, begin: usize) {
+        if self.records[id.slot()].has_attachments || self.reaches.is_some() {
+            self.forget_extras(id);
+        }
+        let record = &mut self.records[id.slot()];
+        (record.begin, record.end, record.touch) = (0, 0, self.vacant);
+        self.vacant = id.slot() as u32;
+        self.listed.remove(begin);
+    }
+
     /// Records a word's device value. Gives false if it has that already.
     pub fn attach(&mut self, holder: Id, address: usize, value: usize) -> bool {
         self.records[holder.slot()].has_attachments = true;
