@@ -85,6 +85,12 @@ class Profile(Case):
         report = self.profile("forks")
         self.assertEqual((len(report["processes"]), report["totals"]["kernel"]["count"]), (2, 2))
 
+    def test_libraries_that_close_and_work_at_exit_are_counted(self) -> None:
+        self.env["TEST_LIBRARY"] = str(build("loaded.c", "-g", "-shared", "-fPIC"))
+        for case, function in [("reopens_a_library", "on_host"), ("offloads_at_exit", "add")]:
+            kernels = [row for row in self.profile(case)["rows"] if row["operation"] == "kernel"]
+            self.assertEqual([(row["place"]["function"], row["count"]) for row in kernels], [(function, 2)])
+
     def test_a_failed_construct_leaves_the_profile_so_far(self) -> None:
         self.assertEqual(self.profile("fails", status=-signal.SIGABRT)["totals"]["kernel"]["count"], 1)
 

@@ -67,6 +67,22 @@ class Ompt(Story):
         self.assertEqual(records, [re.sub(r" device=.*", "", line) for line in told])
         self.assertEqual(traced[-2:], ["finalize device=0", "the tool ends"])
 
+    def test_a_tool_steers_the_trace(self) -> None:
+        lines = self.events(RUNTIME, "plain paused trace")
+        self.assertEqual(
+            [line for line in lines if re.match("record|flushed", line)], ["record submit teams=1", "flushed"]
+        )
+
+    def test_the_lives_of_images_and_devices(self) -> None:
+        settings = {"OMP_TOOL_LIBRARIES": str(tool()), "TOOL_MODE": ""}
+        settings["TEST_LIBRARY"] = str(build("loaded.c", "-shared", "-fPIC"))
+        for case, life in [
+            ("reopens_a_library", "initialize load load unload load unload finalize"),
+            ("offloads_at_exit", "initialize load finalize initialize finalize"),
+        ]:
+            text = self.omptarget("run", build("waste.c", "-g"), case, status=0, **settings).stdout
+            self.assertEqual(text.replace(" device=0\n", " "), f"{life} the tool ends\n")
+
     def test_nowait_constructs_of_several_threads(self) -> None:
         settings = {"OMP_TOOL_LIBRARIES": str(tool()), "TOOL_MODE": "emi trace"}
         text = self.omptarget("run", build("waste.c", "-g"), "threads_and_tasks", status=0, **settings).stdout

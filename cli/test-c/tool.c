@@ -13,6 +13,8 @@ static const char *mode;
 static _Thread_local ompt_id_t open_target, open_operation;
 static ompt_id_t last_id;
 
+static void steer_trace(unsigned teams);
+
 static ompt_id_t new_id(void) { return __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED); }
 
 static const char *where(const void *code) {
@@ -44,6 +46,7 @@ static void on_data_op(ompt_id_t target, ompt_id_t id, ompt_target_data_op_t typ
 static void on_submit(ompt_id_t target, ompt_id_t id, unsigned teams) {
   REQUIRE(id && target == open_target);
   printf("submit teams=%u\n", teams);
+  if (strstr(mode, "paused")) steer_trace(teams);
 }
 
 static void on_target_emi(ompt_target_t kind, ompt_scope_endpoint_t endpoint, int device, ompt_data_t *task,
@@ -125,6 +128,20 @@ static void on_buffer_complete(int device, ompt_buffer_t *buffer, size_t bytes, 
   if (owned) free(buffer);
 }
 
+/* Only kernels are traced, from the one with a single team up to the next. */
+static void steer_trace(unsigned teams) {
+  if (teams == 1) {
+    REQUIRE(ENTRY(ompt_set_trace_ompt)(traced, 0, 0) == ompt_set_always);
+    REQUIRE(ENTRY(ompt_set_trace_ompt)(traced, 1, ompt_callback_target_submit) == ompt_set_always);
+    REQUIRE(ENTRY(ompt_set_trace_ompt)(traced, 1, ompt_callback_target_map) == ompt_set_never);
+    REQUIRE(ENTRY(ompt_pause_trace)(traced, 0));
+  } else {
+    REQUIRE(ENTRY(ompt_flush_trace)(traced));
+    printf("flushed\n");
+    REQUIRE(ENTRY(ompt_stop_trace)(traced));
+  }
+}
+
 static void on_initialize(int number, const char *type, ompt_device_t *device, ompt_function_lookup_t lookup,
                           const char *documentation) {
   REQUIRE(type && device);
@@ -133,6 +150,7 @@ static void on_initialize(int number, const char *type, ompt_device_t *device, o
   traced = device, device_lookup = lookup;
   REQUIRE(ENTRY(ompt_set_trace_ompt)(device, 1, 0) == ompt_set_always);
   REQUIRE(ENTRY(ompt_start_trace)(device, on_buffer_request, on_buffer_complete));
+  if (strstr(mode, "paused")) REQUIRE(ENTRY(ompt_pause_trace)(device, 1));
   double omp_get_wtime(void), before = omp_get_wtime();
   double now = ENTRY(ompt_translate_time)(device, ENTRY(ompt_get_device_time)(device));
   REQUIRE(before - 1e-3 < now && now < omp_get_wtime() + 1e-3);
@@ -146,15 +164,18 @@ static void on_load(int number, const char *file, int64_t offset, void *in_file,
   printf("load device=%d\n", number);
 }
 
+static void on_unload(int number, uint64_t module) { printf("unload device=%d\n", number); }
+
 static int initialize(ompt_function_lookup_t lookup, int host, ompt_data_t *data) {
   ompt_set_callback_t set = (ompt_set_callback_t)lookup("ompt_set_callback");
 #define SET(event, function) set(ompt_callback_##event, (ompt_callback_t)function)
-  SET(device_initialize, on_initialize), SET(device_finalize, on_finalize), SET(device_load, on_load);
+  SET(device_initialize, on_initialize), SET(device_finalize, on_finalize);
+  SET(device_load, on_load), SET(device_unload, on_unload);
   if (strstr(mode, "plain")) SET(target, on_target), SET(target_data_op, on_data_op), SET(target_submit, on_submit);
   if (strstr(mode, "emi")) {
     SET(target_emi, on_target_emi), SET(target_data_op_emi, on_data_op_emi), SET(target_submit_emi, on_submit_emi);
   }
-  if (strcmp(mode, "plain map") == 0) SET(target_map, on_map);
+  if (strcmp(mode, "plain map") == 0) printf("set=%d\n", SET(target_map, on_map));
   if (strcmp(mode, "emi map") == 0) SET(target_map_emi, on_map_emi);
   return 1;
 }

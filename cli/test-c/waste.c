@@ -1,6 +1,7 @@
 /* Each case wastes in one way, or only looks as if it did. */
 #include "cases.h"
 
+#include <dlfcn.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -111,6 +112,24 @@ CASE(forks) {
   }
   wait(&status);
   EXPECT(status, 0);
+}
+
+CASE(reopens_a_library) {
+  for (int turn = 0; turn < 2; turn++) {
+    void *library = dlopen(getenv("TEST_LIBRARY"), RTLD_NOW);
+    EXPECT(((int (*)(void))dlsym(library, "on_host"))(), 0);
+    dlclose(library);
+  }
+}
+
+static void offload_once(void) {
+  int *values = sequence(COUNT, 1);
+  add(values, sequence(COUNT, 0));
+}
+
+CASE(offloads_at_exit) {
+  atexit(offload_once);
+  offload_once();
 }
 
 CASE(fails) {

@@ -14,10 +14,11 @@ use std::{
 /// `Events` is whatever gives or takes a list of `TraceEvent`, so that a long one need not be held in memory.
 #[derive(Serialize, Deserialize)]
 pub struct Profile<Events> {
-    #[serde(rename = "omptarget")]
-    pub summary: Summary,
+    /// First, since a viewer may stop at a key that it does not know.
     #[serde(rename = "traceEvents")]
     pub events: Events,
+    #[serde(rename = "omptarget")]
+    pub summary: Summary,
 }
 
 /// Writes an iterator as a list, once.
