@@ -101,7 +101,7 @@ measure() {
 
 microseconds() { awk -v n="$1" 'BEGIN { if (n + 0 > 0) printf "%.2f", n / 1000; else printf "%s", n }'; }
 ratio() { awk -v a="$1" -v b="$2" 'BEGIN { if (a + 0 > 0 && b + 0 > 0) printf "%.2f", a / b; else printf "-" }'; }
-verdict() { awk -v r="$1" "BEGIN { print r == \"-\" ? \"not measured\" : r $2 ? \"met\" : \"missed\" }"; }
+verdict() { awk -v r="$1" "BEGIN { if (r == \"-\") print \"not measured\"; else if (r $2) print \"met\"; else print \"missed\" }"; }
 
 say "" "## Benchmark" "" "Microseconds per operation, the median of up to $rounds run(s). \"late\": left out for time." "" \
   "| Workload | Ours | LLVM 22 | Speed-up | Ours, built by Clang 19 | Raw driver |" "|---|--:|--:|--:|--:|--:|"
@@ -165,7 +165,8 @@ test_case() {
     echo late >>"$work/verdicts"
   else
     while (($(jobs -rp | wc -l) >= jobs)); do wait -n; done
-    run_case $((number++)) 3>&- &
+    number=$((number + 1))
+    run_case "$number" 3>&- &
   fi
 }
 

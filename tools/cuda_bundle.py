@@ -90,7 +90,8 @@ def peer_archive(cache: Path) -> Path:
 
 
 def add_benchmark(folder: Path, platform: StandIn) -> None:
-    for toolchain in REFERENCE, PEER:
+    # The stand-in takes the first proxy that fits, and only the peer's loads on both runtimes.
+    for toolchain in PEER, REFERENCE:
         built = platform.compile(toolchain, ROOT / "bench/overhead.c", "overhead", ["-O2", "-pthread"])
         shutil.copy(built, folder / f"overhead-{toolchain.version}")
     driver = platform.runtime.parent / "test/cuda/full/libcuda.so.1"
