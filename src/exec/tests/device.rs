@@ -1,10 +1,13 @@
 //! A simulated host and device. Their addresses are mere numbers, and every access is checked.
 
-use super::interleavings::schedule;
+use super::{interleavings::schedule, plain};
 use crate::{
     error::{Cause, Result},
-    exec::protocol::{Backend, Construct, Step},
-    mapping::{Block, Clauses, Item, MapType, Plan, Role, Rules, StridedTransfer, Table, Transfer},
+    exec::{
+        protocol::{Backend, Construct, Step},
+        quick::Outcome,
+    },
+    mapping::{Block, Clauses, Item, MapType, Mapping, Plan, Role, Rules, StridedTransfer, Table, Touch, Transfer},
     memory::staging::{Content, Cursor, Runs},
 };
 use std::{
@@ -64,14 +67,14 @@ impl Machine {
     }
 
     /// Places the ranges in one new block, with a gap before every other one.
-    pub fn allocate(&mut self, ranges: impl IntoIterator<Item = (Range<usize>, Option<usize>)>) -> Vec<usize> {
+    pub fn allocate(&mut self, ranges: impl IntoIterator<Item = (Range<usize>, Option<usize>)>) -> Vec<(usize, Block)> {
         let start = (self.blocks.len() + 1) << OFFSET_BITS;
         let (mut size, mut addresses) = (0, Vec::new());
         for (host, private_to) in ranges {
             size += addresses.len() % 2 * 4;
             let storage = Storage { device: start + size, host, private_to };
             size += storage.host.len();
-            addresses.push(storage.device);
+            addresses.push((storage.device, Block(self.blocks.len() as u32)));
             self.history.push(storage.clone());
             self.live.push(storage);
         }
@@ -79,15 +82,19 @@ impl Machine {
         addresses
     }
 
-    fn free(&mut self, address: usize, size: usize) {
-        let place = self.live.iter().position(|storage| (storage.device, storage.host.len()) == (address, size));
-        self.live.remove(place.expect("only live storage is freed"));
-        if self.live.iter().all(|storage| storage.device >> OFFSET_BITS != address >> OFFSET_BITS) {
-            self.blocks[(address >> OFFSET_BITS) - 1] = Vec::new();
+    pub fn free(&mut self, touches: &[Touch], roles: Role) {
+        for touch in touches.iter().filter(|touch| touch.role.intersects(roles)) {
+            let is_it = |storage: &Storage| (storage.device, storage.host.len()) == (touch.device(), touch.size());
+            self.live.remove(self.live.iter().position(is_it).expect("only live storage is freed"));
+            let number = touch.device() >> OFFSET_BITS;
+            assert_eq!(touch.block, Block(number as u32 - 1));
+            if self.live.iter().all(|storage| storage.device >> OFFSET_BITS != number) {
+                self.blocks[number - 1] = Vec::new();
+            }
         }
     }
 
-    fn copy(&mut self, direction: MapType, host: usize, device: usize, size: usize) {
+    pub fn copy(&mut self, direction: MapType, host: usize, device: usize, size: usize) {
         if direction == MapType::TO {
             let bytes = self.host_bytes(host, size).to_vec();
             self.device_bytes(device, size).copy_from_slice(&bytes);
@@ -138,6 +145,8 @@ pub struct Traits {
     /// Small transfers are made under the table's locks.
     pub is_brief: bool,
     pub is_observed: bool,
+    /// A launch is first offered to the quick protocol.
+    pub tries_quickly: bool,
     /// If not 0, a construct's new mappings share a block, and transfers go through buffers of this size.
     pub staging_bytes: usize,
 }
@@ -182,23 +191,35 @@ impl System {
             Directive::EnterData => construct.enter_data(),
             Directive::ExitData => construct.exit_data(),
             Directive::Update => construct.update(),
-            Directive::Target => construct.target(|device, plan, items| {
-                let arguments = items.iter().filter(|item| item.kind.contains(MapType::ARGUMENT));
-                let arguments: Vec<_> = arguments.map(|item| plan.translate(item)).collect();
-                device.submit(move |machine| kernel(machine, &arguments))
-            }),
+            Directive::Target => target(&mut construct, Some(Box::new(kernel))),
         };
         assert!(construct.backend.is_idle(), "a construct has returned before its work was done");
         outcome
     }
 
-    /// Between constructs, nothing is pinned or fenced, and the live storage is that of the mappings.
-    pub fn assert_settled(&self) {
+    /// The live storage that is not private and that no mapping has: what plain launches have parked.
+    pub fn spare(&self, machine: &Machine) -> Vec<Storage> {
+        let mappings = self.table.view().all();
+        let is_spare = |storage: &&Storage| {
+            storage.private_to.is_none() && mappings.iter().all(|mapping| mapping.device != storage.device)
+        };
+        machine.live.iter().filter(is_spare).cloned().collect()
+    }
+
+    /// Between constructs, nothing is pinned or fenced.
+    pub fn assert_at_rest(&self) -> Vec<Mapping> {
         let mappings = self.table.view().all();
         for mapping in &mappings {
             assert!(!mapping.is_in_use(), "a pin or a fence is left on {mapping:x?}");
             assert_ne!(mapping.dynamic_count | mapping.hold_count, 0, "{mapping:x?} should have left");
         }
+        mappings
+    }
+
+    /// Once what is parked is freed, the live storage is that of the mappings.
+    pub fn assert_nothing_leaked(&self) {
+        let (mappings, parked) = (self.assert_at_rest(), self.table.view().unpark_all());
+        self.machine().free(&parked, Role::LEAVING);
         let expected = mappings.iter().map(|m| Storage { host: m.begin..m.end, device: m.device, private_to: None });
         let mut live = self.machine().live.clone();
         live.sort_by_key(|storage| storage.host.start);
@@ -206,11 +227,30 @@ impl System {
     }
 }
 
+fn target<'a>(construct: &mut Construct<'_, Device<'a>>, mut kernel: Option<Kernel<'a>>) -> Result<()> {
+    if construct.backend.system.traits.tries_quickly && !construct.rules.always_attach {
+        match plain::launch(&mut construct.backend, construct.plan, &construct.clauses.items, &mut kernel)? {
+            Outcome::Done => return Ok(()),
+            Outcome::Declined => {}
+            Outcome::Unfinished(launched) => {
+                construct.plan.adopt(&mut construct.clauses.items);
+                return construct.after_kernel(launched);
+            }
+        }
+    }
+    construct.target(|device, plan, items| {
+        let arguments = items.iter().filter(|item| item.kind.contains(MapType::ARGUMENT));
+        device.launch(&mut kernel, arguments.map(|item| plan.translate(item)).collect())
+    })
+}
+
+/// It gets the arguments.
+pub type Kernel<'a> = Box<dyn FnOnce(&mut Machine, &[usize]) + 'a>;
 type Work<'a> = Box<dyn FnOnce(&mut Machine) + 'a>;
 
 /// One construct's queue.
-struct Device<'a> {
-    system: &'a System,
+pub struct Device<'a> {
+    pub system: &'a System,
     queue: Vec<Work<'a>>,
 }
 
@@ -224,7 +264,12 @@ impl<'a> Device<'a> {
         Err(Cause::Device { device: 0, action: "work", reason: "as planned".into(), fault_address: None }.into())
     }
 
-    fn submit(&mut self, work: impl FnOnce(&mut Machine) + 'a) -> Result<()> {
+    pub fn launch(&mut self, kernel: &mut Option<Kernel<'a>>, arguments: Vec<usize>) -> Result<()> {
+        let kernel = kernel.take().expect("a kernel runs once");
+        self.submit(move |machine| kernel(machine, &arguments))
+    }
+
+    pub fn submit(&mut self, work: impl FnOnce(&mut Machine) + 'a) -> Result<()> {
         self.call()?;
         self.queue.push(Box::new(work));
         if !self.system.traits.defers {
@@ -280,9 +325,9 @@ impl Backend for Device<'_> {
             let ranges =
                 neighbours.iter().map(|t| (t.begin..t.end, t.role.contains(Role::PRIVATE).then_some(t.item as _)));
             let addresses = self.system.machine().allocate(ranges);
-            for (touch, &address) in neighbours.iter_mut().zip(&addresses) {
-                touch.store_at(address, Block((address >> OFFSET_BITS) as u32));
-                touch.packed_in = if packs { addresses[0] } else { 0 };
+            for (touch, &(address, block)) in neighbours.iter_mut().zip(&addresses) {
+                touch.store_at(address, block);
+                touch.packed_in = if packs { addresses[0].0 } else { 0 };
             }
         }
         Ok(())
@@ -290,9 +335,7 @@ impl Backend for Device<'_> {
 
     fn free(&mut self, plan: &Plan, roles: Role) {
         assert!(self.is_idle(), "storage is freed under queued work");
-        for touch in plan.touches.iter().filter(|touch| touch.role.intersects(roles)) {
-            self.system.machine().free(touch.device(), touch.size());
-        }
+        self.system.machine().free(&plan.touches, roles);
     }
 
     fn upload(&mut self, plan: &Plan, _: &[Item]) -> Result<()> {

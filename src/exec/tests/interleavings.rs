@@ -65,10 +65,14 @@ const STRUCT: usize = GRANULE - 2 * WORD;
 const Y: usize = GRANULE;
 const TO_FROM: MapType = MapType::TO.union(MapType::FROM);
 
-const DEVICES: [Traits; 3] = [
-    Traits { defers: false, is_brief: false, is_observed: false, staging_bytes: 0 },
-    Traits { defers: false, is_brief: true, is_observed: false, staging_bytes: 0 },
-    Traits { defers: true, is_brief: false, is_observed: false, staging_bytes: 0 },
+const GENERAL: Traits =
+    Traits { defers: false, is_brief: false, is_observed: false, tries_quickly: false, staging_bytes: 0 };
+const DEVICES: [Traits; 5] = [
+    GENERAL,
+    Traits { is_brief: true, ..GENERAL },
+    Traits { defers: true, ..GENERAL },
+    Traits { is_brief: true, tries_quickly: true, ..GENERAL },
+    Traits { defers: true, tries_quickly: true, ..GENERAL },
 ];
 
 fn map(kind: MapType, begin: usize) -> Item {
@@ -130,7 +134,7 @@ fn race(before: Part, threads: &'static [Part], after: Part) {
     }
     for traits in DEVICES {
         let mut model = loom::model::Builder::new();
-        model.preemption_bound.get_or_insert(if threads.len() > 2 { 2 } else { 4 });
+        model.preemption_bound.get_or_insert(if threads.len() > 2 { 2 } else { 3 });
         let schedules = Arc::new(AtomicUsize::new(0));
         let counter = schedules.clone();
         model.check(move || {
@@ -148,7 +152,7 @@ fn race(before: Part, threads: &'static [Part], after: Part) {
                     threads[0](&system);
                     others.into_iter().for_each(|thread| thread.join().unwrap());
                 });
-                system.assert_settled();
+                system.assert_nothing_leaked();
                 after(&system);
             });
             main.join().unwrap();
@@ -175,6 +179,14 @@ fn delete_x(system: &System) {
 
 fn add_to_x(system: &System) {
     system.add_to(TO_FROM, &[X]);
+}
+
+fn add_to_x_and_y(system: &System) {
+    system.add_to(TO_FROM, &[X, Y]);
+}
+
+fn add_to_y_and_x(system: &System) {
+    system.add_to(TO_FROM, &[Y, X]);
 }
 
 /// Leaves 1 on the device and 0 on the host.
@@ -238,10 +250,25 @@ fn a_delete_spares_a_kernel_that_holds() {
 
 #[test]
 fn two_mappings_are_taken_in_opposite_orders() {
-    race(nothing, &[|system| system.add_to(TO_FROM, &[X, Y]), |system| system.add_to(TO_FROM, &[Y, X])], |system| {
+    race(nothing, &[add_to_x_and_y, add_to_y_and_x], |system| {
         x_is_home_with::<2>(system);
         assert_eq!(system.on_host(Y), 2);
     });
+}
+
+#[test]
+fn a_kernel_that_names_a_mapping_twice_races_its_last_exit() {
+    race(enter_x, &[|system| system.add_to(TO_FROM, &[X, X]), exit_x], x_is_home_with::<2>);
+}
+
+#[test]
+fn a_kernel_shares_one_of_its_two_new_mappings() {
+    for threads in [&[add_to_x_and_y as Part, add_to_x], &[add_to_y_and_x as Part, add_to_x]] {
+        race(nothing, threads, |system| {
+            x_is_home_with::<2>(system);
+            assert_eq!(system.on_host(Y), 1);
+        });
+    }
 }
 
 #[test]

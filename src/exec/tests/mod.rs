@@ -2,6 +2,7 @@
 
 mod device;
 pub mod interleavings;
+mod plain;
 mod programs;
 mod rules;
 mod specification;

@@ -54,8 +54,9 @@ impl Program {
         let mut program = Self {
             traits: Traits {
                 defers,
-                is_brief: !defers && rng.bool(),
+                is_brief: !defers && !one_in(rng, 4),
                 is_observed: one_in(rng, 4),
+                tries_quickly: !one_in(rng, 3),
                 staging_bytes: if windows.len() > 1 { staging_bytes << 10 } else { staging_bytes },
             },
             rules: Rules { unified_memory: one_in(rng, 6), always_attach: one_in(rng, 6) },
@@ -66,7 +67,10 @@ impl Program {
             windows,
             variables: Vec::new(),
         };
-        let mut cuts: Vec<_> = (0..8).map(|_| program.address(rng)).chain([start, program.host.end]).collect();
+        let mut cuts: Vec<_> = (0..if program.windows.len() > 1 { 4 } else { 8 })
+            .map(|_| program.address(rng))
+            .chain([start, program.host.end])
+            .collect();
         cuts.sort_unstable();
         cuts.dedup();
         program.variables = cuts.windows(2).map(|pair| pair[0]..pair[1]).collect();
@@ -114,11 +118,12 @@ impl Program {
         let is_plain = rng.bool();
         for pointer in pointers.into_iter().take(rng.usize(1..=4)) {
             let mut item = self.item(rng, directive, is_plain);
+            let mut member = None;
             match rng.u32(..12) {
                 0..3 if directive == Update && item.size != 0 => stride(rng, &mut item, &mut clauses),
                 _ if directive == Update => {}
                 0 | 1 if !is_plain => (item.pointer, item.kind) = (pointer, item.kind | MapType::POINTEE),
-                3..6 if !is_plain => {
+                3..6 if !is_plain || rng.bool() => {
                     let size = rng.choice([WORD, DESCRIPTOR]).unwrap();
                     let kind = MapType::ATTACH | item.kind & MapType::ALWAYS;
                     clauses.items.push(Item { pointer, size, kind, ..item });
@@ -128,12 +133,13 @@ impl Program {
                 7 if directive == Target && item.size != 0 => {
                     item.kind = MapType::PRIVATE | MapType::ARGUMENT | item.kind & MapType::TO
                 }
+                8 | 9 if (STEP..WINDOW).contains(&item.size) => member = Some(member_of(rng, &item)),
                 _ => {}
             }
-            clauses.items.insert(
-                if directive == Update { clauses.items.len() } else { rng.usize(..=clauses.items.len()) },
-                item,
-            );
+            // Rows are in the order of their items.
+            let last = clauses.items.len();
+            let place = if directive == Update { last } else { rng.usize(..=last) };
+            clauses.items.splice(place..place, [item].into_iter().chain(member));
         }
         clauses.descriptor_words.sort_unstable();
         Statement { directive, clauses }
@@ -165,6 +171,13 @@ impl Program {
         let base = if one_in(rng, 3) { self.address(rng) } else { range.start };
         Item { base, begin: range.start, size: range.len(), kind, ..Item::default() }
     }
+}
+
+fn member_of(rng: &mut Rng, parent: &Item) -> Item {
+    let part = part_of(rng, &(parent.begin..parent.end()));
+    let direction = rng.choice([MapType::TO, MapType::FROM, MapType::TO | MapType::FROM]).unwrap();
+    let kind = MapType::MEMBER | direction | parent.kind & MapType::HOLD;
+    Item { begin: part.start, size: part.len(), kind, ..*parent }
 }
 
 /// Keeps some rows of the item's range.

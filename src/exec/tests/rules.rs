@@ -1,8 +1,8 @@
 //! Random programs, run by the runtime and by the specification.
 
 use super::{
-    device::{Machine, System},
-    programs::{Program, Statement},
+    device::{Machine, System, UNWRITTEN},
+    programs::{GRANULE, Program, Statement},
     specification::{Corresponding, Environment, Refusal},
 };
 use crate::{
@@ -38,7 +38,7 @@ fn boot(program: &Program) -> Arc<System> {
     machine.is_contended = program.is_contended;
     let system = System::new(machine, program.traits, program.rules);
     if let Some(host) = &program.permanent {
-        let device = system.machine().allocate([(host.clone(), None)])[0];
+        let device = system.machine().allocate([(host.clone(), None)])[0].0;
         system.table.view().add(Mapping::permanent(host.clone(), device, Name::default(), Origin::Image)).unwrap();
     }
     system
@@ -68,7 +68,8 @@ fn execute(system: &System, plan: &mut Plan, program: &Program, number: usize) -
     prepare_host(program, number, &mut system.machine().host);
     let mut seen = None;
     system.run(plan, *directive, clauses, |machine, arguments| {
-        let contents = machine.live.clone().into_iter().map(|storage| {
+        let spare = system.spare(machine);
+        let contents = machine.live.clone().into_iter().filter(|storage| !spare.contains(storage)).map(|storage| {
             let bytes = machine.device_bytes(storage.device, storage.host.len());
             let before = bytes.to_vec();
             scribble(program, storage.host.start, bytes, 2 * number + 1);
@@ -77,6 +78,15 @@ fn execute(system: &System, plan: &mut Plan, program: &Program, number: usize) -
         seen = Some((arguments.to_vec(), contents.collect()));
     })?;
     Ok(seen)
+}
+
+/// Makes what is parked count as newly allocated, for a construct that takes it up.
+fn offer_spare_storage(system: &System) {
+    let mut machine = system.machine();
+    machine.history = system.spare(&machine);
+    for storage in machine.history.clone() {
+        machine.device_bytes(storage.device, storage.host.len()).fill(UNWRITTEN);
+    }
 }
 
 fn refusal(error: Error) -> Refusal {
@@ -88,8 +98,7 @@ fn refusal(error: Error) -> Refusal {
 }
 
 fn assert_same_state(system: &System, expected: &Environment) {
-    system.assert_settled();
-    let actual = system.table.view().all();
+    let actual = system.assert_at_rest();
     let actual: Vec<_> = actual.iter().map(|m| (m.begin..m.end, m.device, [m.dynamic_count, m.hold_count])).collect();
     assert_eq!(actual, expected.mappings.values().map(|m| (m.host.clone(), m.device, m.counts)).collect::<Vec<_>>());
     let mut machine = system.machine();
@@ -104,7 +113,7 @@ fn assert_same_state(system: &System, expected: &Environment) {
 fn constructs_do_what_the_specification_says() {
     let mut plan = Plan::default();
     let (mut refusals, mut launches, mut attachments, mut widest) = (0, 0, 0, 0);
-    for seed in seeds(600) {
+    for seed in seeds(800) {
         let program = Program::new(seed, 30);
         let system = boot(&program);
         let (host_start, host) = (program.host.start, vec![0; program.host.len()]);
@@ -116,7 +125,7 @@ fn constructs_do_what_the_specification_says() {
         }
         for (number, Statement { directive, clauses }) in program.statements.iter().enumerate() {
             let _case = Case(seed, &program, number);
-            system.machine().history.clear();
+            offer_spare_storage(&system);
             let outcome = execute(&system, &mut plan, &program, number).map_err(refusal);
 
             prepare_host(&program, number, &mut expected.host);
@@ -132,8 +141,10 @@ fn constructs_do_what_the_specification_says() {
             assert_eq!(outcome, verdict.map(|()| seen));
             assert_same_state(&system, &expected);
         }
+        system.assert_nothing_leaked();
     }
-    assert!(refusals.min(launches).min(attachments) > 1000 && widest > 1 << 20, "the programs have become too tame");
+    assert!(refusals.min(launches).min(attachments) > 1000, "too tame: {refusals}, {launches}, {attachments}");
+    assert!(widest > GRANULE, "no mapping has covered a whole granule");
 }
 
 #[test]
@@ -151,8 +162,9 @@ fn a_failure_of_any_call_is_reported_and_leaks_nothing() {
                 let outcome = execute(&system, &mut plan, &program, number);
                 let has_failed = outcome.is_err_and(|error| matches!(error.0.cause, Cause::Device { .. }));
                 assert_eq!(has_failed, (before + 1..=system.machine().calls).contains(&failing_call));
-                system.assert_settled();
+                system.assert_at_rest();
             }
+            system.assert_nothing_leaked();
             if system.machine().calls < failing_call {
                 break;
             }

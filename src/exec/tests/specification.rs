@@ -87,7 +87,7 @@ fn is_mapped_kind(item: &Item) -> bool {
 }
 
 impl Environment {
-    /// `allocated` says where the device put the construct's new storage, which no rule decides.
+    /// `allocated` says where the device put the construct's new storage (the latest counts), which no rule decides.
     /// `kernel` gets all storage and the arguments. A refused construct changes nothing.
     pub fn run(
         &mut self,
@@ -207,7 +207,7 @@ impl Environment {
         self.resolve(&clauses.items, &mut uses)
             .inspect_err(|_| self.mappings.retain(|key, _| !uses.created.contains(key)))?;
         for &key in &uses.created {
-            let storage = allocated.iter().find(|storage| storage.host.start == key && storage.private_to.is_none());
+            let storage = allocated.iter().rfind(|storage| storage.host.start == key && storage.private_to.is_none());
             self.at(key).device = storage.expect("a new mapping gets storage").device;
         }
         for &(key, which) in uses.counts.keys() {
