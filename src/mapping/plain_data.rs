@@ -45,10 +45,17 @@ impl Plan {
         !self.patches.is_empty()
     }
 
-    /// The end of `enter data`: the counts stay.
+    /// The end of `enter data`: one count stays for each mapping, however many items fell in it.
     #[inline(always)]
     pub fn unpin_plain(&mut self, view: &mut View<'_>) {
-        self.present.ids().iter().for_each(|&id| view.record(id).pins -= 1);
+        let ids = self.present.ids();
+        for (place, &id) in ids.iter().enumerate() {
+            let mapping = view.record(id);
+            mapping.pins -= 1;
+            if ids[..place].contains(&id) && mapping.dynamic_count != INFINITE {
+                mapping.dynamic_count -= 1;
+            }
+        }
         self.touches[1..].iter().for_each(|touch| view.record(touch.id).pins -= 1);
     }
 
