@@ -3,11 +3,10 @@
 use super::{interleavings::schedule, plain};
 use crate::{
     error::{Cause, Result},
-    exec::{
-        protocol::{Backend, Construct, Step},
-        quick::Outcome,
+    exec::protocol::{Backend, Construct, Step},
+    mapping::{
+        Block, Clauses, Item, MapType, Mapping, Patch, Plan, Role, Rules, StridedTransfer, Table, Touch, Transfer,
     },
-    mapping::{Block, Clauses, Item, MapType, Mapping, Plan, Role, Rules, StridedTransfer, Table, Touch, Transfer},
     memory::staging::{Content, Cursor, Runs},
 };
 use std::{
@@ -145,7 +144,7 @@ pub struct Traits {
     /// Small transfers are made under the table's locks.
     pub is_brief: bool,
     pub is_observed: bool,
-    /// A launch is first offered to the quick protocol.
+    /// A construct is first offered to the quick protocol.
     pub tries_quickly: bool,
     /// If not 0, a construct's new mappings share a block, and transfers go through buffers of this size.
     pub staging_bytes: usize,
@@ -187,17 +186,22 @@ impl System {
         let backend = Device { system: self, queue: Vec::new() };
         let mut construct =
             Construct { table: &self.table, plan, clauses: &mut clauses.clone(), rules: self.rules, backend };
-        let outcome = match directive {
+        let mut kernel: Option<Kernel<'_>> = Some(Box::new(kernel));
+        let outcome = plain::try_quickly(&mut construct, directive, &mut kernel).and_then(|is_done| match directive {
+            _ if is_done => Ok(()),
             Directive::EnterData => construct.enter_data(),
             Directive::ExitData => construct.exit_data(),
             Directive::Update => construct.update(),
-            Directive::Target => target(&mut construct, Some(Box::new(kernel))),
-        };
+            Directive::Target => construct.target(|device, plan, items| {
+                let arguments = items.iter().filter(|item| item.kind.contains(MapType::ARGUMENT));
+                device.launch(&mut kernel, arguments.map(|item| plan.translate(item)).collect())
+            }),
+        });
         assert!(construct.backend.is_idle(), "a construct has returned before its work was done");
         outcome
     }
 
-    /// The live storage that is not private and that no mapping has: what plain launches have parked.
+    /// The live storage that is not private and that no mapping has: what plain constructs have parked.
     pub fn spare(&self, machine: &Machine) -> Vec<Storage> {
         let mappings = self.table.view().all();
         let is_spare = |storage: &&Storage| {
@@ -225,23 +229,6 @@ impl System {
         live.sort_by_key(|storage| storage.host.start);
         assert_eq!(live, expected.collect::<Vec<_>>(), "the live storage is not the table's");
     }
-}
-
-fn target<'a>(construct: &mut Construct<'_, Device<'a>>, mut kernel: Option<Kernel<'a>>) -> Result<()> {
-    if construct.backend.system.traits.tries_quickly && !construct.rules.always_attach {
-        match plain::launch(&mut construct.backend, construct.plan, &construct.clauses.items, &mut kernel)? {
-            Outcome::Done => return Ok(()),
-            Outcome::Declined => {}
-            Outcome::Unfinished(launched) => {
-                construct.plan.adopt(&mut construct.clauses.items);
-                return construct.after_kernel(launched);
-            }
-        }
-    }
-    construct.target(|device, plan, items| {
-        let arguments = items.iter().filter(|item| item.kind.contains(MapType::ARGUMENT));
-        device.launch(&mut kernel, arguments.map(|item| plan.translate(item)).collect())
-    })
 }
 
 /// It gets the arguments.
@@ -278,6 +265,12 @@ impl<'a> Device<'a> {
         Ok(())
     }
 
+    pub fn patch(&mut self, patches: &[Patch]) -> Result<()> {
+        patches.iter().try_for_each(|&Patch { device, value, .. }| {
+            self.submit(move |machine| machine.device_bytes(device, WORD).copy_from_slice(&value.to_ne_bytes()))
+        })
+    }
+
     fn drain(&mut self) {
         for work in self.queue.drain(..) {
             schedule::point();
@@ -296,10 +289,7 @@ impl<'a> Device<'a> {
             for &Transfer { host, device, size, .. } in transfers {
                 self.submit(move |machine| machine.copy(direction, host, device, size))?;
             }
-            for patch in patches.iter().copied() {
-                let bytes = patch.value.to_ne_bytes();
-                self.submit(move |machine| machine.device_bytes(patch.device, WORD).copy_from_slice(&bytes))?;
-            }
+            self.patch(patches)?;
         } else {
             let mut runs = Runs::default();
             let group = if direction == MapType::TO { Runs::of_uploads } else { Runs::of_downloads };

@@ -329,6 +329,24 @@ fn an_attachment_races_the_last_exit_of_its_struct() {
 }
 
 #[test]
+fn two_threads_bring_one_pointee_and_attach_it() {
+    fn add_through_pointer(system: &System) {
+        let attachment = Item { pointer: STRUCT, kind: MapType::ATTACH, ..map(TO_FROM, Y) };
+        system.construct(
+            Directive::Target,
+            &[map(TO_FROM, STRUCT), map(TO_FROM, Y), attachment],
+            |machine, arguments| {
+                let pointer = word(machine.device_bytes(arguments[0], WORD));
+                increment(machine, pointer);
+            },
+        );
+    }
+    race(nothing, &[add_through_pointer, add_through_pointer], |system| {
+        assert_eq!((system.on_host(STRUCT), system.on_host(Y), system.counts()), (0, 2, vec![]));
+    });
+}
+
+#[test]
 fn an_update_races_the_last_exit() {
     race(enter_and_add_to_x, &[|system| system.data(Directive::Update, MapType::FROM, X), exit_x], x_is_home_with::<1>);
 }

@@ -1,45 +1,69 @@
-//! The simulated device as a plain launch sees it.
+//! The simulated device as the quick protocol sees it.
 
-use super::device::{Device, Kernel};
+use super::device::{Device, Directive, Kernel, WORD};
 use crate::{
     error::Result,
     exec::{
-        protocol::Backend,
-        quick::{self, Outcome, PlainDevice},
+        protocol::{Backend, Construct},
+        quick::{self, Outcome, PlainDevice, PlainKernel},
     },
     mapping::{Block, Item, MapType, Plan, Role, Touch},
 };
 use omptarget_ffi::TGT_TO_DEVICE;
 
-/// Small, so that some launches run out of it.
+/// Small, so that some constructs run out of it.
 const ROOM: usize = 96;
 /// Storage of this size is never at hand.
 const SCARCE_SIZE: usize = 12;
 
 struct Plain<'d, 'a> {
     device: &'d mut Device<'a>,
-    kernel: &'d mut Option<Kernel<'a>>,
     /// Direction, host address, device address and size.
     listed: Vec<(u32, usize, usize, usize)>,
+}
+
+struct Call<'k, 'a> {
+    kernel: &'k mut Option<Kernel<'a>>,
     arguments: Vec<usize>,
 }
 
-/// Takes the kernel unless the launch is declined.
-pub fn launch<'a>(
-    device: &mut Device<'a>,
-    plan: &mut Plan,
-    items: &[Item],
-    kernel: &mut Option<Kernel<'a>>,
-) -> Result<Outcome> {
+/// What the decoder lets through.
+fn is_plain(item: &Item) -> bool {
     let known = MapType::TO | MapType::FROM | MapType::ARGUMENT | MapType::LITERAL | MapType::IMPLICIT;
-    let known = known | MapType::PRESENT | MapType::MEMBER;
-    let item =
-        |index: usize| Some(items[index]).filter(|item| known.contains(item.kind) || item.kind == MapType::ATTACH);
-    let table = &device.system.table;
-    let mut plain = Plain { device, kernel, listed: Vec::new(), arguments: Vec::new() };
-    let outcome = quick::launch(table, plan, items.len(), item, &mut plain);
-    assert_eq!(plain.listed, [], "a copy is left for the next construct");
-    outcome
+    (known | MapType::PRESENT | MapType::MEMBER).contains(item.kind)
+        || (item.kind, item.size) == (MapType::ATTACH, WORD)
+}
+
+/// Gives false, having done nothing, if the construct is declined.
+pub fn try_quickly<'a>(
+    construct: &mut Construct<'_, Device<'a>>,
+    directive: Directive,
+    kernel: &mut Option<Kernel<'a>>,
+) -> Result<bool> {
+    let Construct { table, plan, clauses, rules, backend } = construct;
+    if !backend.system.traits.tries_quickly || rules.always_attach {
+        return Ok(false);
+    }
+    let (count, item) = (clauses.items.len(), |index: usize| Some(clauses.items[index]).filter(is_plain));
+    let device = &mut Plain { device: backend, listed: Vec::new() };
+    let finished = |is_done| if is_done { Outcome::Done } else { Outcome::Declined };
+    let outcome = match directive {
+        Directive::EnterData => quick::enter_data(table, plan, count, item, device).map(finished),
+        Directive::ExitData => quick::exit_data(table, plan, count, item, device).map(finished),
+        Directive::Update => quick::update(table, plan, count, item, device).map(finished),
+        Directive::Target => {
+            quick::launch(table, plan, count, item, device, &mut Call { kernel, arguments: Vec::new() })
+        }
+    };
+    assert_eq!(device.listed, [], "a copy is left for the next construct");
+    match outcome? {
+        Outcome::Done => Ok(true),
+        Outcome::Declined => Ok(false),
+        Outcome::Unfinished(launched) => {
+            plan.adopt(&mut clauses.items);
+            construct.after_kernel(launched).map(|()| true)
+        }
+    }
 }
 
 impl PlainDevice for Plain<'_, '_> {
@@ -54,7 +78,7 @@ impl PlainDevice for Plain<'_, '_> {
     }
 
     fn free(&mut self, touches: &[Touch], role: Role) {
-        self.device.system.machine().free(touches, role);
+        self.device.system.machine().free(&touches[1..], role);
     }
 
     fn list_copy(&mut self, direction: u32, host: usize, device: usize, size: usize) {
@@ -71,11 +95,17 @@ impl PlainDevice for Plain<'_, '_> {
         queued.and(self.device.wait())
     }
 
+    fn patch(&mut self, plan: &Plan) -> Result<()> {
+        self.device.patch(&plan.patches).and(self.device.wait())
+    }
+}
+
+impl<'a> PlainKernel<Plain<'_, 'a>> for Call<'_, 'a> {
     fn add_argument(&mut self, value: usize) {
         self.arguments.push(value);
     }
 
-    fn run(&mut self) -> Result<()> {
-        self.device.launch(self.kernel, std::mem::take(&mut self.arguments)).and(self.device.wait())
+    fn run(&mut self, plain: &mut Plain<'_, 'a>) -> Result<()> {
+        plain.device.launch(self.kernel, std::mem::take(&mut self.arguments)).and(plain.device.wait())
     }
 }

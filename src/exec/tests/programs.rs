@@ -123,8 +123,8 @@ impl Program {
                 0..3 if directive == Update && item.size != 0 => stride(rng, &mut item, &mut clauses),
                 _ if directive == Update => {}
                 0 | 1 if !is_plain => (item.pointer, item.kind) = (pointer, item.kind | MapType::POINTEE),
-                3..6 if !is_plain || rng.bool() => {
-                    let size = rng.choice([WORD, DESCRIPTOR]).unwrap();
+                3..6 => {
+                    let size = if is_plain || rng.bool() { WORD } else { DESCRIPTOR };
                     let kind = MapType::ATTACH | item.kind & MapType::ALWAYS;
                     clauses.items.push(Item { pointer, size, kind, ..item });
                     clauses.descriptor_words.extend((size > WORD).then(|| (pointer + WORD, rng.usize(..))));
