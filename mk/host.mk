@@ -5,3 +5,8 @@ PRODUCTS += $(LIB)/libomptarget.rtl.$(HOST_ARCHITECTURE).so
 
 $(LIB)/libomptarget.rtl.$(HOST_ARCHITECTURE).so: $(CARGO_OUT)/libomptarget_host.so
 	install -D $< $@
+
+CHECKS += check-cpu
+.PHONY: check-cpu
+check-cpu: all
+	$(PYTHON) tools/run_tests.py plugins/cpu/test-c --runtime $(LIB) --releases $(RELEASES)

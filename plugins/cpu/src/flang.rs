@@ -6,7 +6,7 @@
 use crate::{
     bindings::without_fortran_suffix,
     call::call,
-    libomp::{self, Location},
+    libomp::{Location, Query, ask, libomp},
 };
 use omptarget_sdk::{Launch, ffi};
 use smallvec::SmallVec;
@@ -37,7 +37,7 @@ impl Team {
     }
 
     fn most_threads(self) -> i32 {
-        MOST_THREADS.min(MOST_THREADS_OF_ALL_TEAMS / self.count).max(libomp::NUM_PROCS.or(1))
+        MOST_THREADS.min(MOST_THREADS_OF_ALL_TEAMS / self.count).max(ask(libomp().num_procs, 1))
     }
 }
 
@@ -56,13 +56,13 @@ fn as_member(team: Option<Team>, work: impl FnOnce()) {
 pub fn run_teams(launch: &Launch<'_>, kernel: &dyn Fn()) {
     // A `teams` construct without a clause follows OMP_NUM_TEAMS and OMP_TEAMS_THREAD_LIMIT.
     let has_teams = launch.flags & ffi::TGT_LAUNCH_TEAMS != 0;
-    let asked = |clause: u32, setting: &libomp::Query| {
+    let asked = |clause: u32, setting: Option<Query>| {
         // Flang passes -1 for the teams of a region that has none.
-        let count = if clause == 0 && has_teams { setting.or(0) } else { clause as i32 };
+        let count = if clause == 0 && has_teams { ask(setting, 0) } else { clause as i32 };
         (count > 0).then_some(count)
     };
-    let count = asked(launch.teams[0], &libomp::MAX_TEAMS).unwrap_or(1).min(MOST_TEAMS);
-    let thread_limit = asked(launch.threads[0], &libomp::TEAMS_THREAD_LIMIT);
+    let count = asked(launch.teams[0], libomp().max_teams).unwrap_or(1).min(MOST_TEAMS);
+    let thread_limit = asked(launch.threads[0], libomp().teams_thread_limit);
     for number in 0..count {
         as_member((count > 1 || thread_limit.is_some()).then_some(Team { number, count, thread_limit }), kernel);
     }
@@ -95,15 +95,15 @@ extern "C" fn target_init(_environment: *const c_void, _launch_environment: *con
 extern "C" fn target_deinit() {}
 
 extern "C" fn team_number() -> i32 {
-    TEAM.get().map_or_else(|| libomp::TEAM_NUM.or(0), |team| team.number)
+    TEAM.get().map_or_else(|| ask(libomp().team_num, 0), |team| team.number)
 }
 
 extern "C" fn team_count() -> i32 {
-    TEAM.get().map_or_else(|| libomp::NUM_TEAMS.or(1), |team| team.count)
+    TEAM.get().map_or_else(|| ask(libomp().num_teams, 1), |team| team.count)
 }
 
 extern "C" fn thread_limit() -> i32 {
-    libomp::THREAD_LIMIT.or(1).min(Team::current().thread_limit.unwrap_or(i32::MAX))
+    ask(libomp().thread_limit, 1).min(Team::current().thread_limit.unwrap_or(i32::MAX))
 }
 
 struct Region<'a> {
@@ -132,14 +132,14 @@ unsafe extern "C" fn parallel(
     let threads = match num_threads {
         _ if condition == 0 => 1,
         1.. => num_threads.min(Team::current().most_threads()),
-        _ => libomp::MAX_THREADS.or(1),
+        _ => ask(libomp().max_threads, 1),
     };
     // SAFETY: libomp gets the caller's own location and thread, and the region outlasts the fork.
     unsafe {
-        let Some(fork) = libomp::FORK_CALL.get() else { return join_region(&thread, &0, &region) };
-        libomp::PUSH_NUM_THREADS.get().inspect(|push| push(location, thread, threads.min(thread_limit())));
+        let Some(fork) = libomp().fork_call else { return join_region(&thread, &0, &region) };
+        libomp().push_num_threads.inspect(|push| push(location, thread, threads.min(thread_limit())));
         if proc_bind >= 0 {
-            libomp::PUSH_PROC_BIND.get().inspect(|push| push(location, thread, proc_bind));
+            libomp().push_proc_bind.inspect(|push| push(location, thread, proc_bind));
         }
         fork(location, 1, join_region as _, &raw const region);
     }
@@ -155,7 +155,7 @@ unsafe extern "C" fn join_region(thread: &i32, thread_in_team: &i32, region: &Re
         call(region.body, &arguments);
         if region.team.is_some() {
             // Tasks that are left over must run while the threads still know their team.
-            libomp::BARRIER.get().inspect(|barrier| barrier(region.location, *thread));
+            libomp().barrier.inspect(|barrier| barrier(region.location, *thread));
         }
     });
 }
@@ -193,7 +193,7 @@ impl Worker {
     }
 
     fn thread() -> Self {
-        Self { number: libomp::THREAD_NUM.or(0) as u64, count: libomp::NUM_THREADS.or(1) as u64 }
+        Self { number: ask(libomp().thread_num, 0) as u64, count: ask(libomp().num_threads, 1) as u64 }
     }
 
     /// Its part of a static schedule: chunks in turn or, where `chunk` is 0, one block of an even split.

@@ -1,6 +1,6 @@
 //! A kernel starts as the initial thread of its device: it joins no team of the host's, and changes none of its settings.
 
-use crate::libomp;
+use crate::libomp::{Query, Setter, ask, libomp};
 use omptarget_sdk::{
     Error, Result,
     support::{crew::Crew, setting},
@@ -31,10 +31,10 @@ impl Needs {
 
     fn suit_this_thread(self) -> bool {
         // libomp's helper threads, which run `nowait` constructs, are in a parallel region too.
-        libomp::LEVEL.or(0) == 0
-            && libomp::NUM_TEAMS.or(1) == 1
+        ask(libomp().level, 0) == 0
+            && ask(libomp().num_teams, 1) == 1
             && !has_a_teams_thread_limit()
-            && !(self.uses_tasks && libomp::IN_EXPLICIT_TASK.or(1) != 0)
+            && !(self.uses_tasks && ask(libomp().in_explicit_task, 1) != 0)
     }
 }
 
@@ -45,7 +45,7 @@ fn has_a_teams_thread_limit() -> bool {
     static OUTSIDE_TEAMS: OnceNonZeroUsize = OnceNonZeroUsize::new();
     // libomp reports a bad value.
     let asked = || NonZero::new(setting::number("OMP_THREAD_LIMIT", 1..=UNLIMITED.get() as u64).ok()?? as usize);
-    (libomp::THREAD_LIMIT.or(i32::MAX) as usize) < OUTSIDE_TEAMS.get_or_init(|| asked().unwrap_or(UNLIMITED)).get()
+    (ask(libomp().thread_limit, i32::MAX) as usize) < OUTSIDE_TEAMS.get_or_init(|| asked().unwrap_or(UNLIMITED)).get()
 }
 
 /// Runs `kernel` on this thread if libomp takes it for an initial thread, else on one that is, and waits.
@@ -66,35 +66,45 @@ pub fn run(needs: Needs, kernel: &(dyn Fn() + Sync)) -> Result<()> {
 
 /// The control variables that a task can set for itself.
 struct Settings {
-    numbers: [i32; libomp::NUMERIC_SETTINGS.len()],
+    numbers: [i32; 4],
     schedule: (i32, i32),
     allocator: usize,
+}
+
+fn numeric_settings() -> [(Option<Query>, Option<Setter>); 4] {
+    let libomp = libomp();
+    [
+        (libomp.max_threads, libomp.set_num_threads),
+        (libomp.dynamic, libomp.set_dynamic),
+        (libomp.max_active_levels, libomp.set_max_active_levels),
+        (libomp.default_device, libomp.set_default_device),
+    ]
 }
 
 impl Settings {
     fn current() -> Self {
         let mut schedule = (0, 0);
-        libomp::SCHEDULE.get().inspect(|get| get(&mut schedule.0, &mut schedule.1));
+        libomp().schedule.inspect(|get| get(&mut schedule.0, &mut schedule.1));
         Self {
-            numbers: libomp::NUMERIC_SETTINGS.each_ref().map(|(query, _)| query.or(0)),
+            numbers: numeric_settings().map(|(query, _)| ask(query, 0)),
             schedule,
-            allocator: libomp::ALLOCATOR.get().map_or(0, |get| get()),
+            allocator: libomp().allocator.map_or(0, |get| get()),
         }
     }
 
     /// Sets only what has changed: setting the number of threads may disband libomp's waiting team.
     fn restore(&self) {
         let now = Self::current();
-        for (((_, setter), before), now) in libomp::NUMERIC_SETTINGS.iter().zip(self.numbers).zip(now.numbers) {
+        for (((_, setter), before), now) in numeric_settings().into_iter().zip(self.numbers).zip(now.numbers) {
             if before != now {
-                setter.get().inspect(|set| set(before));
+                setter.inspect(|set| set(before));
             }
         }
         if self.schedule != now.schedule {
-            libomp::SET_SCHEDULE.get().inspect(|set| set(self.schedule.0, self.schedule.1));
+            libomp().set_schedule.inspect(|set| set(self.schedule.0, self.schedule.1));
         }
         if self.allocator != now.allocator {
-            libomp::SET_ALLOCATOR.get().inspect(|set| set(self.allocator));
+            libomp().set_allocator.inspect(|set| set(self.allocator));
         }
     }
 }

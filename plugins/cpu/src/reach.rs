@@ -48,7 +48,6 @@ pub fn is_harmless(name: &[u8], library: Option<&[u8]>) -> bool {
 }
 
 /// Where an instruction may go on.
-#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86-64 has a decoder"))]
 struct Flow {
     next: Option<usize>,
     target: Option<usize>,
