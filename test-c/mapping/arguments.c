@@ -142,7 +142,7 @@ CASE(use_device_ptr_of_unmapped_data_is_the_host_address) {
   CHECK(mapped != hosts[0] && unmapped == hosts[1] && null == NULL);
 }
 
-#if __clang_major__ >= 16
+#if __clang_major__ >= 17 // 16 takes the clause for a map
 CASE(has_device_addr) {
   int array[4] = {1, 2, 3, 4}, *host = array;
 #pragma omp target data map(tofrom : array)

@@ -96,6 +96,8 @@ CASE(an_object_that_maps_itself) {
   CHECK(!PRESENT(object) && !PRESENT(values));
 }
 
+// Clang 19 reads through the device address on the host.
+// RELEASES: 13-18 20-
 CASE(use_device_ptr_of_a_member) {
   Array<int> array(4);
   CHECK(array.has_a_device_address());
@@ -162,13 +164,13 @@ CASE(virtual_calls_on_an_object_built_on_the_device) {
 // NEEDS: cpu
 CASE(virtual_calls_on_a_mapped_object) {
   Square square;
-  Square *volatile hidden = &square;
-  Square *shape = hidden;
+  Shape *volatile hidden = &square;
+  Shape *shape = hidden;
   side = 10;
   for (int device = 0; device < 2; device++) {
     int got = 0;
-#pragma omp target map(to : shape[0:1]) map(from : got) device(device)
-    got = 100 * shape->area() + shape->corners(), side++;
+#pragma omp target map(to : square) map(from : got) device(device)
+    got = 100 * shape->area() + shape->corners(), side += square.corners();
     EXPECT(got, 907);
   }
   EXPECT(shape->area(), 100);

@@ -119,3 +119,28 @@ CASE(in_omp_target_memset) { fail_each_call(fill); }
 
 // STDERR: ^omptarget error: && injected failure
 CASE(in_llvm_omp_target_lock_mem) { fail_each_call(lock); }
+
+// A construct has no way to fail but to end the program.
+// EXIT: abort
+// STDERR: ^omptarget error: && injected failure
+// STDERR: {fatal}
+// RUN: MOCK_FAIL=create_interop:1
+// RUN: MOCK_FAIL=sync_interop:1
+// RUN: MOCK_FAIL=destroy_interop:1
+CASE(in_the_interop_construct) {
+  omp_interop_t object = omp_interop_none;
+#pragma omp interop init(targetsync : object)
+#pragma omp interop destroy(object)
+}
+
+// EXIT: abort
+// STDERR: ^omptarget error: && injected failure
+// STDERR: {fatal}
+// RUN: MOCK_FAIL=launch:1
+// RUN: MOCK_FAIL=synchronize:1
+CASE(in_a_nowait_construct) {
+  int x = 0;
+#pragma omp target nowait map(tofrom : x)
+  x = 1;
+#pragma omp taskwait
+}

@@ -41,6 +41,14 @@ CASE(blocks_are_used_again) {
   }
 }
 
+// RUN: LIBOMPTARGET_POOL_SIZE=0
+// RUN: LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD=1M
+CASE(a_block_past_the_pools_limits_goes_straight_back) {
+  int *a = calloc(1 << 20, sizeof(int));
+  increment(a, 1 << 20, 0);
+  EXPECT(GROWTH(MOCK(calls)("free"), increment(a, 1 << 20, 0)), 1);
+}
+
 // ENV: MOCK_MEMORY_BYTES=16M
 CASE(spare_blocks_go_back_when_memory_runs_out) {
   int *a = calloc(14 << 20, 1);

@@ -111,6 +111,14 @@ static void round_trip(void) {
 // RUN: LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD=0
 // RUN: LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD=large
 // STDERR: ^omptarget warning: && LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD && accepts
+// RUN: LIBOMPTARGET_POOL_SIZE=" 1 mb"
+// RUN: LIBOMPTARGET_POOL_SIZE=-1
+// STDERR: ^omptarget warning: && LIBOMPTARGET_POOL_SIZE && accepts
+// RUN: OMP_TARGET_OFFLOAD=sometimes
+// STDERR: ^omptarget warning: && OMP_TARGET_OFFLOAD && mandatory, disabled or default
+// RUN: OMPTARGET_DUMP_OFFLOAD_ENTRIES=On
+// STDERR: ...
+// STDERR: __omp_offloading_\w+_round_trip_l\d+
 CASE(reports) { round_trip(); }
 
 // STDERR: Copying data from host to device
@@ -123,8 +131,7 @@ CASE(reports_switched_on_and_off_by_the_program) {
   round_trip();
 }
 
-// STDERR: ...
-// STDERR: ^omptarget device 0 info: && \b72\b && \bweights\b
+// STDOUT: ^omptarget device 0 info: && \b72\b && \bweights\b
 CASE(the_table_on_request) {
   double weights[9];
 #pragma omp target data map(alloc : weights)
