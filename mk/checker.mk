@@ -1,7 +1,7 @@
 # The library behind `omptarget check`, the process that runs the strict device's kernels, and their tests.
 CARGO_PACKAGES += omptarget-check omptarget-strict
 PRODUCTS += $(LIB)/libomptarget.listener.check.so $(LIB)/omptarget-strict-kernels
-#CHECKS += check-checker
+CHECKS += check-checker
 
 $(LIB)/libomptarget.listener.check.so: $(CARGO_OUT)/libomptarget_check.so
 	install -D $< $@

@@ -1,5 +1,6 @@
 //! The `omptarget` command.
 
+mod check;
 mod devices;
 mod inspect;
 mod launch;
@@ -30,6 +31,8 @@ enum Subcommand {
         #[command(flatten)]
         format: text::Format,
     },
+    /// Find what is wrong with a program's maps and its use of device memory
+    Check(check::Arguments),
     /// Show where a program's offload time goes, and what could be saved
     Profile(profile::Arguments),
     /// Print the script that completes this command in a shell
@@ -44,6 +47,7 @@ fn carry_out(subcommand: Subcommand) -> Result<ExitStatus> {
         }
         Subcommand::Devices(format) => devices::main(format).map(|()| ExitStatus::default()),
         Subcommand::Inspect { binary, format } => inspect::main(&binary, format).map(|()| ExitStatus::default()),
+        Subcommand::Check(arguments) => check::main(&arguments),
         Subcommand::Profile(arguments) => profile::main(&arguments),
         Subcommand::Completions { shell } => {
             clap_complete::generate(shell, &mut Subcommand::command(), "omptarget", &mut io::stdout());

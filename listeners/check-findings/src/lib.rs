@@ -32,6 +32,8 @@ pub enum Place {
         line: u32,
         column: u32,
     },
+    /// A construct's call into the runtime.
+    Directive(Instruction),
     /// A stack, innermost first. It is empty if nothing is known.
     Code(Vec<Instruction>),
 }

@@ -83,6 +83,12 @@ impl Resolver {
     fn locate(&mut self, place: Place) -> Option<Location> {
         let find = |place: &Place| match place {
             Place::Source { file, line, column } => Some(source(file, *line, *column)),
+            Place::Directive(call) => Some(match lines_of(&mut self.symbols, call).first() {
+                Some(Line { file, line, .. }) => {
+                    source(file, directive_from(Path::new(file), *line).unwrap_or(*line), 0)
+                }
+                None => Location::Code { object: call.object.clone(), address: call.address },
+            }),
             Place::Code(stack) => {
                 let mut own = stack.iter().filter(|instruction| !is_systems(&instruction.object));
                 let mut lines = own.clone().flat_map(|instruction| lines_of(&mut self.symbols, instruction));
@@ -113,12 +119,28 @@ fn source(file: &str, line: u32, column: u32) -> Location {
     let path = Path::new(file);
     let short = env::current_dir().ok().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(path);
     let short = short.strip_prefix(".").unwrap_or(short);
-    Location::Source { file: short.to_string_lossy().into(), line, column, text: text_of(path, line) }
+    Location::Source {
+        file: short.to_string_lossy().into(),
+        line,
+        column,
+        text: lines_from(path, line).next().map(|(_, text)| text),
+    }
 }
 
-fn text_of(path: &Path, line: u32) -> Option<String> {
+/// The numbered lines of a file, from one of them on.
+fn lines_from(path: &Path, first: u32) -> impl Iterator<Item = (u32, String)> {
     // Opening a pipe, such as /dev/stdin, could wait for ever.
-    let file = path.is_file().then(|| File::open(path))?.ok()?;
-    let text = BufReader::new(file).split(b'\n').nth(line.checked_sub(1)? as usize)?.ok()?;
-    Some(String::from_utf8_lossy(&text).trim_end().into())
+    let file = path.is_file().then(|| File::open(path).ok()).flatten();
+    let lines = file.into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+    let numbered = (1..).zip(lines).skip_while(move |(number, _)| *number < first);
+    numbered.map(|(number, text)| (number, String::from_utf8_lossy(&text).trim_end().into()))
+}
+
+/// Flang may give a construct's call the line of the statement before it.
+fn directive_from(path: &Path, line: u32) -> Option<u32> {
+    const FARTHEST_LINES: usize = 20;
+    let is_directive = |text: String| text.contains("$omp") && text.contains("target");
+    lines_from(path, line)
+        .take(FARTHEST_LINES)
+        .find_map(|(number, text)| is_directive(text.to_lowercase()).then_some(number))
 }

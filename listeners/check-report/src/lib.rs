@@ -35,11 +35,11 @@ pub struct Options {
 }
 
 /// `program` is set up to load the runtime, and `run` runs it to its end. Gives the status to exit with.
-pub fn check(
+pub fn check<E: From<io::Error>>(
     mut program: Command,
     options: Options,
-    run: impl FnOnce(Command) -> io::Result<ExitStatus>,
-) -> io::Result<ExitStatus> {
+    run: impl FnOnce(Command) -> Result<ExitStatus, E>,
+) -> Result<ExitStatus, E> {
     let folder = tempfile::Builder::new().prefix("omptarget-check-").tempdir()?;
     let records = folder.path().join("findings");
     File::create(&records)?;

@@ -133,7 +133,7 @@ impl Ledger {
         tracked.region.bytes().contains(&address).then_some(tracked)
     }
 
-    fn add(&mut self, device: i32, bytes: Range<usize>, host: usize, names: [Name; 3], source: Source, created: Spot) {
+    fn add(&mut self, device: i32, bytes: Range<usize>, host: usize, names: [Name; 4], source: Source, created: Spot) {
         let (address, size) = (bytes.start, bytes.len());
         let tracked = Tracked {
             region: Region { device, address, size, host, names, source, created, last_kernel: None, released: None },
@@ -154,7 +154,7 @@ impl Ledger {
 
     pub fn add_variables(&mut self, device: i32, variables: &[Mapping]) {
         for &Mapping { begin, size, address, name, .. } in variables {
-            self.add(device, address..address + size, begin, [name; 3], Source::DeclareTarget, Spot::UNKNOWN);
+            self.add(device, address..address + size, begin, [name; 4], Source::DeclareTarget, Spot::UNKNOWN);
             self.variables.insert((device, address));
             // Both copies began with the image's value, though the host may have changed its own since.
             let mut initial = vec![0; if size <= MOST_COMPARED_VARIABLE_BYTES { size } else { 0 }];
@@ -204,7 +204,14 @@ impl Ledger {
             let first = clauses.items[touch.item as usize];
             if touch.is_new {
                 let source = if touch.is_private { Source::Private } else { Source::Map(first.kind) };
-                self.add(device, touch.address..touch.address + touch.size, touch.begin, [first.name; 3], source, at);
+                self.add(
+                    device,
+                    touch.address..touch.address + touch.size,
+                    touch.begin,
+                    [first.name, Name(0), Name(0), Name(0)],
+                    source,
+                    at,
+                );
             } else if is_data && let Some(tracked) = self.live.get_mut(&(device, touch.address)) {
                 tracked.entered_again = Some(at);
             }
@@ -220,7 +227,10 @@ impl Ledger {
                 && let Source::Map(kind) = region.source
             {
                 region.source = Source::Map(kind | item.kind & (ffi::TGT_MAP_TO | ffi::TGT_MAP_FROM) as u32);
-                region.names[1..].copy_from_slice(&[item.name, parent]);
+                if item.kind & Item::MEMBER != 0 {
+                    let first = if region.names[1] == Name(0) { item.name } else { region.names[1] };
+                    region.names[1..].copy_from_slice(&[first, item.name, parent]);
+                }
             }
         }
     }

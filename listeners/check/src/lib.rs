@@ -104,7 +104,12 @@ impl Checker {
             sites.lock().insert(site, has_location);
             has_location
         });
-        if has_location { Spot::Construct(site) } else { Spot::Call(self.runtime.return_address().unwrap_or(0)) }
+        let return_address = || self.runtime.return_address().unwrap_or(0);
+        match (has_location, caller.routine.as_str()) {
+            (true, _) => Spot::Construct(site),
+            (false, "") => Spot::Directive(return_address()),
+            (false, _) => Spot::Call(return_address()),
+        }
     }
 
     fn hear(&'static self, event: &Event<'_>) {

@@ -9,6 +9,8 @@ pub enum Spot {
     Construct(Site),
     /// A routine's return address.
     Call(usize),
+    /// The return address of a construct that tells no place.
+    Directive(usize),
 }
 
 impl Spot {
@@ -32,8 +34,8 @@ pub struct Region {
     pub size: usize,
     /// 0 for a block.
     pub host: usize,
-    /// Its first and last item's, and that one's parent's. Compilers leave the items that they make up nameless.
-    pub names: [Name; 3],
+    /// Its first item's, first and last member's, and their parent's. Compilers leave the items that they make up nameless.
+    pub names: [Name; 4],
     pub source: Source,
     pub created: Spot,
     /// The last kernel that could reach it.

@@ -1,15 +1,20 @@
 //! Catches the host touching device memory, which faults.
 
-use crate::{Checker, explain::Issue, faults};
+use crate::{Checker, explain::Issue, faults, region::Region};
 use std::{
     ffi::{c_int, c_void},
-    mem, ptr,
+    mem,
+    ops::Range,
+    ptr,
     sync::OnceLock,
 };
 
 const MOST_FRAMES: usize = 32;
 /// This handler's, and the system's return from a signal.
 const OWN_FRAMES: usize = 2;
+/// A Fortran descriptor has from 0 to 15 dimensions, and a date after its pointer and its element size.
+const DESCRIPTOR_BYTES: Range<usize> = 24..512;
+const DESCRIPTOR_VERSIONS: Range<u32> = 20_180_000..21_000_000;
 
 struct Trap {
     checker: &'static Checker,
@@ -41,6 +46,9 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
     // The checker itself never touches the strict device's addresses, but another fault may be its own.
     let ledger = if is_strict { Some(ledger.lock()) } else { ledger.try_lock() };
     let region = ledger.and_then(|ledger| faults::nearest(&ledger, address));
+    if is_strict && region.is_some_and(|region| region.distance(address) == 0 && show_descriptor(checker, &region)) {
+        return;
+    }
     if is_strict || region.is_some_and(|region| region.distance(address) == 0 && region.released.is_none()) {
         // SAFETY: the array has room.
         let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as c_int) } as usize;
@@ -64,4 +72,16 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
             libc::raise(signal);
         }
     }
+}
+
+/// For `use_device_addr` of an allocatable or a pointer, Flang's host code reads the device's copy of the descriptor.
+fn show_descriptor(checker: &Checker, region: &Region) -> bool {
+    if region.host == 0 || region.released.is_some() || !DESCRIPTOR_BYTES.contains(&region.size) {
+        return false;
+    }
+    let mut bytes = vec![0; region.size];
+    // SAFETY: it is a live mapping.
+    let is_read = unsafe { checker.runtime.read_device(region.device, region.address, &mut bytes) };
+    let version = u32::from_ne_bytes(bytes.as_chunks().0[4]);
+    is_read && DESCRIPTOR_VERSIONS.contains(&version) && omptarget_strict::show_to_host(region.address, &bytes)
 }

@@ -1,6 +1,7 @@
 //! A device whose memory and kernels are in another process.
 
 use crate::{
+    pages::{map_over, pages_of, reserve, set_accessible},
     process::{self, Cargo, Process},
     protocol::{Launching, Request, Symbol},
     sightings,
@@ -33,6 +34,28 @@ pub fn is_device_address(address: usize) -> bool {
     index < usize::BITS as usize && RESERVED.load(Ordering::Relaxed) >> index & 1 != 0
 }
 
+/// The pages that `show_to_host` has filled.
+static SHOWN: Lock<Vec<Range<usize>>> = Lock::new(Vec::new());
+
+/// Lets the program read a copy of some device bytes at their own address, until a copy or a release could outdate it.
+pub fn show_to_host(address: usize, bytes: &[u8]) -> bool {
+    let (pages, mut shown) = (pages_of(&(address..address + bytes.len())), SHOWN.lock());
+    let is_shown = is_device_address(address) && set_accessible(&pages, true);
+    if is_shown {
+        // SAFETY: the pages are the arena's, which nothing else in the program uses.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
+        shown.push(pages);
+    }
+    is_shown
+}
+
+fn hide_from_host() {
+    // A forked child may find it locked for good, and whoever holds it is about to show something current.
+    for pages in SHOWN.try_lock().iter_mut().flat_map(|shown| shown.drain(..)) {
+        let _ = map_over(&pages, libc::PROT_NONE, libc::MAP_NORESERVE);
+    }
+}
+
 /// Makes sure that the program faults on the device's addresses.
 fn reserve_arena(index: usize) -> Result<Range<usize>> {
     if index >= usize::BITS as usize {
@@ -43,17 +66,6 @@ fn reserve_arena(index: usize) -> Result<Range<usize>> {
     reserve(&arena).map_err(Error::new)?;
     RESERVED.fetch_or(1 << index, Ordering::Relaxed);
     Ok(arena)
-}
-
-/// Takes addresses that nothing uses, and leaves them inaccessible.
-pub fn reserve(range: &Range<usize>) -> std::result::Result<(), String> {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
-    // SAFETY: it replaces nothing.
-    let start = unsafe { libc::mmap(range.start as _, range.len(), libc::PROT_NONE, flags, -1, 0) };
-    (start as usize == range.start).then_some(()).ok_or_else(|| {
-        let (size, error) = (range.len() >> 30, io::Error::last_os_error());
-        format!("cannot reserve {size} GiB of addresses for the strict device (is `ulimit -v` set?): {error}")
-    })
 }
 
 pub struct Isolated {
@@ -160,6 +172,7 @@ impl Isolated {
     /// # Safety
     /// Nothing uses the block any more.
     pub unsafe fn free(&self, block: usize) -> Result<()> {
+        hide_from_host();
         // The memory of a process that has ended is free.
         self.process
             .ask(&Request::Free { block })
@@ -176,7 +189,10 @@ impl Isolated {
     /// A host range that is copied to may be overwritten.
     pub unsafe fn copy(&self, direction: Direction, to: usize, from: usize, size: usize) -> Result<()> {
         let (request, cargo) = match direction {
-            Direction::ToDevice => (Request::Write { to, size }, Cargo::Send(from..from + size)),
+            Direction::ToDevice => {
+                hide_from_host();
+                (Request::Write { to, size }, Cargo::Send(from..from + size))
+            }
             Direction::ToHost => (Request::Read { from, size }, Cargo::Receive(to..to + size)),
             Direction::WithinDevice => return self.copy_within(to, from, size),
         };

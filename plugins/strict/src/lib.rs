@@ -6,6 +6,8 @@
 mod allowance;
 mod device;
 mod isolated;
+#[doc(hidden)]
+pub mod pages;
 mod process;
 #[doc(hidden)]
 pub mod protocol;
@@ -13,7 +15,7 @@ mod sightings;
 
 pub use allowance::Allowance;
 pub use device::Strict;
-pub use isolated::{flush_output, is_device_address, reserve};
+pub use isolated::{flush_output, is_device_address, show_to_host};
 pub use omptarget_cpu::ELF_MACHINE;
 pub use process::finish;
 pub use protocol::{Code, Offence, Sighting};

@@ -180,11 +180,11 @@ pub fn receive<T: DeserializeOwned>(mut channel: &UnixStream) -> io::Result<T> {
 
 /// Stays awake for a moment, as waking a thread takes longer than most requests do.
 fn linger(channel: &UnixStream) {
-    const MOMENT: Duration = Duration::from_micros(40);
+    const MOMENT: Duration = Duration::from_micros(15);
     let start = Instant::now();
     let flags = net::RecvFlags::PEEK | net::RecvFlags::DONTWAIT;
     while net::recv(channel, &mut [0_u8], flags).is_err() && start.elapsed() < MOMENT {
-        std::thread::yield_now();
+        std::hint::spin_loop();
     }
 }
 

@@ -86,13 +86,15 @@ impl Explainer {
         is_null: bool,
     ) -> Draft<'_> {
         let draft = |message| self.draft(Kind::UnmappedAccess, at, message);
-        let section = |pointer: &str| match self.is_fortran(at) {
-            true => format!("map(tofrom: {pointer})"),
-            false => format!("map(tofrom: {pointer}[0:COUNT])"),
+        // Clang tells a construct's place whenever it tells names, and Flang never does.
+        let is_fortran = matches!(at, Spot::Directive(_));
+        let section = |pointer: &str| match is_fortran {
+            true if pointer != "..." => format!("map(tofrom: {pointer})"),
+            _ => format!("map(tofrom: {pointer}[0:COUNT])"),
         };
         let draft = match pointer {
             Some(Pointer::Argument { name, is_literal }) => {
-                let subject = Subject::new(self.0.expression(name), "a pointer");
+                let subject = Subject::new(self.expression(name), "a pointer");
                 let (name, item) = (&subject.noun, subject.item());
                 match (is_null, is_literal) {
                     (true, _) => draft(format!("{deed}, {name}")).fix("set the pointer before the construct"),
@@ -107,8 +109,9 @@ impl Explainer {
             Some(Pointer::Within { holder, offset }) => {
                 let subject = self.subject(&holder);
                 let whole = subject.item().split(['[', '(']).next().unwrap_or_default();
-                let member = match (self.is_fortran(at), holder.size == size_of::<usize>()) {
-                    (true, _) => format!("{whole}%MEMBER"),
+                let member = match (is_fortran, holder.size == size_of::<usize>()) {
+                    (true, _) if subject.variable.is_some() => format!("{whole}%MEMBER"),
+                    (true, _) => whole.into(),
                     (false, true) => whole.into(),
                     (false, false) if whole == subject.item() => format!("{whole}.MEMBER"),
                     (false, false) => format!("{whole}[I].MEMBER"),

@@ -111,7 +111,7 @@ pub struct Key {
     target: Option<Discriminant<Target>>,
     refusal: Option<Discriminant<Refusal>>,
     at: Spot,
-    names: [Name; 3],
+    names: [Name; 4],
 }
 
 impl Issue {
@@ -119,12 +119,13 @@ impl Issue {
         let key = |at, names| Key { issue: mem::discriminant(self), target: None, refusal: None, at, names };
         match self {
             Self::Kernel { at, target, argument, .. } => {
-                let names = target.region().map_or(Default::default(), |r| [r.names[0], r.names[1], *argument]);
+                let names =
+                    target.region().map_or(Default::default(), |r| [r.names[0], r.names[1], r.names[2], *argument]);
                 Key { target: Some(mem::discriminant(target)), ..key(*at, names) }
             }
             Self::HostAccess { stack, .. } => key(Spot::Call(stack.first().copied().unwrap_or(0)), Default::default()),
             Self::Refused { at, variable, refusal, .. } => {
-                Key { refusal: Some(mem::discriminant(refusal)), ..key(*at, [*variable; 3]) }
+                Key { refusal: Some(mem::discriminant(refusal)), ..key(*at, [*variable; 4]) }
             }
             Self::Discarded { region, .. } | Self::NeverReleased { region, .. } => key(region.created, region.names),
             Self::Overwritten { region, at } | Self::Stale { region, at, .. } => key(*at, region.names),

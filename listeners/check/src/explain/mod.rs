@@ -100,6 +100,9 @@ impl Explainer {
                 line: location.line,
                 column: location.column,
             }),
+            Spot::Directive(address) => {
+                host::instruction(address.wrapping_sub(1)).map_or(Place::Code(Vec::new()), Place::Directive)
+            }
             Spot::Call(address) => Place::Code(Vec::from_iter(host::instruction(address.wrapping_sub(1)))),
         }
     }
@@ -110,13 +113,25 @@ impl Explainer {
 
     /// `alias` names a region that has no name of its own.
     fn subject_or(&self, region: &Region, alias: Name) -> Subject {
-        let variable = region.names.into_iter().chain([alias]).find_map(|name| self.0.expression(name));
+        let [whole, first, last, parent] = region.names.map(|name| self.expression(name));
+        let members = first.zip(last).map(|(first, last)| common_owner(first, &last));
+        let variable = whole.or(members).or(parent).or_else(|| self.expression(alias));
         let noun = if region.source == Source::Block { "block" } else { "mapping" };
         Subject::new(variable, format!("the {}-byte {noun}", region.size))
     }
 
-    fn is_fortran(&self, at: Spot) -> bool {
-        let Place::Source { file, .. } = self.place(at) else { return false };
-        file.rsplit_once('.').is_some_and(|(_, extension)| extension.starts_with(['f', 'F']))
+    /// Flang's own text for a variable in an included file names nothing, and a module variable's is its symbol.
+    fn expression(&self, name: Name) -> Option<String> {
+        let text = self.0.expression(name).filter(|text| !text.starts_with("loc("))?;
+        let in_module = text.strip_prefix("_QM").and_then(|mangled| mangled.rsplit_once('E'));
+        Some(in_module.map_or(&*text, |(_, variable)| variable).into())
     }
+}
+
+/// `s` for `s.first` and `s.last`.
+fn common_owner(first: String, last: &str) -> String {
+    let shared = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b).count();
+    let separators = first.match_indices(['.', '%']).chain(first.match_indices("->"));
+    let end = separators.map(|(index, _)| index).filter(|&index| index < shared && first != last).max();
+    end.map_or_else(|| first.clone(), |end| first[..end].into())
 }

@@ -14,7 +14,7 @@ impl Explainer {
         message: &str,
         refusal: Refusal,
     ) -> Draft<'_> {
-        let subject = Subject::new(self.0.expression(variable), "the data");
+        let subject = Subject::new(self.expression(variable), "the data");
         let (name, item) = (&subject.noun, subject.item());
         let draft = |kind, message: String| {
             let message = if routine.is_empty() { message } else { format!("{routine}: {message}") };

@@ -5,6 +5,7 @@
 //!             |    head watch    |  body watch  |    tail watch    |
 //! ```
 
+use omptarget_strict::pages::{page_size, pages_of, set_accessible};
 use std::{ops::Range, slice};
 
 const CANARY: u8 = 0xcb;
@@ -14,23 +15,6 @@ const POISON: [u8; 4] = [0xd3, 0xa5, 0xf5, 0xff];
 const MOST_POISONED_BYTES: usize = 256 << 20;
 /// How many accesses a watch follows in one launch: a page of `int`s, read and written, and some more.
 const STEPS_PER_WATCH: u32 = 2500;
-
-pub fn page_size() -> usize {
-    // SAFETY: it only asks.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
-/// The pages that hold any of the bytes.
-pub fn pages_of(bytes: &Range<usize>) -> Range<usize> {
-    let page = page_size();
-    bytes.start / page * page..bytes.end.next_multiple_of(page)
-}
-
-pub fn set_accessible(pages: &Range<usize>, is_accessible: bool) -> bool {
-    let access = if is_accessible { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
-    // SAFETY: the pages are device memory, to which no reference is held.
-    unsafe { libc::mprotect(pages.start as _, pages.len(), access) == 0 }
-}
 
 fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start.max(b.start) < a.end.min(b.end)

@@ -1,11 +1,14 @@
 //! The device's memory: where blocks lie, and which of them are watched and inspected at a launch.
 
 use crate::{
-    block::{self, Block, Watch},
+    block::{Block, Watch},
     variables::Variables,
 };
 use omptarget_sdk::support::lock::Lock;
-use omptarget_strict::{Allowance, Offence, Sighting};
+use omptarget_strict::{
+    Allowance, Offence, Sighting,
+    pages::{self, map_over},
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs::File,
@@ -22,6 +25,7 @@ const MOST_GUARDED_BLOCKS: usize = 8000;
 const LEAST_GUARD_BYTES: usize = 128 << 10;
 /// That of a block which mirrors no host data, as on GPUs. Blocks without guard pages keep this much of the host's.
 const ALIGNMENT: usize = 256;
+const MOST_ALIGNMENT: usize = 2 << 20;
 const UNGUARDED_CANARY_BYTES: usize = 64;
 /// With more exposed blocks than this, a launch inspects only those that its arguments point into.
 const MOST_INSPECTED_BLOCKS: usize = 64;
@@ -80,14 +84,17 @@ impl Memory {
     }
 
     fn take_pages(&mut self, size: usize, host: usize) -> Result<(usize, Range<usize>), String> {
-        let page = block::page_size();
+        let page = pages::page_size();
         let offset = if host == 0 { size.next_multiple_of(ALIGNMENT).wrapping_neg() % page } else { host % page };
         let length = (offset + size.max(1)).next_multiple_of(page);
         let guard = (LEAST_GUARD_BYTES + size).next_multiple_of(page);
-        let room = (self.find_room(self.next.max(self.arena.start), length + 2 * guard))
-            .or_else(|| self.find_room(self.arena.start, length + 2 * guard))
+        let alignment = if host == 0 { page } else { (1 << host.trailing_zeros()).clamp(page, MOST_ALIGNMENT) };
+        let needed = length + 2 * guard + alignment;
+        let room = (self.find_room(self.next.max(self.arena.start), needed))
+            .or_else(|| self.find_room(self.arena.start, needed))
             .ok_or("the strict device has no addresses left")?;
-        let extent = room + guard..room + guard + length;
+        let start = (room + guard).next_multiple_of(alignment);
+        let extent = start..start + length;
         // Without MAP_NORESERVE, the system refuses what it could never provide.
         map_over(&extent, libc::PROT_READ | libc::PROT_WRITE, 0).map_err(|error| error.to_string())?;
         self.next = extent.end + guard;
@@ -251,11 +258,4 @@ fn take_heap(size: usize, host: usize) -> Result<(usize, Range<usize>), String> 
     }
     let earliest = extent + UNGUARDED_CANARY_BYTES;
     Ok((earliest + host.wrapping_sub(earliest) % ALIGNMENT, extent..extent + length))
-}
-
-fn map_over(pages: &Range<usize>, access: i32, flags: i32) -> io::Result<()> {
-    let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-    // SAFETY: the pages are in the arena, and in no live block.
-    let start = unsafe { libc::mmap(pages.start as _, pages.len(), access, flags, -1, 0) };
-    if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -140,7 +140,7 @@ impl Channel {
 }
 
 fn start(setup: Setup) -> Result<(), String> {
-    omptarget_strict::reserve(&setup.arena)?;
+    omptarget_strict::pages::reserve(&setup.arena)?;
     MEMORY.lock().arena = setup.arena.clone();
     images::open_device(&setup)?;
     traps::install();

@@ -1,8 +1,11 @@
 //! What happens when a kernel faults. In a watched page the access is looked at, and then let through for one
 //! instruction. Anywhere else it ends the process, after telling the program.
 
-use crate::{block, context::Context, images, instruction, memory::MEMORY, server};
-use omptarget_strict::{Offence, Sighting};
+use crate::{context::Context, images, instruction, memory::MEMORY, server};
+use omptarget_strict::{
+    Offence, Sighting,
+    pages::{pages_of, set_accessible},
+};
 use std::{
     cell::Cell,
     ffi::{CStr, c_int, c_void},
@@ -87,7 +90,7 @@ fn begin_step(address: usize, context: &mut Context<'_>) -> bool {
     let mut step = STEP.get();
     watch.steps_left = watch.steps_left.saturating_sub(1);
     let is_last = !Context::CAN_STEP || !can_afford || watch.steps_left == 0 || step.count == MOST_OPEN_PAGES;
-    if is_last || !block::set_accessible(&block::pages_of(&(address..address + 1)), true) {
+    if is_last || !set_accessible(&pages_of(&(address..address + 1)), true) {
         watch.lift();
     }
     if !Context::CAN_STEP {
@@ -135,14 +138,14 @@ fn finish_step(context: &mut Context<'_>) {
     if let Some(address) = step.store
         && let Some(block) = memory.block_at(address)
  // Another thread's step may have closed the page again.
- && block::set_accessible(&block::pages_of(&(address..address + 1)), true)
+ && set_accessible(&pages_of(&(address..address + 1)), true)
  && block.is_unwritten(address, instruction::SCALAR_BYTES)
     {
         block.unwritten = 0..0;
     }
     for &address in &step.opened[..step.count] {
         if memory.watch_at(address).is_some() {
-            block::set_accessible(&block::pages_of(&(address..address + 1)), false);
+            set_accessible(&pages_of(&(address..address + 1)), false);
         }
     }
 }

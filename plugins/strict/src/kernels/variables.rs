@@ -1,6 +1,7 @@
 //! Watches the stale bytes of `declare target` variables. No clause tells which of those a kernel uses.
 
-use crate::block::{self, Watch};
+use crate::block::Watch;
+use omptarget_strict::pages::pages_of;
 use std::ops::Range;
 
 #[derive(Default)]
@@ -18,7 +19,7 @@ impl Variables {
             return;
         }
         self.lift();
-        let mut pages: Vec<_> = stale.iter().map(block::pages_of).collect();
+        let mut pages: Vec<_> = stale.iter().map(pages_of).collect();
         pages.sort_by_key(|pages| pages.start);
         pages.dedup_by(|next, kept| {
             let is_joined = next.start <= kept.end;
