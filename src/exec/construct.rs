@@ -167,10 +167,11 @@ unsafe fn run_in_general(device: &'static Device, workspace: &mut Workspace, wor
     if let Err(error) = unsafe { raw.decode(workspace.caller.site, &mut workspace.clauses) } {
         error.abort(workspace.caller);
     }
-    if workspace.caller.nowait && deferred::hand_off(device, workspace, work) {
-        return;
+    if workspace.caller.nowait {
+        deferred::run(device, workspace, work);
+    } else {
+        carry_out(device, workspace, work, false);
     }
-    carry_out(device, workspace, work, false);
     if matches!(work, Work::Data(ConstructKind::EnterData)) && workspace.clauses.asks_for_addresses() {
         // SAFETY: there is a result for each item that asked.
         unsafe { raw.write_results(device_addresses(workspace)) };

@@ -11,7 +11,10 @@ use omptarget_support::crew::{Completion, Crew};
 use std::{
     ffi::c_void,
     ptr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -21,14 +24,48 @@ static CREW: Crew = Crew::new("omptarget-task", 64);
 /// A CPU device copies this much sooner than another thread could take it over.
 const LARGEST_KEPT: usize = 64 << 10;
 
+/// A region that took less than this last time is over before another thread could have taken it.
+const BRIEF: Duration = Duration::from_micros(30);
+/// It may take longer this time, so at most half of libomp's usual eight helper threads keep one.
+const MOST_KEPT: usize = 4;
+
+/// By the kernel's key, whether its region was brief last time.
+static WAS_BRIEF: [AtomicBool; 1024] = [const { AtomicBool::new(false) }; 1024];
+static KEPT: AtomicUsize = AtomicUsize::new(0);
+
+fn was_brief(launch: &Launch) -> &'static AtomicBool {
+    &WAS_BRIEF[launch.region % WAS_BRIEF.len()]
+}
+
+#[inline(never)]
+fn carry_out_timed(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>, is_deferred: bool) {
+    let began = Instant::now();
+    construct::carry_out(device, workspace, work, is_deferred);
+    if let Work::Target(launch) = work {
+        was_brief(launch).store(began.elapsed() < BRIEF, Ordering::Relaxed);
+    }
+}
+
+/// Runs a decoded `nowait` construct here or on another thread.
+#[cold]
+pub fn run(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>) {
+    let seems_brief = matches!(work, Work::Target(launch) if was_brief(launch).load(Ordering::Relaxed));
+    let take_turn = |kept| (kept < MOST_KEPT).then_some(kept + 1);
+    if seems_brief && KEPT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_turn).is_ok() {
+        carry_out_timed(device, workspace, work, false);
+        KEPT.fetch_sub(1, Ordering::Relaxed);
+    } else if !hand_off(device, workspace, work) {
+        carry_out_timed(device, workspace, work, false);
+    }
+}
+
 struct Pending {
     completion: Arc<Completion>,
     since: Instant,
 }
 
 /// Gives false if the calling thread is to do the work itself.
-#[cold]
-pub fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>) -> bool {
+fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>) -> bool {
     if events::ompt::is_listening() {
         return false;
     }
@@ -49,7 +86,7 @@ pub fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Laun
         };
         Workspace::with(caller, |workspace| {
             workspace.clauses = clauses;
-            construct::carry_out(device, workspace, work, true);
+            carry_out_timed(device, workspace, work, true);
         })
     };
     let Ok(completion) = CREW.spawn(Box::new(job)) else { return false };
