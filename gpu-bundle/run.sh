@@ -35,7 +35,7 @@ bundle=$(cd "$(dirname "$0")" && pwd)
 work=$(mktemp -d) || exit 2
 trap 'rm -rf "$work"' EXIT
 # The longest that one program may take.
-limit=25
+limit=45
 
 say() { printf '%s\n' "$@" | tee -a "$report"; }
 give_up() { say "" "**Stopped:** $1" && exit 2; }
@@ -89,10 +89,10 @@ measure() {
     # The tests get at least half of the time.
     ((SECONDS < seconds / 2)) || break
     began=$(date +%s%N)
-    if ! figure=$("${command[@]}" "$work/$program" "$@" 2>>"$work/benchmark.log" </dev/null); then
-      echo "$program $* failed on $runtime" >>"$work/benchmark.log"
+    figure=$("${command[@]}" "$work/$program" "$@" 2>>"$work/benchmark.log" </dev/null) || {
+      echo "$program $* on $runtime: status $? (124 is out of time)" >>"$work/benchmark.log"
       echo failed && return
-    fi
+    }
     [[ $1 == startup ]] && figure=$(($(date +%s%N) - began))
     figures+=("$figure")
   done

@@ -30,7 +30,6 @@ class StandIn(Platform):
     name = "cuda"
     features = frozenset({"devices", "large", "mistake", "unified"})
     releases = (REFERENCE.version,)
-    seconds = 60.0
     driver = "full"
 
     def __init__(self, runtime: Path) -> None:

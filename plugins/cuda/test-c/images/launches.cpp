@@ -96,7 +96,7 @@ CASE(geometry_of_every_release) {
 
 // ENV: KMP_WARNINGS=off
 // RUN: OMP_DEFAULT_DEVICE=0
-// RUN: OMP_DEFAULT_DEVICE=1 LIBOMPTARGET_DEVICE_RTL_DEBUG=3
+// RUN: LIBOMPTARGET_DEVICE_RTL_DEBUG=3
 // RUN: OMP_NUM_TEAMS=5
 // RUN: OMP_NUM_TEAMS=100000 OMP_TEAMS_THREAD_LIMIT=96
 // RUN: OMP_TEAMS_THREAD_LIMIT=16
@@ -115,6 +115,11 @@ CASE(like_llvm_geometry) {
   for (int trips : {1, 257, 1000000}) thread_limit(trips);
   reductions();
 }
+
+// LLVM 22 uses the second device's module under the first's context, which the stand-in does not allow.
+// RELEASES: 19
+// ENV: OMP_DEFAULT_DEVICE=1
+CASE(like_llvm_second_device) { plain_target(); }
 
 // RELEASES: 22
 // ENV: LIBOMPTARGET_REUSE_BLOCKS_FOR_HIGH_TRIP_COUNT=0
@@ -154,6 +159,8 @@ int twice(int x) { return 2 * x; }
 #pragma omp end declare target
 #pragma omp declare target enter(twice, third) indirect
 
+// The others are built without a device runtime, and so have no place for the table.
+// RELEASES: 19 22
 // ENV: CUDA_STAND_IN_TRACE=/dev/stdout
 // STDOUT: ^indirect call: host 0x[1-9a-f]\w+, device 0x[1-9a-f]
 // STDOUT: ^indirect call: host 0x[1-9a-f]\w+, device 0x[1-9a-f]

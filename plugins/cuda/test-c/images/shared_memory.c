@@ -41,6 +41,8 @@ static void launch_bare(int depth) {
   CHECK(ran);
 }
 
+// A bare kernel does not show the stand-in that its twin takes arguments in Clang 23's way.
+// RELEASES: 20-22
 // STDOUT: grid 5,4,3, block 16,8,2,
 CASE(like_llvm_three_dimensions) { launch_bare(2); }
 
