@@ -3,12 +3,12 @@
 use crate::{lock::Backoff, setting};
 use std::{
     collections::VecDeque,
+    ffi::{CString, c_void},
     io, mem, process, ptr,
     sync::{
         Arc, Condvar, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering},
     },
-    thread,
     time::Duration,
 };
 
@@ -108,8 +108,8 @@ impl Crew {
         let state = self.state();
         let mut roster = locked(&state.roster);
         if roster.idle <= roster.jobs.len() && roster.threads < self.most_threads {
-            match thread::Builder::new().name(self.name.into()).stack_size(stack_size()).spawn(|| state.serve()) {
-                Ok(_) => (roster.threads, roster.idle) = (roster.threads + 1, roster.idle + 1),
+            match state.start_thread(self.name) {
+                Ok(()) => (roster.threads, roster.idle) = (roster.threads + 1, roster.idle + 1),
                 Err(error) if roster.threads == 0 => return Err(error),
                 Err(_) => {}
             }
@@ -136,7 +136,30 @@ impl Crew {
 }
 
 impl State {
-    fn serve(&self) {
+    /// Not with `std::thread`: its threads begin by taking the loader's lock, to register thread-local destructors,
+    /// and a caller inside `dlopen` or `dlclose` holds that lock while it waits for its job.
+    fn start_thread(&'static self, name: &str) -> io::Result<()> {
+        extern "C" fn serve(state: *mut c_void) -> *mut c_void {
+            // SAFETY: the argument is a state, and none is ever freed.
+            unsafe { &*state.cast::<State>() }.serve()
+        }
+        let name = CString::new(name)?;
+        // SAFETY: the attributes are initialised before their use, and the new thread never ends.
+        unsafe {
+            let (mut thread, mut attributes) = (0, mem::zeroed());
+            libc::pthread_attr_init(&mut attributes);
+            libc::pthread_attr_setstacksize(&mut attributes, stack_size());
+            let status = libc::pthread_create(&mut thread, &attributes, serve, ptr::from_ref(self).cast_mut().cast());
+            libc::pthread_attr_destroy(&mut attributes);
+            if status != 0 {
+                return Err(io::Error::from_raw_os_error(status));
+            }
+            libc::pthread_setname_np(thread, name.as_ptr());
+        }
+        Ok(())
+    }
+
+    fn serve(&self) -> ! {
         loop {
             poll(|| self.waiting_jobs.load(Ordering::Relaxed) > 0);
             let mut roster = locked(&self.roster);
