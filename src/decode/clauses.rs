@@ -43,6 +43,12 @@ impl RawClauses {
     /// The arrays are a compiler's: `count` long, with readable pointers where the types say so.
     #[inline(always)]
     pub unsafe fn decode(&self, site: Site, clauses: &mut Clauses) -> Result<()> {
+        // SAFETY: the caller's duty.
+        unsafe { self.decode_each(site, clauses, |raw| raw) }
+    }
+
+    #[inline(always)]
+    unsafe fn decode_each(&self, site: Site, clauses: &mut Clauses, adjust: impl Fn(RawItem) -> RawItem) -> Result<()> {
         clauses.clear();
         if self.count <= 0 || !self.has_arrays() {
             return if self.count == 0 { Ok(()) } else { Err(self.unusable()) };
@@ -50,7 +56,7 @@ impl RawClauses {
         for index in 0..self.count as usize {
             // SAFETY: the caller's duty.
             unsafe {
-                let raw = self.raw_item(index);
+                let raw = adjust(self.raw_item(index));
                 match if self.mappers.is_null() { None } else { *self.mappers.add(index) } {
                     None if raw.is_plain() => clauses.items.push(Item { touch: index as u32 + 1, ..raw.plain_item() }),
                     mapper => raw.decode_unusual(index, mapper, site, clauses)?,
@@ -58,6 +64,19 @@ impl RawClauses {
             }
         }
         Ok(())
+    }
+
+    /// The same for the end of `target data`, whose arrays may be those that its start wrote device addresses into.
+    ///
+    /// # Safety
+    /// As for `decode`.
+    pub unsafe fn decode_exit(&self, site: Site, clauses: &mut Clauses) -> Result<()> {
+        let forget_base = |raw: RawItem| match raw.bits & ffi::TGT_MAP_RETURN_PARAM {
+            0 => raw,
+            _ => RawItem { base: raw.begin, bits: raw.bits & !ffi::TGT_MAP_PTR_AND_OBJ, ..raw },
+        };
+        // SAFETY: the caller's duty.
+        unsafe { self.decode_each(site, clauses, forget_base) }
     }
 
     /// Whether `plain_item` may be called.

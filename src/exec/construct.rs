@@ -164,7 +164,13 @@ unsafe fn run(caller: Caller, device: i64, raw: &RawClauses, work: Work<&Launch>
 #[inline(never)]
 unsafe fn run_in_general(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>, raw: &RawClauses) {
     // SAFETY: the clauses are a compiler's.
-    if let Err(error) = unsafe { raw.decode(workspace.caller.site, &mut workspace.clauses) } {
+    let decoded = unsafe {
+        match work {
+            Work::Data(ConstructKind::ExitData) => raw.decode_exit(workspace.caller.site, &mut workspace.clauses),
+            _ => raw.decode(workspace.caller.site, &mut workspace.clauses),
+        }
+    };
+    if let Err(error) = decoded {
         error.abort(workspace.caller);
     }
     if workspace.caller.nowait {

@@ -16,7 +16,7 @@ const VECTOR: usize = 64;
 const PAGE: usize = 4096;
 const MOST_ALIGNMENT: usize = 64 << 10;
 /// From this many small blocks on, only the alignment that a type can need is kept.
-const CROWD: usize = 4096;
+const CROWD: usize = 1024;
 /// Larger mappings gain little from sharing a transfer, and strand much when they leave.
 const LARGEST_PACKED: usize = 32 << 10;
 
