@@ -41,7 +41,7 @@ class Correct(Checked):
     """A test of the map rules may well leave data behind on purpose, so warnings are allowed."""
 
     name = "correct"
-    features = frozenset({"devices", "fork", "fortran", "large", "unified"})
+    features = frozenset({"devices", "fork", "fortran", "unified"})
     options = ("--json",)
 
     def judge(self, case: Case, outcome: Outcome) -> str | None:

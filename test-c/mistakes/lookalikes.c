@@ -76,6 +76,17 @@ CASE(output_stays_in_order) {
   puts("three");
 }
 
+// ENV: OMP_PROC_BIND=true
+CASE(kernels_get_every_processor_when_the_host_is_bound) {
+  int on_host = 0, on_device = 0;
+#pragma omp parallel
+#pragma omp single
+  on_host = omp_get_num_procs();
+#pragma omp target map(from : on_device)
+  on_device = omp_get_num_procs();
+  EXPECT(on_device, on_host);
+}
+
 CASE(the_program_has_no_child_to_wait_for) {
   int is_host = 1;
 #pragma omp target map(from : is_host)

@@ -42,6 +42,7 @@ impl Listener for Started {
             message::warning(format_args!("{VARIABLE} is for the command to set: run `omptarget check -- PROGRAM`"));
             return None;
         };
+        omptarget_strict::remember_processors();
         let state = AtomicPtr::new(State::leak(runtime));
         Some(Self(Box::leak(Box::new(Checker {
             runtime,

@@ -1,6 +1,6 @@
 //! Catches the host touching device memory, which faults.
 
-use crate::{Checker, explain::Issue, faults, region::Region};
+use crate::{Checker, explain::Issue, faults, host, region::Region};
 use std::{
     ffi::{c_int, c_void},
     mem,
@@ -53,9 +53,14 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
         // SAFETY: the array has room.
         let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as c_int) } as usize;
         // All but the first are return addresses, which lie after their calls.
-        let frames = frames[..count].iter().skip(OWN_FRAMES).enumerate();
-        let stack = frames.map(|(depth, &frame)| frame as usize - depth.min(1)).collect();
-        checker.report(vec![Issue::HostAccess { stack, address, region }]);
+        let callers = frames[..count].iter().skip(OWN_FRAMES).enumerate();
+        let stack = callers.map(|(depth, &frame)| frame as usize - depth.min(1)).collect();
+        // The runtime's own handler tells of a device pointer that a clause names as the host's.
+        let object = |address| host::instruction(address).map(|instruction| instruction.object);
+        let is_runtimes = object(frames[OWN_FRAMES] as usize) == object(checker.runtime.locate as usize);
+        if !(is_runtimes && previous.sa_flags & libc::SA_SIGINFO != 0) {
+            checker.report(vec![Issue::HostAccess { stack, address, region }]);
+        }
         checker.flush();
         // SAFETY: null stands for all streams. What the program has printed would otherwise be lost.
         unsafe { libc::fflush(ptr::null_mut()) };

@@ -17,6 +17,6 @@ pub use allowance::Allowance;
 pub use device::Strict;
 pub use isolated::{flush_output, is_device_address, show_to_host};
 pub use omptarget_cpu::ELF_MACHINE;
-pub use process::finish;
+pub use process::{finish, remember_processors};
 pub use protocol::{Code, Offence, Sighting};
 pub use sightings::{take_sightings, watch_stale};

@@ -22,7 +22,7 @@ use std::{
     process::Command,
     ptr,
     sync::{
-        Once,
+        Once, OnceLock,
         atomic::{AtomicBool, AtomicPtr, Ordering},
     },
 };
@@ -71,6 +71,15 @@ static PROCESSES: Lock<Vec<&'static Process>> = Lock::new(Vec::new());
 /// Held across `fork`, and while `PROCESSES` grows.
 static FORKING: RawLock = RawLock::new();
 
+static PROCESSORS: OnceLock<Vec<usize>> = OnceLock::new();
+
+/// Notes which processors the program may use. Call it early: with `OMP_PROC_BIND`, libomp soon binds each thread to one.
+pub fn remember_processors() {
+    if let Ok(set) = rustix::thread::sched_getaffinity(None) {
+        PROCESSORS.get_or_init(|| (0..rustix::thread::CpuSet::MAX_CPU).filter(|&index| set.is_set(index)).collect());
+    }
+}
+
 impl Process {
     pub fn start(identity: Identity, arena: Range<usize>) -> Result<&'static Self> {
         let path = executable();
@@ -78,7 +87,13 @@ impl Process {
         let link = AtomicPtr::new(Link::leak(control));
         let process: &'static Self =
             Box::leak(Box::new(Self { link, link_for_child: Lock::default(), has_ended: false.into() }));
-        let setup = Setup { number: identity.number, count: identity.count, arena, libraries: runtime_libraries() };
+        let setup = Setup {
+            number: identity.number,
+            count: identity.count,
+            arena,
+            libraries: runtime_libraries(),
+            processors: PROCESSORS.get().cloned().unwrap_or_default(),
+        };
         process.ask(&Request::Start(setup))?;
 
         static HOOKS: Once = Once::new();

@@ -24,6 +24,8 @@ pub struct Setup {
     /// Where device memory lies. The program keeps this range inaccessible.
     pub arena: Range<usize>,
     pub libraries: Vec<CString>,
+    /// The processors that kernels may use. If there is none, those of the thread that started the process.
+    pub processors: Vec<usize>,
 }
 
 #[derive(Serialize, Deserialize)]

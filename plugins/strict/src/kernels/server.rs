@@ -10,6 +10,7 @@ use omptarget_strict::{
     Sighting, flush_output,
     protocol::{self, Purpose, Reply, Request, Setup},
 };
+use rustix::thread::{CpuSet, Pid, sched_setaffinity};
 use std::{
     io::{self, Write},
     mem,
@@ -142,6 +143,12 @@ impl Channel {
 fn start(setup: Setup) -> Result<(), String> {
     omptarget_strict::pages::reserve(&setup.arena)?;
     MEMORY.lock().arena = setup.arena.clone();
+    let mut processors = CpuSet::new();
+    setup.processors.iter().for_each(|&index| processors.set(index));
+    // This thread, and the one that starts the others. The system refuses an empty set.
+    for thread in [None, Pid::from_raw(std::process::id() as i32)] {
+        let _ = sched_setaffinity(thread, &processors);
+    }
     images::open_device(&setup)?;
     traps::install();
     Ok(())
