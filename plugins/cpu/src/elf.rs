@@ -105,6 +105,8 @@ impl<'a> Elf<'a> {
             } else if let Some(address) = bind(name) {
                 // The loader looks up no local symbol, whatever its version, and does not move an absolute one.
                 symbol.set_st_info(elf::STB_LOCAL, elf::STT_FUNC);
+                // On POWER these bits would make the loader skip the start of the function.
+                symbol.st_other = elf::SymbolOther::default();
                 symbol.st_shndx.set(ENDIAN, elf::SHN_ABS);
                 symbol.st_value.set(ENDIAN, address as u64);
             }
