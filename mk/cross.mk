@@ -1,0 +1,8 @@
+# Arm and POWER hosts, cross-built and run under qemu-user. Not part of `make check`: docs/hosts.md describes it.
+HOSTS ?= aarch64 ppc64le ppc64
+CROSS_TESTS ?= test-c plugins/cpu/test-c tools/cross
+
+.PHONY: check-cross
+check-cross: setup-compilers
+	$(PYTHON) tools/cross_build.py --build $(BUILD) $(HOSTS)
+	for host in $(HOSTS); do $(PYTHON) tools/cross_tests.py --runtime $(BUILD)/cross/$$host/lib $(CROSS_TESTS) || exit; done
