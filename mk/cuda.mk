@@ -29,7 +29,7 @@ check-cuda: all $(CUDA_STAND_INS)
 
 check-cuda-releases: all $(CUDA_STAND_INS)
 	$(PYTHON) tools/cuda_toolchain.py $(CUDA_RELEASES)
-	$(PYTHON) tools/cuda_tests.py --runtime $(LIB) plugins/cuda/test-c --releases $(CUDA_RELEASES)
+	$(PYTHON) tools/cuda_tests.py --runtime $(LIB) plugins/cuda/test-c/images --releases $(CUDA_RELEASES)
 
 check-cuda-header:
 	$(PYTHON) tools/cuda_header.py
