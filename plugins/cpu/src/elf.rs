@@ -71,6 +71,10 @@ impl<'a> Elf<'a> {
         let sections = header.sections(ENDIAN, bytes).map_err(damaged)?;
         let symbols = sections.symbols(ENDIAN, bytes, elf::SHT_DYNSYM).map_err(damaged)?;
         let section = sections.section(symbols.section()).map_err(|_| damaged("it has no dynamic symbol table"))?;
+        // The reader checks the place of a table only if it has entries.
+        if symbols.is_empty() {
+            return Err(damaged("its dynamic symbol table is empty"));
+        }
         let (mut table, mut defined) = (Vec::with_capacity(symbols.len()), BTreeMap::new());
         for symbol in symbols.iter() {
             let name = symbols.symbol_name(ENDIAN, symbol).map_err(damaged)?;

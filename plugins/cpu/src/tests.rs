@@ -1,6 +1,7 @@
 //! Loads and runs `test-image.c`, which the system's C compiler builds.
 
 use crate::{Cpu, Module, elf::Elf};
+use object::{NativeEndian, elf, pod, read::elf::FileHeader};
 use omptarget_sdk::{Device, Entry, Identity, Image, Launch, ffi};
 use std::{
     env,
@@ -126,4 +127,17 @@ fn damaged_images_are_refused_or_parsed_without_a_panic() {
         }
         bytes[offset] ^= 0xff;
     }
+}
+
+#[test]
+fn an_empty_symbol_table_outside_the_file_is_refused() {
+    let (mut bytes, endian) = (IMAGE.clone(), NativeEndian {});
+    let header = *elf::FileHeader64::<NativeEndian>::parse(&*bytes).unwrap();
+    let table = &mut bytes[header.e_shoff(endian) as usize..];
+    let (sections, _) =
+        pod::slice_from_bytes_mut::<elf::SectionHeader64<NativeEndian>>(table, header.e_shnum(endian).into()).unwrap();
+    let symbols = sections.iter_mut().find(|section| section.sh_type.get(endian) == elf::SHT_DYNSYM).unwrap();
+    symbols.sh_size.set(endian, 0);
+    symbols.sh_offset.set(endian, 1 << 40);
+    assert!(Elf::parse(&bytes).err().unwrap().to_string().contains("symbol table is empty"));
 }
