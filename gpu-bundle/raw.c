@@ -32,7 +32,8 @@ static void describe(void) {
   MUST(cuDeviceGetName(name, sizeof name, 0));
   MUST(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
   MUST(cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0));
-  printf("%s\n%d.%d\n%d\n%s\nsm_%d%d\n", driver.dli_fname, version / 1000, version % 1000 / 10, count, name, major, minor);
+  printf("%s\n%d.%d\n%d\n%s\nsm_%d%d\n", driver.dli_fname, version / 1000, version % 1000 / 10, count, name, major,
+         minor);
 }
 
 static void start(const char *cubin_path) {

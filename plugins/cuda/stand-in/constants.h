@@ -1,4 +1,4 @@
-/* The driver's values, for the C code that imitates or calls it. `make check-cuda-header` compares them with NVIDIA's. */
+/* The driver's values, for C code that imitates or calls it. `make check-cuda-header` compares them with NVIDIA's. */
 #ifndef STAND_IN_CONSTANTS_H
 #define STAND_IN_CONSTANTS_H
 

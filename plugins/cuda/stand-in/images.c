@@ -83,7 +83,8 @@ static void read_symbols(CUmodule module) {
       module->kernels[module->kernel_count++] = read_kernel(module, name);
     } else if (ELF64_ST_TYPE(symbol->st_info) == STT_OBJECT && symbol->st_size) {
       const char *initial = home->sh_type == SHT_NOBITS ? NULL : module->image + home->sh_offset + symbol->st_value;
-      module->globals[module->global_count++] = (struct global){.name = name, .size = symbol->st_size, .initial = initial};
+      module->globals[module->global_count++] =
+          (struct global){.name = name, .size = symbol->st_size, .initial = initial};
     }
   }
 }

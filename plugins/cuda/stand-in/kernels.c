@@ -58,8 +58,9 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   REQUIRE(threads > 0 && threads <= (uint64_t)function->max_threads, "%s allows %d threads in a block, not %lu",
           function->name, function->max_threads, threads);
   REQUIRE(grid_x - 1 < INT32_MAX && grid_y - 1 < UINT16_MAX && grid_z - 1 < UINT16_MAX, "the grid is out of range");
-  REQUIRE(shared_bytes <= (unsigned)function->dynamic_shared_limit, "%s allows %d bytes of dynamic shared memory, not %u",
-          function->name, function->dynamic_shared_limit, shared_bytes);
+  REQUIRE(shared_bytes <= (unsigned)function->dynamic_shared_limit,
+          "%s allows %d bytes of dynamic shared memory, not %u", function->name, function->dynamic_shared_limit,
+          shared_bytes);
   struct launch *launch = zeroed(sizeof *launch + function->parameter_bytes);
   *launch = (struct launch){
       .work = {.run = run_launch, .module = function->module},
@@ -90,7 +91,7 @@ CUresult cuFuncGetAttribute(int *value, unsigned attribute, CUfunction function)
 CUresult cuFuncSetAttribute(CUfunction function, unsigned attribute, int value) {
   ENTER(NEEDS_CONTEXT);
   check_module(function->module);
-  REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "function attribute %u is read-only", attribute);
+  REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "attribute %u is read-only", attribute);
   if (value < 0 || value > MAX_SHARED_BYTES - function->static_shared_bytes) return CUDA_ERROR_INVALID_VALUE;
   function->dynamic_shared_limit = value;
   return CUDA_SUCCESS;
