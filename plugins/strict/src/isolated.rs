@@ -111,6 +111,7 @@ impl Kernel {
             teams,
             threads,
             trips,
+            info_flags: omptarget_sdk::info_flags(),
             stale: sightings::take_stale(),
         };
         flush_output();

@@ -44,6 +44,8 @@ pub struct Launching {
     pub teams: [u32; 3],
     pub threads: [u32; 3],
     pub trips: u64,
+    /// The bits of `LIBOMPTARGET_INFO`, which the program may change.
+    pub info_flags: u32,
     /// Bytes of `declare target` variables that the kernel should not read.
     pub stale: Vec<Range<usize>>,
 }

@@ -155,7 +155,8 @@ pub fn unload_all() -> Result<(), String> {
 }
 
 pub fn launch(launching: Launching) -> Result<(), String> {
-    let Launching { kernel, flags, mut arguments, teams, threads, trips, mut stale } = launching;
+    let Launching { kernel, flags, mut arguments, teams, threads, trips, info_flags, mut stale } = launching;
+    CPUS.set_info_flag(info_flags);
     if IMAGES.lock().loaded.is_empty() {
         return Err("the program has ended".into());
     }
