@@ -138,9 +138,15 @@ pub enum Purpose {
     Fork,
 }
 
+const BUFFER_BYTES: usize = 2 << 20;
+
 /// Makes a socket, and gives its other end to the kernel process.
 pub fn hand_over(control: &UnixStream, purpose: Purpose) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
+    for socket in [&ours, &theirs] {
+        // A large copy then takes fewer turns. The system may grant less.
+        net::sockopt::set_socket_send_buffer_size(socket, BUFFER_BYTES)?;
+    }
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let (mut ancillary, sockets) = (SendAncillaryBuffer::new(&mut space), [theirs.as_fd()]);
     ancillary.push(SendAncillaryMessage::ScmRights(&sockets));
