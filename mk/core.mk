@@ -4,14 +4,20 @@ SONAME = libomptarget.so.22.1
 OTHER_NAMES = libomptarget.so $(addprefix libomptarget.so.,15 16 17 18.1 19.1 20.1 21.1 23.1)
 EXPORTS = src/exports/libomptarget.map
 
+# Programs bind these to libomp's, which look for ours only after themselves. Preloaded, this library comes first, so it
+# has them under libomp's version too.
+FORWARDED = $(addprefix omp_get_,num_interop_properties uid_from_device device_from_uid \
+  $(addprefix interop_,int ptr str name type_desc rc_desc))
+
 CARGO_PACKAGES += omptarget
 PRODUCTS += $(addprefix $(LIB)/,$(SONAME) $(OTHER_NAMES))
 
 # nodelete: libomp keeps pointers to our functions, and our threads never end.
-$(LIB)/$(SONAME): $(CARGO_OUT)/libomptarget.a $(EXPORTS)
+$(LIB)/$(SONAME): $(CARGO_OUT)/libomptarget.a $(EXPORTS) mk/core.mk
 	@mkdir -p $(@D)
 	$(CC) -shared -o $@ -Wl,-soname,$(SONAME) -Wl,--version-script=$(EXPORTS) $(LDFLAGS) \
 	  -Wl,--whole-archive $< -Wl,--no-whole-archive -static-libgcc \
+	  $(foreach name,$(FORWARDED),-Wl,--defsym,'"$(name)@VERSION"=$(name)') \
 	  -Wl,--gc-sections,--strip-debug,-Bsymbolic,-z,nodelete,-z,defs,-z,relro,-z,now,--as-needed -lpthread -ldl -lm
 
 $(addprefix $(LIB)/,$(OTHER_NAMES)): | $(LIB)/$(SONAME)

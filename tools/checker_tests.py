@@ -44,10 +44,6 @@ class Correct(Checked):
     features = frozenset({"devices", "fork", "fortran", "unified"})
     options = ("--json",)
 
-    def applies(self, program: Program, case: Case) -> bool:
-        # libomp looks for the omp_get_interop routines after itself, and the command preloads the runtime before it.
-        return super().applies(program, case) and program.source.name != "interop.c"
-
     def judge(self, case: Case, outcome: Outcome) -> str | None:
         messages, start, rest = outcome.stderr.rpartition('{\n  "errors"')
         if not start:

@@ -9,6 +9,8 @@ use crate::{
 };
 
 const MOST_LISTED: usize = 8;
+/// An address farther than this from every mapping did not come from one.
+const FARTHEST: usize = 1 << 30;
 
 fn quoted(item: &Item) -> String {
     item.name
@@ -24,7 +26,7 @@ fn nearest_mapping(address: usize, plan: &Plan, items: &[Item]) -> Option<String
     let distance = |touch: &&Touch| {
         touch.device().saturating_sub(address).max(address.saturating_sub(touch.device() + touch.size()))
     };
-    let touch = plan.touches[1..].iter().min_by_key(distance)?;
+    let touch = plan.touches[1..].iter().min_by_key(distance).filter(|touch| distance(touch) < FARTHEST)?;
     let side = match address.checked_sub(touch.device()) {
         None => format!("{} bytes before", touch.device() - address),
         Some(offset) if offset < touch.size() => format!("{offset} bytes into"),
@@ -89,7 +91,14 @@ pub unsafe fn explain_fault(address: usize) {
     };
     let (plan, items, caller) = (&workspace.plan, &workspace.clauses.items, workspace.caller);
     if let Some(kernel) = running {
-        return kernel_failure(kernel, "it touched invalid memory".into(), Some(address), plan, items).report(caller);
+        return kernel_failure(
+            kernel,
+            format!("it touched invalid memory at {address:#x}"),
+            Some(address),
+            plan,
+            items,
+        )
+        .report(caller);
     }
     // The processor names no address that is far out, so an item that is not all there is the next best guess.
     let holds = |item: &&Item| (item.begin..item.end()).contains(&address);

@@ -14,7 +14,7 @@ for suffix in 15 16 17 18.1 19.1 20.1 21.1 22.1 23.1; do
   [ "$(realpath -e "$core.$suffix")" = "$(realpath "$core")" ] || fail "libomptarget.so.$suffix is another file"
 done
 
-nm -D --defined-only --format=just-symbols "$core" | grep -vx VERS1.0 >"$scratch/defined"
+nm -D --defined-only --format=just-symbols "$core" | grep -Evx 'VERS1\.0|VERSION|omp_get_[a-z_]*@VERSION' >"$scratch/defined"
 while read -r name; do
   grep -qx "$name@@VERS1.0" "$scratch/defined" || fail "$name is not exported at VERS1.0"
 done <"$(dirname "$0")/exports.txt"
