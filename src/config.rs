@@ -56,7 +56,7 @@ pub static CONFIG: Lazy<Config> = Lazy::new(|| Config {
     always_attach: or_warn(setting::switch("LIBOMPTARGET_TREAT_ATTACH_AUTO_AS_ALWAYS")).unwrap_or(false),
     pool_bytes: or_warn(setting::bytes("LIBOMPTARGET_POOL_SIZE")).map(|bytes| bytes as usize),
     largest_pooled: or_warn(setting::bytes("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD")).map(|bytes| bytes as usize),
-    concerns_libomp: ["OMP_DEFAULT_DEVICE", "OMP_DISPLAY_ENV", "KMP_SETTINGS"]
+    concerns_libomp: ["OMP_DEFAULT_DEVICE", "OMP_DISPLAY_ENV", "OMP_TOOL_LIBRARIES", "KMP_SETTINGS"]
         .into_iter()
         .any(|name| env::var_os(name).is_some()),
     start_early: or_warn(setting::switch("LIBOMPTARGET_START_EARLY")).unwrap_or(false),

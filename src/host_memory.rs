@@ -1,7 +1,7 @@
 //! What the process knows about a host address.
 
 use std::{
-    ffi::{CStr, OsStr, c_int, c_void},
+    ffi::{CStr, CString, OsStr, c_int, c_void},
     mem::MaybeUninit,
     ops::Range,
     os::unix::ffi::OsStrExt,
@@ -21,6 +21,32 @@ pub fn is_mapped(range: &Range<usize>) -> bool {
                 let first_page = range.start & !(libc::sysconf(libc::_SC_PAGESIZE) as usize - 1);
                 libc::msync(first_page as *mut c_void, range.end - first_page, libc::MS_ASYNC) == 0
             }
+}
+
+/// Starts fetching a small range, so that its cache miss overlaps those of the table.
+#[inline(always)]
+pub fn prefetch(begin: usize, size: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for address in [begin, begin.wrapping_add(size).wrapping_sub(1)] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const _) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = (begin, size);
+}
+
+/// The names by which the executable and each loaded library can be opened again.
+pub fn object_names() -> Vec<CString> {
+    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
+        // SAFETY: the loader passes an object's name, and `names` as it was given below.
+        unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
+        0
+    }
+    let mut names = Vec::new();
+    // SAFETY: `visit` keeps nothing of the loader's.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut names).cast()) };
+    names
 }
 
 /// The file of the executable or library that holds an address.

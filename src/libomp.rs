@@ -8,7 +8,7 @@ use crate::{
 use omptarget_ffi::{ident_t, kmp_depend_info, kmp_task};
 use once_cell::race::OnceBox;
 use std::{
-    ffi::{CStr, c_int, c_void},
+    ffi::{CStr, CString, c_int, c_void},
     mem, ptr,
     sync::atomic::{AtomicBool, Ordering},
 };
@@ -113,6 +113,25 @@ fn has_started(libomp: &Functions) -> bool {
         }
         is_needed
     }
+}
+
+/// Whether libomp has an OMPT tool, or would find one if it were started.
+pub fn may_have_tool() -> bool {
+    let Some(libomp) = functions() else { return false };
+    let own_object = libomp.omp_get_default_device.and_then(|function| host_memory::object_at(function as usize));
+    // libomp has a function of that name too, which only passes the call on.
+    let has_tool = |name: &CString| {
+        // SAFETY: the object is loaded already, so nothing runs, and the symbol is not called.
+        unsafe {
+            let object = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+            !object.is_null() && {
+                let start = libc::dlsym(object, c"ompt_start_tool".as_ptr()) as usize;
+                libc::dlclose(object);
+                start != 0 && own_object.as_ref().is_none_or(|own| !own.range.contains(&start))
+            }
+        }
+    };
+    has_started(libomp) || host_memory::object_names().iter().any(has_tool)
 }
 
 pub fn set_default_device(number: i32) {

@@ -5,6 +5,7 @@
 
 use crate::{
     error::Result,
+    host_memory,
     mapping::{Block, Item, MapType, Plan, Role, Table, Touch, View},
 };
 use omptarget_ffi::{TGT_TO_DEVICE, TGT_TO_HOST};
@@ -105,7 +106,10 @@ pub fn exit_data(
     for index in 0..count {
         let located = item(index).and_then(
             #[inline(always)]
-            |item| Some((item, plan.locate_plain(&mut view, &item, &mut room)?)),
+            |item| {
+                host_memory::prefetch(item.begin, item.size);
+                Some((item, plan.locate_plain(&mut view, &item, &mut room)?))
+            },
         );
         match located {
             Some((item, Some(address))) => device.list_copy(TGT_TO_HOST, item.begin, address, item.size),
@@ -203,6 +207,7 @@ fn claim(
     device: &mut impl PlainDevice,
 ) -> Option<usize> {
     let created = plan.touches.len();
+    host_memory::prefetch(item.begin, item.size);
     let shift = plan.claim_plain(view, item, index, room, || device.store(item))?;
     if plan.touches.len() > created && item.kind.contains(MapType::TO) {
         device.list_copy(TGT_TO_DEVICE, item.begin, item.begin.wrapping_add(shift), item.size);

@@ -106,9 +106,10 @@ pub fn check_device_range(device: &Device, pointer: usize, offset: usize, size: 
     }
 }
 
-#[inline]
-pub fn mapped_address(device: &Device, host: usize) -> Option<usize> {
-    device.table.view().lookup(host).map(|mapping| mapping.translate(host))
+pub fn mapped_address(caller: Caller, device: &'static Device, host: usize) -> Option<usize> {
+    let address = device.table.view().lookup(host)?.translate(host);
+    events::emit(|| Event::Revealed { device, caller, address });
+    Some(address)
 }
 
 pub fn is_host_memory(address: usize, size: usize) -> bool {

@@ -4,7 +4,6 @@ use super::{routine, status};
 use crate::{
     devices::{Device, MemoryKind, Target, roster},
     error::{Cause, Error, Result},
-    events::{self, Caller, Event},
     exec::routines,
 };
 use std::{
@@ -70,33 +69,23 @@ allocators! {
     Shared: llvm_omp_target_alloc_shared, llvm_omp_target_free_shared;
 }
 
-#[inline(always)]
-fn mapped_address(
-    name: &'static str,
-    host: *const c_void,
-    device: c_int,
-    on_found: impl FnOnce(Caller, &'static Device, usize),
-) -> Option<usize> {
-    routine(name, None, |caller| {
-        Ok(match roster::for_routine(device)?.with_images()? {
-            _ if host.is_null() => None,
-            Target::Host => Some(host as usize),
-            Target::Device(device) => {
-                routines::mapped_address(device, host as usize).inspect(|&address| on_found(caller, device, address))
-            }
-        })
+#[unsafe(no_mangle)]
+extern "C" fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int {
+    routine("omp_target_is_present", 0, |_| match roster::for_routine(device)?.with_images()? {
+        _ if host.is_null() => Ok(0),
+        Target::Host => Ok(1),
+        Target::Device(device) => Ok(device.table.view().contains(host as usize).into()),
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int {
-    mapped_address("omp_target_is_present", host, device, |_, _, _| {}).is_some().into()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn omp_get_mapped_ptr(host: *const c_void, device: c_int) -> *mut c_void {
-    let reveal = |caller, device, address| events::emit(|| Event::Revealed { device, caller, address });
-    mapped_address("omp_get_mapped_ptr", host, device, reveal).unwrap_or(0) as *mut c_void
+extern "C" fn omp_get_mapped_ptr(host: *mut c_void, device: c_int) -> *mut c_void {
+    routine("omp_get_mapped_ptr", ptr::null_mut(), |caller| match roster::for_routine(device)?.with_images()? {
+        Target::Device(device) if !host.is_null() => {
+            Ok(routines::mapped_address(caller, device, host as usize).unwrap_or(0) as *mut c_void)
+        }
+        _ => Ok(host),
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -407,6 +407,12 @@ impl View<'_> {
         self.until_not_busy(|view| view.find_address(address)?.map(|id| view.try_record(id).copied()).transpose())
     }
 
+    /// Unlike `lookup`, it reads no record.
+    #[inline]
+    pub fn contains(&mut self, address: usize) -> bool {
+        self.until_not_busy(|view| view.find_address(address)).is_some()
+    }
+
     /// Adds a mapping, or gives the one that is in its way.
     pub fn add(&mut self, mapping: Mapping) -> Result<(), Mapping> {
         let obstacle = self.until_not_busy(|view| match view.find(mapping.begin, mapping.end)? {

@@ -93,11 +93,11 @@ extern "C" fn finalize(_: *mut ffi::ompt_data) {
     IS_LISTENING.store(false, Ordering::Release);
 }
 
-/// Asks libomp whether it has a tool. That starts libomp, so it waits until a device starts.
+/// Asks libomp whether it has a tool. That starts libomp, so it waits until a device starts, and for a sign of a tool.
 pub fn connect() {
     static RESULT: ffi::ompt_start_result =
         ffi::ompt_start_result { initialize: Some(initialize), finalize: Some(finalize), data: 0 };
-    if TOOL.get().is_none() {
+    if TOOL.get().is_none() && libomp::may_have_tool() {
         // SAFETY: libomp gives the name this type. It keeps the pointer and does not write through it.
         unsafe {
             let connect: ffi::ompt_connect = function(libomp::symbol(c"ompt_libomp_connect"));
