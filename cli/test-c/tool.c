@@ -108,9 +108,11 @@ static void print_record(const ompt_record_ompt_t *record) {
     REQUIRE(record->target_id && record->record.target.target_id == record->target_id);
   } else if (record->type == ompt_callback_target_data_op) {
     const ompt_record_target_data_op_t *op = &record->record.target_data_op;
+    flockfile(stdout); /* or another thread's line could follow the prefix */
     printf("record ");
     print_data_op(op->optype, op->src_addr, op->src_device_num, op->dest_addr, op->dest_device_num, op->bytes,
                   op->codeptr_ra);
+    funlockfile(stdout);
     end = op->end_time;
   } else {
     REQUIRE(record->type == ompt_callback_target_submit);
