@@ -126,7 +126,10 @@ impl Workspace {
         let own = NonNull::new(OWN.get()).filter(|workspace| unsafe { !(*workspace.as_ptr()).is_in_use });
         // SAFETY: the flag shows that no borrow of the thread's own is live, and a spare one has no other user.
         let workspace = unsafe { own.unwrap_or_else(Self::adopt_or_borrow).as_mut() };
-        (workspace.caller, workspace.is_in_use) = (caller, true);
+        // Field by field: a whole copy would reload what was just stored, in wider pieces, and stall.
+        Caller { site: workspace.caller.site, routine: workspace.caller.routine, nowait: workspace.caller.nowait } =
+            caller;
+        workspace.is_in_use = true;
         let result = work(workspace);
         workspace.is_in_use = false;
         if own.is_none() || workspace.clauses.items.capacity() > MOST_KEPT_ITEMS {
