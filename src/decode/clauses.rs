@@ -4,13 +4,12 @@ use super::{mapper, strided};
 use crate::{
     error::{Cause, Error, Result},
     host_memory::NULL_PAGE,
-    mapping::{Clauses, Item, MapType},
+    mapping::{Clauses, Item, MapType, WORD},
     source::{Name, Site},
 };
 use omptarget_ffi as ffi;
 use std::ffi::c_void;
 
-const WORD: usize = size_of::<usize>();
 /// The compilers' bits that `MapType` has in the same place.
 const SHARED_BITS: u64 = 0xf7ff;
 const KNOWN_BITS: u64 = SHARED_BITS | ffi::TGT_MAP_NON_CONTIG | ffi::TGT_MAP_MEMBER_OF;

@@ -6,7 +6,7 @@ use crate::{
     error::{Cause, Error, Result, Span},
     events::{self, Event},
     lifecycle,
-    mapping::{Mapping, Origin},
+    mapping::{Mapping, Origin, WORD},
     registry,
     source::Name,
 };
@@ -19,7 +19,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-const WORD: usize = size_of::<usize>();
 const RUNS_BY_ITSELF: u32 = ffi::TGT_ENTRY_CONSTRUCTOR | ffi::TGT_ENTRY_DESTRUCTOR;
 
 #[derive(Debug, Clone, Copy, Default)]

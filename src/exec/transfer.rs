@@ -4,14 +4,13 @@ use crate::{
     devices::{Device, MemoryKind},
     error::{Cause, Error, Result, Span},
     host_memory,
-    mapping::{Item, Plan, Rows, StridedTransfer, Transfer},
+    mapping::{Item, Plan, Rows, StridedTransfer, Transfer, WORD},
     memory::staging::{Content, Cursor, Runs},
     plugin::Queue,
 };
 use omptarget_ffi::{self as ffi, TGT_TO_DEVICE, TGT_TO_HOST};
 use std::{ops::Range, ptr};
 
-const WORD: usize = size_of::<usize>();
 /// From this size a host range is checked before the copy, which other threads may share. Smaller ones just fault.
 const SMALLEST_CHECKED: usize = 256 << 10;
 /// With more staging buffers in flight than this, or more bytes, the queue is drained so that they can be reused.

@@ -9,7 +9,8 @@ use super::{
     table::{Fence, Found, Origin, View},
 };
 
-pub(super) const WORD: usize = size_of::<usize>();
+/// The size of a pointer, and so of an attachment.
+pub const WORD: usize = size_of::<usize>();
 
 impl Plan {
     /// The part of `claim` that comes after every range is mapped.

@@ -16,6 +16,7 @@ mod plan;
 mod reach;
 mod table;
 
+pub use attach::WORD;
 pub use item::{Clauses, Item, MapType, Rows};
 pub use plain::MOST_PLAIN_ITEMS;
 pub use plan::{Patch, Plan, Role, Rules, Stop, StridedTransfer, Touch, Transfer};

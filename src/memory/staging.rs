@@ -1,9 +1,8 @@
 //! Groups a plan's transfers into runs of device memory, each of which travels as one copy through a staging buffer.
 
-use crate::mapping::{Plan, Transfer};
+use crate::mapping::{Plan, Transfer, WORD};
 use std::ops::Range;
 
-const WORD: usize = size_of::<usize>();
 /// Moving this many unwanted bytes takes about as long as one more driver call.
 const WIDEST_GAP: usize = 64 << 10;
 /// A transfer that is larger than this, and alone in its run, is not worth a copy on the host.
