@@ -1,7 +1,7 @@
-# The `omptarget` command, what it preloads, and the profiler.
+# The `omptarget` command, its man pages and completions, and the profiler.
 CARGO_PACKAGES += omptarget-cli omptarget-profile
 COMMAND = $(BUILD)/bin/omptarget
-PRODUCTS += $(COMMAND) $(LIB)/libomptarget.listener.profile.so $(LIB)/preload/core-of-omptarget.so
+PRODUCTS += $(COMMAND) $(LIB)/libomptarget.listener.profile.so
 CHECKS += check-command
 
 $(COMMAND): $(CARGO_OUT)/omptarget
@@ -10,15 +10,22 @@ $(COMMAND): $(CARGO_OUT)/omptarget
 $(LIB)/libomptarget.listener.profile.so: $(CARGO_OUT)/libomptarget_profile.so
 	install -D $< $@
 
-# What `omptarget run` preloads, so that no RPATH can bring in another runtime: the core, and for each of its other names
-# an empty library with that soname. The file names are ones that no RPATH has.
-$(LIB)/preload/core-of-omptarget.so: | $(LIB)/libomptarget.so
-	mkdir -p $(@D)
-	for name in $(OTHER_NAMES); do \
-	  $(CC) -shared -nostdlib -s -o $(@D)/for-$$name -Wl,-soname,$$name,--version-script=$(EXPORTS),-z,noexecstack $(LDFLAGS) \
-	    -x c /dev/null -x none -Wl,--no-as-needed $(LIB)/$(SONAME) || exit; \
-	done
-	ln -sf ../$(SONAME) $@
+# The command writes these, so a cross build has none.
+MAN_PAGES = $(BUILD)/share/man/man1
+COMPLETIONS = $(addprefix $(BUILD)/share/,bash-completion/completions/omptarget zsh/site-functions/_omptarget \
+  fish/vendor_completions.d/omptarget.fish)
+PRODUCTS += $(if $(TARGET),,$(MAN_PAGES) $(COMPLETIONS))
+
+$(MAN_PAGES): $(COMMAND)
+	rm -rf $@
+	$< man-pages $@
+
+$(BUILD)/share/bash-completion/%: COMPLETED_SHELL = bash
+$(BUILD)/share/zsh/%: COMPLETED_SHELL = zsh
+$(BUILD)/share/fish/%: COMPLETED_SHELL = fish
+$(COMPLETIONS): $(COMMAND)
+	@mkdir -p $(@D)
+	$< completions $(COMPLETED_SHELL) >$@
 
 .PHONY: check-command
 check-command: all

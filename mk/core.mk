@@ -22,3 +22,24 @@ $(LIB)/$(SONAME): $(CARGO_OUT)/libomptarget.a $(EXPORTS) mk/core.mk
 
 $(addprefix $(LIB)/,$(OTHER_NAMES)): | $(LIB)/$(SONAME)
 	ln -sf $(SONAME) $@
+
+# Where the loader goes by soname, a link is not enough. So each other name also has an alias: an empty library with
+# that soname, which needs the core. `omptarget run` preloads preload/, whose file names no RPATH has, and
+# `omptarget system on` gives system/ to ldconfig.
+ALIASES = $(addprefix $(LIB)/preload/for-,$(OTHER_NAMES))
+CORE_LINKS = $(LIB)/preload/core-of-omptarget.so $(LIB)/system/$(SONAME)
+ALIAS_LINKS = $(addprefix $(LIB)/system/,$(OTHER_NAMES))
+PRODUCTS += $(ALIASES) $(CORE_LINKS) $(ALIAS_LINKS)
+
+$(ALIASES): $(LIB)/preload/for-%: $(EXPORTS) mk/core.mk | $(LIB)/$(SONAME)
+	@mkdir -p $(@D)
+	@$(CC) -shared -nostdlib -s -o $@ -Wl,-soname,$*,--version-script=$(EXPORTS),-z,noexecstack,-z,relro,-z,now \
+	  $(LDFLAGS) -x c /dev/null -x none -Wl,--no-as-needed $(LIB)/$(SONAME) -lc
+
+$(CORE_LINKS): | $(LIB)/$(SONAME)
+	@mkdir -p $(@D)
+	ln -sf ../$(SONAME) $@
+
+$(ALIAS_LINKS): $(LIB)/system/%: | $(LIB)/preload/for-%
+	@mkdir -p $(@D)
+	@ln -sf ../preload/for-$* $@

@@ -1,6 +1,7 @@
-"""Tests of `omptarget run`, `devices`, `inspect` and `completions`."""
+"""Tests of `omptarget run`, `devices` and `inspect`, of where reports go, and of the help."""
 
 import contextlib
+import json
 import os
 import pty
 import shutil
@@ -25,6 +26,11 @@ class Run(Case):
                     self.assertEqual(outcome.stderr, "")
                     self.assertIn(CPU_PLUGIN, outcome.stdout)
                     self.assertEqual([line for line in outcome.stdout.splitlines() if str(RUNTIME) not in line], [])
+
+    def test_the_users_preloads_and_sanitizer_options_are_kept(self) -> None:
+        settings = {"LD_PRELOAD": "libm.so.6", "ASAN_OPTIONS": "detect_leaks=0"}
+        outcome = self.omptarget("run", "printenv", *settings, status=0, **settings)
+        self.assertRegex(outcome.stdout, rf"^libm.so.6:{RUNTIME}/.*\nverify_asan_link_order=0:detect_leaks=0\n$")
 
     def test_a_script_may_set_its_own_library_path(self) -> None:
         script = f'LD_LIBRARY_PATH={Toolchain(22).lib} exec "$0"'
@@ -149,8 +155,35 @@ class Inspect(Case):
             self.assertRegex(message, f"^omptarget error: cannot inspect {path}: .*{cause}")
 
 
+class Reports(Case):
+    def test_a_file_is_kept_until_there_is_a_report(self) -> None:
+        report = self.folder / "report"
+        for subcommand in ("check", "profile"):
+            report.write_text("old " * 1000)
+            self.omptarget(subcommand, "--report", "report", "--", "./absent", status=127)
+            self.assertEqual(report.read_text(), "old " * 1000)
+            self.omptarget(subcommand, "--json", "--report", "report", "--", build("loaded.c"))
+            self.assertIsInstance(json.loads(report.read_text()), dict)
+
+    def test_a_file_that_cannot_be_written_is_named(self) -> None:
+        for subcommand in ("check", "profile"):
+            for name in ("no/folder", "/dev/full"):
+                outcome = self.omptarget(subcommand, "--report", name, "--", build("loaded.c"), status=125)
+                self.assertIn(f"omptarget error: cannot write {name}: ", outcome.stderr)
+        self.assertIn("both", self.omptarget("profile", "-o", "x", "--report", "x", "--", "true", status=125).stderr)
+
+    def test_no_two_ranks_share_a_file(self) -> None:
+        for rank in "01":
+            launcher = {"OMPI_COMM_WORLD_RANK": rank, "OMPI_COMM_WORLD_LOCAL_RANK": rank}
+            for subcommand in ("check", "profile"):
+                for name in (f"{subcommand}.txt", "-"):
+                    self.omptarget(subcommand, "--report", name, "--", build("loaded.c"), status=0, **launcher)
+        names = sorted(path.name for path in self.folder.iterdir())
+        self.assertEqual(names, ["check.rank1.txt", "check.txt", "profile.rank0.txt", "profile.rank1.txt"])
+
+
 class Help(Case):
     def test_completions_know_the_subcommands(self) -> None:
-        (self.folder / "script").write_text(self.omptarget("completions", "bash").stdout)
+        (self.folder / "script").write_text(self.omptarget("completions", "Bash").stdout)
         ask = ". ./script; COMP_WORDS=(omptarget ins) COMP_CWORD=1; _omptarget omptarget ins omptarget; echo $COMPREPLY"
         self.assertEqual(self.execute("bash", "-c", ask).stdout, "inspect\n")

@@ -1,24 +1,20 @@
 //! `omptarget check`: runs a program under the checker.
 
 use crate::{
-    launch,
-    text::{Format, Palette},
+    child, launch,
+    output::{self, Format, Output},
 };
-use anyhow::{Context, Result};
+use anyhow::Result;
 use omptarget_check_report::Options;
-use std::{
-    fs::File,
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitStatus,
-};
+use omptarget_support::rank;
+use std::{path::PathBuf, process::ExitStatus};
 
 #[derive(clap::Args)]
 #[command(after_help = "The status is 3 for errors, else the program's own if that is not 0, else 4 for warnings.")]
 pub struct Arguments {
     #[command(flatten)]
     format: Format,
-    /// Write the report to a file ("-": standard output) in place of standard error
+    /// Write the report to a file ("-": standard output) [default: standard error]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     #[command(flatten)]
@@ -26,14 +22,17 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitStatus> {
-    let (output, palette): (Box<dyn Write + Send>, _) = match &arguments.report {
-        None => (Box::new(io::stderr()), Palette::for_stream(&io::stderr())),
-        Some(path) if path.as_os_str() == "-" => (Box::new(io::stdout()), Palette::for_stream(&io::stdout())),
-        Some(path) => {
-            (Box::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?), Palette::PLAIN)
-        }
+    // In a parallel job, rank 0 has the name as it is given.
+    let rank = rank::find().map(|rank| rank.in_job).filter(|&rank| rank != 0);
+    let output = match &arguments.report {
+        Some(pattern) => Output::open(&output::own_name(pattern, rank))?,
+        None => Output::stderr(),
     };
-    let (json, library_folder) = (arguments.format.json, launch::library_folder()?);
-    let options = Options { json, output, colour: palette.has_colour, library_folder };
-    omptarget_check_report::check(arguments.program.command()?, options, launch::wait_for)
+    let options = Options {
+        json: arguments.format.json,
+        colour: output.palette.has_colour,
+        output: Box::new(output),
+        library_folder: launch::library_folder()?,
+    };
+    omptarget_check_report::check(arguments.program.command()?, options, child::wait_for)
 }

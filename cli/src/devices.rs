@@ -2,7 +2,8 @@
 
 use crate::{
     launch,
-    text::{self, Format, Palette, printable},
+    output::Format,
+    text::{self, Palette},
 };
 use anyhow::Result;
 use omptarget::{
@@ -10,7 +11,7 @@ use omptarget::{
     plugin,
 };
 use serde::Serialize;
-use std::{env, fmt::Write, path::PathBuf};
+use std::{env, path::PathBuf};
 
 #[derive(Serialize)]
 pub struct Device {
@@ -86,8 +87,6 @@ fn render(report: &Report, palette: Palette) -> String {
         true => "There is no device.\n".into(),
         false => text::table(["UID", "plugin", "architecture", "memory", "name"], 0, &rows, palette),
     };
-    for reason in report.plugins.iter().filter_map(|plugin| plugin.reason.as_ref()) {
-        _ = writeln!(out, "{} {}", palette.bad("note:"), printable(reason));
-    }
+    out.extend(report.plugins.iter().filter_map(|plugin| Some(text::note(plugin.reason.as_ref()?, palette))));
     out
 }

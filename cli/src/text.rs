@@ -1,31 +1,11 @@
 //! Figures, tables and colour, for people.
 
-use anyhow::Result;
 use clap::builder::styling::{AnsiColor, Style};
-use serde::Serialize;
 use std::{
     env,
     fmt::{Display, Write},
-    io::{self, IsTerminal},
+    io::IsTerminal,
 };
-
-#[derive(clap::Args, Clone, Copy)]
-pub struct Format {
-    /// Give the report as JSON
-    #[arg(long)]
-    pub json: bool,
-}
-
-impl Format {
-    pub fn text_of<T: Serialize>(self, report: &T, for_people: impl FnOnce(&T) -> String) -> Result<String> {
-        Ok(if self.json { serde_json::to_string_pretty(report)? + "\n" } else { for_people(report) })
-    }
-
-    pub fn print<T: Serialize>(self, report: &T, render: impl FnOnce(&T, Palette) -> String) -> Result<()> {
-        let text = self.text_of(report, |report| render(report, Palette::for_stream(&io::stdout())))?;
-        Ok(io::Write::write_all(&mut io::stdout(), text.as_bytes())?)
-    }
-}
 
 #[derive(Clone, Copy)]
 pub struct Palette {
@@ -83,6 +63,11 @@ pub fn counted(count: u64, noun: &str) -> String {
 /// A name from a user's file, with nothing in it that a terminal would obey.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// A line that says why something is missing.
+pub fn note(text: &str, palette: Palette) -> String {
+    format!("{} {}\n", palette.bad("note:"), printable(text))
 }
 
 /// The first `figures` columns are set to the right.

@@ -1,10 +1,11 @@
 //! `omptarget inspect`: a binary's images and kernels, and the devices here that can run it.
 
 mod file;
+mod print;
 
 use crate::{
     devices::{self, Device},
-    text::{self, Format, Palette, counted, printable},
+    output::Format,
 };
 use anyhow::{Context, Result, anyhow};
 use file::{Descriptor, Loaded};
@@ -15,7 +16,7 @@ use omptarget::{
 };
 use omptarget_ffi as ffi;
 use serde::Serialize;
-use std::{fmt::Write, ops::Range, path::Path};
+use std::{ops::Range, path::Path};
 
 #[derive(Serialize)]
 struct Image {
@@ -161,65 +162,11 @@ impl Report {
         }
         Ok(report)
     }
-
-    fn render(&self, palette: Palette) -> String {
-        let counts = [(self.images.len(), "image"), (self.kernels.len(), "kernel"), (self.variables.len(), "variable")];
-        let counts = counts.map(|(count, noun)| counted(count as u64, noun)).join(", ");
-        let mut out = format!("{}: {counts}\n", palette.strong(printable(&self.file)));
-        if !self.requires.is_empty() {
-            _ = writeln!(out, "It requires {}.", self.requires.join(", "));
-        }
-        fn section<const N: usize>(
-            headings: [&str; N],
-            figures: usize,
-            rows: impl Iterator<Item = [String; N]>,
-            palette: Palette,
-        ) -> String {
-            let rows: Vec<_> = rows.collect();
-            if rows.is_empty() {
-                String::new()
-            } else {
-                format!("\n{}", text::table(headings, figures, &rows, palette))
-            }
-        }
-        let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
-        let images = self.images.iter().enumerate().map(|(number, image)| {
-            let (size, clang) =
-                (text::bytes(image.bytes as u64), or_dash(image.clang.map(|release| release.to_string())));
-            [
-                number.to_string(),
-                size,
-                or_dash(image.triple.clone()),
-                or_dash(image.architecture.clone()),
-                clang,
-                image.format.clone(),
-            ]
-        });
-        out += &section(["image", "size", "target", "architecture", "Clang", "format"], 2, images, palette);
-        let kernels = self.kernels.iter().map(|kernel| {
-            [or_dash(kernel.line.map(|line| line.to_string())), or_dash(kernel.function.clone()), kernel.name.clone()]
-        });
-        out += &section(["line", "function", "kernel"], 1, kernels, palette);
-        let variables = self.variables.iter().map(|variable| [text::bytes(variable.bytes), variable.name.clone()]);
-        out += &section(["size", "variable"], 1, variables, palette);
-        let verdict = match self.devices.len() {
-            0 => palette.bad("No device here can run it."),
-            count => palette.good(format_args!("It can run on {} here.", counted(count as u64, "device"))),
-        };
-        _ = writeln!(out, "\n{verdict}");
-        for Runner { device, image } in &self.devices {
-            _ = writeln!(out, "  {} ({}), with image {image}", printable(&device.uid), printable(&device.name));
-        }
-        for obstacle in &self.obstacles {
-            _ = writeln!(out, "{} {}", palette.bad("note:"), printable(obstacle));
-        }
-        out
-    }
 }
 
 pub fn main(path: &Path, format: Format) -> Result<()> {
     devices::find_plugins()?;
-    format.print(&Report::of(path).with_context(|| format!("cannot inspect {}", path.display()))?, Report::render)
+    format.print(&Report::of(path).with_context(|| format!("cannot inspect {}", path.display()))?, print::report)
 }
 
 #[cfg(test)]

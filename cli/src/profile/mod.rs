@@ -4,18 +4,17 @@ mod merge;
 mod report;
 
 use crate::{
-    launch,
-    text::{Format, Palette},
+    child, launch,
+    output::{self, Format, Output},
 };
 use anyhow::{Context, Result, bail};
-use omptarget_profile_file::file_name;
 use omptarget_support::{message, rank};
 use std::{
     ffi::OsString,
-    fs::{self, File},
+    fs,
     io::{self, Write},
     path::{Path, PathBuf},
-    process::{self, ExitStatus},
+    process::ExitStatus,
 };
 
 #[derive(clap::Args)]
@@ -28,7 +27,7 @@ pub struct Arguments {
     output: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
-    /// Write the report to a file ("-": standard output). That of a program goes to standard error otherwise
+    /// Write the report to a file ("-": standard output) [default: standard error, or standard output for a merge]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
     /// List every row, not only the most costly
@@ -44,34 +43,14 @@ pub struct Arguments {
     words: Vec<OsString>,
 }
 
-/// An output that is opened before the run, so that a bad name costs no time, and emptied only when it is written.
-struct Destination {
-    path: PathBuf,
-    file: File,
-}
-
-impl Destination {
-    fn open(pattern: &Path, inputs: &[PathBuf]) -> Result<Self> {
-        let path = file_name(pattern, process::id(), rank::find().map(|rank| rank.in_job), false);
-        let is_input = |real: PathBuf| inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));
-        if path.canonicalize().is_ok_and(is_input) {
-            bail!("{} is one of the profiles to merge: name another output", path.display());
-        }
-        let file = File::options().create(true).append(true).open(&path);
-        Ok(Self { file: file.with_context(|| format!("cannot write {}", path.display()))?, path })
+/// Each rank of a parallel job has a file of its own.
+fn open(pattern: &Path, inputs: &[PathBuf]) -> Result<Output> {
+    let path = output::own_name(pattern, rank::find().map(|rank| rank.in_job));
+    let is_input = |real: PathBuf| inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == real));
+    if path.canonicalize().is_ok_and(is_input) {
+        bail!("{} is one of the profiles to merge: name another output", path.display());
     }
-
-    fn write(self, contents: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-        let write = || {
-            if self.file.metadata()?.is_file() {
-                self.file.set_len(0)?;
-            }
-            let mut writer = io::BufWriter::new(&self.file);
-            contents(&mut writer)?;
-            anyhow::Ok(writer.flush()?)
-        };
-        write().with_context(|| format!("cannot write {}", self.path.display()))
-    }
+    Output::open(&path)
 }
 
 /// Runs the program, and lists the profiles that its processes leave in `folder`.
@@ -82,7 +61,7 @@ fn record(arguments: &Arguments, folder: &Path) -> Result<(ExitStatus, Vec<PathB
     if arguments.output.is_none() {
         command.env("LIBOMPTARGET_PROFILE_GRANULARITY", u32::MAX.to_string());
     }
-    let status = launch::wait_for(command)?;
+    let status = child::wait_for(command)?;
     let files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     let (files, empty): (Vec<_>, Vec<_>) =
         files.into_iter().partition(|file| file.metadata().is_ok_and(|it| it.len() > 0));
@@ -97,26 +76,28 @@ fn record(arguments: &Arguments, folder: &Path) -> Result<(ExitStatus, Vec<PathB
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitStatus> {
-    let open = |path: &PathBuf| Destination::open(path, &arguments.files);
-    let timeline = arguments.output.as_ref().map(open).transpose()?;
-    let report_file = arguments.report.as_ref().filter(|path| path.as_os_str() != "-").map(open).transpose()?;
+    if let Some(path) = arguments.output.as_ref().filter(|&path| arguments.report.as_ref() == Some(path)) {
+        bail!("the timeline and the report cannot both go to {}", path.display());
+    }
+    let is_merge = arguments.words.is_empty();
+    let timeline = arguments.output.as_ref().map(|path| open(path, &arguments.files)).transpose()?;
+    let output = match &arguments.report {
+        Some(path) => open(path, &arguments.files)?,
+        None if is_merge => Output::stdout(),
+        None => Output::stderr(),
+    };
     let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
-    let (status, files) = match arguments.words.is_empty() {
+    let (status, files) = match is_merge {
         true => (ExitStatus::default(), arguments.files.clone()),
         false => record(arguments, folder.path())?,
     };
     let merged = merge::Merged::read(&files)?;
     if let Some(timeline) = timeline {
-        timeline.write(|writer| merged.write_timeline(writer))?;
+        let mut writer = io::BufWriter::new(timeline);
+        merged.write_timeline(&mut writer)?;
+        writer.flush()?;
     }
     let report = report::Report::new(&merged.summary);
-    let render = |palette| arguments.format.text_of(&report, |report| report.render(arguments.all, palette));
-    match report_file {
-        Some(file) => file.write(|writer| Ok(writer.write_all(render(Palette::PLAIN)?.as_bytes())?))?,
-        None if arguments.words.is_empty() || arguments.report.is_some() => {
-            io::stdout().write_all(render(Palette::for_stream(&io::stdout()))?.as_bytes())?;
-        }
-        None => io::stderr().write_all(render(Palette::for_stream(&io::stderr()))?.as_bytes())?,
-    }
+    arguments.format.write(output, &report, |report, palette| report.render(arguments.all, palette))?;
     Ok(status)
 }
