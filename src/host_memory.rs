@@ -1,13 +1,7 @@
 //! What the process knows about a host address.
 
-use std::{
-    ffi::{CStr, CString, OsStr, c_int, c_void},
-    mem::MaybeUninit,
-    ops::Range,
-    os::unix::ffi::OsStrExt,
-    path::PathBuf,
-    slice,
-};
+use omptarget_support::objects;
+use std::{ffi::c_void, io, ops::Range};
 
 /// No object lies below this address.
 pub const NULL_PAGE: usize = 4096;
@@ -23,6 +17,28 @@ pub fn is_mapped(range: &Range<usize>) -> bool {
             }
 }
 
+/// Unlike `is_mapped`, it refuses pages without access. Outside the loaded objects, each page costs a system call.
+pub fn is_readable(range: &Range<usize>) -> bool {
+    const SMALLEST_PAGE: usize = 4096;
+    let holds = |segment: Range<usize>| segment.start <= range.start && range.end <= segment.end;
+    // An emulator or a sandbox may refuse the call itself, which says nothing of the page.
+    let faults = |address| read(address, &mut [0]).is_err_and(|error| error.raw_os_error() == Some(libc::EFAULT));
+    objects::at(range.start, |object| object.segments(libc::PF_R).any(holds)) == Some(true)
+        || is_mapped(range) && !(range.start & !(SMALLEST_PAGE - 1)..range.end).step_by(SMALLEST_PAGE).any(faults)
+}
+
+/// Fails, rather than faults, where the process has nothing to read.
+pub fn read(address: usize, into: &mut [u8]) -> io::Result<()> {
+    let local = libc::iovec { iov_base: into.as_mut_ptr().cast(), iov_len: into.len() };
+    let remote = libc::iovec { iov_base: address as _, iov_len: into.len() };
+    // SAFETY: `into` has room, and the system checks the other range.
+    match unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &remote, 1, 0) } {
+        -1 => Err(io::Error::last_os_error()),
+        count if count as usize == into.len() => Ok(()),
+        _ => Err(io::Error::from_raw_os_error(libc::EFAULT)),
+    }
+}
+
 /// Starts fetching a small range, so that its cache miss overlaps those of the table.
 #[inline(always)]
 pub fn prefetch(begin: usize, size: usize) {
@@ -34,61 +50,4 @@ pub fn prefetch(begin: usize, size: usize) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = (begin, size);
-}
-
-/// The names by which the executable and each loaded library can be opened again.
-pub fn object_names() -> Vec<CString> {
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, names: *mut c_void) -> c_int {
-        // SAFETY: the loader passes an object's name, and `names` as it was given below.
-        unsafe { (*names.cast::<Vec<CString>>()).push(CStr::from_ptr((*info).dlpi_name).into()) };
-        0
-    }
-    let mut names = Vec::new();
-    // SAFETY: `visit` keeps nothing of the loader's.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut names).cast()) };
-    names
-}
-
-/// The file of the executable or library that holds an address.
-pub fn path_of(address: usize) -> Option<PathBuf> {
-    if object_at(address)?.position == 0 {
-        return std::env::current_exe().ok();
-    }
-    let mut info = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: when `dladdr` succeeds it has filled `info`, whose name is a C string.
-    unsafe {
-        let name =
-            (libc::dladdr(address as *const c_void, info.as_mut_ptr()) != 0).then(|| info.assume_init().dli_fname)?;
-        Some(OsStr::from_bytes(CStr::from_ptr(name).to_bytes()).into())
-    }
-}
-
-/// An executable or a library in memory.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Object {
-    /// Its place in the order of loading; the executable is 0.
-    pub position: usize,
-    pub range: Range<usize>,
-}
-
-/// The object whose segments span an address.
-pub fn object_at(address: usize) -> Option<Object> {
-    unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
-        // SAFETY: the loader passes an object's headers, and `search` as it was given below.
-        let (info, (address, object)) = unsafe { (&*info, &mut *search.cast::<(usize, Object)>()) };
-        // SAFETY: the loader gives the number of headers.
-        let headers = unsafe { slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        let segments = headers.iter().filter(|header| header.p_type == libc::PT_LOAD).map(|header| {
-            let start = info.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
-            start..start + header.p_memsz as usize
-        });
-        object.range = segments.reduce(|all, next| all.start..next.end).unwrap_or_default();
-        let found = object.range.contains(address);
-        object.position += usize::from(!found);
-        found.into()
-    }
-    let mut search = (address, Object { position: 0, range: 0..0 });
-    // SAFETY: `visit` keeps nothing.
-    let found = unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    (found != 0).then_some(search.1)
 }

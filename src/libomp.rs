@@ -3,9 +3,10 @@
 use crate::{
     config::CONFIG,
     error::{Cause, Result},
-    host_memory, registry,
+    registry,
 };
 use omptarget_ffi::{ident_t, kmp_depend_info, kmp_task};
+use omptarget_support::objects;
 use once_cell::race::OnceBox;
 use std::{
     ffi::{CStr, CString, c_int, c_void},
@@ -82,7 +83,7 @@ fn find_functions() -> Option<&'static Functions> {
 }
 
 fn keep_loaded(address: usize) {
-    if let Some(path) = host_memory::path_of(address) {
+    if let Some(path) = objects::path_of(address) {
         // SAFETY: the library is loaded already, so nothing runs.
         drop(unsafe {
             libloading::os::unix::Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
@@ -118,7 +119,7 @@ fn has_started(libomp: &Functions) -> bool {
 /// Whether libomp has an OMPT tool, or would find one if it were started.
 pub fn may_have_tool() -> bool {
     let Some(libomp) = functions() else { return false };
-    let own_object = libomp.omp_get_default_device.and_then(|function| host_memory::object_at(function as usize));
+    let own_span = libomp.omp_get_default_device.and_then(|function| objects::at(function as usize, |own| own.span()));
     // libomp has a function of that name too, which only passes the call on.
     let has_tool = |name: &CString| {
         // SAFETY: the object is loaded already, so nothing runs, and the symbol is not called.
@@ -127,11 +128,11 @@ pub fn may_have_tool() -> bool {
             !object.is_null() && {
                 let start = libc::dlsym(object, c"ompt_start_tool".as_ptr()) as usize;
                 libc::dlclose(object);
-                start != 0 && own_object.as_ref().is_none_or(|own| !own.range.contains(&start))
+                start != 0 && own_span.as_ref().is_none_or(|own| !own.contains(&start))
             }
         }
     };
-    has_started(libomp) || host_memory::object_names().iter().any(has_tool)
+    has_started(libomp) || objects::names().iter().any(has_tool)
 }
 
 pub fn set_default_device(number: i32) {
@@ -159,7 +160,7 @@ pub fn async_handle() -> Option<*mut *mut c_void> {
 fn can_poll(libomp_function: usize) -> bool {
     static ANSWER: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
     ANSWER.get_or_init(|| {
-        let position = |address| host_memory::object_at(address).map(|object| object.position);
+        let position = |address| objects::at(address, |object| object.position);
         let users = registry::binaries().into_iter().map(|binary| binary.descriptor);
         users.chain([can_poll as *const () as usize]).filter_map(position).min() < position(libomp_function)
     })

@@ -1,7 +1,7 @@
 //! Where a construct stands and what a list item is called. Both are parsed only when somebody asks.
 
-use crate::host_memory;
 use omptarget_ffi::ident_t;
+use omptarget_support::objects;
 use std::{
     ffi::{CStr, c_char},
     fmt,
@@ -14,7 +14,7 @@ fn text_at(address: usize) -> Option<String> {
 }
 
 fn is_loaded(address: usize) -> bool {
-    host_memory::object_at(address).is_some()
+    objects::at(address, |_| ()).is_some()
 }
 
 /// A construct's `ident_t`, which may be missing.

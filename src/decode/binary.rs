@@ -3,6 +3,7 @@
 use super::{entries, image};
 use crate::{host_memory, source::Name};
 use omptarget_ffi as ffi;
+use omptarget_support::objects;
 use std::{borrow::Cow, ffi::CStr, ops::Range, slice};
 
 const MOST_IMAGES: usize = 4096;
@@ -57,13 +58,9 @@ impl Binary {
     /// # Safety
     /// What is there stays readable during the call, and for good if the descriptor is the executable's.
     pub unsafe fn decode(descriptor: *const ffi::__tgt_bin_desc) -> Self {
-        let object = host_memory::object_at(descriptor as usize);
-        let mut binary = Self {
-            descriptor: descriptor as usize,
-            is_executable: object.as_ref().is_some_and(|object| object.position == 0),
-            range: object.map(|object| object.range).unwrap_or_default(),
-            ..Self::default()
-        };
+        let (is_executable, range) =
+            objects::at(descriptor as usize, |object| (object.position == 0, object.span())).unwrap_or_default();
+        let mut binary = Self { descriptor: descriptor as usize, is_executable, range, ..Self::default() };
         // SAFETY: the caller's duty.
         if let Err(damage) = unsafe { binary.read() } {
             let damage = vec![format!("the offload descriptor is not usable: {damage}")];
@@ -82,7 +79,7 @@ impl Binary {
         if start == end {
             return Ok(&[]);
         }
-        if start > end || !host_memory::is_mapped(&(start..end)) {
+        if start > end || !host_memory::is_readable(&(start..end)) {
             return Err(format!("{what} at {start:#x} to {end:#x} is not in the program's memory"));
         }
         // SAFETY: the range is there, and the caller keeps it so.

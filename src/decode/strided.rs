@@ -3,12 +3,12 @@
 use super::{clauses::RawItem, image, mapper};
 use crate::{
     error::{Cause, Error, Result},
-    host_memory,
     mapping::{Clauses, Item, MapType, Rows},
     registry,
     source::Site,
 };
 use omptarget_ffi::{self as ffi, __tgt_non_contig as Record};
+use omptarget_support::objects;
 use smallvec::SmallVec;
 use std::{cell::Cell, fs::File};
 
@@ -37,7 +37,7 @@ fn dialect_at(site: Site) -> Option<Dialect> {
     let binary = registry::binaries().into_iter().find(|binary| binary.range.contains(&site.address()))?;
     let release = binary.images.iter().find_map(|image| image::clang_release(&*image.bytes));
     // An accelerator's image does not say, but the binary's own file does.
-    let file = || File::open(host_memory::path_of(binary.descriptor)?).ok();
+    let file = || File::open(objects::path_of(binary.descriptor)?).ok();
     let release = release.or_else(|| image::clang_release(&object::ReadCache::new(file()?)));
     let dialect = release.map(|release| if release >= 23 { Dialect::Bytes } else { Dialect::Strides });
     LAST.set((epoch, binary.range.start, binary.range.end, dialect));

@@ -1,6 +1,6 @@
 //! Where the program called the runtime. Routines have no `ident_t`, and OMPT wants an address for constructs too.
 
-use crate::host_memory;
+use omptarget_support::objects;
 use once_cell::race::OnceBox;
 use std::{
     ffi::{c_int, c_void},
@@ -28,7 +28,7 @@ struct Walk {
 
 fn own_code() -> &'static Range<usize> {
     static RANGE: OnceBox<Range<usize>> = OnceBox::new();
-    let find = || host_memory::object_at(own_code as *const () as usize).map(|object| object.range);
+    let find = || objects::at(own_code as *const () as usize, |object| object.span());
     RANGE.get_or_init(|| Box::new(find().unwrap_or_default()))
 }
 

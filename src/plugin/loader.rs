@@ -1,6 +1,6 @@
 //! Finds plugin files, and opens one only when a program has an image that it may run.
 
-use crate::{config::CONFIG, events, host_memory};
+use crate::{config::CONFIG, events};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use object::{
     Endianness, ReadCache,
@@ -8,7 +8,7 @@ use object::{
     read::elf::{FileHeader, SectionHeader},
 };
 use omptarget_ffi::{self as ffi, __tgt_plugin_table as Functions};
-use omptarget_support::message;
+use omptarget_support::{message, objects};
 use once_cell::race::OnceBox;
 use std::{
     fs::{self, File},
@@ -34,7 +34,7 @@ pub struct Plugin {
 
 /// The folder that this library's file is in.
 pub fn own_folder() -> Option<PathBuf> {
-    Some(fs::canonicalize(host_memory::path_of(own_folder as *const () as usize)?).ok()?.parent()?.into())
+    Some(objects::locate(own_folder as *const () as usize)?.0.parent()?.into())
 }
 
 fn machines_of(path: &Path) -> Option<Vec<u16>> {

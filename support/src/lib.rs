@@ -4,5 +4,6 @@ pub mod crew;
 pub mod info;
 pub mod lock;
 pub mod message;
+pub mod objects;
 pub mod rank;
 pub mod setting;

@@ -2,8 +2,8 @@
 
 use omptarget_listener::{Caller, Name, Runtime, Site};
 use omptarget_profile_file::{Cost, Operation, Place, Row, Subject, WasteKind};
+use omptarget_support::objects;
 use rustc_hash::FxHashMap;
-use std::{ffi::CStr, fs, mem::MaybeUninit, ptr};
 
 /// Where work was asked for, as it is known without parsing anything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,18 +32,7 @@ impl Origin {
 }
 
 fn code_place(address: usize) -> Option<Place> {
-    const RTLD_DL_LINKMAP: i32 = 2;
-    let (mut info, mut link_map) = (MaybeUninit::uninit(), ptr::null_mut());
-    // SAFETY: on success `link_map` is the loader's record, which begins with the load bias and the file's name.
-    let (bias, name) = unsafe {
-        if libc::dladdr1(address as *const _, info.as_mut_ptr(), &mut link_map, RTLD_DL_LINKMAP) == 0 {
-            return None;
-        }
-        let [bias, name] = *link_map.cast::<[usize; 2]>();
-        (bias, CStr::from_ptr(name as *const _).to_string_lossy())
-    };
-    let path = fs::canonicalize(if name.is_empty() { "/proc/self/exe" } else { &name }).ok()?;
-    Some(Place::Code { object: path.to_string_lossy().into(), address: (address - bias) as u64 })
+    objects::locate(address).map(|(path, address)| Place::Code { object: path.to_string_lossy().into(), address })
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]

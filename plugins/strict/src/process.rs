@@ -6,17 +6,18 @@ use crate::{
 };
 use omptarget_sdk::{
     Error, Identity, Result,
-    support::lock::{Lock, RawLock},
+    support::{
+        lock::{Lock, RawLock},
+        objects,
+    },
 };
 use std::{
-    ffi::{CStr, CString, OsStr, c_int, c_void},
-    fs,
+    ffi::CString,
     io::{self, Read},
-    mem,
     ops::Range,
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::{ffi::OsStrExt, net::UnixStream},
+        unix::net::UnixStream,
     },
     path::{Path, PathBuf},
     process::Command,
@@ -169,13 +170,7 @@ pub fn finish() {
 
 /// Beside the library that holds this code.
 fn executable() -> PathBuf {
-    // SAFETY: all zeros are a valid `Dl_info`, and `dladdr` names the loaded file that holds any of its functions.
-    let library = unsafe {
-        let mut info: libc::Dl_info = mem::zeroed();
-        libc::dladdr(executable as *const c_void, &mut info);
-        PathBuf::from(OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()))
-    };
-    fs::canonicalize(&library).unwrap_or(library).with_file_name(EXECUTABLE)
+    objects::locate(executable as *const () as usize).unwrap_or_default().0.with_file_name(EXECUTABLE)
 }
 
 /// Gives the control socket.
@@ -193,19 +188,11 @@ fn spawn(path: &Path) -> io::Result<UnixStream> {
 
 /// The files that the program has loaded for `RUNTIME_LIBRARIES`.
 pub fn runtime_libraries() -> Vec<CString> {
-    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
-        // SAFETY: the loader gives a named object, and `paths` is the vector below.
-        let (path, paths) = unsafe { (CStr::from_ptr((*object).dlpi_name), &mut *paths.cast::<Vec<CString>>()) };
+    let is_runtimes = |path: &CString| {
         let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        if RUNTIME_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes())) {
-            paths.push(path.into());
-        }
-        0
-    }
-    let mut paths: Vec<CString> = Vec::new();
-    // SAFETY: `visit` gets the vector that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut paths).cast()) };
-    paths
+        RUNTIME_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes()))
+    };
+    objects::names().into_iter().filter(is_runtimes).collect()
 }
 
 /// The copy of the device must be made before the parent can change it.

@@ -5,7 +5,10 @@ use omptarget_cpu::Cpus;
 use omptarget_sdk::{
     adapter::Adapter,
     ffi,
-    support::lock::{Guard, Lock},
+    support::{
+        lock::{Guard, Lock},
+        objects::{self, Object},
+    },
 };
 use omptarget_strict::{
     Code,
@@ -13,7 +16,7 @@ use omptarget_strict::{
 };
 use std::{
     collections::BTreeSet,
-    ffi::{CStr, CString, c_int, c_void},
+    ffi::{CStr, CString},
     ops::Range,
     slice,
 };
@@ -122,24 +125,11 @@ pub fn load(
 
 /// The CPU device loads images through `/proc`.
 fn newest_image() -> Text {
-    unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, newest: *mut c_void) -> c_int {
-        // SAFETY: the loader gives a named object with its headers, and `newest` is the value below.
-        unsafe {
-            let object = &*object;
-            let mut headers = slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()).iter();
-            if CStr::from_ptr(object.dlpi_name).to_bytes().starts_with(b"/proc/")
-                && let Some(text) = headers.find(|h| h.p_type == libc::PT_LOAD && h.p_flags & libc::PF_X != 0)
-            {
-                let (load_address, start) = (object.dlpi_addr as usize, (object.dlpi_addr + text.p_vaddr) as usize);
-                *newest.cast() = Text { load_address, range: start..start + text.p_memsz as usize };
-            }
-        }
-        0
-    }
-    let mut newest = Text::default();
-    // SAFETY: `visit` gets the value that it expects.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut newest).cast()) };
-    newest
+    let text = |object: &Object<'_>| {
+        let range = object.segments(libc::PF_X).next().filter(|_| object.name.to_bytes().starts_with(b"/proc/"))?;
+        Some(Text { load_address: object.bias, range })
+    };
+    objects::filter_map(text).pop().unwrap_or_default()
 }
 
 pub fn unload(table: usize) -> Result<(), String> {
