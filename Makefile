@@ -1,5 +1,5 @@
 # `make` builds into build/ and installs nothing. Each part of the project has its rules in mk/, and adds to:
-#   CARGO_PACKAGES  crates that `make` builds      PRODUCTS  files that `make` leaves
+#   CARGO_PACKAGES  crates that `make` builds      PRODUCTS  files that `make` leaves, and `make install` takes
 #   CHECKS          targets that `make check` runs
 .DEFAULT_GOAL := all
 .DELETE_ON_ERROR:
@@ -12,7 +12,8 @@ TARGET ?=
 CARGO_TARGET_DIR ?= target
 export CARGO_TARGET_DIR
 
-CARGO_BUILD = $(CARGO) build --release --locked $(if $(TARGET),--target $(TARGET))
+# Under `make -j`, cargo would look in MAKEFLAGS for a job server that make keeps from it.
+CARGO_BUILD = MAKEFLAGS= $(CARGO) build --release --locked $(if $(TARGET),--target $(TARGET))
 CARGO_OUT = $(CARGO_TARGET_DIR)/$(if $(TARGET),$(TARGET)/)release
 LIB = $(BUILD)/lib
 
