@@ -160,10 +160,11 @@ const char *__tgt_rtl_last_error(void);
 void *__tgt_rtl_last_fault_address(void);
 
 enum {
-  TGT_DEVICE_CPU = 0x1,            /* numbered after the accelerators */
-  TGT_DEVICE_SEES_HOST = 0x2,      /* kernels can use any host address */
-  TGT_DEVICE_EXACT_BLOCKS = 0x4,   /* no pool: one data_alloc of the exact size a block, aligned like `host` */
-  TGT_DEVICE_NO_SHARED_MEMORY = 0x8 /* cannot run a program that requires unified_shared_memory */
+  TGT_DEVICE_CPU = 0x1,              /* numbered after the accelerators */
+  TGT_DEVICE_SEES_HOST = 0x2,        /* kernels can use any host address */
+  TGT_DEVICE_EXACT_BLOCKS = 0x4,     /* no pool: one data_alloc of the exact size a block, aligned like `host` */
+  TGT_DEVICE_NO_SHARED_MEMORY = 0x8, /* cannot run a program that requires unified_shared_memory */
+  TGT_DEVICE_PLAIN_MEMORY = 0x10     /* its blocks are this process's memory: the core may make small copies itself */
 };
 
 typedef struct __tgt_device_properties {

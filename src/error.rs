@@ -51,8 +51,8 @@ pub enum Cause {
     Unsupported(String),
     #[error("device {device} failed to {action}: {reason}")]
     Device { device: i32, action: &'static str, reason: String, fault_address: Option<usize> },
-    #[error("kernel {kernel} failed on device {device}: {reason}")]
-    Kernel { kernel: String, device: i32, reason: String, fault_address: Option<usize> },
+    #[error("kernel {kernel} failed on device {device}: {}{reason}", .action.map(|action| format!("it failed to {action}: ")).unwrap_or_default())]
+    Kernel { kernel: String, device: i32, action: Option<&'static str>, reason: String, fault_address: Option<usize> },
 }
 
 fn valid_devices(count: usize) -> String {

@@ -55,7 +55,7 @@ impl RawClauses {
         for index in 0..self.count as usize {
             // SAFETY: the caller's duty.
             unsafe {
-                let raw = adjust(self.raw_item(index));
+                let raw = adjust(RawItem { name: self.name(index), ..self.nameless_item(index) });
                 match if self.mappers.is_null() { None } else { *self.mappers.add(index) } {
                     None if raw.is_plain() => clauses.items.push(Item { touch: index as u32 + 1, ..raw.plain_item() }),
                     mapper => raw.decode_unusual(index, mapper, site, clauses)?,
@@ -78,21 +78,15 @@ impl RawClauses {
         unsafe { self.decode_each(site, clauses, forget_base) }
     }
 
-    /// Whether `plain_item` may be called.
     #[inline(always)]
-    pub fn may_be_plain(&self) -> bool {
-        self.mappers.is_null() && (self.count == 0 || self.count > 0 && self.has_arrays())
-    }
-
-    #[inline(always)]
-    fn has_arrays(&self) -> bool {
+    pub(super) fn has_arrays(&self) -> bool {
         !(self.bases.is_null() || self.begins.is_null() || self.sizes.is_null() || self.types.is_null())
     }
 
     /// # Safety
     /// As for `decode`, and `index` is below the count.
     #[inline(always)]
-    unsafe fn raw_item(&self, index: usize) -> RawItem {
+    pub(super) unsafe fn nameless_item(&self, index: usize) -> RawItem {
         // SAFETY: the caller's duty.
         unsafe {
             RawItem {
@@ -100,34 +94,17 @@ impl RawClauses {
                 begin: *self.begins.add(index) as usize,
                 size: *self.sizes.add(index),
                 bits: *self.types.add(index) as u64,
-                name: if self.names.is_null() { Name::default() } else { Name::new(*self.names.add(index)) },
+                name: Name::default(),
             }
         }
     }
 
-    /// The item, if it has no bit that the plain map rules do not know.
-    ///
     /// # Safety
-    /// As for `raw_item`.
+    /// As for `nameless_item`.
     #[inline(always)]
-    pub unsafe fn plain_item(&self, index: usize) -> Option<Item> {
-        const PLAIN: u64 = ffi::TGT_MAP_TO
-            | ffi::TGT_MAP_FROM
-            | ffi::TGT_MAP_TARGET_PARAM
-            | ffi::TGT_MAP_LITERAL
-            | ffi::TGT_MAP_IMPLICIT
-            | ffi::TGT_MAP_PRESENT
-            | ffi::TGT_MAP_MEMBER_OF;
+    pub(super) unsafe fn name(&self, index: usize) -> Name {
         // SAFETY: the caller's duty.
-        let raw = unsafe { self.raw_item(index) };
-        if raw.bits & !PLAIN == 0 {
-            return (raw.size >= 0).then(|| raw.plain_item());
-        }
-        (raw.bits == ffi::TGT_MAP_ATTACH && raw.size == WORD as i64 && raw.base >= NULL_PAGE).then(|| {
-            // SAFETY: the base is the address of a pointer, which may be in a packed struct.
-            let base = unsafe { (raw.base as *const usize).read_unaligned() };
-            Item { pointer: raw.base, base, ..raw.plain_item() }
-        })
+        if self.names.is_null() { Name::default() } else { unsafe { Name::new(*self.names.add(index)) } }
     }
 
     #[cold]
@@ -163,7 +140,7 @@ impl RawItem {
     }
 
     #[inline(always)]
-    fn plain_item(&self) -> Item {
+    pub(super) fn plain_item(&self) -> Item {
         let mut kind = MapType::from_bits_retain((self.bits & SHARED_BITS) as u32);
         kind.set(MapType::MEMBER, self.bits & ffi::TGT_MAP_MEMBER_OF != 0);
         let size = if kind.contains(MapType::LITERAL) { 0 } else { self.size as usize };

@@ -1,7 +1,7 @@
 //! The arguments of a kernel launch, from the loose parameters of Clang 13 to version 5 of Clang 23.
 
 use super::{binary::Conventions, clauses::RawClauses};
-use crate::error::{Cause, Error, Result};
+use crate::error::{Cause, Result};
 use omptarget_ffi as ffi;
 
 /// Whether and where a kernel takes the pointer to its launch environment.
@@ -39,85 +39,108 @@ pub struct Launch {
     pub region: usize,
     pub geometry: Geometry,
     pub convention: Convention,
-    pub nowait: bool,
 }
 
-impl Launch {
+/// A launch as a compiler passes it. Each part is decoded when it is asked for.
+#[derive(Clone, Copy)]
+pub struct RawLaunch<'a> {
+    pub region: usize,
+    teams: i32,
+    threads: i32,
+    common: &'a ffi::__tgt_kernel_arguments_v1,
+    /// From version 2 on.
+    later: Option<&'a ffi::__tgt_kernel_arguments>,
+}
+
+impl RawLaunch<'_> {
     pub const NO_TEAMS: i32 = -1;
+    const CONVENTIONS: [Option<Convention>; 6] = [
+        None,
+        Some(Convention::Without),
+        Some(Convention::ByImage),
+        Some(Convention::First),
+        None,
+        Some(Convention::Last),
+    ];
 
-    /// Clang 13 and 14.
-    #[inline]
-    pub fn loose(region: usize, teams: i32, threads: i32, trips: u64) -> Self {
-        let geometry = Geometry {
-            flags: if teams == Self::NO_TEAMS { 0 } else { ffi::TGT_LAUNCH_TEAMS },
-            teams: [teams.max(0) as u32, 0, 0],
-            threads: [threads.max(0) as u32, 0, 0],
-            dynamic_shared_bytes: 0,
-            trips,
-        };
-        Self { region, geometry, convention: Convention::Without, nowait: false }
-    }
-
+    /// `None` if `arguments` is null.
+    ///
     /// # Safety
-    /// `arguments` is null, or as long as its version says.
+    /// Else it is as long as its version says, and outlives the result.
     #[inline(always)]
-    pub unsafe fn versioned(
+    pub unsafe fn new(
         region: usize,
         teams: i32,
         threads: i32,
         arguments: *const ffi::__tgt_kernel_arguments,
-    ) -> Result<(Self, RawClauses)> {
-        // SAFETY: every version begins like the first.
-        let common = unsafe { arguments.cast::<ffi::__tgt_kernel_arguments_v1>().as_ref() };
-        let common = common.ok_or_else(|| Error::bad_argument("a launch has a null pointer for its arguments"))?;
-        let mut launch = Self::loose(region, teams, threads, common.trips);
-        const BY_VERSION: [Option<Convention>; 6] = [
-            None,
-            Some(Convention::Without),
-            Some(Convention::ByImage),
-            Some(Convention::First),
-            None,
-            Some(Convention::Last),
-        ];
-        launch.convention = BY_VERSION
-            .get(common.version as usize)
-            .copied()
-            .flatten()
-            .ok_or_else(|| unknown_version(common.version))?;
-        if common.version > 1 {
-            // SAFETY: the later versions share one layout.
-            launch.take_later_fields(unsafe { &*arguments });
+    ) -> Option<Self> {
+        // SAFETY: every version begins like the first, and the later ones share one layout.
+        unsafe {
+            let common = arguments.cast::<ffi::__tgt_kernel_arguments_v1>().as_ref()?;
+            Some(Self { region, teams, threads, common, later: (common.version > 1).then(|| &*arguments) })
         }
-        let ffi::__tgt_kernel_arguments_v1 { count, bases, begins, sizes, types, names, mappers, .. } = *common;
-        Ok((launch, RawClauses { count: count as i32, bases, begins, sizes, types, names, mappers }))
+    }
+
+    /// `None` for a version that no known compiler emits.
+    #[inline(always)]
+    pub fn convention(&self) -> Option<Convention> {
+        *Self::CONVENTIONS.get(self.common.version as usize)?
     }
 
     #[inline(always)]
-    fn take_later_fields(&mut self, arguments: &ffi::__tgt_kernel_arguments) {
-        let geometry = &mut self.geometry;
-        self.nowait = arguments.flags & ffi::TGT_KERNEL_NOWAIT != 0;
-        geometry.dynamic_shared_bytes = arguments.dynamic_shared_bytes;
-        geometry.teams[1..].copy_from_slice(&arguments.teams[1..]);
-        geometry.threads[1..].copy_from_slice(&arguments.threads[1..]);
-        if self.convention == Convention::Last {
-            geometry.flags |= ffi::TGT_LAUNCH_ARGUMENT_ARRAY;
-        }
-        if arguments.flags > ffi::TGT_KERNEL_NOWAIT {
-            for (compiler_bit, plugin_bit) in [
-                (ffi::TGT_KERNEL_BARE, ffi::TGT_LAUNCH_BARE),
-                (ffi::TGT_KERNEL_SHARED_OR_NULL, ffi::TGT_LAUNCH_SHARED_OR_NULL),
-                (ffi::TGT_KERNEL_SHARED_OR_GLOBAL, ffi::TGT_LAUNCH_SHARED_OR_GLOBAL),
-            ] {
-                geometry.flags |= if arguments.flags & compiler_bit != 0 { plugin_bit } else { 0 };
+    pub fn is_nowait(&self) -> bool {
+        self.later.is_some_and(|later| later.flags & ffi::TGT_KERNEL_NOWAIT != 0)
+    }
+
+    #[inline(always)]
+    pub fn clauses(&self) -> RawClauses {
+        let ffi::__tgt_kernel_arguments_v1 { count, bases, begins, sizes, types, names, mappers, .. } = *self.common;
+        RawClauses { count: count as i32, bases, begins, sizes, types, names, mappers }
+    }
+
+    #[inline(always)]
+    pub fn geometry(&self) -> Geometry {
+        let mut geometry = Geometry {
+            flags: if self.teams == Self::NO_TEAMS { 0 } else { ffi::TGT_LAUNCH_TEAMS },
+            teams: [self.teams.max(0) as u32, 0, 0],
+            threads: [self.threads.max(0) as u32, 0, 0],
+            dynamic_shared_bytes: 0,
+            trips: self.common.trips,
+        };
+        if let Some(later) = self.later {
+            geometry.dynamic_shared_bytes = later.dynamic_shared_bytes;
+            geometry.teams[1..].copy_from_slice(&later.teams[1..]);
+            geometry.threads[1..].copy_from_slice(&later.threads[1..]);
+            if self.convention() == Some(Convention::Last) {
+                geometry.flags |= ffi::TGT_LAUNCH_ARGUMENT_ARRAY;
+            }
+            if later.flags > ffi::TGT_KERNEL_NOWAIT {
+                geometry.flags |= launch_flags(later.flags);
             }
         }
+        geometry
+    }
+
+    pub fn decode(&self) -> Result<Launch> {
+        let version = self.common.version;
+        let convention = self.convention().ok_or_else(|| {
+            Cause::Unsupported(format!(
+                "the launch has kernel arguments of version {version}; this runtime knows 1, 2, 3 and 5 (Clang 15 to 23)"
+            ))
+        })?;
+        Ok(Launch { region: self.region, geometry: self.geometry(), convention })
     }
 }
 
+/// The plugin's bits for a compiler's.
 #[cold]
-fn unknown_version(version: u32) -> Error {
-    let text = format!(
-        "the launch has kernel arguments of version {version}; this runtime knows 1, 2, 3 and 5 (Clang 15 to 23)"
-    );
-    Cause::Unsupported(text).into()
+fn launch_flags(kernel_flags: u64) -> u32 {
+    [
+        (ffi::TGT_KERNEL_BARE, ffi::TGT_LAUNCH_BARE),
+        (ffi::TGT_KERNEL_SHARED_OR_NULL, ffi::TGT_LAUNCH_SHARED_OR_NULL),
+        (ffi::TGT_KERNEL_SHARED_OR_GLOBAL, ffi::TGT_LAUNCH_SHARED_OR_GLOBAL),
+    ]
+    .into_iter()
+    .filter(|(compiler_bit, _)| kernel_flags & compiler_bit != 0)
+    .fold(0, |flags, (_, plugin_bit)| flags | plugin_bit)
 }

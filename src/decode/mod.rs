@@ -7,11 +7,13 @@ pub mod entries;
 pub mod image;
 mod launch;
 mod mapper;
+mod quick;
 mod strided;
 #[cfg(test)]
 mod tests;
 
 pub use binary::{Binary, Conventions, Image};
 pub use clauses::RawClauses;
-pub use launch::{Convention, Geometry, Launch};
+pub use launch::{Convention, Geometry, Launch, RawLaunch};
 pub use mapper::Expansion;
+pub use quick::RawItems;

@@ -6,7 +6,7 @@ use crate::{
     error::{Cause, Result},
     events::{self, Event},
     lifecycle,
-    mapping::{Rules, Table},
+    mapping::{Rules, Storage, Table},
     memory::{Layout, Limits, Pool, Source},
     plugin::{Driver, Properties},
     registry,
@@ -51,6 +51,8 @@ pub struct Device {
     pub(crate) layout: Layout,
     /// Whether a small copy is over sooner than a lock could change hands.
     pub copies_briefly: bool,
+    /// Whether the core may copy to and from its memory itself.
+    pub has_plain_memory: bool,
     always_attach: bool,
     pools: [Pool; 3],
     pub(super) images: Lock<Images>,
@@ -91,6 +93,7 @@ impl Device {
                 packed_bytes: properties.staging_bytes,
             },
             copies_briefly: properties.is_cpu() && properties.staging_bytes == 0,
+            has_plain_memory: properties.flags & ffi::TGT_DEVICE_PLAIN_MEMORY != 0,
             always_attach: CONFIG.always_attach,
             pools: MemoryKind::ALL.map(pool),
             properties,
@@ -119,10 +122,17 @@ impl Device {
         Memory { pool: &self.pools[kind as usize], driver: &self.driver, kind }
     }
 
+    #[inline(always)]
+    pub(crate) fn free(&self, lane: usize, storage: impl Iterator<Item = Storage>) {
+        let memory = self.memory(MemoryKind::Device);
+        let mut session = memory.pool.session(lane, &memory);
+        storage.for_each(|storage| session.free(storage));
+    }
+
     /// Gives back all memory that is not in use. The caller holds no lock.
     pub fn give_back_memory(&self) {
-        let (parked, memory) = (self.table.view().unpark_all(), self.memory(MemoryKind::Device));
-        parked.iter().for_each(|touch| memory.pool.session(0, &memory).free(touch.block, touch.device(), touch.size()));
+        let parked = self.table.view().unpark_all();
+        self.free(0, parked.into_iter());
         self.drain_pools();
     }
 

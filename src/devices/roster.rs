@@ -192,19 +192,27 @@ impl Target<&'static Device> {
     }
 }
 
-/// For a construct, with every image loaded. `number` is its `device` clause.
+/// `clause` is a construct's `device` clause.
 #[inline(always)]
-pub fn for_construct(number: i64) -> Result<Target<&'static Device>> {
-    let is_default = number == INITIAL_OR_DEFAULT;
-    let number = if is_default { libomp::default_device().into() } else { number };
-    match STARTED.get(number as usize).and_then(OnceRef::get) {
-        Some(device) if device.has_every_image() => Ok(Target::Device(device)),
-        _ => prepare_for_construct(number, is_default),
-    }
+fn number_for(clause: i64) -> i64 {
+    if clause == INITIAL_OR_DEFAULT { libomp::default_device().into() } else { clause }
+}
+
+/// A construct's device, if that has started and has every image.
+#[inline(always)]
+pub fn ready_for_construct(clause: i64) -> Option<&'static Device> {
+    STARTED.get(number_for(clause) as usize)?.get().filter(|device| device.has_every_image())
+}
+
+/// For a construct, with every image loaded.
+#[inline(always)]
+pub fn for_construct(clause: i64) -> Result<Target<&'static Device>> {
+    ready_for_construct(clause).map_or_else(|| prepare_for_construct(clause), |device| Ok(Target::Device(device)))
 }
 
 #[cold]
-fn prepare_for_construct(number: i64, is_default: bool) -> Result<Target<&'static Device>> {
+fn prepare_for_construct(clause: i64) -> Result<Target<&'static Device>> {
+    let (number, is_default) = (number_for(clause), clause == INITIAL_OR_DEFAULT);
     if CONFIG.policy == Policy::Disabled {
         return Ok(Target::Host);
     }

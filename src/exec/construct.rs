@@ -1,7 +1,7 @@
 //! A decoded construct on a real device.
 
 use super::{
-    deferred, fault, plain,
+    deferred, fault,
     protocol::{Backend, Construct, Step},
     trace,
     transfer::Mover,
@@ -12,14 +12,15 @@ use crate::{
     devices::{Device, Kernel, MemoryKind, Target, roster},
     error::{Cause, Result},
     events::{self, Caller, ConstructKind, Event},
-    mapping::{Item, MapType, Plan, Role, Touch},
+    mapping::{Item, MapType, Plan, Role},
     memory,
+    plugin::Queue,
 };
 use omptarget_ffi as ffi;
 use std::sync::atomic::Ordering;
 
 /// A CPU device copies this much in about the time that other threads would spend spinning anyway.
-pub(super) const LARGEST_BRIEF: usize = 8 << 10;
+pub(super) const LARGEST_BRIEF: usize = 32 << 10;
 
 pub(super) struct OnDevice<'a> {
     pub mover: Mover<'a>,
@@ -37,7 +38,7 @@ impl Backend for OnDevice<'_> {
 
     #[inline(always)]
     fn free(&mut self, plan: &Plan, roles: Role) {
-        free_storage(&self.mover, &plan.touches, roles);
+        self.mover.device.free(self.mover.lane, plan.storage(roles));
     }
 
     #[inline(always)]
@@ -86,18 +87,6 @@ impl Backend for OnDevice<'_> {
     }
 }
 
-#[inline(always)]
-pub(super) fn free_storage(mover: &Mover<'_>, touches: &[Touch], roles: Role) {
-    let source = mover.device.memory(MemoryKind::Device);
-    let mut session = source.pool.session(mover.lane, &source);
-    // Backwards, so that the same construct gets the same blocks next time.
-    for touch in touches[1..].iter().rev() {
-        if touch.role.intersects(roles) {
-            session.free(touch.block, touch.device(), touch.size());
-        }
-    }
-}
-
 impl OnDevice<'_> {
     #[inline(always)]
     fn transfer(&mut self, direction: u32, plan: &Plan, items: &[Item]) -> Result<()> {
@@ -136,33 +125,20 @@ pub unsafe fn target(caller: Caller, device: i64, launch: &Launch, raw: &RawClau
     unsafe { run(caller, device, raw, Work::Target(launch)) }
 }
 
-#[inline(always)]
+#[inline(never)]
 unsafe fn run(caller: Caller, device: i64, raw: &RawClauses, work: Work<&Launch>) -> bool {
     let device = match roster::for_construct(device) {
         Ok(Target::Device(device)) => device,
         Ok(Target::Host) => return false,
         Err(error) => error.abort(caller),
     };
-    Workspace::with(
-        caller,
-        #[inline(always)]
-        |workspace| {
-            // SAFETY: the caller's duty.
-            unsafe {
-                match work {
-                    Work::Target(launch) if plain::try_launch(device, workspace, launch, raw) => {}
-                    Work::Data(kind) if plain::try_data(device, workspace, kind, raw) => {}
-                    _ => run_in_general(device, workspace, work, raw),
-                }
-            }
-        },
-    );
+    // SAFETY: the caller's duty.
+    Workspace::with(caller, |workspace| unsafe { run_in(workspace, device, raw, work) });
     true
 }
 
-/// Apart, so that a plain construct does not pay for its registers and its stack.
-#[inline(never)]
-unsafe fn run_in_general(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>, raw: &RawClauses) {
+#[inline(always)]
+unsafe fn run_in(workspace: &mut Workspace, device: &'static Device, raw: &RawClauses, work: Work<&Launch>) {
     // SAFETY: the clauses are a compiler's.
     let decoded = unsafe {
         match work {
@@ -184,7 +160,7 @@ unsafe fn run_in_general(device: &'static Device, workspace: &mut Workspace, wor
     }
 }
 
-/// Ends a plain launch by the general protocol. Aborts on failure.
+/// Ends a quick launch by the general protocol. Aborts on failure.
 ///
 /// # Safety
 /// The clauses are the launch's.
@@ -197,10 +173,10 @@ pub(super) unsafe fn finish_launch(
     raw: &RawClauses,
     launched: Result<()>,
 ) {
-    let Workspace { caller, lane, clauses, plan, transfers, .. } = workspace;
+    let Workspace { caller, lane, clauses, plan, notes, transfers, .. } = workspace;
     // SAFETY: the caller's duty.
     let decoded = unsafe { raw.decode(caller.site, clauses) };
-    plan.adopt(&mut clauses.items);
+    plan.take_over(notes, &mut device.table.view(), &mut clauses.items);
     let backend = OnDevice {
         mover: Mover { device, state: transfers, lane: *lane, is_deferred: false },
         caller,
@@ -243,7 +219,10 @@ pub(super) fn carry_out(device: &'static Device, workspace: &mut Workspace, work
                     was_launched = true;
                     collect_arguments(kernel, launch, arguments, plan, items);
                     let mut queue = |mover: &mut Mover<'_>| {
-                        running.during(kernel, || queue_kernel(mover, kernel, launch, arguments))
+                        let queue = &mut mover.state.queue;
+                        running.during(kernel, || {
+                            queue_kernel(device, queue, kernel, launch.convention, &launch.geometry, arguments)
+                        })
                     };
                     if backend.is_observed {
                         trace::launch(backend, kernel, &launch.geometry, plan, items, &mut queue)
@@ -280,24 +259,17 @@ fn collect_arguments(kernel: &Kernel, launch: &Launch, arguments: &mut Vec<u64>,
 
 #[inline(always)]
 pub(super) fn queue_kernel(
-    mover: &mut Mover<'_>,
+    device: &Device,
+    queue: &mut Queue,
     kernel: &Kernel,
-    launch: &Launch,
+    convention: Convention,
+    geometry: &Geometry,
     arguments: &mut [u64],
 ) -> Result<()> {
-    let (count, is_first) = (arguments.len(), launch.convention.adds_first_argument(kernel.conventions));
-    let environment = if launch.convention == Convention::Last { count as i32 - 1 } else { i32::from(is_first) - 1 };
+    let (count, is_first) = (arguments.len(), convention.adds_first_argument(kernel.conventions));
+    let environment = if convention == Convention::Last { count as i32 - 1 } else { i32::from(is_first) - 1 };
     // SAFETY: the arguments are the compiler's, translated, and their mappings are pinned until the wait.
-    unsafe {
-        mover.device.driver.launch(
-            kernel.handle,
-            arguments,
-            count,
-            environment,
-            &launch.geometry,
-            &mut mover.state.queue,
-        )
-    }
+    unsafe { device.driver.launch(kernel.handle, arguments, count, environment, geometry, queue) }
 }
 
 /// `kernel<<<grid, block>>>(...)` on the default device. It maps nothing.

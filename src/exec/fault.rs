@@ -49,11 +49,24 @@ fn suspects(plan: &Plan, items: &[Item]) -> Vec<String> {
         .collect()
 }
 
-fn kernel_failure(kernel: &Kernel, reason: String, fault_address: Option<usize>, plan: &Plan, items: &[Item]) -> Error {
+fn kernel_failure(
+    kernel: &Kernel,
+    action: Option<&'static str>,
+    reason: String,
+    fault_address: Option<usize>,
+    plan: &Plan,
+    items: &[Item],
+) -> Error {
     let clue = fault_address.and_then(|address| nearest_mapping(address, plan, items));
     let reason = [vec![reason], clue.map_or_else(|| suspects(plan, items), |clue| vec![clue])].concat().join("; ");
-    Cause::Kernel { kernel: kernel.name.expression().unwrap_or_default(), device: kernel.device, reason, fault_address }
-        .into()
+    Cause::Kernel {
+        kernel: kernel.name.expression().unwrap_or_default(),
+        device: kernel.device,
+        action,
+        reason,
+        fault_address,
+    }
+    .into()
 }
 
 /// A device's failure in or after a launch.
@@ -61,7 +74,7 @@ fn kernel_failure(kernel: &Kernel, reason: String, fault_address: Option<usize>,
 pub fn blame(error: Error, kernel: &Kernel, plan: &Plan, items: &[Item]) -> Error {
     match error.0.cause {
         Cause::Device { action, reason, fault_address, .. } => {
-            kernel_failure(kernel, format!("it failed to {action}: {reason}"), fault_address, plan, items)
+            kernel_failure(kernel, Some(action), reason, fault_address, plan, items)
         }
         _ => error,
     }
@@ -74,25 +87,19 @@ pub fn blame(error: Error, kernel: &Kernel, plan: &Plan, items: &[Item]) -> Erro
 pub unsafe fn explain_fault(address: usize) {
     // SAFETY: the caller's duty.
     let Some(workspace) = (unsafe { Workspace::interrupted() }) else { return };
-    // SAFETY: the caller's duty, and the clauses are those of the launch that was interrupted.
-    let running = unsafe {
-        if workspace
-            .undecoded
-            .get()
-            .is_some_and(|raw| raw.decode(workspace.caller.site, &mut workspace.clauses).is_ok())
-        {
-            // No lock is held during a kernel.
-            if let Some(device) = workspace.running.get().and_then(|kernel| roster::ready(kernel.device)) {
-                workspace.plan.leave_plain(&mut device.table.view());
-            }
-            workspace.plan.adopt(&mut workspace.clauses.items);
-        }
-        workspace.running.get()
-    };
-    let (plan, items, caller) = (&workspace.plan, &workspace.clauses.items, workspace.caller);
+    let Workspace { caller, running, undecoded, clauses, plan, notes, .. } = workspace;
+    // SAFETY: the caller's duty, and the clauses are those of the construct that was interrupted.
+    let (running, is_quick) =
+        unsafe { (running.get(), undecoded.get().is_some_and(|raw| raw.decode(caller.site, clauses).is_ok())) };
+    // No lock is held during a kernel.
+    if is_quick && let Some(device) = running.and_then(|kernel| roster::ready(kernel.device)) {
+        plan.take_over(notes, &mut device.table.view(), &mut clauses.items);
+    }
+    let (items, caller) = (&clauses.items, *caller);
     if let Some(kernel) = running {
         return kernel_failure(
             kernel,
+            None,
             format!("it touched invalid memory at {address:#x}"),
             Some(address),
             plan,

@@ -4,9 +4,8 @@ mod construct;
 pub mod copies;
 mod deferred;
 mod fault;
-mod plain;
 mod protocol;
-mod quick;
+pub mod quick;
 pub mod routines;
 #[cfg(test)]
 pub mod tests;

@@ -78,7 +78,7 @@ impl Mover<'_> {
         })
     }
 
-    pub fn patches(&mut self, plan: &Plan) -> Result<()> {
+    fn patches(&mut self, plan: &Plan) -> Result<()> {
         let copies = plan
             .patches
             .iter()
@@ -92,18 +92,9 @@ impl Mover<'_> {
         self.flush(direction)
     }
 
-    #[inline(always)]
-    pub fn list(&mut self, direction: u32, host: usize, device: usize, size: usize) {
-        self.state.copies.push(copy_of(direction, host, device, size));
-    }
-
-    pub fn forget_listed(&mut self) {
-        self.state.copies.clear();
-    }
-
     /// Queues the listed copies.
     #[inline(always)]
-    pub fn flush(&mut self, direction: u32) -> Result<()> {
+    fn flush(&mut self, direction: u32) -> Result<()> {
         let Transfers { copies, queue, .. } = &mut *self.state;
         if copies.is_empty() {
             return Ok(());
@@ -209,12 +200,6 @@ impl Mover<'_> {
     #[inline(always)]
     pub fn wait(&mut self) -> Result<()> {
         if self.is_idle() { Ok(()) } else { self.finish() }
-    }
-
-    /// Waits even if queueing has failed, and gives the first failure.
-    #[inline(always)]
-    pub fn wait_after(&mut self, queued: Result<()>) -> Result<()> {
-        if self.is_idle() { queued } else { queued.and(self.finish()) }
     }
 
     #[inline(never)]

@@ -6,7 +6,7 @@ use crate::{
     devices::{Device, Kernel},
     error::Result,
     events::Caller,
-    mapping::{Clauses, MOST_PLAIN_ITEMS, Plan},
+    mapping::{Clauses, Plan, quick::Notes},
     memory::LANES,
     registry,
 };
@@ -19,7 +19,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-const CACHED_KERNELS: usize = 128;
+const CACHED_KERNELS: usize = 512;
 /// A workspace that has grown past this many items is not kept so large.
 const MOST_KEPT_ITEMS: usize = 1 << 16;
 
@@ -32,18 +32,25 @@ pub struct CachedKernel {
     pub kernel: Kernel,
 }
 
-pub struct KernelCache([CachedKernel; CACHED_KERNELS]);
+pub struct KernelCache(Box<[CachedKernel; CACHED_KERNELS]>);
 
 impl KernelCache {
     #[inline(always)]
     pub fn find(&mut self, device: &Device, region: usize) -> Result<&mut CachedKernel> {
         // A binary's keys are neighbouring bytes.
         let cached = &mut self.0[region.wrapping_add(device.number as usize * 17) % CACHED_KERNELS];
-        let epoch = registry::epoch();
-        if (cached.region, cached.epoch, cached.kernel.device) != (region, epoch, device.number) {
-            *cached = CachedKernel { region, epoch, pause: 0, kernel: device.kernel(region)? };
+        if (cached.region, cached.epoch, cached.kernel.device) != (region, registry::epoch(), device.number) {
+            cached.look_up(device, region)?;
         }
         Ok(cached)
+    }
+}
+
+impl CachedKernel {
+    #[cold]
+    fn look_up(&mut self, device: &Device, region: usize) -> Result<()> {
+        *self = Self { region, epoch: registry::epoch(), pause: 0, kernel: device.kernel(region)? };
+        Ok(())
     }
 }
 
@@ -80,13 +87,13 @@ pub type Running = Clue<Kernel>;
 pub struct Workspace {
     pub caller: Caller,
     pub running: Running,
-    /// The clauses of a plain launch, which does not fill `clauses`.
+    /// The clauses of a quick construct, which does not fill `clauses`.
     pub undecoded: Clue<RawClauses>,
     pub lane: usize,
     pub clauses: Clauses,
     pub plan: Plan,
     pub arguments: Vec<u64>,
-    pub plain_arguments: [u64; MOST_PLAIN_ITEMS + 1],
+    pub notes: Notes,
     pub transfers: Transfers,
     pub kernels: KernelCache,
     is_in_use: bool,
@@ -122,19 +129,36 @@ impl Workspace {
     /// Lends the thread's workspace to `work`, or a spare one if that is in use further up the stack.
     #[inline(always)]
     pub fn with<T>(caller: Caller, work: impl FnOnce(&mut Self) -> T) -> T {
-        // SAFETY: only this thread uses its own workspace.
-        let own = NonNull::new(OWN.get()).filter(|workspace| unsafe { !(*workspace.as_ptr()).is_in_use });
-        // SAFETY: the flag shows that no borrow of the thread's own is live, and a spare one has no other user.
+        let own = Self::own_if_idle();
+        // SAFETY: no borrow of the thread's own is live, and a spare one has no other user.
         let workspace = unsafe { own.unwrap_or_else(Self::adopt_or_borrow).as_mut() };
-        // Field by field: a whole copy would reload what was just stored, in wider pieces, and stall.
-        Caller { site: workspace.caller.site, routine: workspace.caller.routine, nowait: workspace.caller.nowait } =
-            caller;
-        workspace.is_in_use = true;
-        let result = work(workspace);
-        workspace.is_in_use = false;
+        let result = workspace.lend(caller, work);
         if own.is_none() || workspace.clauses.items.capacity() > MOST_KEPT_ITEMS {
             workspace.tidy();
         }
+        result
+    }
+
+    /// The same for work that leaves no list large, if the thread has a workspace that is not in use.
+    #[inline(always)]
+    pub fn with_own<T>(caller: Caller, work: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        // SAFETY: no borrow of it is live.
+        Some(unsafe { Self::own_if_idle()?.as_mut() }.lend(caller, work))
+    }
+
+    #[inline(always)]
+    fn own_if_idle() -> Option<NonNull<Self>> {
+        // SAFETY: only this thread uses its own workspace.
+        NonNull::new(OWN.get()).filter(|workspace| unsafe { !(*workspace.as_ptr()).is_in_use })
+    }
+
+    #[inline(always)]
+    fn lend<T>(&mut self, caller: Caller, work: impl FnOnce(&mut Self) -> T) -> T {
+        // Field by field: a whole copy would reload what was just stored, in wider pieces, and stall.
+        Caller { site: self.caller.site, routine: self.caller.routine, nowait: self.caller.nowait } = caller;
+        self.is_in_use = true;
+        let result = work(self);
+        self.is_in_use = false;
         result
     }
 
@@ -156,13 +180,13 @@ impl Workspace {
             caller: Caller::default(),
             running: Clue(ptr::null()),
             undecoded: Clue(ptr::null()),
-            plain_arguments: [0; MOST_PLAIN_ITEMS + 1],
+            notes: Notes::default(),
             lane: MADE.fetch_add(1, Ordering::Relaxed) % LANES,
             clauses: Clauses::default(),
             plan: Plan::default(),
             arguments: Vec::new(),
             transfers: Transfers::default(),
-            kernels: KernelCache([CachedKernel::default(); CACHED_KERNELS]),
+            kernels: KernelCache(vec![CachedKernel::default(); CACHED_KERNELS].try_into().expect("the lengths agree")),
             is_in_use: false,
         }
     }

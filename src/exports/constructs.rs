@@ -5,12 +5,13 @@
 
 use super::{FAILURE, SUCCESS};
 use crate::{
-    decode::{Expansion, Launch, RawClauses},
+    decode::{Expansion, RawClauses, RawLaunch},
+    error::Error,
     events::{Caller, ConstructKind},
     exec,
     source::{Name, Site},
 };
-use omptarget_ffi::{__tgt_kernel_arguments, __tgt_mapper_fn, ident_t, map_name_t};
+use omptarget_ffi::{__tgt_kernel_arguments, __tgt_kernel_arguments_v1, __tgt_mapper_fn, ident_t, map_name_t};
 use std::{cell::Cell, ffi::c_void, ptr};
 
 type Pointers = *mut *mut c_void;
@@ -22,13 +23,9 @@ unsafe fn caller(location: *const ident_t, nowait: bool) -> Caller {
 }
 
 macro_rules! data_constructs {
-    ($($kind:ident: $shared:ident, [$(($nowait:literal, $with_mappers:ident, $legacy:ident)),*];)*) => {$(
-        #[inline(never)]
-        unsafe fn $shared(location: *const ident_t, nowait: bool, device: i64, clauses: &RawClauses) {
-            // SAFETY: the arguments are a compiler's.
-            unsafe { exec::data(caller(location, nowait), device, ConstructKind::$kind, clauses) }
-        }
+    ($($kind:ident: [$(($nowait:literal, $with_mappers:ident, $legacy:ident)),*];)*) => {$(
         $(
+            #[inline(never)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $with_mappers(
                 location: *const ident_t, device: i64, count: i32, bases: Pointers, begins: Pointers, sizes: *const i64,
@@ -36,7 +33,12 @@ macro_rules! data_constructs {
             ) {
                 let clauses = RawClauses { count, bases, begins, sizes, types, names, mappers };
                 // SAFETY: the arguments are a compiler's.
-                unsafe { $shared(location, $nowait, device, &clauses) }
+                unsafe {
+                    let (caller, kind) = (caller(location, $nowait), ConstructKind::$kind);
+                    if $nowait || exec::quick::data(caller.site, device, kind, &clauses).is_none() {
+                        exec::data(caller, device, kind, &clauses);
+                    }
+                }
             }
 
             #[unsafe(no_mangle)]
@@ -52,90 +54,126 @@ macro_rules! data_constructs {
 }
 
 data_constructs! {
-    EnterData: enter_data, [
+    EnterData: [
         (false, __tgt_target_data_begin_mapper, __tgt_target_data_begin),
         (true, __tgt_target_data_begin_nowait_mapper, __tgt_target_data_begin_nowait)
     ];
-    ExitData: exit_data, [
+    ExitData: [
         (false, __tgt_target_data_end_mapper, __tgt_target_data_end),
         (true, __tgt_target_data_end_nowait_mapper, __tgt_target_data_end_nowait)
     ];
-    Update: update, [
+    Update: [
         (false, __tgt_target_data_update_mapper, __tgt_target_data_update),
         (true, __tgt_target_data_update_nowait_mapper, __tgt_target_data_update_nowait)
     ];
 }
 
+type Arguments = *const __tgt_kernel_arguments;
+
 /// A status other than success makes the program run the region on the host.
 #[inline(never)]
-unsafe fn target(location: *const ident_t, nowait: bool, device: i64, launch: &Launch, clauses: &RawClauses) -> i32 {
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_target_kernel(
+    location: *const ident_t,
+    device: i64,
+    teams: i32,
+    threads: i32,
+    region: *const c_void,
+    arguments: Arguments,
+) -> i32 {
     // SAFETY: the arguments are a compiler's.
-    if unsafe { exec::target(caller(location, nowait), device, launch, clauses) } { SUCCESS } else { FAILURE }
+    unsafe {
+        let launch = RawLaunch::new(region as usize, teams, threads, arguments);
+        if launch.is_some_and(|launch| exec::quick::launch(Site::new(location), device, &launch).is_some()) {
+            return SUCCESS;
+        }
+        launch_in_general::<false>(location, device, teams, threads, region, arguments)
+    }
 }
 
-macro_rules! launches {
-    ($(($nowait:literal, $versioned:ident, $teams:ident, $plain:ident, $legacy_teams:ident, $legacy:ident);)*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $versioned(
-            location: *const ident_t, device: i64, teams: i32, threads: i32, region: *const c_void,
-            arguments: *const __tgt_kernel_arguments,
-        ) -> i32 {
-            // SAFETY: the arguments are a compiler's.
-            unsafe {
-                match Launch::versioned(region as usize, teams, threads, arguments) {
-                    Ok((launch, clauses)) => target(location, $nowait || launch.nowait, device, &launch, &clauses),
-                    Err(error) => error.abort(caller(location, $nowait)),
-                }
-            }
-        }
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_target_kernel_nowait(
+    location: *const ident_t,
+    device: i64,
+    teams: i32,
+    threads: i32,
+    region: *const c_void,
+    arguments: Arguments,
+) -> i32 {
+    // SAFETY: the arguments are a compiler's.
+    unsafe { launch_in_general::<true>(location, device, teams, threads, region, arguments) }
+}
 
+#[inline(never)]
+unsafe fn launch_in_general<const NOWAIT: bool>(
+    location: *const ident_t,
+    device: i64,
+    teams: i32,
+    threads: i32,
+    region: *const c_void,
+    arguments: Arguments,
+) -> i32 {
+    // SAFETY: the arguments are a compiler's.
+    unsafe {
+        let raw = RawLaunch::new(region as usize, teams, threads, arguments);
+        let caller = caller(location, NOWAIT || raw.is_some_and(|raw| raw.is_nowait()));
+        let Some(raw) = raw else { Error::bad_argument("a launch has a null pointer for its arguments").abort(caller) };
+        let launch = raw.decode().unwrap_or_else(|error| error.abort(caller));
+        if exec::target(caller, device, &launch, &raw.clauses()) { SUCCESS } else { FAILURE }
+    }
+}
+
+/// The forms of Clang 13 and 14, whose loose parameters are those of version 1.
+macro_rules! loose_launches {
+    ($(($versioned:ident, $teams:ident, $plain:ident, $legacy_teams:ident, $legacy:ident);)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $teams(
-            location: *const ident_t, device: i64, region: *const c_void, count: i32, bases: Pointers, begins: Pointers,
-            sizes: *const i64, types: *const i64, names: *const map_name_t, mappers: *const __tgt_mapper_fn, teams: i32,
+            location: *const ident_t, device: i64, region: *const c_void, count: u32, bases: Pointers, begins: Pointers,
+            sizes: *mut i64, types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn, teams: i32,
             threads: i32,
         ) -> i32 {
-            let launch = Launch::loose(region as usize, teams, threads, NEXT_TRIPS.take());
-            let clauses = RawClauses { count, bases, begins, sizes, types, names, mappers };
+            let (version, trips) = (1, NEXT_TRIPS.take());
+            let arguments = __tgt_kernel_arguments_v1 { version, count, bases, begins, sizes, types, names, mappers, trips };
             // SAFETY: the arguments are a compiler's.
-            unsafe { target(location, $nowait, device, &launch, &clauses) }
+            unsafe { $versioned(location, device, teams, threads, region, (&raw const arguments).cast()) }
         }
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $plain(
-            location: *const ident_t, device: i64, region: *const c_void, count: i32, bases: Pointers, begins: Pointers,
-            sizes: *const i64, types: *const i64, names: *const map_name_t, mappers: *const __tgt_mapper_fn,
+            location: *const ident_t, device: i64, region: *const c_void, count: u32, bases: Pointers, begins: Pointers,
+            sizes: *mut i64, types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn,
         ) -> i32 {
-            let launch = Launch::loose(region as usize, Launch::NO_TEAMS, 0, 0);
-            let clauses = RawClauses { count, bases, begins, sizes, types, names, mappers };
+            let (version, trips) = (1, 0);
+            let arguments = __tgt_kernel_arguments_v1 { version, count, bases, begins, sizes, types, names, mappers, trips };
             // SAFETY: the arguments are a compiler's.
-            unsafe { target(location, $nowait, device, &launch, &clauses) }
+            unsafe { $versioned(location, device, RawLaunch::NO_TEAMS, 0, region, (&raw const arguments).cast()) }
         }
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $legacy_teams(
-            device: i64, region: *const c_void, count: i32, bases: Pointers, begins: Pointers, sizes: *const i64,
-            types: *const i64, teams: i32, threads: i32,
+            device: i64, region: *const c_void, count: u32, bases: Pointers, begins: Pointers, sizes: *mut i64,
+            types: *mut i64, teams: i32, threads: i32,
         ) -> i32 {
-            let (site, names, mappers) = (ptr::null(), ptr::null(), ptr::null());
+            let (site, names, mappers) = (ptr::null(), ptr::null_mut(), ptr::null_mut());
             // SAFETY: the same call, without names or mappers.
             unsafe { $teams(site, device, region, count, bases, begins, sizes, types, names, mappers, teams, threads) }
         }
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $legacy(
-            device: i64, region: *const c_void, count: i32, bases: Pointers, begins: Pointers, sizes: *const i64,
-            types: *const i64,
+            device: i64, region: *const c_void, count: u32, bases: Pointers, begins: Pointers, sizes: *mut i64,
+            types: *mut i64,
         ) -> i32 {
+            let (site, names, mappers) = (ptr::null(), ptr::null_mut(), ptr::null_mut());
             // SAFETY: the same call, without names or mappers.
-            unsafe { $plain(ptr::null(), device, region, count, bases, begins, sizes, types, ptr::null(), ptr::null()) }
+            unsafe { $plain(site, device, region, count, bases, begins, sizes, types, names, mappers) }
         }
     )*};
 }
 
-launches! {
-    (false, __tgt_target_kernel, __tgt_target_teams_mapper, __tgt_target_mapper, __tgt_target_teams, __tgt_target);
-    (true, __tgt_target_kernel_nowait, __tgt_target_teams_nowait_mapper, __tgt_target_nowait_mapper,
+loose_launches! {
+    (__tgt_target_kernel, __tgt_target_teams_mapper, __tgt_target_mapper, __tgt_target_teams, __tgt_target);
+    (__tgt_target_kernel_nowait, __tgt_target_teams_nowait_mapper, __tgt_target_nowait_mapper,
         __tgt_target_teams_nowait, __tgt_target_nowait);
 }
 

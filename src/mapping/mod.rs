@@ -10,14 +10,12 @@ mod exit;
 mod item;
 mod motion;
 mod parked;
-mod plain;
-mod plain_data;
 mod plan;
+pub mod quick;
 mod reach;
 mod table;
 
 pub use attach::WORD;
 pub use item::{Clauses, Item, MapType, Rows};
-pub use plain::MOST_PLAIN_ITEMS;
 pub use plan::{Patch, Plan, Role, Rules, Stop, StridedTransfer, Touch, Transfer};
-pub use table::{Block, INFINITE, Mapping, Origin, Table, View};
+pub use table::{Block, INFINITE, Mapping, Origin, Storage, Table, View};

@@ -7,6 +7,7 @@ use super::{
     table::{Found, Id, View},
 };
 use crate::{index::Index, shards::Busy};
+use std::ops::Range;
 
 impl View<'_> {
     /// The mapping that an exit or an update acts on. An explicit item that is only partly mapped has none.
@@ -31,7 +32,7 @@ impl View<'_> {
 }
 
 /// The first attached word that overlaps `begin..end`, and its value.
-pub(super) fn first_attached(attachments: &Index, begin: usize, end: usize) -> Option<(usize, usize)> {
+fn first_attached(attachments: &Index, begin: usize, end: usize) -> Option<(usize, usize)> {
     attachments.above(begin.saturating_sub(WORD)).filter(|word| word.0 < end)
 }
 
@@ -44,20 +45,31 @@ fn push(list: &mut Vec<Transfer>, next: Transfer) {
     }
 }
 
-/// Pushes the parts of `whole` that are not attached words, and shows each such word to `skipped`.
+/// Shows `run` the start and size of each part of the range that is not an attached word, and `skipped` each such word.
 #[inline(never)]
-fn push_around(list: &mut Vec<Transfer>, whole: Transfer, attachments: &Index, mut skipped: impl FnMut(usize, usize)) {
-    let (mut at, end) = (whole.host, whole.host + whole.size);
+pub(super) fn for_each_unattached(
+    attachments: &Index,
+    range: Range<usize>,
+    mut run: impl FnMut(usize, usize),
+    mut skipped: impl FnMut(usize, usize),
+) {
+    let Range { start: mut at, end } = range;
     while at < end {
         let word = first_attached(attachments, at, end);
         let stop = word.map_or(end, |word| word.0);
         if stop > at {
-            push(list, Transfer { host: at, device: whole.device + (at - whole.host), size: stop - at, ..whole });
+            run(at, stop - at);
         }
         let Some((address, value)) = word else { break };
         skipped(address, value);
         at = address + WORD;
     }
+}
+
+#[inline(always)]
+fn push_around(list: &mut Vec<Transfer>, whole: Transfer, attachments: &Index, skipped: impl FnMut(usize, usize)) {
+    let run = |host, size| push(list, Transfer { host, device: whole.device + (host - whole.host), size, ..whole });
+    for_each_unattached(attachments, whole.host..whole.host + whole.size, run, skipped);
 }
 
 impl Plan {

@@ -2,8 +2,7 @@
 
 use super::{
     item::{Item, MapType, Rows},
-    plain::Present,
-    table::{Block, Fence, Id, Mapping, View},
+    table::{Block, Fence, Id, Mapping, Storage, View},
 };
 use crate::{
     error::{Cause, Error, Span},
@@ -55,8 +54,6 @@ bitflags::bitflags! {
         const LEAVING = 1 << 9;
         /// It has been given storage.
         const STORED = 1 << 10;
-        /// A plain launch copies all of it out when it leaves.
-        const COPIED_BACK = 1 << 11;
 
         const COUNTED = Self::DYNAMIC.bits() | Self::HOLD.bits();
         const NEEDS_STORAGE = Self::CREATED.bits() | Self::PRIVATE.bits();
@@ -99,6 +96,16 @@ impl Touch {
         item: 0,
         role: Role::empty(),
     };
+
+    #[inline(always)]
+    pub(super) fn of(mapping: &Mapping, id: Id) -> Self {
+        Self { begin: mapping.begin, end: mapping.end, shift: mapping.shift(), id, block: mapping.block, ..Self::HOST }
+    }
+
+    #[inline]
+    pub fn storage(&self) -> Storage {
+        Storage { device: self.device(), size: self.size(), block: self.block }
+    }
 
     #[inline]
     pub fn device(&self) -> usize {
@@ -168,7 +175,6 @@ pub struct Plan {
     /// Items that wait until every other is mapped.
     pub(super) late: Vec<u32>,
     pub(super) links: Vec<Link>,
-    pub(super) present: Present,
 }
 
 impl Default for Plan {
@@ -184,7 +190,6 @@ impl Default for Plan {
             roles: Role::empty(),
             late: Vec::new(),
             links: Vec::new(),
-            present: Present::default(),
         }
     }
 }
@@ -193,11 +198,6 @@ impl Plan {
     #[inline]
     pub fn clear(&mut self) {
         self.touches.truncate(1);
-        self.forget_work();
-    }
-
-    #[inline]
-    pub(super) fn forget_work(&mut self) {
         self.uploads.clear();
         self.patches.clear();
         self.downloads.clear();
@@ -213,6 +213,13 @@ impl Plan {
     #[inline]
     pub fn translate(&self, item: &Item) -> usize {
         item.base.wrapping_add(self.touches[item.touch as usize].shift)
+    }
+
+    /// The storage of the touches that have one of the roles. It is backwards, so that a construct which frees it gets
+    /// the same blocks next time.
+    #[inline(always)]
+    pub fn storage(&self, roles: Role) -> impl Iterator<Item = Storage> {
+        self.touches[1..].iter().rev().filter(move |touch| touch.role.intersects(roles)).map(Touch::storage)
     }
 
     #[inline]
@@ -234,17 +241,7 @@ impl Plan {
             }
             mapping.touch = self.touches.len() as u32;
             mapping.pins += 1;
-            let (begin, end, shift) = (mapping.begin, mapping.end, mapping.device.wrapping_sub(mapping.begin));
-            self.touches.push(Touch {
-                begin,
-                end,
-                shift,
-                packed_in: 0,
-                id,
-                block: mapping.block,
-                item: item as u32,
-                role: Role::PINNED,
-            });
+            self.touches.push(Touch { item: item as u32, role: Role::PINNED, ..Touch::of(mapping, id) });
         }
         Ok((mapping.touch, &mut self.touches[mapping.touch as usize]))
     }

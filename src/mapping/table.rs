@@ -35,6 +35,14 @@ impl Default for Block {
     }
 }
 
+/// What a mapping or a private copy has on the device.
+#[derive(Debug, Clone, Copy)]
+pub struct Storage {
+    pub device: usize,
+    pub size: usize,
+    pub block: Block,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Origin {
     #[default]
@@ -83,8 +91,20 @@ impl Mapping {
         Self { begin, end, base: begin, device, name, dynamic_count: INFINITE, origin, ..Self::default() }
     }
 
+    /// Device address less host address, wrapping.
+    #[inline(always)]
+    pub(super) fn shift(&self) -> usize {
+        self.device.wrapping_sub(self.begin)
+    }
+
+    #[inline(always)]
     pub fn translate(&self, host: usize) -> usize {
-        host.wrapping_sub(self.begin).wrapping_add(self.device)
+        host.wrapping_add(self.shift())
+    }
+
+    #[inline(always)]
+    pub(super) fn holds(&self, begin: usize, size: usize) -> bool {
+        holds(self.begin..self.end, begin, size)
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -96,6 +116,12 @@ impl Mapping {
     pub(super) fn reaches_out(&self) -> bool {
         self.base.wrapping_sub(self.begin) >= self.end - self.begin
     }
+}
+
+/// Whether the range has the byte at `begin`, and `size` bytes from there.
+#[inline(always)]
+pub(super) fn holds(range: Range<usize>, begin: usize, size: usize) -> bool {
+    range.contains(&begin) && size <= range.end - begin
 }
 
 /// A record's shard and slot.

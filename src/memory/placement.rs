@@ -100,9 +100,7 @@ pub fn give_storage(
         }
     }
     if outcome.is_err() {
-        for touch in plan.touches.iter().filter(|touch| touch.role.contains(Role::STORED)) {
-            session.free(touch.block, touch.device(), touch.size());
-        }
+        plan.storage(Role::STORED).for_each(|storage| session.free(storage));
     }
     outcome
 }

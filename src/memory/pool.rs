@@ -1,7 +1,11 @@
 //! One kind of a device's memory. Each thread has a lane with an arena of small blocks; large blocks share one arena.
 
 use super::arena::{Arena, LARGEST_SMALL, MOST_RECENT, SLAB_ALIGNMENT, Single, Source, State, UserBlock};
-use crate::{error::Result, mapping::Block, shards};
+use crate::{
+    error::Result,
+    mapping::{Block, Storage},
+    shards,
+};
 use omptarget_support::lock::{Guard, Lock};
 use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
 
@@ -224,9 +228,9 @@ impl<S: Source> Session<'_, S> {
     }
 
     #[inline(always)]
-    pub fn free(&mut self, block: Block, address: usize, size: usize) {
+    pub fn free(&mut self, Storage { device, size, block }: Storage) {
         let arena = (block.0 & ((1 << ARENA_BITS) - 1)) as usize;
-        let stranded = self.arena(arena).free_piece(block.0 >> ARENA_BITS, address, size);
+        let stranded = self.arena(arena).free_piece(block.0 >> ARENA_BITS, device, size);
         if stranded != 0 {
             self.pool.stranded.fetch_add(stranded, Ordering::Relaxed);
         }
@@ -331,7 +335,7 @@ mod tests {
                 if live.len() > random.usize(..300) {
                     let address = *live.keys().nth(random.usize(..live.len())).unwrap();
                     let (size, block) = live.remove(&address).unwrap();
-                    session.free(block, address, size);
+                    session.free(Storage { device: address, size, block });
                     continue;
                 }
                 let (scale, alignment) = (random.usize(..21), 16 << random.usize(..11));
@@ -349,7 +353,9 @@ mod tests {
                 );
                 live.insert(address, (size, block));
             }
-            live.into_iter().for_each(|(address, (size, block))| pool.session(0, &memory).free(block, address, size));
+            for (device, (size, block)) in live {
+                pool.session(0, &memory).free(Storage { device, size, block });
+            }
             assert!(memory.in_use() <= limits.spare.min(limits.largest), "{} bytes are spare", memory.in_use());
             pool.drain(&memory);
             assert_eq!(memory.in_use(), 0);

@@ -62,7 +62,7 @@ impl Plugin for Cpus {
 
     fn properties(&self, _index: usize) -> Result<Properties> {
         Ok(Properties {
-            flags: ffi::TGT_DEVICE_CPU | ffi::TGT_DEVICE_SEES_HOST,
+            flags: ffi::TGT_DEVICE_CPU | ffi::TGT_DEVICE_SEES_HOST | ffi::TGT_DEVICE_PLAIN_MEMORY,
             memory_bytes: memory::installed_bytes(),
             name: format!("{} CPU", elf::ARCHITECTURE),
             vendor: device::VENDOR.to_string_lossy().into(),

@@ -1,11 +1,12 @@
 //! A simulated host and device. Their addresses are mere numbers, and every access is checked.
 
-use super::{interleavings::schedule, plain};
+use super::{interleavings::schedule, quick};
 use crate::{
     error::{Cause, Result},
     exec::protocol::{Backend, Construct, Step},
     mapping::{
-        Block, Clauses, Item, MapType, Mapping, Patch, Plan, Role, Rules, StridedTransfer, Table, Touch, Transfer,
+        self, Block, Clauses, Item, MapType, Mapping, Patch, Plan, Role, Rules, StridedTransfer, Table, Transfer,
+        quick::Notes,
     },
     memory::staging::{Content, Cursor, Runs},
 };
@@ -81,12 +82,12 @@ impl Machine {
         addresses
     }
 
-    pub fn free(&mut self, touches: &[Touch], roles: Role) {
-        for touch in touches.iter().filter(|touch| touch.role.intersects(roles)) {
-            let is_it = |storage: &Storage| (storage.device, storage.host.len()) == (touch.device(), touch.size());
+    pub fn free(&mut self, all: impl Iterator<Item = mapping::Storage>) {
+        for mapping::Storage { device, size, block } in all {
+            let is_it = |storage: &Storage| (storage.device, storage.host.len()) == (device, size);
             self.live.remove(self.live.iter().position(is_it).expect("only live storage is freed"));
-            let number = touch.device() >> OFFSET_BITS;
-            assert_eq!(touch.block, Block(number as u32 - 1));
+            let number = device >> OFFSET_BITS;
+            assert_eq!(block, Block(number as u32 - 1));
             if self.live.iter().all(|storage| storage.device >> OFFSET_BITS != number) {
                 self.blocks[number - 1] = Vec::new();
             }
@@ -144,7 +145,7 @@ pub struct Traits {
     /// Small transfers are made under the table's locks.
     pub is_brief: bool,
     pub is_observed: bool,
-    /// A construct is first offered to the quick protocol.
+    /// A construct is first offered to the quick rules.
     pub tries_quickly: bool,
     /// If not 0, a construct's new mappings share a block, and transfers go through buffers of this size.
     pub staging_bytes: usize,
@@ -157,6 +158,9 @@ pub enum Directive {
     Update,
     Target,
 }
+
+/// What a thread keeps from one construct to the next.
+pub type Lists = (Plan, Notes);
 
 /// What all threads share.
 pub struct System {
@@ -178,7 +182,7 @@ impl System {
     /// Runs a construct. `kernel` gets the arguments, and only a `Target` calls it.
     pub fn run(
         &self,
-        plan: &mut Plan,
+        (plan, notes): &mut Lists,
         directive: Directive,
         clauses: &Clauses,
         kernel: impl FnOnce(&mut Machine, &[usize]),
@@ -187,21 +191,22 @@ impl System {
         let mut construct =
             Construct { table: &self.table, plan, clauses: &mut clauses.clone(), rules: self.rules, backend };
         let mut kernel: Option<Kernel<'_>> = Some(Box::new(kernel));
-        let outcome = plain::try_quickly(&mut construct, directive, &mut kernel).and_then(|is_done| match directive {
-            _ if is_done => Ok(()),
-            Directive::EnterData => construct.enter_data(),
-            Directive::ExitData => construct.exit_data(),
-            Directive::Update => construct.update(),
-            Directive::Target => construct.target(|device, plan, items| {
-                let arguments = items.iter().filter(|item| item.kind.contains(MapType::ARGUMENT));
-                device.launch(&mut kernel, arguments.map(|item| plan.translate(item)).collect())
-            }),
-        });
+        let outcome =
+            quick::try_quickly(&mut construct, notes, directive, &mut kernel).and_then(|is_done| match directive {
+                _ if is_done => Ok(()),
+                Directive::EnterData => construct.enter_data(),
+                Directive::ExitData => construct.exit_data(),
+                Directive::Update => construct.update(),
+                Directive::Target => construct.target(|device, plan, items| {
+                    let arguments = items.iter().filter(|item| item.kind.contains(MapType::ARGUMENT));
+                    device.launch(&mut kernel, arguments.map(|item| plan.translate(item)).collect())
+                }),
+            });
         assert!(construct.backend.is_idle(), "a construct has returned before its work was done");
         outcome
     }
 
-    /// The live storage that is not private and that no mapping has: what plain constructs have parked.
+    /// The live storage that is not private and that no mapping has: what quick constructs have parked.
     pub fn spare(&self, machine: &Machine) -> Vec<Storage> {
         let mappings = self.table.view().all();
         let is_spare = |storage: &&Storage| {
@@ -223,7 +228,7 @@ impl System {
     /// Once what is parked is freed, the live storage is that of the mappings.
     pub fn assert_nothing_leaked(&self) {
         let (mappings, parked) = (self.assert_at_rest(), self.table.view().unpark_all());
-        self.machine().free(&parked, Role::LEAVING);
+        self.machine().free(parked.into_iter());
         let expected = mappings.iter().map(|m| Storage { host: m.begin..m.end, device: m.device, private_to: None });
         let mut live = self.machine().live.clone();
         live.sort_by_key(|storage| storage.host.start);
@@ -256,7 +261,7 @@ impl<'a> Device<'a> {
         self.submit(move |machine| kernel(machine, &arguments))
     }
 
-    pub fn submit(&mut self, work: impl FnOnce(&mut Machine) + 'a) -> Result<()> {
+    fn submit(&mut self, work: impl FnOnce(&mut Machine) + 'a) -> Result<()> {
         self.call()?;
         self.queue.push(Box::new(work));
         if !self.system.traits.defers {
@@ -265,7 +270,7 @@ impl<'a> Device<'a> {
         Ok(())
     }
 
-    pub fn patch(&mut self, patches: &[Patch]) -> Result<()> {
+    fn patch(&mut self, patches: &[Patch]) -> Result<()> {
         patches.iter().try_for_each(|&Patch { device, value, .. }| {
             self.submit(move |machine| machine.device_bytes(device, WORD).copy_from_slice(&value.to_ne_bytes()))
         })
@@ -325,7 +330,7 @@ impl Backend for Device<'_> {
 
     fn free(&mut self, plan: &Plan, roles: Role) {
         assert!(self.is_idle(), "storage is freed under queued work");
-        self.system.machine().free(&plan.touches, roles);
+        self.system.machine().free(plan.storage(roles));
     }
 
     fn upload(&mut self, plan: &Plan, _: &[Item]) -> Result<()> {

@@ -4,10 +4,10 @@
 //! ones, which loom does not see, so this checks the order of steps and not that of memory.
 
 use super::{
-    device::{Directive, Machine, System, Traits, UNWRITTEN, WORD},
+    device::{Directive, Lists, Machine, System, Traits, UNWRITTEN, WORD},
     programs::GRANULE,
 };
-use crate::mapping::{Clauses, Item, MapType, Plan, Rules};
+use crate::mapping::{Clauses, Item, MapType, Rules};
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering},
@@ -93,7 +93,7 @@ fn increment(machine: &mut Machine, address: usize) {
 impl System {
     fn construct(&self, directive: Directive, items: &[Item], kernel: impl FnOnce(&mut Machine, &[usize])) {
         let clauses = Clauses { items: items.to_vec(), ..Clauses::default() };
-        self.run(&mut Plan::default(), directive, &clauses, kernel).unwrap();
+        self.run(&mut Lists::default(), directive, &clauses, kernel).unwrap();
     }
 
     fn data(&self, directive: Directive, kind: MapType, begin: usize) {
@@ -343,6 +343,29 @@ fn two_threads_bring_one_pointee_and_attach_it() {
     }
     race(nothing, &[add_through_pointer, add_through_pointer], |system| {
         assert_eq!((system.on_host(STRUCT), system.on_host(Y), system.counts()), (0, 2, vec![]));
+    });
+}
+
+#[test]
+fn a_kernel_with_a_private_copy_races_the_last_exit() {
+    fn add_with_private_y(system: &System) {
+        let items = [map(MapType::TO | MapType::PRIVATE, Y), map(TO_FROM, X)];
+        system.construct(Directive::Target, &items, |machine, all| all.iter().for_each(|&one| increment(machine, one)));
+    }
+    race(enter_x, &[add_with_private_y, exit_x], |system| {
+        x_is_home_with::<1>(system);
+        assert_eq!(system.on_host(Y), 0);
+    });
+}
+
+#[test]
+fn a_kernel_always_copies_out_what_another_shares() {
+    fn add_and_copy_out(system: &System) {
+        let items = [map(MapType::FROM | MapType::ALWAYS, X), map(TO_FROM, Y)];
+        system.construct(Directive::Target, &items, |machine, all| all.iter().for_each(|&one| increment(machine, one)));
+    }
+    race(enter_x, &[add_and_copy_out, |system| system.add_to(TO_FROM, &[Y])], |system| {
+        assert_eq!((system.on_host(X), system.on_host(Y), system.counts()), (1, 2, vec![1]));
     });
 }
 

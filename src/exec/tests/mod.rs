@@ -2,7 +2,7 @@
 
 mod device;
 pub mod interleavings;
-mod plain;
 mod programs;
+mod quick;
 mod rules;
 mod specification;

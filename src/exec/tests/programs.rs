@@ -107,6 +107,13 @@ impl Program {
         }
     }
 
+    /// The struct that a pointer is in: its variable, made longer if the pointer ends in the next.
+    fn holder_of(&self, pointer: usize) -> Item {
+        let variable = self.variables.iter().find(|variable| variable.contains(&pointer)).unwrap();
+        let (begin, end) = (variable.start, variable.end.max(pointer + WORD));
+        Item { base: begin, begin, size: end - begin, ..Item::default() }
+    }
+
     fn statement(&self, rng: &mut Rng) -> Statement {
         use Directive::*;
         let directive =
@@ -122,7 +129,15 @@ impl Program {
             match rng.u32(..12) {
                 0..3 if directive == Update && item.size != 0 => stride(rng, &mut item, &mut clauses),
                 _ if directive == Update => {}
-                0 | 1 if !is_plain => (item.pointer, item.kind) = (pointer, item.kind | MapType::POINTEE),
+                0 => (item.pointer, item.kind) = (pointer, item.kind | MapType::POINTEE),
+                1 | 2 => {
+                    let kind = item.kind - MapType::ARGUMENT | MapType::POINTEE | MapType::MEMBER;
+                    member = Some(Item { pointer, kind, ..item });
+                    item = Item {
+                        kind: item.kind & (MapType::ARGUMENT | MapType::TO | MapType::FROM),
+                        ..self.holder_of(pointer)
+                    };
+                }
                 3..6 => {
                     let size = if is_plain || rng.bool() { WORD } else { DESCRIPTOR };
                     let kind = MapType::ATTACH | item.kind & MapType::ALWAYS;
@@ -157,10 +172,10 @@ impl Program {
             })
             .unwrap();
         kind.set(MapType::ARGUMENT, directive == Directive::Target && (is_plain || !one_in(rng, 4)));
-        kind.set(MapType::PRESENT, !is_plain && one_in(rng, 10));
+        kind.set(MapType::PRESENT, one_in(rng, if is_plain { 30 } else { 10 }));
         if directive != Directive::Update {
             kind.set(MapType::IMPLICIT, one_in(rng, 4));
-            kind.set(MapType::ALWAYS, !is_plain && one_in(rng, 3));
+            kind.set(MapType::ALWAYS, one_in(rng, if is_plain { 6 } else { 3 }));
             kind.set(MapType::HOLD, !is_plain && one_in(rng, 6));
             kind.set(MapType::CLOSE, !is_plain && rng.bool());
         }

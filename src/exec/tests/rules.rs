@@ -1,13 +1,13 @@
 //! Random programs, run by the runtime and by the specification.
 
 use super::{
-    device::{Machine, System, UNWRITTEN},
+    device::{Lists, Machine, System, UNWRITTEN},
     programs::{GRANULE, Program, Statement},
     specification::{Corresponding, Environment, Refusal},
 };
 use crate::{
     error::{Cause, Error},
-    mapping::{INFINITE, Mapping, Origin, Plan},
+    mapping::{INFINITE, Mapping, Origin},
     source::Name,
 };
 use std::{collections::BTreeMap, ops::Range, sync::Arc, thread};
@@ -63,11 +63,11 @@ fn prepare_host(program: &Program, number: usize, host: &mut [u8]) {
     }
 }
 
-fn execute(system: &System, plan: &mut Plan, program: &Program, number: usize) -> Result<Option<KernelView>, Error> {
+fn execute(system: &System, lists: &mut Lists, program: &Program, number: usize) -> Result<Option<KernelView>, Error> {
     let Statement { directive, clauses } = &program.statements[number];
     prepare_host(program, number, &mut system.machine().host);
     let mut seen = None;
-    system.run(plan, *directive, clauses, |machine, arguments| {
+    system.run(lists, *directive, clauses, |machine, arguments| {
         let spare = system.spare(machine);
         let contents = machine.live.clone().into_iter().filter(|storage| !spare.contains(storage)).map(|storage| {
             let bytes = machine.device_bytes(storage.device, storage.host.len());
@@ -111,7 +111,7 @@ fn assert_same_state(system: &System, expected: &Environment) {
 
 #[test]
 fn constructs_do_what_the_specification_says() {
-    let mut plan = Plan::default();
+    let mut lists = Lists::default();
     let (mut refusals, mut launches, mut attachments, mut widest) = (0, 0, 0, 0);
     for seed in seeds(800) {
         let program = Program::new(seed, 30);
@@ -126,7 +126,7 @@ fn constructs_do_what_the_specification_says() {
         for (number, Statement { directive, clauses }) in program.statements.iter().enumerate() {
             let _case = Case(seed, &program, number);
             offer_spare_storage(&system);
-            let outcome = execute(&system, &mut plan, &program, number).map_err(refusal);
+            let outcome = execute(&system, &mut lists, &program, number).map_err(refusal);
 
             prepare_host(&program, number, &mut expected.host);
             let mut seen = None;
@@ -149,7 +149,7 @@ fn constructs_do_what_the_specification_says() {
 
 #[test]
 fn a_failure_of_any_call_is_reported_and_leaks_nothing() {
-    let mut plan = Plan::default();
+    let mut lists = Lists::default();
     let mut injected = 0;
     for seed in seeds(100) {
         let program = Program::new(seed, 10);
@@ -159,7 +159,7 @@ fn a_failure_of_any_call_is_reported_and_leaks_nothing() {
             for number in 0..program.statements.len() {
                 let _case = Case(seed, &program, number);
                 let before = system.machine().calls;
-                let outcome = execute(&system, &mut plan, &program, number);
+                let outcome = execute(&system, &mut lists, &program, number);
                 let has_failed = outcome.is_err_and(|error| matches!(error.0.cause, Cause::Device { .. }));
                 assert_eq!(has_failed, (before + 1..=system.machine().calls).contains(&failing_call));
                 system.assert_at_rest();

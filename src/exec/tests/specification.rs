@@ -252,7 +252,7 @@ impl Environment {
     fn privatize(&self, items: &[Item], allocated: &[Storage]) -> BTreeMap<usize, Corresponding> {
         let private = items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::PRIVATE));
         let with_storage = private.map(|(index, item)| {
-            let storage = allocated.iter().find(|storage| storage.private_to == Some(index));
+            let storage = allocated.iter().rfind(|storage| storage.private_to == Some(index));
             let device = storage.expect("a private item gets storage").device;
             let mut copy = Corresponding { device, ..Corresponding::new(range(item), item.base) };
             if item.kind.contains(MapType::TO) {

@@ -1,0 +1,71 @@
+//! A construct's parallel arrays, as the quick map rules read them: an item at a time, with no list in between.
+
+use super::clauses::RawClauses;
+use crate::{
+    host_memory::NULL_PAGE,
+    mapping::{
+        Item, WORD,
+        quick::{Items, MOST_ITEMS},
+    },
+    source::Name,
+};
+use omptarget_ffi as ffi;
+
+const BARE: u64 = ffi::TGT_MAP_TO
+    | ffi::TGT_MAP_FROM
+    | ffi::TGT_MAP_TARGET_PARAM
+    | ffi::TGT_MAP_LITERAL
+    | ffi::TGT_MAP_IMPLICIT
+    | ffi::TGT_MAP_PRESENT;
+const WITHOUT_POINTER: u64 =
+    BARE | ffi::TGT_MAP_ALWAYS | ffi::TGT_MAP_DELETE | ffi::TGT_MAP_PRIVATE | ffi::TGT_MAP_MEMBER_OF;
+const POINTEE: u64 = WITHOUT_POINTER & !(ffi::TGT_MAP_LITERAL | ffi::TGT_MAP_PRIVATE) | ffi::TGT_MAP_PTR_AND_OBJ;
+
+/// Clauses that are a compiler's, with no mapper and few enough items.
+#[derive(Clone, Copy)]
+pub struct RawItems<'a>(&'a RawClauses);
+
+impl RawClauses {
+    /// # Safety
+    /// As for `decode`.
+    #[inline(always)]
+    pub unsafe fn quick_items(&self) -> Option<RawItems<'_>> {
+        let is_quick = self.mappers.is_null() && self.count as usize <= MOST_ITEMS;
+        (is_quick && (self.count == 0 || self.has_arrays())).then_some(RawItems(self))
+    }
+}
+
+impl Items for RawItems<'_> {
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.0.count as usize
+    }
+
+    #[inline(always)]
+    fn bare(&self, index: usize) -> Option<Item> {
+        // SAFETY: the arrays are a compiler's, and hold this index.
+        let raw = (index < self.count()).then(|| unsafe { self.0.nameless_item(index) })?;
+        (raw.bits & !BARE == 0).then(|| raw.plain_item())
+    }
+
+    #[inline(always)]
+    fn get(&self, index: usize) -> Option<Item> {
+        // SAFETY: the arrays are a compiler's, and hold this index.
+        let raw = (index < self.count()).then(|| unsafe { self.0.nameless_item(index) }).filter(|raw| raw.size >= 0)?;
+        if raw.bits & !WITHOUT_POINTER == 0 {
+            return Some(raw.plain_item());
+        }
+        let is_attachment = raw.bits == ffi::TGT_MAP_ATTACH && raw.size == WORD as i64;
+        ((is_attachment || raw.bits & !POINTEE == 0) && (raw.base as isize) >= NULL_PAGE as isize).then(|| {
+            // SAFETY: with these bits the base is the address of a pointer, which may be in a packed struct.
+            let base = unsafe { (raw.base as *const usize).read_unaligned() };
+            Item { pointer: raw.base, base, ..raw.plain_item() }
+        })
+    }
+
+    #[inline(always)]
+    fn name(&self, index: usize) -> Name {
+        // SAFETY: the arrays are a compiler's, and hold this index.
+        if index < self.count() { unsafe { self.0.name(index) } } else { Name::default() }
+    }
+}

@@ -1,0 +1,107 @@
+//! `exit data`, and the end of `target data`.
+
+use super::{Items, List, Memory, Part, Quick, spend};
+use crate::{
+    host_memory,
+    mapping::{
+        attach::WORD,
+        item::{Item, MapType},
+        table::{Fence, INFINITE, Id, Origin},
+    },
+};
+
+/// What becomes of a mapping.
+#[derive(Clone, Copy)]
+struct Release {
+    id: Id,
+    is_deleted: bool,
+    dynamic_count: u32,
+    leaves: bool,
+}
+
+impl<I: Items, M: Memory> Quick<'_, I, M> {
+    #[inline(always)]
+    pub fn exit_data(&mut self) -> Option<()> {
+        let (mut room, mut releases, mut parent) = (self.memory.room(), List::new(), Id::NONE);
+        let may_park = room != 0;
+        for index in 0..self.items.count() {
+            let located = self.items.get(index).and_then(
+                #[inline(always)]
+                |item| self.locate(&item, &mut parent, &mut releases, &mut room),
+            );
+            if located.is_none() {
+                self.notes.downloads.clear();
+                return None;
+            }
+        }
+        self.download_parts();
+        for release in &releases {
+            if release.leaves {
+                self.remove(release.id, may_park);
+            } else {
+                self.view.record(release.id).dynamic_count = release.dynamic_count;
+            }
+        }
+        self.unlock_and_free();
+        Some(())
+    }
+
+    /// Notes what the item does, and changes nothing yet.
+    #[inline(always)]
+    fn locate(&mut self, item: &Item, parent: &mut Id, releases: &mut List<Release>, room: &mut usize) -> Option<()> {
+        let &Item { begin, size, kind, .. } = item;
+        if kind.intersects(MapType::LITERAL | MapType::ATTACH | MapType::PRIVATE) {
+            return Some(());
+        }
+        host_memory::prefetch(begin, size);
+        let found = self.notes.hints.find(&mut self.view, begin, size)?;
+        if kind.contains(MapType::POINTEE) {
+            self.refuse_base_pointer(item.pointer, kind, *parent)?;
+        } else if !kind.contains(MapType::MEMBER) {
+            *parent = found.unwrap_or(Id::NONE);
+        } else if found != Some(*parent) {
+            return None;
+        }
+        let Some(id) = found else { return (size != 0 && !kind.contains(MapType::PRESENT)).then_some(()) };
+        let is_deleted = kind.contains(MapType::DELETE);
+        let leaves = match releases.iter().find(|release| release.id == id) {
+            Some(earlier) => (earlier.is_deleted || !is_deleted).then_some(earlier.leaves)?,
+            None => {
+                let release = self.release(id, is_deleted)?;
+                releases.push(release);
+                release.leaves
+            }
+        };
+        if kind.contains(MapType::FROM) && (leaves || kind.contains(MapType::ALWAYS)) && size != 0 {
+            spend(room, size)?;
+            self.notes.downloads.push(Part { id, begin, size });
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn release(&mut self, id: Id, is_deleted: bool) -> Option<Release> {
+        let mapping = self.view.try_record(id).ok().filter(|mapping| mapping.fence == Fence::Open)?;
+        let dynamic_count = match mapping.dynamic_count {
+            INFINITE => INFINITE,
+            _ if is_deleted => 0,
+            count => count.saturating_sub(1),
+        };
+        let leaves = dynamic_count | mapping.hold_count == 0;
+        if leaves {
+            let (begin, end) = (mapping.pins == 0).then_some((mapping.begin, mapping.end))?;
+            self.view.try_cover_rest(begin, end).ok()?;
+        }
+        Some(Release { id, is_deleted, dynamic_count, leaves })
+    }
+
+    /// Declines if a pointee's pointer was mapped along with it, or lies outside its parent.
+    #[inline(never)]
+    fn refuse_base_pointer(&mut self, pointer: usize, kind: MapType, parent: Id) -> Option<()> {
+        let holder = self.notes.hints.find(&mut self.view, pointer, WORD)?;
+        if kind.contains(MapType::MEMBER) && holder != Some(parent) {
+            return None;
+        }
+        holder.map_or(Some(()), |id| (self.view.try_record(id).ok()?.origin != Origin::BasePointer).then_some(()))
+    }
+}

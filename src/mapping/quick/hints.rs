@@ -1,0 +1,55 @@
+//! Where a thread last found each address. It saves the search when a loop comes back to the same data.
+
+use crate::{
+    mapping::table::{Found, Id, Mapping, View, shard_of},
+    shards::spread,
+};
+
+const PLACES: usize = 8192;
+
+/// Slots, each in the shard of the address that leads to it. A stale one only costs a search.
+pub(super) struct Hints(Box<[u32; PLACES]>);
+
+impl Default for Hints {
+    fn default() -> Self {
+        // Zeroed pages cost nothing until they are used.
+        Self(vec![0; PLACES].try_into().expect("the lengths agree"))
+    }
+}
+
+/// Neighbouring elements share a place.
+#[inline(always)]
+fn place_of(address: usize) -> usize {
+    spread(address / 16, PLACES)
+}
+
+impl Hints {
+    #[inline(always)]
+    pub fn note(&mut self, address: usize, id: Id) {
+        self.0[place_of(address)] = id.slot() as u32;
+    }
+
+    /// The mapping that holds the range, if it is where it was last time.
+    #[inline(always)]
+    pub fn recall<'v>(&self, view: &'v mut View<'_>, begin: usize, size: usize) -> Option<(Id, &'v mut Mapping)> {
+        let (shard, slot) = (shard_of(begin), self.0[place_of(begin)] as usize);
+        let mapping = view.held.try_get(shard).ok()?.records.get_mut(slot)?;
+        mapping.holds(begin, size).then_some((Id::new(shard, slot), mapping))
+    }
+
+    /// The mapping that holds the range, or `Some(None)` if it is absent. `None` declines.
+    #[inline(always)]
+    pub fn find(&mut self, view: &mut View<'_>, begin: usize, size: usize) -> Option<Option<Id>> {
+        if let Some((id, _)) = self.recall(view, begin, size) {
+            return Some(Some(id));
+        }
+        match view.find_nearby(begin, begin.checked_add(size.max(1))?).ok()?? {
+            Found::Within(id) => {
+                self.note(begin, id);
+                Some(Some(id))
+            }
+            Found::Absent => Some(None),
+            Found::Partly(_) => None,
+        }
+    }
+}

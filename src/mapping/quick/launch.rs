@@ -1,0 +1,132 @@
+//! A `target` region, and its hand-over to the general rules when another construct has come between.
+
+use super::{Items, Memory, Notes, Quick};
+use crate::mapping::{
+    item::{Item, MapType},
+    plan::{Plan, Role, Touch},
+    table::{Fence, INFINITE, Id, Mapping, View},
+};
+
+pub enum Ending<E> {
+    Done,
+    /// The kernel has ended with this result. The caller decodes the items, has a plan `take_over`, and leaves by the
+    /// general rules.
+    Unfinished(Result<(), E>),
+}
+
+impl<I: Items, M: Memory> Quick<'_, I, M> {
+    /// The notes have the arguments that come before the items'. `kernel` gets them all, and waits for its end.
+    #[inline(always)]
+    pub fn launch<E>(&mut self, kernel: impl FnOnce(&mut [u64]) -> Result<(), E>) -> Option<Ending<E>> {
+        let familiar = self.enter_familiar();
+        let has_others = familiar < self.items.count();
+        if has_others {
+            self.enter_others(familiar)?;
+        }
+        self.view.release();
+        Some(match kernel(&mut self.notes.arguments) {
+            Ok(()) if (!has_others || self.leave_others().is_some()) && self.release_counted() => Ending::Done,
+            ended => Ending::Unfinished(ended),
+        })
+    }
+
+    /// Apart, so that a launch on familiar data does not pay for its registers.
+    #[inline(never)]
+    fn enter_others(&mut self, first: usize) -> Option<()> {
+        self.enter_from::<true>(first)
+    }
+
+    /// Copies out, and removes the new mappings. It does nothing if another construct has taken one of them up.
+    #[inline(never)]
+    fn leave_others(&mut self) -> Option<()> {
+        for &id in &self.notes.created {
+            let &mut Mapping { begin, end, dynamic_count: 1, hold_count: 0, pins: 1, .. } =
+                self.view.try_record(id).ok()?
+            else {
+                return None;
+            };
+            self.view.try_cover_rest(begin, end).ok()?;
+        }
+        for part in &self.notes.downloads {
+            self.view.try_record(part.id).ok().filter(|mapping| mapping.fence == Fence::Open)?;
+        }
+        self.download_parts();
+        // Backwards, which takes the newest keys off the index first.
+        while let Some(id) = self.notes.created.pop() {
+            self.remove(id, true);
+        }
+        self.free_private();
+        if !self.notes.unused.is_empty() {
+            self.unlock_and_free();
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    pub(super) fn free_private(&mut self) {
+        while let Some((_, storage)) = self.notes.private.pop() {
+            self.notes.unused.push(storage);
+        }
+    }
+
+    /// Releases the mappings that were present, while each simply stays. Gives false if some are left.
+    #[inline(always)]
+    fn release_counted(&mut self) -> bool {
+        let counted = &mut self.notes.counted;
+        for (place, &id) in counted.iter().enumerate().rev() {
+            match self.view.try_record(id) {
+                Ok(mapping) if mapping.dynamic_count > 1 => {
+                    mapping.dynamic_count -= u32::from(mapping.dynamic_count != INFINITE);
+                    // Saturating, because a kernel that forks leaves its child without pins.
+                    mapping.pins = mapping.pins.saturating_sub(1);
+                }
+                _ => {
+                    counted.truncate(place + 1);
+                    return false;
+                }
+            }
+        }
+        counted.clear();
+        true
+    }
+}
+
+impl Plan {
+    /// Takes what a quick launch still has, in the general rules' form: one touch, count and pin for each mapping.
+    #[cold]
+    pub fn take_over(&mut self, notes: &mut Notes, view: &mut View<'_>, items: &mut [Item]) {
+        self.clear();
+        notes.downloads.clear();
+        for id in notes.created.drain(..).chain(notes.counted.drain(..)) {
+            let mapping = view.record(id);
+            if self.touches.iter().any(|touch| touch.id == id) {
+                mapping.pins = mapping.pins.saturating_sub(1);
+                mapping.dynamic_count -= u32::from((2..INFINITE).contains(&mapping.dynamic_count));
+            } else {
+                self.touches.push(Touch { role: Role::DYNAMIC | Role::PINNED, ..Touch::of(mapping, id) });
+            }
+        }
+        for (begin, storage) in notes.private.drain(..) {
+            let mut touch =
+                Touch { begin, end: begin + storage.size, id: Id::NONE, role: Role::PRIVATE, ..Touch::HOST };
+            touch.store_at(storage.device, storage.block);
+            self.touches.push(touch);
+            self.roles |= Role::PRIVATE;
+        }
+        for (index, item) in items.iter_mut().enumerate().rev() {
+            let holds = |touch: &Touch| {
+                (touch.begin..touch.end).contains(&item.begin)
+                    && touch.role.contains(Role::PRIVATE) == item.kind.contains(MapType::PRIVATE)
+            };
+            let is_mapped = !item.kind.intersects(MapType::LITERAL | MapType::ATTACH);
+            let place = self.touches.iter().position(holds).filter(|_| is_mapped);
+            item.touch = place.unwrap_or(0) as u32;
+            if let Some(touch) = place.map(|place| &mut self.touches[place]) {
+                touch.item = index as u32;
+                if item.kind.contains(MapType::ALWAYS | MapType::FROM) {
+                    touch.role |= Role::ALWAYS_FROM;
+                }
+            }
+        }
+    }
+}
