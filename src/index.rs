@@ -3,6 +3,8 @@
 //! Unlike `BTreeMap` it finds the nearest key below in one descent, and allocates nothing once it has grown.
 #![forbid(unsafe_code)]
 
+use std::{cell::Cell, ops::Range};
+
 const WIDTH: usize = 32;
 
 pub type Pair = (usize, usize);
@@ -49,6 +51,11 @@ impl Node {
         }
         let [_, second, third, fourth] = self.pairs.as_chunks::<GROUP>().0[first / GROUP % (WIDTH / GROUP)];
         (first + usize::from(second.0 <= key) + usize::from(third.0 <= key) + usize::from(fourth.0 <= key)) % WIDTH
+    }
+
+    #[inline(always)]
+    fn spans(&self, key: usize) -> bool {
+        (self.pairs[0].0..=self.pairs[self.len.wrapping_sub(1) % WIDTH].0).contains(&key)
     }
 
     /// How many keys are at most `key`.
@@ -101,6 +108,8 @@ pub struct Index {
     vacant: Vec<usize>,
     /// Levels of branches.
     height: usize,
+    /// The leaf of the last search, or 0. A change of the same key often follows.
+    finger: Cell<usize>,
 }
 
 impl Index {
@@ -108,13 +117,19 @@ impl Index {
     #[inline(always)]
     pub fn floor(&self, key: usize) -> Option<Pair> {
         let key = key.min(UNUSED.0 - 1);
-        let leaf = if self.height == 0 { self.nodes.first()? } else { self.leaf_for(key) };
+        let leaf = if self.height == 0 { self.nodes.first()? } else { &self.nodes[self.leaf_for(key)] };
         Some(leaf.pairs[leaf.place(key)]).filter(|pair| pair.0 <= key)
     }
 
     #[inline(never)]
-    fn leaf_for(&self, key: usize) -> &Node {
-        (0..self.height).fold(&self.nodes[0], |node, _| &self.nodes[node.pairs[node.place(key)].1])
+    fn leaf_for(&self, key: usize) -> usize {
+        let last = self.finger.get();
+        if last != 0 && self.nodes[last].spans(key) {
+            return last;
+        }
+        let leaf = (0..self.height).fold(0, |at: usize, _| self.nodes[at].pairs[self.nodes[at].place(key)].1);
+        self.finger.set(leaf);
+        leaf
     }
 
     /// The pair with the least key above `key`.
@@ -136,12 +151,14 @@ impl Index {
 
     /// Gives the value that the key had.
     pub fn set(&mut self, key: usize, value: usize) -> Option<usize> {
-        let old = self.get(key);
-        if old != Some(value) {
-            old.inspect(|_| self.remove(key));
-            self.insert(key, value);
+        let leaf = if self.height == 0 { 0 } else { self.leaf_for(key) };
+        match self.nodes.get_mut(leaf).map(|leaf| &mut leaf.pairs[leaf.place(key)]) {
+            Some((found, old)) if *found == key => Some(std::mem::replace(old, value)),
+            _ => {
+                self.insert(key, value);
+                None
+            }
         }
-        old
     }
 
     /// The key must be new.
@@ -156,8 +173,7 @@ impl Index {
     /// The leaf for a key, if adding or removing that changes no branch.
     #[inline(always)]
     fn settled_leaf(&mut self, key: usize) -> Option<&mut Node> {
-        let descend = |at: usize, _| self.nodes[at].pairs[self.nodes[at].place(key)].1;
-        let leaf = (0..self.height).fold(0, descend);
+        let leaf = self.leaf_for(key);
         self.nodes.get_mut(leaf).filter(|leaf| leaf.pairs[0].0 < key && leaf.len < WIDTH && leaf.len > SPARSE + 1)
     }
 
@@ -165,6 +181,7 @@ impl Index {
         if let Some(leaf) = self.settled_leaf(pair.0) {
             return leaf.insert(pair);
         }
+        self.finger.set(0);
         if self.nodes.is_empty() {
             self.nodes.reserve_exact(1);
             self.nodes.push(Node::with(&[]));
@@ -219,10 +236,18 @@ impl Index {
         if self.height == 0 { self.nodes[0].remove(key) } else { self.remove_deep(key) }
     }
 
+    #[inline(never)]
+    pub fn remove_range(&mut self, keys: Range<usize>) {
+        while let Some((key, _)) = self.floor(keys.end - 1).filter(|pair| pair.0 >= keys.start) {
+            self.remove(key);
+        }
+    }
+
     fn remove_deep(&mut self, key: usize) {
         if let Some(leaf) = self.settled_leaf(key) {
             return leaf.remove(key);
         }
+        self.finger.set(0);
         self.remove_below(0, self.height, key);
         while self.height > 0 && self.nodes[0].len == 1 {
             let only_child = self.nodes[0].pairs[0].1;
@@ -275,13 +300,13 @@ mod tests {
         for step in 0..240_000 {
             let key = random.usize(..40_000);
             let growing = step / 40_000 % 2 == 0;
-            if growing && model.insert(key, step).is_none_or(|_| (index.remove(key), true).1) {
-                index.insert(key, step);
+            if growing {
+                assert_eq!(index.set(key, step), model.insert(key, step));
             } else if let Some((&next, _)) = model.range(key..).next().or(model.first_key_value()) {
                 model.remove(&next);
                 index.remove(next);
             }
-            let probe = random.usize(..40_000);
+            let probe = if random.bool() { random.usize(..40_000) } else { key + random.usize(..40) };
             assert_eq!(index.floor(probe), model.range(..=probe).next_back().map(|(&k, &v)| (k, v)));
             assert_eq!(index.above(probe), model.range(probe + 1..).next().map(|(&k, &v)| (k, v)));
         }

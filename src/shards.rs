@@ -30,6 +30,17 @@ impl<T> Shards<T> {
     pub fn hold(&self) -> Held<'_, T> {
         Held { shards: self, mask: 0, missed: 0 }
     }
+
+    /// Visits the values whose locks are open, one at a time. It never waits, so the caller may hold any.
+    pub fn for_each_free(&self, mut visit: impl FnMut(&mut T)) {
+        for shard in self.0.iter().filter(|shard| shard.lock.try_lock()) {
+            // SAFETY: the lock has just been taken, and the borrow ends before it is opened.
+            unsafe {
+                visit(&mut *shard.value.get());
+                shard.lock.unlock();
+            }
+        }
+    }
 }
 
 /// One of `places`, a power of two, for a number. Evenly spaced numbers get places far apart.
@@ -71,7 +82,8 @@ impl<T> Held<'_, T> {
             if !self.shards.0[index].lock.try_lock() {
                 self.wait_if_safe(index)?;
             }
-            self.mask |= 1 << index;
+            // Written as a shift, the bit would be made before the test too.
+            self.mask |= 1u64.rotate_left(index as u32);
         }
         // SAFETY: the lock is held, and the borrow of `self` keeps it so.
         Ok(unsafe { &mut *self.shards.0[index].value.get() })

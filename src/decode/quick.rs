@@ -1,10 +1,10 @@
 //! A construct's parallel arrays, as the quick map rules read them: an item at a time, with no list in between.
 
-use super::clauses::RawClauses;
+use super::clauses::{RawClauses, RawItem};
 use crate::{
     host_memory::NULL_PAGE,
     mapping::{
-        Item, WORD,
+        Item, MapType, WORD,
         quick::{Items, MOST_ITEMS},
     },
     source::Name,
@@ -23,40 +23,59 @@ const POINTEE: u64 = WITHOUT_POINTER & !(ffi::TGT_MAP_LITERAL | ffi::TGT_MAP_PRI
 
 /// Clauses that are a compiler's, with no mapper and few enough items.
 #[derive(Clone, Copy)]
-pub struct RawItems<'a>(&'a RawClauses);
+pub struct RawItems(RawClauses);
 
 impl RawClauses {
     /// # Safety
-    /// As for `decode`.
+    /// As for `decode`, while the result is used.
     #[inline(always)]
-    pub unsafe fn quick_items(&self) -> Option<RawItems<'_>> {
+    pub unsafe fn quick_items(&self) -> Option<RawItems> {
         let is_quick = self.mappers.is_null() && self.count as usize <= MOST_ITEMS;
-        (is_quick && (self.count == 0 || self.has_arrays())).then_some(RawItems(self))
+        (is_quick && (self.count == 0 || self.has_arrays())).then_some(RawItems(*self))
     }
 }
 
-impl Items for RawItems<'_> {
+impl RawItems {
+    #[inline(always)]
+    fn raw(&self, index: usize) -> Option<RawItem> {
+        // SAFETY: the arrays are a compiler's, and hold this index.
+        (index < self.count()).then(|| unsafe { self.0.nameless_item(index) })
+    }
+}
+
+/// Of a pointer, not of a descriptor.
+#[inline(always)]
+fn is_attachment(raw: &RawItem) -> bool {
+    raw.bits == ffi::TGT_MAP_ATTACH && raw.size == WORD as i64
+}
+
+impl Items for RawItems {
     #[inline(always)]
     fn count(&self) -> usize {
         self.0.count as usize
     }
 
     #[inline(always)]
+    fn kind(&self, index: usize) -> MapType {
+        self.raw(index).map_or(MapType::empty(), |raw| raw.plain_item().kind)
+    }
+
+    #[inline(always)]
     fn bare(&self, index: usize) -> Option<Item> {
-        // SAFETY: the arrays are a compiler's, and hold this index.
-        let raw = (index < self.count()).then(|| unsafe { self.0.nameless_item(index) })?;
-        (raw.bits & !BARE == 0).then(|| raw.plain_item())
+        let raw = self.raw(index)?;
+        if raw.bits & !BARE == 0 {
+            return Some(raw.plain_item());
+        }
+        is_attachment(&raw).then(|| Item { kind: MapType::ATTACH, ..Item::default() })
     }
 
     #[inline(always)]
     fn get(&self, index: usize) -> Option<Item> {
-        // SAFETY: the arrays are a compiler's, and hold this index.
-        let raw = (index < self.count()).then(|| unsafe { self.0.nameless_item(index) }).filter(|raw| raw.size >= 0)?;
+        let raw = self.raw(index).filter(|raw| raw.size >= 0)?;
         if raw.bits & !WITHOUT_POINTER == 0 {
             return Some(raw.plain_item());
         }
-        let is_attachment = raw.bits == ffi::TGT_MAP_ATTACH && raw.size == WORD as i64;
-        ((is_attachment || raw.bits & !POINTEE == 0) && (raw.base as isize) >= NULL_PAGE as isize).then(|| {
+        ((is_attachment(&raw) || raw.bits & !POINTEE == 0) && (raw.base as isize) >= NULL_PAGE as isize).then(|| {
             // SAFETY: with these bits the base is the address of a pointer, which may be in a packed struct.
             let base = unsafe { (raw.base as *const usize).read_unaligned() };
             Item { pointer: raw.base, base, ..raw.plain_item() }

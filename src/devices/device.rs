@@ -129,15 +129,10 @@ impl Device {
         storage.for_each(|storage| session.free(storage));
     }
 
-    /// Gives back all memory that is not in use. The caller holds no lock.
+    /// Gives back all memory that is not in use. The caller holds no pool's lock.
     pub fn give_back_memory(&self) {
-        let parked = self.table.view().unpark_all();
-        self.free(0, parked.into_iter());
-        self.drain_pools();
-    }
-
-    fn drain_pools(&self) {
         if self.is_usable() {
+            self.free(0, self.table.evict_resting().into_iter());
             MemoryKind::ALL.into_iter().map(|kind| self.memory(kind)).for_each(|memory| memory.pool.drain(&memory));
         }
     }
@@ -216,6 +211,6 @@ impl Source for Memory<'_> {
 
     /// Devices may share their memory, as CPU devices do.
     fn relieve_pressure(&self) {
-        roster::started().for_each(Device::drain_pools);
+        roster::started().for_each(Device::give_back_memory);
     }
 }

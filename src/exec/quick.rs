@@ -41,6 +41,11 @@ impl Memory for DeviceMemory {
         if self.device.has_plain_memory && !self.device.rules().unified_memory { LARGEST_BRIEF } else { 0 }
     }
 
+    #[inline(always)]
+    fn may_keep(&self) -> bool {
+        self.device.has_plain_memory && self.device.memory(MemoryKind::Device).pool.keeps_freely()
+    }
+
     #[inline(never)]
     fn store(&mut self, item: &Item) -> Option<(usize, Block)> {
         memory::storage_at_hand(self.device.memory(MemoryKind::Device).pool, self.lane, self.device.layout, item)
@@ -76,7 +81,7 @@ unsafe fn attempt(
     site: Site,
     device: i64,
     raw: &RawClauses,
-    work: impl FnOnce(&'static Device, &mut Workspace, RawItems<'_>) -> Option<()>,
+    work: impl FnOnce(&'static Device, &mut Workspace, RawItems) -> Option<()>,
 ) -> Option<()> {
     let device = roster::ready_for_construct(device).filter(|device| !device.rules().always_attach)?;
     // SAFETY: the caller's duty.

@@ -77,7 +77,7 @@ impl Plan {
             self.touches.push(Touch { begin, end, id, item: index as u32, role, ..Touch::HOST });
             self.roles |= role;
         }
-        !item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE)
+        !item.kind.intersects(MapType::UNMAPPED)
     }
 
     /// Raises the mapping's count, unless this construct has done so.

@@ -12,7 +12,7 @@ impl Plan {
     pub fn locate(&mut self, view: &mut View<'_>, items: &mut [Item], rules: Rules) -> Result<(), Stop> {
         for (index, item) in items.iter_mut().enumerate() {
             item.touch = 0;
-            if item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE) {
+            if item.kind.intersects(MapType::UNMAPPED) {
                 continue;
             }
             match view.find_item(item)? {
@@ -105,7 +105,8 @@ impl Plan {
 /// A construct that had to wait has let go meanwhile. Gives false if another has removed the mapping since.
 #[cold]
 fn pin_again(touch: &mut Touch, mapping: &mut Mapping) -> Result<bool, Stop> {
-    if (mapping.begin, mapping.end, mapping.device) != (touch.begin, touch.end, touch.device()) {
+    if (mapping.begin, mapping.end, mapping.device) != (touch.begin, touch.end, touch.device()) || mapping.is_resting()
+    {
         touch.role = Role::empty();
         return Ok(false);
     }

@@ -32,6 +32,9 @@ bitflags::bitflags! {
         const STRIDED = 1 << 18;
         /// All that a mapper was called for. Compilers mark it implicit, but it may not be extended.
         const MAPPER_SPAN = 1 << 19;
+
+        /// The kinds that put nothing in the table.
+        const UNMAPPED = Self::LITERAL.bits() | Self::PRIVATE.bits() | Self::ATTACH.bits() | Self::CAPTURE.bits();
     }
 }
 

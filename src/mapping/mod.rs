@@ -9,10 +9,10 @@ mod enter;
 mod exit;
 mod item;
 mod motion;
-mod parked;
 mod plan;
 pub mod quick;
 mod reach;
+mod resting;
 mod table;
 
 pub use attach::WORD;

@@ -119,7 +119,7 @@ impl Plan {
         let mut all_rows = clauses.rows.iter();
         for (index, item) in clauses.items.iter_mut().enumerate() {
             item.touch = 0;
-            if item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE) {
+            if item.kind.intersects(MapType::UNMAPPED) {
                 continue;
             }
             match item.kind.contains(MapType::STRIDED).then(|| all_rows.next()).flatten() {

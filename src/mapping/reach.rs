@@ -58,7 +58,7 @@ impl View<'_> {
             let shard = self.held.try_get(index)?;
             let reaches = shard.reaches.get_or_insert_with(|| {
                 let mut reaches = Box::<Reaches>::default();
-                let records = shard.records.iter().enumerate().filter(|(_, r)| r.begin != r.end && r.reaches_out());
+                let records = shard.records.iter().enumerate().filter(|(_, r)| r.is_live() && r.reaches_out());
                 records.for_each(|(slot, record)| reaches.insert(record, Id::new(index, slot)));
                 reaches
             });

@@ -3,7 +3,7 @@
 //! Host addresses are cut into granules, and granules are hashed to shards, so threads that map different data take
 //! different locks. A mapping's record lives in the shard of its first byte, and is listed in each shard that it touches.
 
-use super::{parked::Parked, reach::Reaches};
+use super::{reach::Reaches, resting::Resting};
 use crate::{
     index::Index,
     shards::{self, Busy, Held, Shards},
@@ -63,6 +63,8 @@ pub enum Fence {
     InTransit,
     /// A construct is writing a pointer into it.
     Attaching,
+    /// The mapping has left. See `resting`.
+    Resting,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -83,6 +85,8 @@ pub struct Mapping {
     pub origin: Origin,
     pub(super) fence: Fence,
     pub(super) has_attachments: bool,
+    /// Whether its shard counts it among those that may rest.
+    pub(super) is_queued: bool,
 }
 
 impl Mapping {
@@ -104,7 +108,17 @@ impl Mapping {
 
     #[inline(always)]
     pub(super) fn holds(&self, begin: usize, size: usize) -> bool {
-        holds(self.begin..self.end, begin, size)
+        (self.begin..self.end).contains(&begin) && size <= self.end - begin
+    }
+
+    #[inline(always)]
+    pub(super) fn storage(&self) -> Storage {
+        Storage { device: self.device, size: self.end - self.begin, block: self.block }
+    }
+
+    /// Whether the record is neither vacant nor resting.
+    pub(super) fn is_live(&self) -> bool {
+        self.begin != self.end && !self.is_resting()
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -116,12 +130,6 @@ impl Mapping {
     pub(super) fn reaches_out(&self) -> bool {
         self.base.wrapping_sub(self.begin) >= self.end - self.begin
     }
-}
-
-/// Whether the range has the byte at `begin`, and `size` bytes from there.
-#[inline(always)]
-pub(super) fn holds(range: Range<usize>, begin: usize, size: usize) -> bool {
-    range.contains(&begin) && size <= range.end - begin
 }
 
 /// A record's shard and slot.
@@ -178,12 +186,12 @@ pub(super) struct Shard {
     pub attachments: Index,
     /// Built by the first search that needs it.
     pub reaches: Option<Box<Reaches>>,
-    pub parked: Option<Box<Parked>>,
+    pub resting: Option<Box<Resting>>,
 }
 
 #[derive(Default)]
 pub struct Table {
-    shards: Shards<Shard>,
+    pub(super) shards: Shards<Shard>,
     /// The shards that may have a record that reaches out.
     pub(super) reaching: AtomicU64,
 }
@@ -201,7 +209,7 @@ pub(super) fn shard_of(address: usize) -> usize {
 }
 
 #[inline]
-fn spans_granules(begin: usize, end: usize) -> bool {
+pub(super) fn spans_granules(begin: usize, end: usize) -> bool {
     (begin ^ (end - 1)) >> GRANULE_BITS != 0
 }
 
@@ -252,31 +260,49 @@ impl View<'_> {
         &mut self.held.get(id.shard()).records[id.slot()]
     }
 
-    /// The last mapping that begins at or before `key`, of those that touch the granule of `address`.
+    /// The last mapping that begins at or before `key` and ends after `address`, of those that touch the granule of
+    /// `address`. It evicts the resting ones that it meets, but for one that is `wanted`.
     #[inline(always)]
-    fn last_listed(&mut self, address: usize, key: usize) -> Result<Option<(Range<usize>, Id)>, Busy> {
-        let Some((begin, listing)) = self.held.try_get(shard_of(address))?.listed.floor(key) else { return Ok(None) };
-        let (size, id) = (listing >> u32::BITS, Listing(listing).id());
-        let end = if size == Listing::HUGE { self.try_record(id)?.end } else { begin + size };
-        Ok(Some((begin..end, id)))
+    fn last_listed(
+        &mut self,
+        address: usize,
+        key: usize,
+        wanted: impl Fn(&Mapping) -> bool,
+    ) -> Result<Option<(Range<usize>, Id)>, Busy> {
+        let home = shard_of(address);
+        while let Some((begin, listing)) = self.held.try_get(home)?.listed.floor(key) {
+            let (size, id) = (listing >> u32::BITS, Listing(listing).id());
+            let end = if size == Listing::HUGE { self.try_record(id)?.end } else { begin + size };
+            if end <= address {
+                break;
+            }
+            // What rests is listed only at home.
+            if id.shard() != home || !self.held.get(home).evict_if_resting(id, &wanted) {
+                return Ok(Some((begin..end, id)));
+            }
+        }
+        Ok(None)
     }
 
     /// What one search tells of a range that is not empty: `None` if it may be partly mapped.
     #[inline(always)]
-    pub(super) fn find_nearby(&mut self, begin: usize, end: usize) -> Result<Option<Found>, Busy> {
-        Ok(match self.last_listed(begin, end - 1)? {
-            Some((listed, id)) if listed.end > begin => {
-                (listed.start <= begin && end <= listed.end).then_some(Found::Within(id))
-            }
-            _ if spans_granules(begin, end) => Some(self.find_overlap(begin, end)?),
-            _ => Some(Found::Absent),
+    pub(super) fn find_nearby(
+        &mut self,
+        begin: usize,
+        end: usize,
+        wanted_at_rest: impl Fn(&Mapping) -> bool,
+    ) -> Result<Option<Found>, Busy> {
+        Ok(match self.last_listed(begin, end - 1, wanted_at_rest)? {
+            Some((listed, id)) => (listed.start <= begin && end <= listed.end).then_some(Found::Within(id)),
+            None if spans_granules(begin, end) => Some(self.find_overlap(begin, end)?),
+            None => Some(Found::Absent),
         })
     }
 
     /// The range must not be empty.
     #[inline(always)]
     pub(super) fn find(&mut self, begin: usize, end: usize) -> Result<Found, Busy> {
-        self.find_nearby(begin, end)?.map_or_else(|| self.find_overlap(begin, end), Ok)
+        self.find_nearby(begin, end, |_| false)?.map_or_else(|| self.find_overlap(begin, end), Ok)
     }
 
     /// For a range that no one mapping holds.
@@ -286,12 +312,14 @@ impl View<'_> {
             return Ok(Found::Partly(id));
         }
         let mut lowest = (end, None);
-        for shard in shards::members(shards_of(begin, end)) {
-            match self.held.try_get(shard)?.listed.above(begin) {
-                Some((listed_begin, listing)) if listed_begin < lowest.0 => {
-                    lowest = (listed_begin, Some(Listing(listing).id()))
+        for index in shards::members(shards_of(begin, end)) {
+            let shard = self.held.try_get(index)?;
+            while let Some((listed_begin, listing)) = shard.listed.above(begin).filter(|pair| pair.0 < lowest.0) {
+                let id = Listing(listing).id();
+                if id.shard() != index || !shard.evict_if_resting(id, |_| false) {
+                    lowest = (listed_begin, Some(id));
+                    break;
                 }
-                _ => {}
             }
         }
         Ok(lowest.1.map_or(Found::Absent, Found::Partly))
@@ -300,7 +328,7 @@ impl View<'_> {
     /// The mapping that holds the byte at `address`.
     #[inline]
     pub(super) fn find_address(&mut self, address: usize) -> Result<Option<Id>, Busy> {
-        Ok(self.last_listed(address, address)?.filter(|(listed, _)| address < listed.end).map(|(_, id)| id))
+        Ok(self.last_listed(address, address, |_| false)?.map(|(_, id)| id))
     }
 
     /// `find` has just found the range absent, so its shards are held.
@@ -308,13 +336,6 @@ impl View<'_> {
     pub(super) fn insert(&mut self, mapping: Mapping) -> Id {
         let home = shard_of(mapping.begin);
         let id = self.held.get(home).insert(home, &mapping);
-        self.list_elsewhere(id, &mapping);
-        id
-    }
-
-    /// Completes `Shard::insert`.
-    #[inline(always)]
-    pub(super) fn list_elsewhere(&mut self, id: Id, mapping: &Mapping) {
         if mapping.reaches_out() {
             self.note_reach(id);
         }
@@ -322,10 +343,11 @@ impl View<'_> {
         if spans_granules(begin, end) {
             self.for_other_shards(begin, end, move |listed| listed.insert(begin, Listing::new(id, end - begin).0));
         }
+        id
     }
 
     #[inline(never)]
-    fn note_reach(&mut self, id: Id) {
+    pub(super) fn note_reach(&mut self, id: Id) {
         let shard = self.held.get(id.shard());
         if let Some(reaches) = &mut shard.reaches {
             reaches.insert(&shard.records[id.slot()], id);
@@ -356,22 +378,16 @@ impl View<'_> {
     /// The caller has the mapping's fence or all its shards, so nobody else removes it.
     #[inline(always)]
     pub(super) fn remove(&mut self, id: Id, begin: usize, end: usize) {
-        self.unlist_elsewhere(begin, end);
-        self.held.get(id.shard()).remove(id, begin);
-    }
-
-    /// Completes `Shard::remove`.
-    #[inline(always)]
-    pub(super) fn unlist_elsewhere(&mut self, begin: usize, end: usize) {
         if spans_granules(begin, end) {
             self.for_other_shards(begin, end, move |listed| listed.remove(begin));
         }
+        self.held.get(id.shard()).remove(id, begin);
     }
 }
 
 impl Shard {
     #[inline(always)]
-    pub fn insert(&mut self, own_index: usize, mapping: &Mapping) -> Id {
+    fn insert(&mut self, own_index: usize, mapping: &Mapping) -> Id {
         let slot = self.vacant as usize;
         if let Some(record) = self.records.get_mut(slot) {
             self.vacant = record.touch;
@@ -388,11 +404,9 @@ impl Shard {
 
     #[inline(always)]
     pub fn remove(&mut self, id: Id, begin: usize) {
-        if self.records[id.slot()].has_attachments || self.reaches.is_some() {
-            self.forget_extras(id);
-        }
+        self.forget_extras(id);
         let record = &mut self.records[id.slot()];
-        (record.begin, record.end, record.touch) = (0, 0, self.vacant);
+        (record.begin, record.end, record.fence, record.touch) = (0, 0, Fence::Open, self.vacant);
         self.vacant = id.slot() as u32;
         self.listed.remove(begin);
     }
@@ -403,14 +417,15 @@ impl Shard {
         self.attachments.set(address, value) != Some(value)
     }
 
-    #[inline(never)]
-    fn forget_extras(&mut self, id: Id) {
-        let record = &self.records[id.slot()];
+    /// Forgets a mapping's attachments, and where it reaches.
+    #[inline(always)]
+    pub fn forget_extras(&mut self, id: Id) {
+        let record = &mut self.records[id.slot()];
         if let Some(reaches) = self.reaches.as_mut().filter(|_| record.reaches_out()) {
             reaches.remove(record, id);
         }
-        while let Some((word, _)) = self.attachments.floor(record.end - 1).filter(|pair| pair.0 >= record.begin) {
-            self.attachments.remove(word);
+        if std::mem::take(&mut record.has_attachments) {
+            self.attachments.remove_range(record.begin..record.end);
         }
     }
 }
@@ -467,7 +482,7 @@ impl View<'_> {
     pub fn all(&mut self) -> Vec<Mapping> {
         let mut mappings = Vec::new();
         for shard in 0..shards::COUNT {
-            mappings.extend(self.held.get(shard).records.iter().filter(|record| record.begin != record.end));
+            mappings.extend(self.held.get(shard).records.iter().filter(|record| record.is_live()));
         }
         mappings.sort_unstable_by_key(|mapping: &Mapping| mapping.begin);
         mappings
@@ -481,8 +496,8 @@ impl View<'_> {
                 let record = self.record(id);
                 let (begin, end) = (record.begin, record.end);
                 match record.fence {
-                    Fence::InTransit if begin != end => self.remove(id, begin, end),
-                    _ if record.is_in_use() => (record.pins, record.fence) = (0, Fence::Open),
+                    Fence::InTransit => self.remove(id, begin, end),
+                    _ if record.is_live() && record.is_in_use() => (record.pins, record.fence) = (0, Fence::Open),
                     _ => {}
                 }
             }

@@ -108,6 +108,12 @@ impl Pool {
         self.arenas[lane % LANES].0.try_lock().is_some_and(|mut arena| arena.free_recent(address))
     }
 
+    /// Whether the limits are wide enough for a few megabytes to be held unused outside the slabs' accounts.
+    #[inline(always)]
+    pub fn keeps_freely(&self) -> bool {
+        self.least_share >= MOST_RECENT && self.limits.largest >= LARGEST_SMALL
+    }
+
     pub fn may_pack(&self) -> bool {
         !self.limits.exact && self.stranded.load(Ordering::Relaxed) < MOST_STRANDED
     }
@@ -241,7 +247,7 @@ impl<S: Source> Session<'_, S> {
     #[inline(always)]
     pub fn free_user(&mut self, address: usize) -> Option<UserBlock> {
         let lane = self.lane;
-        let may_keep = self.pool.least_share >= MOST_RECENT;
+        let may_keep = self.pool.keeps_freely();
         match self.arena(lane).free_user(address, may_keep) {
             None => self.free_user_elsewhere(address),
             found => {

@@ -198,7 +198,7 @@ impl Driver {
         unsafe {
             match self.functions.run_kernel {
                 Some(run) => self.check(run(self.index, kernel as *mut c_void, &mut launch, queue), "launch a kernel"),
-                None => self.launch_as_llvm_14(kernel as *mut c_void, arguments, geometry, queue),
+                None => self.launch_as_llvm_14(kernel as *mut c_void, arguments, &launch, queue),
             }
         }
     }
@@ -208,10 +208,10 @@ impl Driver {
         &self,
         kernel: *mut c_void,
         arguments: &[u64],
-        geometry: &Geometry,
+        launch: &ffi::__tgt_launch,
         queue: &mut Queue,
     ) -> Result<()> {
-        if geometry.flags & ffi::TGT_LAUNCH_PACKED != 0 {
+        if launch.flags & ffi::TGT_LAUNCH_PACKED != 0 {
             return Err(Cause::Unsupported(format!(
                 "plugin {} needs run_kernel for a kernel-language launch",
                 self.plugin.name
@@ -221,7 +221,7 @@ impl Driver {
         let mut values: SmallVec<[*mut c_void; 16]> = arguments.iter().map(|&value| value as *mut c_void).collect();
         // Such a plugin knows only separate arguments. For a CPU kernel of Clang 23 the array is the one argument.
         let mut addresses: SmallVec<[*const u64; 16]> = SmallVec::new();
-        let takes_array = geometry.flags & ffi::TGT_LAUNCH_ARGUMENT_ARRAY != 0;
+        let takes_array = launch.flags & ffi::TGT_LAUNCH_ARGUMENT_ARRAY != 0;
         if takes_array {
             addresses.extend(arguments.iter().map(ptr::from_ref));
             values = SmallVec::from_slice(&[addresses.as_mut_ptr().cast()]);
@@ -229,14 +229,11 @@ impl Driver {
         let mut offsets: SmallVec<[isize; 16]> = SmallVec::from_elem(0, values.len());
         let (f, index, args, offsets, count) =
             (&self.functions, self.index, values.as_mut_ptr(), offsets.as_mut_ptr(), values.len() as i32);
-        let (teams, threads, trips) = (geometry.teams[0] as i32, geometry.threads[0] as i32, geometry.trips);
+        let (teams, threads, trips) = (launch.teams[0] as i32, launch.threads[0] as i32, launch.trips);
         // SAFETY: the caller's duty. The array of addresses outlasts a blocking call.
         let status = unsafe {
-            match (
-                geometry.flags & ffi::TGT_LAUNCH_TEAMS != 0,
-                f.run_target_region_async,
-                f.run_target_team_region_async,
-            ) {
+            match (launch.flags & ffi::TGT_LAUNCH_TEAMS != 0, f.run_target_region_async, f.run_target_team_region_async)
+            {
                 (false, Some(run), _) if !takes_array => run(index, kernel, args, offsets, count, queue),
                 (true, _, Some(run)) if !takes_array => {
                     run(index, kernel, args, offsets, count, teams, threads, trips, queue)

@@ -206,7 +206,7 @@ impl System {
         outcome
     }
 
-    /// The live storage that is not private and that no mapping has: what quick constructs have parked.
+    /// The live storage that is not private and that no mapping has: that of resting mappings.
     pub fn spare(&self, machine: &Machine) -> Vec<Storage> {
         let mappings = self.table.view().all();
         let is_spare = |storage: &&Storage| {
@@ -225,10 +225,10 @@ impl System {
         mappings
     }
 
-    /// Once what is parked is freed, the live storage is that of the mappings.
+    /// Once the resting mappings are evicted, the live storage is that of the mappings.
     pub fn assert_nothing_leaked(&self) {
-        let (mappings, parked) = (self.assert_at_rest(), self.table.view().unpark_all());
-        self.machine().free(parked.into_iter());
+        let (mappings, resting) = (self.assert_at_rest(), self.table.evict_resting());
+        self.machine().free(resting.into_iter());
         let expected = mappings.iter().map(|m| Storage { host: m.begin..m.end, device: m.device, private_to: None });
         let mut live = self.machine().live.clone();
         live.sort_by_key(|storage| storage.host.start);

@@ -52,9 +52,13 @@ impl Items for &[Item] {
         self.len()
     }
 
+    fn kind(&self, index: usize) -> MapType {
+        self[index].kind
+    }
+
     fn bare(&self, index: usize) -> Option<Item> {
-        let others = MapType::ALWAYS | MapType::DELETE | MapType::PRIVATE | MapType::MEMBER;
-        Items::get(self, index).filter(|item| item.pointer == 0 && !item.kind.intersects(others))
+        let others = MapType::ALWAYS | MapType::DELETE | MapType::PRIVATE | MapType::MEMBER | MapType::POINTEE;
+        Items::get(self, index).filter(|item| !item.kind.intersects(others))
     }
 
     fn get(&self, index: usize) -> Option<Item> {
@@ -71,6 +75,10 @@ impl Items for &[Item] {
 impl Memory for &System {
     fn room(&self) -> usize {
         if self.traits.is_brief && !self.rules.unified_memory { ROOM } else { 0 }
+    }
+
+    fn may_keep(&self) -> bool {
+        self.traits.is_brief
     }
 
     fn store(&mut self, item: &Item) -> Option<(usize, Block)> {

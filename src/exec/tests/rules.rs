@@ -80,7 +80,7 @@ fn execute(system: &System, lists: &mut Lists, program: &Program, number: usize)
     Ok(seen)
 }
 
-/// Makes what is parked count as newly allocated, for a construct that takes it up.
+/// Makes the storage of resting mappings count as newly allocated, for a construct that takes it up.
 fn offer_spare_storage(system: &System) {
     let mut machine = system.machine();
     machine.history = system.spare(&machine);

@@ -1,6 +1,6 @@
 //! `exit data`, and the end of `target data`.
 
-use super::{Items, List, Memory, Part, Quick, spend};
+use super::{Items, List, Memory, Part, Quick};
 use crate::{
     host_memory,
     mapping::{
@@ -17,17 +17,18 @@ struct Release {
     is_deleted: bool,
     dynamic_count: u32,
     leaves: bool,
+    /// The thread has met it lately, so it may be a loop's temporary.
+    is_familiar: bool,
 }
 
 impl<I: Items, M: Memory> Quick<'_, I, M> {
     #[inline(always)]
     pub fn exit_data(&mut self) -> Option<()> {
-        let (mut room, mut releases, mut parent) = (self.memory.room(), List::new(), Id::NONE);
-        let may_park = room != 0;
-        for index in 0..self.items.count() {
-            let located = self.items.get(index).and_then(
+        let (items, mut releases) = (self.items, List::new());
+        for index in (0..items.count()).filter(|&index| !items.kind(index).intersects(MapType::UNMAPPED)) {
+            let located = items.get(index).and_then(
                 #[inline(always)]
-                |item| self.locate(&item, &mut parent, &mut releases, &mut room),
+                |item| self.locate(&item, &mut releases),
             );
             if located.is_none() {
                 self.notes.downloads.clear();
@@ -37,29 +38,29 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         self.download_parts();
         for release in &releases {
             if release.leaves {
-                self.remove(release.id, may_park);
+                self.retire(release.id, release.is_familiar);
             } else {
                 self.view.record(release.id).dynamic_count = release.dynamic_count;
             }
         }
-        self.unlock_and_free();
+        self.free_unused();
         Some(())
     }
 
     /// Notes what the item does, and changes nothing yet.
     #[inline(always)]
-    fn locate(&mut self, item: &Item, parent: &mut Id, releases: &mut List<Release>, room: &mut usize) -> Option<()> {
+    fn locate(&mut self, item: &Item, releases: &mut List<Release>) -> Option<()> {
         let &Item { begin, size, kind, .. } = item;
-        if kind.intersects(MapType::LITERAL | MapType::ATTACH | MapType::PRIVATE) {
-            return Some(());
-        }
         host_memory::prefetch(begin, size);
-        let found = self.notes.hints.find(&mut self.view, begin, size)?;
+        let (found, is_familiar) = match self.notes.hints.recall(&mut self.view, begin, size) {
+            Some((id, mapping)) if !mapping.is_resting() => (Some(id), true),
+            _ => (self.notes.hints.search(&mut self.view, begin, size, |_| false)?, false),
+        };
         if kind.contains(MapType::POINTEE) {
-            self.refuse_base_pointer(item.pointer, kind, *parent)?;
+            self.refuse_base_pointer(item.pointer, kind)?;
         } else if !kind.contains(MapType::MEMBER) {
-            *parent = found.unwrap_or(Id::NONE);
-        } else if found != Some(*parent) {
+            self.parent = found.unwrap_or(Id::NONE);
+        } else if found != Some(self.parent) {
             return None;
         }
         let Some(id) = found else { return (size != 0 && !kind.contains(MapType::PRESENT)).then_some(()) };
@@ -67,20 +68,20 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         let leaves = match releases.iter().find(|release| release.id == id) {
             Some(earlier) => (earlier.is_deleted || !is_deleted).then_some(earlier.leaves)?,
             None => {
-                let release = self.release(id, is_deleted)?;
+                let release = self.release(id, is_deleted, is_familiar)?;
                 releases.push(release);
                 release.leaves
             }
         };
         if kind.contains(MapType::FROM) && (leaves || kind.contains(MapType::ALWAYS)) && size != 0 {
-            spend(room, size)?;
+            self.spend(size)?;
             self.notes.downloads.push(Part { id, begin, size });
         }
         Some(())
     }
 
     #[inline(always)]
-    fn release(&mut self, id: Id, is_deleted: bool) -> Option<Release> {
+    fn release(&mut self, id: Id, is_deleted: bool, is_familiar: bool) -> Option<Release> {
         let mapping = self.view.try_record(id).ok().filter(|mapping| mapping.fence == Fence::Open)?;
         let dynamic_count = match mapping.dynamic_count {
             INFINITE => INFINITE,
@@ -92,14 +93,14 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
             let (begin, end) = (mapping.pins == 0).then_some((mapping.begin, mapping.end))?;
             self.view.try_cover_rest(begin, end).ok()?;
         }
-        Some(Release { id, is_deleted, dynamic_count, leaves })
+        Some(Release { id, is_deleted, dynamic_count, leaves, is_familiar })
     }
 
     /// Declines if a pointee's pointer was mapped along with it, or lies outside its parent.
     #[inline(never)]
-    fn refuse_base_pointer(&mut self, pointer: usize, kind: MapType, parent: Id) -> Option<()> {
+    fn refuse_base_pointer(&mut self, pointer: usize, kind: MapType) -> Option<()> {
         let holder = self.notes.hints.find(&mut self.view, pointer, WORD)?;
-        if kind.contains(MapType::MEMBER) && holder != Some(parent) {
+        if kind.contains(MapType::MEMBER) && holder != Some(self.parent) {
             return None;
         }
         holder.map_or(Some(()), |id| (self.view.try_record(id).ok()?.origin != Origin::BasePointer).then_some(()))

@@ -29,7 +29,7 @@ impl Hints {
         self.0[place_of(address)] = id.slot() as u32;
     }
 
-    /// The mapping that holds the range, if it is where it was last time.
+    /// The record that holds the range, if it is where it was last time. It may be resting.
     #[inline(always)]
     pub fn recall<'v>(&self, view: &'v mut View<'_>, begin: usize, size: usize) -> Option<(Id, &'v mut Mapping)> {
         let (shard, slot) = (shard_of(begin), self.0[place_of(begin)] as usize);
@@ -40,10 +40,22 @@ impl Hints {
     /// The mapping that holds the range, or `Some(None)` if it is absent. `None` declines.
     #[inline(always)]
     pub fn find(&mut self, view: &mut View<'_>, begin: usize, size: usize) -> Option<Option<Id>> {
-        if let Some((id, _)) = self.recall(view, begin, size) {
-            return Some(Some(id));
+        match self.recall(view, begin, size) {
+            Some((id, mapping)) if !mapping.is_resting() => Some(Some(id)),
+            _ => self.search(view, begin, size, |_| false),
         }
-        match view.find_nearby(begin, begin.checked_add(size.max(1))?).ok()?? {
+    }
+
+    /// The same without a hint. It also finds a resting record, if that is `wanted`.
+    #[inline(never)]
+    pub fn search(
+        &mut self,
+        view: &mut View<'_>,
+        begin: usize,
+        size: usize,
+        wanted: impl Fn(&Mapping) -> bool,
+    ) -> Option<Option<Id>> {
+        match view.find_nearby(begin, begin.checked_add(size.max(1))?, wanted).ok()?? {
             Found::Within(id) => {
                 self.note(begin, id);
                 Some(Some(id))

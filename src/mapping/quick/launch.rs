@@ -18,27 +18,19 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
     /// The notes have the arguments that come before the items'. `kernel` gets them all, and waits for its end.
     #[inline(always)]
     pub fn launch<E>(&mut self, kernel: impl FnOnce(&mut [u64]) -> Result<(), E>) -> Option<Ending<E>> {
-        let familiar = self.enter_familiar();
-        let has_others = familiar < self.items.count();
-        if has_others {
-            self.enter_others(familiar)?;
-        }
+        self.enter::<true>()?;
         self.view.release();
-        Some(match kernel(&mut self.notes.arguments) {
-            Ok(()) if (!has_others || self.leave_others().is_some()) && self.release_counted() => Ending::Done,
+        let ended = kernel(&mut self.notes.arguments);
+        let has_more = self.notes.created.len() | self.notes.downloads.len() | self.notes.private.len() != 0;
+        Some(match ended {
+            Ok(()) if (!has_more || self.copy_out().is_some()) && self.release_counted() => Ending::Done,
             ended => Ending::Unfinished(ended),
         })
     }
 
-    /// Apart, so that a launch on familiar data does not pay for its registers.
+    /// Copies out, and ends the new mappings. It does nothing if another construct has taken one of them up.
     #[inline(never)]
-    fn enter_others(&mut self, first: usize) -> Option<()> {
-        self.enter_from::<true>(first)
-    }
-
-    /// Copies out, and removes the new mappings. It does nothing if another construct has taken one of them up.
-    #[inline(never)]
-    fn leave_others(&mut self) -> Option<()> {
+    fn copy_out(&mut self) -> Option<()> {
         for &id in &self.notes.created {
             let &mut Mapping { begin, end, dynamic_count: 1, hold_count: 0, pins: 1, .. } =
                 self.view.try_record(id).ok()?
@@ -51,22 +43,8 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
             self.view.try_record(part.id).ok().filter(|mapping| mapping.fence == Fence::Open)?;
         }
         self.download_parts();
-        // Backwards, which takes the newest keys off the index first.
-        while let Some(id) = self.notes.created.pop() {
-            self.remove(id, true);
-        }
-        self.free_private();
-        if !self.notes.unused.is_empty() {
-            self.unlock_and_free();
-        }
+        self.retire_created();
         Some(())
-    }
-
-    #[inline(always)]
-    pub(super) fn free_private(&mut self) {
-        while let Some((_, storage)) = self.notes.private.pop() {
-            self.notes.unused.push(storage);
-        }
     }
 
     /// Releases the mappings that were present, while each simply stays. Gives false if some are left.

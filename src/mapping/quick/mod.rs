@@ -7,14 +7,15 @@ mod enter;
 mod exit;
 mod hints;
 mod launch;
+mod pointers;
 mod update;
 
 pub use launch::Ending;
 
 use super::{
-    item::Item,
+    item::{Item, MapType},
     motion::for_each_unattached,
-    table::{Block, Id, Storage, Table, View},
+    table::{Block, Id, Mapping, Shard, Storage, Table, View},
 };
 use crate::source::Name;
 use arrayvec::ArrayVec;
@@ -27,10 +28,12 @@ pub const MOST_ITEMS: usize = 63;
 type List<T> = ArrayVec<T, { MOST_ITEMS + 1 }>;
 
 /// A construct's items, read where the compiler left them.
-pub trait Items {
+pub trait Items: Copy {
     /// At most `MOST_ITEMS`.
     fn count(&self) -> usize;
-    /// The item, if it is a literal or a range that asks only to be present.
+    /// The item's bits, of which some may be unknown to the quick rules.
+    fn kind(&self, index: usize) -> MapType;
+    /// The item, if it is a literal, a range that asks only to be present, or, with only its kind, an `ATTACH`.
     fn bare(&self, index: usize) -> Option<Item>;
     /// The item, if the quick rules know all its bits.
     fn get(&self, index: usize) -> Option<Item>;
@@ -42,6 +45,8 @@ pub trait Items {
 pub trait Memory {
     /// How many bytes a construct may copy. With 0 it creates nothing either.
     fn room(&self) -> usize;
+    /// Whether storage may be held while it is unused.
+    fn may_keep(&self) -> bool;
     /// Storage for an item, if it is at hand.
     fn store(&mut self, item: &Item) -> Option<(usize, Block)>;
     /// No shard is held.
@@ -77,10 +82,12 @@ pub struct Notes {
     uploads: List<Part>,
     downloads: List<Part>,
     attachments: List<Attachment>,
+    /// Pointers that lead into no mapping so far: the item, and its place if it is an argument.
+    loose_pointers: List<(usize, usize)>,
     /// A launch's private copies, by their host address.
     private: List<(usize, Storage)>,
     /// What is to be freed once the locks are released.
-    unused: List<Storage>,
+    unused: Vec<Storage>,
     hints: Hints,
 }
 
@@ -90,12 +97,22 @@ pub struct Quick<'a, I, M> {
     notes: &'a mut Notes,
     items: I,
     memory: M,
+    /// How many more bytes it may copy.
+    room: usize,
+    /// The mapping of the last item that was neither a member nor a pointee.
+    parent: Id,
+    has_late_work: bool,
 }
 
 impl<'a, I: Items, M: Memory> Quick<'a, I, M> {
     #[inline(always)]
     pub fn new(table: &'a Table, notes: &'a mut Notes, items: I, memory: M) -> Self {
-        Self { view: table.view(), notes, items, memory }
+        Self { view: table.view(), notes, items, room: memory.room(), memory, parent: Id::NONE, has_late_work: false }
+    }
+
+    #[inline(always)]
+    fn spend(&mut self, bytes: usize) -> Option<()> {
+        self.room.checked_sub(bytes).map(|left| self.room = left)
     }
 
     /// Empties the list of uploads.
@@ -111,16 +128,28 @@ impl<'a, I: Items, M: Memory> Quick<'a, I, M> {
         copy_parts(&mut self.view, &mut self.notes.downloads, |host, device, size| memory.download(host, device, size));
     }
 
-    /// Takes a mapping out of the table. All its shards are held.
+    /// Ends a mapping whose shards are all held.
     #[inline(always)]
-    fn remove(&mut self, id: Id, may_park: bool) {
-        self.notes.unused.extend(self.view.remove_with_storage(id, may_park));
+    fn retire(&mut self, id: Id, may_return: bool) {
+        self.view.retire(id, || may_return && self.memory.may_keep(), &mut self.notes.unused);
+    }
+
+    /// Ends the new mappings and the private copies.
+    #[inline(always)]
+    fn retire_created(&mut self) {
+        while let Some(id) = self.notes.created.pop() {
+            self.retire(id, true);
+        }
+        while let Some((_, storage)) = self.notes.private.pop() {
+            self.notes.unused.push(storage);
+        }
+        self.free_unused();
     }
 
     #[inline(always)]
-    fn unlock_and_free(&mut self) {
-        self.view.release();
+    fn free_unused(&mut self) {
         if !self.notes.unused.is_empty() {
+            self.view.release();
             self.memory.free(&self.notes.unused);
             self.notes.unused.clear();
         }
@@ -132,20 +161,19 @@ impl<'a, I: Items, M: Memory> Quick<'a, I, M> {
 fn copy_parts(view: &mut View<'_>, parts: &mut List<Part>, mut copy: impl FnMut(usize, usize, usize)) {
     for &Part { id, begin, size } in parts.iter() {
         let shard = view.held.get(id.shard());
-        let mapping = &shard.records[id.slot()];
-        let shift = mapping.shift();
-        if mapping.has_attachments {
-            let copy_run = |host: usize, size| copy(host, host.wrapping_add(shift), size);
-            for_each_unattached(&shard.attachments, begin..begin + size, copy_run, |_, _| {});
-        } else {
-            copy(begin, begin.wrapping_add(shift), size);
-        }
+        copy_part(shard, &shard.records[id.slot()], begin, size, &mut copy);
     }
     parts.clear();
 }
 
-/// Takes bytes from the room that is left, if there are so many.
+/// Shows `copy` the host address, device address and size of each run that holds no attached pointer.
 #[inline(always)]
-fn spend(room: &mut usize, bytes: usize) -> Option<()> {
-    room.checked_sub(bytes).map(|left| *room = left)
+fn copy_part(shard: &Shard, mapping: &Mapping, begin: usize, size: usize, mut copy: impl FnMut(usize, usize, usize)) {
+    let shift = mapping.shift();
+    if mapping.has_attachments {
+        let copy_run = move |host: usize, size| copy(host, host.wrapping_add(shift), size);
+        for_each_unattached(&shard.attachments, begin..begin + size, copy_run, |_, _| {});
+    } else {
+        copy(begin, begin.wrapping_add(shift), size);
+    }
 }

@@ -1,47 +1,50 @@
-//! `target update`.
+//! `target update`. It may decline after some of its copies, since the general rules then make the same ones again.
 
-use super::{Items, Memory, Part, Quick, spend};
-use crate::mapping::{
-    item::{Item, MapType},
-    table::Fence,
-};
+use super::{Items, Memory, Quick, copy_part};
+use crate::mapping::{item::MapType, table::Fence};
 
 impl<I: Items, M: Memory> Quick<'_, I, M> {
     #[inline(always)]
     pub fn update(&mut self) -> Option<()> {
-        let mut room = self.memory.room();
-        for index in 0..self.items.count() {
-            let noted = self.items.get(index).and_then(
-                #[inline(always)]
-                |item| self.note_motion(&item, &mut room),
-            );
-            if noted.is_none() {
-                self.notes.uploads.clear();
-                self.notes.downloads.clear();
-                return None;
-            }
+        let items = self.items;
+        let kinds: MapType = (0..items.count()).map(|index| items.kind(index)).collect();
+        if kinds.contains(MapType::PRESENT) {
+            self.check_presence()?;
         }
-        self.upload_parts();
-        self.download_parts();
-        Some(())
+        if kinds.contains(MapType::TO) {
+            self.move_all(MapType::TO, M::upload)?;
+        }
+        if kinds.contains(MapType::FROM) {
+            self.move_all(MapType::FROM, M::download)?;
+        }
+        kinds.intersects(MapType::TO | MapType::FROM).then_some(())
+    }
+
+    /// An error must come before any copy.
+    #[inline(never)]
+    fn check_presence(&mut self) -> Option<()> {
+        (0..self.items.count()).try_for_each(|index| {
+            let item = self.items.get(index)?;
+            self.notes.hints.find(&mut self.view, item.begin, item.size)?.map(drop)
+        })
     }
 
     #[inline(always)]
-    fn note_motion(&mut self, item: &Item, room: &mut usize) -> Option<()> {
-        let &Item { begin, size, kind, .. } = item;
-        if kind.intersects(MapType::LITERAL | MapType::ATTACH | MapType::PRIVATE) {
-            return Some(());
-        }
-        spend(room, if kind.intersects(MapType::TO | MapType::FROM) { size } else { 0 })?;
-        let Some(id) = self.notes.hints.find(&mut self.view, begin, size)? else {
-            return (!kind.contains(MapType::PRESENT)).then_some(());
-        };
-        self.view.try_record(id).ok().filter(|mapping| mapping.fence == Fence::Open)?;
-        if kind.contains(MapType::TO) && size != 0 {
-            self.notes.uploads.push(Part { id, begin, size });
-        }
-        if kind.contains(MapType::FROM) && size != 0 {
-            self.notes.downloads.push(Part { id, begin, size });
+    fn move_all(&mut self, direction: MapType, copy: impl Fn(&mut M, usize, usize, usize)) -> Option<()> {
+        let items = self.items;
+        for index in 0..items.count() {
+            let item = items.get(index)?;
+            if item.kind & (direction | MapType::UNMAPPED) != direction || item.size == 0 {
+                continue;
+            }
+            self.spend(item.size)?;
+            if let Some(id) = self.notes.hints.find(&mut self.view, item.begin, item.size)? {
+                let shard = self.view.held.try_get(id.shard()).ok()?;
+                let mapping = Some(&shard.records[id.slot()]).filter(|mapping| mapping.fence == Fence::Open)?;
+                copy_part(shard, mapping, item.begin, item.size, |host, device, size| {
+                    copy(&mut self.memory, host, device, size)
+                });
+            }
         }
         Some(())
     }
