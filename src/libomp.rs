@@ -7,11 +7,10 @@ use crate::{
 };
 use omptarget_ffi::{ident_t, kmp_depend_info, kmp_task};
 use omptarget_support::objects;
-use once_cell::race::OnceBox;
+use once_cell::race::{OnceBox, OnceRef};
 use std::{
     ffi::{CStr, CString, c_int, c_void},
     mem, ptr,
-    sync::atomic::{AtomicBool, Ordering},
 };
 
 type TaskEntry = unsafe extern "C" fn(i32, *mut kmp_task) -> i32;
@@ -91,29 +90,41 @@ fn keep_loaded(address: usize) {
     }
 }
 
+/// libomp's own function, once it is worth asking.
+static DEFAULT_DEVICE: OnceRef<unsafe extern "C" fn() -> c_int> = OnceRef::new();
+/// Set if the default device is 0 for as long as this gives 0.
+static THREAD_COUNT: OnceRef<unsafe extern "C" fn(*const ident_t) -> i32> = OnceRef::new();
+
 #[inline(always)]
 pub fn default_device() -> i32 {
-    match functions().and_then(|libomp| libomp.omp_get_default_device.filter(|_| has_started(libomp))) {
+    // SAFETY: neither function has a precondition.
+    unsafe {
+        match DEFAULT_DEVICE.get() {
+            Some(get) => get(),
+            None if THREAD_COUNT.get().is_some_and(|count| count(ptr::null()) == 0) => 0,
+            None => learn_default_device(),
+        }
+    }
+}
+
+#[cold]
+fn learn_default_device() -> i32 {
+    let Some(libomp) = functions() else { return 0 };
+    match libomp.omp_get_default_device.as_ref().filter(|_| has_started(libomp)) {
         // SAFETY: it has no precondition.
-        Some(get) => unsafe { get() },
-        None => 0,
+        Some(get) => unsafe { DEFAULT_DEVICE.get_or_init(|| get)() },
+        None => {
+            libomp.__kmpc_global_num_threads.as_ref().inspect(|count| _ = THREAD_COUNT.set(count));
+            0
+        }
     }
 }
 
 /// Starting libomp takes longer than all else in a short program. Until it has met a thread, and with no variable
 /// that it would act on, nothing can have changed the default device.
-#[inline(always)]
 fn has_started(libomp: &Functions) -> bool {
-    static IS_NEEDED: AtomicBool = AtomicBool::new(false);
-    IS_NEEDED.load(Ordering::Relaxed) || {
-        // SAFETY: it reads a counter, and starts nothing.
-        let has_threads = libomp.__kmpc_global_num_threads.is_none_or(|count| unsafe { count(ptr::null()) } > 0);
-        let is_needed = has_threads || CONFIG.concerns_libomp;
-        if is_needed {
-            IS_NEEDED.store(true, Ordering::Relaxed);
-        }
-        is_needed
-    }
+    // SAFETY: it reads a counter, and starts nothing.
+    CONFIG.concerns_libomp || libomp.__kmpc_global_num_threads.is_none_or(|count| unsafe { count(ptr::null()) } > 0)
 }
 
 /// Whether libomp has an OMPT tool, or would find one if it were started.

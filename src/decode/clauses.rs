@@ -8,24 +8,16 @@ use crate::{
     source::{Name, Site},
 };
 use omptarget_ffi as ffi;
-use std::ffi::c_void;
+use std::{ffi::c_void, ptr};
 
 /// The compilers' bits that `MapType` has in the same place.
 const SHARED_BITS: u64 = 0xf7ff;
 const KNOWN_BITS: u64 = SHARED_BITS | ffi::TGT_MAP_NON_CONTIG | ffi::TGT_MAP_MEMBER_OF;
 const HAS_POINTER: u64 = ffi::TGT_MAP_PTR_AND_OBJ | ffi::TGT_MAP_ATTACH;
 
-/// `names` and `mappers` may be null.
-#[derive(Debug, Clone, Copy)]
-pub struct RawClauses {
-    pub count: i32,
-    pub bases: *mut *mut c_void,
-    pub begins: *mut *mut c_void,
-    pub sizes: *const i64,
-    pub types: *const i64,
-    pub names: *const ffi::map_name_t,
-    pub mappers: *const ffi::__tgt_mapper_fn,
-}
+/// The arrays of any construct, in the form of a launch's. `names` and `mappers` may be null.
+#[repr(transparent)]
+pub struct RawClauses(ffi::__tgt_kernel_arguments_v1);
 
 /// One position of the arrays, or one component from a mapper.
 #[derive(Debug, Clone, Copy)]
@@ -38,6 +30,23 @@ pub struct RawItem {
 }
 
 impl RawClauses {
+    #[inline(always)]
+    pub fn of(arguments: &ffi::__tgt_kernel_arguments_v1) -> &Self {
+        // SAFETY: the type is transparent.
+        unsafe { &*ptr::from_ref(arguments).cast() }
+    }
+
+    /// Compilers mean it to have a sign.
+    #[inline(always)]
+    pub(super) fn count(&self) -> i32 {
+        self.0.count as i32
+    }
+
+    #[inline(always)]
+    pub(super) fn has_mappers(&self) -> bool {
+        !self.0.mappers.is_null()
+    }
+
     /// # Safety
     /// The arrays are a compiler's: `count` long, with readable pointers where the types say so.
     #[inline(always)]
@@ -49,14 +58,14 @@ impl RawClauses {
     #[inline(always)]
     unsafe fn decode_each(&self, site: Site, clauses: &mut Clauses, adjust: impl Fn(RawItem) -> RawItem) -> Result<()> {
         clauses.clear();
-        if self.count <= 0 || !self.has_arrays() {
-            return if self.count == 0 { Ok(()) } else { Err(self.unusable()) };
+        if self.count() <= 0 || !self.has_arrays() {
+            return if self.count() == 0 { Ok(()) } else { Err(self.unusable()) };
         }
-        for index in 0..self.count as usize {
+        for index in 0..self.count() as usize {
             // SAFETY: the caller's duty.
             unsafe {
                 let raw = adjust(RawItem { name: self.name(index), ..self.nameless_item(index) });
-                match if self.mappers.is_null() { None } else { *self.mappers.add(index) } {
+                match if self.has_mappers() { *self.0.mappers.add(index) } else { None } {
                     None if raw.is_plain() => clauses.items.push(Item { touch: index as u32 + 1, ..raw.plain_item() }),
                     mapper => raw.decode_unusual(index, mapper, site, clauses)?,
                 }
@@ -80,7 +89,9 @@ impl RawClauses {
 
     #[inline(always)]
     pub(super) fn has_arrays(&self) -> bool {
-        !(self.bases.is_null() || self.begins.is_null() || self.sizes.is_null() || self.types.is_null())
+        // Four comparisons would become vector loads, which stall on the words that the program has just stored.
+        let ffi::__tgt_kernel_arguments_v1 { bases, begins, sizes, types, .. } = self.0;
+        bases.addr().min(begins.addr()).min(sizes.addr()).min(types.addr()) != 0
     }
 
     /// # Safety
@@ -90,10 +101,10 @@ impl RawClauses {
         // SAFETY: the caller's duty.
         unsafe {
             RawItem {
-                base: *self.bases.add(index) as usize,
-                begin: *self.begins.add(index) as usize,
-                size: *self.sizes.add(index),
-                bits: *self.types.add(index) as u64,
+                base: *self.0.bases.add(index) as usize,
+                begin: *self.0.begins.add(index) as usize,
+                size: *self.0.sizes.add(index),
+                bits: *self.0.types.add(index) as u64,
                 name: Name::default(),
             }
         }
@@ -104,12 +115,12 @@ impl RawClauses {
     #[inline(always)]
     pub(super) unsafe fn name(&self, index: usize) -> Name {
         // SAFETY: the caller's duty.
-        if self.names.is_null() { Name::default() } else { unsafe { Name::new(*self.names.add(index)) } }
+        if self.0.names.is_null() { Name::default() } else { unsafe { Name::new(*self.0.names.add(index)) } }
     }
 
     #[cold]
     fn unusable(&self) -> Error {
-        Error::bad_argument(format_args!("a construct has {} map items and no usable arrays for them", self.count))
+        Error::bad_argument(format_args!("a construct has {} map items and no usable arrays for them", self.count()))
     }
 
     /// Hands the device addresses of `use_device_ptr` and `use_device_addr` back to the program.
@@ -119,9 +130,9 @@ impl RawClauses {
     pub unsafe fn write_results(&self, results: impl Iterator<Item = usize>) {
         // SAFETY: the caller's duty.
         unsafe {
-            let asking = (0..self.count as usize)
-                .filter(|&index| *self.types.add(index) as u64 & ffi::TGT_MAP_RETURN_PARAM != 0);
-            asking.zip(results).for_each(|(index, result)| *self.bases.add(index) = result as *mut c_void);
+            let asking = (0..self.count() as usize)
+                .filter(|&index| *self.0.types.add(index) as u64 & ffi::TGT_MAP_RETURN_PARAM != 0);
+            asking.zip(results).for_each(|(index, result)| *self.0.bases.add(index) = result as *mut c_void);
         }
     }
 }

@@ -93,9 +93,8 @@ impl RawLaunch<'_> {
     }
 
     #[inline(always)]
-    pub fn clauses(&self) -> RawClauses {
-        let ffi::__tgt_kernel_arguments_v1 { count, bases, begins, sizes, types, names, mappers, .. } = *self.common;
-        RawClauses { count: count as i32, bases, begins, sizes, types, names, mappers }
+    pub fn clauses(&self) -> &RawClauses {
+        RawClauses::of(self.common)
     }
 
     #[inline(always)]

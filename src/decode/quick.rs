@@ -23,19 +23,19 @@ const POINTEE: u64 = WITHOUT_POINTER & !(ffi::TGT_MAP_LITERAL | ffi::TGT_MAP_PRI
 
 /// Clauses that are a compiler's, with no mapper and few enough items.
 #[derive(Clone, Copy)]
-pub struct RawItems(RawClauses);
+pub struct RawItems<'a>(&'a RawClauses);
 
 impl RawClauses {
     /// # Safety
     /// As for `decode`, while the result is used.
     #[inline(always)]
-    pub unsafe fn quick_items(&self) -> Option<RawItems> {
-        let is_quick = self.mappers.is_null() && self.count as usize <= MOST_ITEMS;
-        (is_quick && (self.count == 0 || self.has_arrays())).then_some(RawItems(*self))
+    pub unsafe fn quick_items(&self) -> Option<RawItems<'_>> {
+        let is_quick = !self.has_mappers() && self.count() as usize <= MOST_ITEMS;
+        (is_quick && (self.has_arrays() || self.count() == 0)).then_some(RawItems(self))
     }
 }
 
-impl RawItems {
+impl RawItems<'_> {
     #[inline(always)]
     fn raw(&self, index: usize) -> Option<RawItem> {
         // SAFETY: the arrays are a compiler's, and hold this index.
@@ -49,10 +49,10 @@ fn is_attachment(raw: &RawItem) -> bool {
     raw.bits == ffi::TGT_MAP_ATTACH && raw.size == WORD as i64
 }
 
-impl Items for RawItems {
+impl Items for RawItems<'_> {
     #[inline(always)]
     fn count(&self) -> usize {
-        self.0.count as usize
+        self.0.count() as u32 as usize
     }
 
     #[inline(always)]

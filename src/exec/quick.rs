@@ -81,7 +81,7 @@ unsafe fn attempt(
     site: Site,
     device: i64,
     raw: &RawClauses,
-    work: impl FnOnce(&'static Device, &mut Workspace, RawItems) -> Option<()>,
+    work: impl FnOnce(&'static Device, &mut Workspace, RawItems<'_>) -> Option<()>,
 ) -> Option<()> {
     let device = roster::ready_for_construct(device).filter(|device| !device.rules().always_attach)?;
     // SAFETY: the caller's duty.
@@ -105,7 +105,7 @@ unsafe fn attempt(
 #[inline(always)]
 pub unsafe fn launch(site: Site, device: i64, raw_launch: &RawLaunch<'_>) -> Option<()> {
     let convention = raw_launch.convention().filter(|_| !raw_launch.is_nowait())?;
-    let raw = &raw_launch.clauses();
+    let raw = raw_launch.clauses();
     // SAFETY: the caller's duty.
     unsafe {
         attempt(

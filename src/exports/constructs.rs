@@ -28,24 +28,26 @@ macro_rules! data_constructs {
             #[inline(never)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $with_mappers(
-                location: *const ident_t, device: i64, count: i32, bases: Pointers, begins: Pointers, sizes: *const i64,
-                types: *const i64, names: *const map_name_t, mappers: *const __tgt_mapper_fn,
+                location: *const ident_t, device: i64, count: u32, bases: Pointers, begins: Pointers, sizes: *mut i64,
+                types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn,
             ) {
-                let clauses = RawClauses { count, bases, begins, sizes, types, names, mappers };
+                let (version, trips) = (1, 0);
+                let arrays = __tgt_kernel_arguments_v1 { version, count, bases, begins, sizes, types, names, mappers, trips };
+                let clauses = RawClauses::of(&arrays);
                 // SAFETY: the arguments are a compiler's.
                 unsafe {
                     let (caller, kind) = (caller(location, $nowait), ConstructKind::$kind);
-                    if $nowait || exec::quick::data(caller.site, device, kind, &clauses).is_none() {
-                        exec::data(caller, device, kind, &clauses);
+                    if $nowait || exec::quick::data(caller.site, device, kind, clauses).is_none() {
+                        exec::data(caller, device, kind, clauses);
                     }
                 }
             }
 
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $legacy(
-                device: i64, count: i32, bases: Pointers, begins: Pointers, sizes: *const i64, types: *const i64,
+                device: i64, count: u32, bases: Pointers, begins: Pointers, sizes: *mut i64, types: *mut i64,
             ) {
-                let (location, names, mappers) = (ptr::null(), ptr::null(), ptr::null());
+                let (location, names, mappers) = (ptr::null(), ptr::null_mut(), ptr::null_mut());
                 // SAFETY: the same call, without names or mappers.
                 unsafe { $with_mappers(location, device, count, bases, begins, sizes, types, names, mappers) }
             }
@@ -119,7 +121,7 @@ unsafe fn launch_in_general<const NOWAIT: bool>(
         let caller = caller(location, NOWAIT || raw.is_some_and(|raw| raw.is_nowait()));
         let Some(raw) = raw else { Error::bad_argument("a launch has a null pointer for its arguments").abort(caller) };
         let launch = raw.decode().unwrap_or_else(|error| error.abort(caller));
-        if exec::target(caller, device, &launch, &raw.clauses()) { SUCCESS } else { FAILURE }
+        if exec::target(caller, device, &launch, raw.clauses()) { SUCCESS } else { FAILURE }
     }
 }
 

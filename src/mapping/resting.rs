@@ -37,12 +37,19 @@ impl Mapping {
 
     /// It has the count and the pin that it will wake with.
     #[inline(always)]
-    fn rest(&mut self) {
+    pub(super) fn rest(&mut self) {
         (self.fence, self.dynamic_count, self.pins) = (Fence::Resting, 1, 1);
     }
 }
 
 impl Shard {
+    /// A record, if `rest` is all that it takes to end its mapping.
+    #[inline(always)]
+    pub(super) fn ready_to_rest(&mut self, id: Id) -> Option<&mut Mapping> {
+        let mapping = self.records.get_mut(id.slot())?;
+        (mapping.is_queued && !mapping.has_attachments && self.reaches.is_none()).then_some(mapping)
+    }
+
     /// Evicts a mapping of this shard's if it rests and is not `wanted`. A shard that never had one reads no record.
     #[inline(always)]
     pub(super) fn evict_if_resting(&mut self, id: Id, wanted: impl Fn(&Mapping) -> bool) -> bool {
@@ -82,10 +89,9 @@ impl View<'_> {
     /// mappings that make way for its rest, is then `unused`.
     #[inline(always)]
     pub(super) fn retire(&mut self, id: Id, may_rest: impl FnOnce() -> bool, unused: &mut Vec<Storage>) {
-        let shard = self.held.get(id.shard());
-        match &mut shard.records[id.slot()] {
-            mapping if mapping.is_queued && !mapping.has_attachments && shard.reaches.is_none() => mapping.rest(),
-            _ => self.retire_with_care(id, may_rest(), unused),
+        match self.held.get(id.shard()).ready_to_rest(id) {
+            Some(mapping) => mapping.rest(),
+            None => self.retire_with_care(id, may_rest(), unused),
         }
     }
 

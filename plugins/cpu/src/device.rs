@@ -86,7 +86,7 @@ impl Device for Cpu {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn launch(&self, kernel: &Kernel, launch: Launch<'_>, _: &mut Queue<Self>) -> Result<()> {
         if info_flags() & info::LAUNCH != 0 {
             kernel.announce(self.number, launch.teams, launch.threads);

@@ -51,7 +51,7 @@ impl Kernel {
     ///
     /// # Safety
     /// Its module is loaded, and the arguments are those that its compiler expects.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn launch(&self, launch: Launch<'_>) -> Result<()> {
         let is_plain = !self.is_flangs && launch.packed_bytes == 0;
         // SAFETY: the same contract.
@@ -98,7 +98,7 @@ impl Kernel {
 
     /// # Safety
     /// As for `launch`.
-    #[inline]
+    #[inline(always)]
     unsafe fn call(&self, flags: u32, arguments: &[u64]) {
         // SAFETY: the caller's duty.
         unsafe {

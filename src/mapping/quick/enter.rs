@@ -8,6 +8,7 @@ use crate::{
         item::{Item, MapType},
         table::{Fence, INFINITE, Id, Mapping, Storage},
     },
+    source::Name,
 };
 
 /// A mapping, as the construct has found or made it.
@@ -18,12 +19,24 @@ pub(super) struct Claim {
     pub is_new: bool,
 }
 
+#[inline(always)]
+fn may_create(item: &Item, room: usize) -> Option<()> {
+    (room != 0 && !item.kind.contains(MapType::PRESENT)).then_some(())
+}
+
 impl Notes {
     #[inline(always)]
     fn count(&mut self, mapping: &mut Mapping, id: Id) {
         mapping.pins += 1;
         mapping.dynamic_count = mapping.dynamic_count.saturating_add(1);
         self.counted.push(id);
+    }
+
+    #[inline(always)]
+    fn wake(&mut self, mapping: &mut Mapping, id: Id, name: Name) -> Claim {
+        (mapping.fence, mapping.name) = (Fence::Open, name);
+        self.created.push(id);
+        Claim { id, shift: mapping.shift(), is_new: true }
     }
 
     /// `None` if another construct has the mapping's fence.
@@ -86,7 +99,10 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
                 self.parent = id;
                 return Some(mapping.translate(item.base));
             }
-            Some((id, mapping)) if mapping.rests_as(&item) => self.wake(id, &item, index)?,
+            Some((id, mapping)) if mapping.rests_as(&item) && !mapping.reaches_out() => {
+                may_create(&item, self.room)?;
+                self.notes.wake(mapping, id, items.name(index))
+            }
             _ => return self.claim_range::<IS_LAUNCH>(index),
         };
         self.parent = claim.id;
@@ -129,7 +145,15 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
             }
         };
         let claim = match found {
-            Some(id) if self.view.try_record(id).ok()?.is_resting() => self.wake(id, &item, index)?,
+            Some(id) if self.view.try_record(id).ok()?.is_resting() => {
+                may_create(&item, self.room)?;
+                let mapping = self.view.record(id);
+                let claim = self.notes.wake(mapping, id, self.items.name(index));
+                if mapping.reaches_out() {
+                    self.view.note_reach(id);
+                }
+                claim
+            }
             Some(id) => self.count(id)?,
             None if size != 0 => self.create(index)?,
             None if kind.contains(MapType::POINTEE) => return None,
@@ -158,30 +182,11 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         Some(claim)
     }
 
-    #[inline(always)]
-    fn may_create(&self, item: &Item) -> Option<()> {
-        (self.room != 0 && !item.kind.contains(MapType::PRESENT)).then_some(())
-    }
-
-    #[inline(always)]
-    fn wake(&mut self, id: Id, item: &Item, index: usize) -> Option<Claim> {
-        self.may_create(item)?;
-        let name = self.items.name(index);
-        let mapping = self.view.record(id);
-        (mapping.fence, mapping.name) = (Fence::Open, name);
-        let shift = mapping.shift();
-        if mapping.reaches_out() {
-            self.view.note_reach(id);
-        }
-        self.notes.created.push(id);
-        Some(Claim { id, shift, is_new: true })
-    }
-
     /// The item has just been found absent.
     #[inline(never)]
     fn create(&mut self, index: usize) -> Option<Claim> {
         let item = self.items.get(index)?;
-        self.may_create(&item)?;
+        may_create(&item, self.room)?;
         let (Item { begin, base, .. }, end, name) = (item, item.end(), self.items.name(index));
         let (device, block) = self.memory.store(&item)?;
         let mapping =
@@ -199,13 +204,15 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         let is_moved = (claim.is_new || kind.contains(MapType::ALWAYS)) && kind.intersects(MapType::TO | MapType::FROM);
         if is_moved && size != 0 {
             self.spend(size)?;
+            let part = Part { id: claim.id, host: begin, device: begin.wrapping_add(claim.shift), size };
             if IS_LAUNCH && kind.contains(MapType::FROM) {
-                self.notes.downloads.push(Part { id: claim.id, begin, size });
+                self.notes.downloads.push(part);
+                self.copies_shared |= !claim.is_new;
             }
             if kind.contains(MapType::TO) && claim.is_new {
-                self.memory.upload(begin, begin.wrapping_add(claim.shift), size);
+                self.memory.upload(begin, part.device, size);
             } else if kind.contains(MapType::TO) {
-                self.notes.uploads.push(Part { id: claim.id, begin, size });
+                self.notes.uploads.push(part);
                 self.has_late_work = true;
             }
         }

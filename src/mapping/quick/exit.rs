@@ -75,7 +75,7 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         };
         if kind.contains(MapType::FROM) && (leaves || kind.contains(MapType::ALWAYS)) && size != 0 {
             self.spend(size)?;
-            self.notes.downloads.push(Part { id, begin, size });
+            self.notes.downloads.push(Part { id, host: begin, device: self.view.record(id).translate(begin), size });
         }
         Some(())
     }

@@ -29,14 +29,39 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
     }
 
     /// Copies out, and ends the new mappings. It does nothing if another construct has taken one of them up.
-    #[inline(never)]
+    #[inline(always)]
     fn copy_out(&mut self) -> Option<()> {
+        if self.copies_shared || !self.notes.private.is_empty() || !self.rest_created() {
+            return self.copy_out_with_care();
+        }
+        // What rests keeps its storage while its shard is held.
+        self.notes.downloads.iter().for_each(|part| self.memory.download(part.host, part.device, part.size));
+        self.notes.downloads.clear();
+        self.notes.created.clear();
+        Some(())
+    }
+
+    /// Lets all the new mappings rest, or none.
+    #[inline(always)]
+    fn rest_created(&mut self) -> bool {
+        let created = &self.notes.created[..];
+        for (place, &id) in created.iter().enumerate() {
+            match self.view.held.try_get(id.shard()).ok().and_then(|shard| shard.ready_to_rest(id)) {
+                Some(mapping) if is_sole_user(mapping) => mapping.rest(),
+                _ => {
+                    created[..place].iter().for_each(|&id| self.view.record(id).fence = Fence::Open);
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn copy_out_with_care(&mut self) -> Option<()> {
         for &id in &self.notes.created {
-            let &mut Mapping { begin, end, dynamic_count: 1, hold_count: 0, pins: 1, .. } =
-                self.view.try_record(id).ok()?
-            else {
-                return None;
-            };
+            let &mut Mapping { begin, end, .. } =
+                self.view.try_record(id).ok().filter(|mapping| is_sole_user(mapping))?;
             self.view.try_cover_rest(begin, end).ok()?;
         }
         for part in &self.notes.downloads {
@@ -67,6 +92,12 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         counted.clear();
         true
     }
+}
+
+/// Whether only the launch that created a mapping has it.
+#[inline(always)]
+fn is_sole_user(mapping: &Mapping) -> bool {
+    matches!(mapping, Mapping { dynamic_count: 1, hold_count: 0, pins: 1, .. })
 }
 
 impl Plan {

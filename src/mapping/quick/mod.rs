@@ -60,7 +60,8 @@ pub trait Memory {
 #[derive(Debug, Clone, Copy)]
 struct Part {
     id: Id,
-    begin: usize,
+    host: usize,
+    device: usize,
     size: usize,
 }
 
@@ -102,12 +103,23 @@ pub struct Quick<'a, I, M> {
     /// The mapping of the last item that was neither a member nor a pointee.
     parent: Id,
     has_late_work: bool,
+    /// Whether it copies out of a mapping that it did not create.
+    copies_shared: bool,
 }
 
 impl<'a, I: Items, M: Memory> Quick<'a, I, M> {
     #[inline(always)]
     pub fn new(table: &'a Table, notes: &'a mut Notes, items: I, memory: M) -> Self {
-        Self { view: table.view(), notes, items, room: memory.room(), memory, parent: Id::NONE, has_late_work: false }
+        Self {
+            view: table.view(),
+            notes,
+            items,
+            room: memory.room(),
+            memory,
+            parent: Id::NONE,
+            has_late_work: false,
+            copies_shared: false,
+        }
     }
 
     #[inline(always)]
@@ -135,7 +147,7 @@ impl<'a, I: Items, M: Memory> Quick<'a, I, M> {
     }
 
     /// Ends the new mappings and the private copies.
-    #[inline(always)]
+    #[inline(never)]
     fn retire_created(&mut self) {
         while let Some(id) = self.notes.created.pop() {
             self.retire(id, true);
@@ -159,9 +171,9 @@ impl<'a, I: Items, M: Memory> Quick<'a, I, M> {
 /// The parts' shards are held.
 #[inline(always)]
 fn copy_parts(view: &mut View<'_>, parts: &mut List<Part>, mut copy: impl FnMut(usize, usize, usize)) {
-    for &Part { id, begin, size } in parts.iter() {
+    for &Part { id, host, size, .. } in parts.iter() {
         let shard = view.held.get(id.shard());
-        copy_part(shard, &shard.records[id.slot()], begin, size, &mut copy);
+        copy_part(shard, &shard.records[id.slot()], host, size, &mut copy);
     }
     parts.clear();
 }
