@@ -131,7 +131,7 @@ impl Program {
                 _ if directive == Update => {}
                 0 => (item.pointer, item.kind) = (pointer, item.kind | MapType::POINTEE),
                 1 | 2 => {
-                    let kind = item.kind - MapType::ARGUMENT | MapType::POINTEE | MapType::MEMBER;
+                    let kind = (item.kind - MapType::ARGUMENT) | MapType::POINTEE | MapType::MEMBER;
                     member = Some(Item { pointer, kind, ..item });
                     item = Item {
                         kind: item.kind & (MapType::ARGUMENT | MapType::TO | MapType::FROM),
