@@ -6,8 +6,11 @@ use crate::{
 };
 
 const PLACES: usize = 8192;
+/// An entry's bits beside the slot. Among many mappings most entries are another address's, and reading each one's
+/// record to find that out would be a cache miss.
+const TAGS: usize = 64;
 
-/// Slots, each in the shard of the address that leads to it. A stale one only costs a search.
+/// Tagged slots, each in the shard of the address that leads to it. A stale one only costs a search.
 pub(super) struct Hints(Box<[u32; PLACES]>);
 
 impl Default for Hints {
@@ -17,22 +20,26 @@ impl Default for Hints {
     }
 }
 
-/// Neighbouring elements share a place.
+/// A place and a tag. Neighbouring elements share them.
 #[inline(always)]
-fn place_of(address: usize) -> usize {
-    spread(address / 16, PLACES)
+fn key_of(address: usize) -> (usize, usize) {
+    let hash = spread(address / 16, PLACES * TAGS);
+    (hash / TAGS, hash % TAGS)
 }
 
 impl Hints {
     #[inline(always)]
     pub fn note(&mut self, address: usize, id: Id) {
-        self.0[place_of(address)] = id.slot() as u32;
+        let (place, tag) = key_of(address);
+        self.0[place] = (id.slot() * TAGS + tag) as u32;
     }
 
     /// The record that holds the range, if it is where it was last time. It may be resting.
     #[inline(always)]
     pub fn recall<'v>(&self, view: &'v mut View<'_>, begin: usize, size: usize) -> Option<(Id, &'v mut Mapping)> {
-        let (shard, slot) = (shard_of(begin), self.0[place_of(begin)] as usize);
+        let (place, tag) = key_of(begin);
+        let entry = Some(self.0[place] as usize).filter(|entry| entry % TAGS == tag)?;
+        let (shard, slot) = (shard_of(begin), entry / TAGS);
         let mapping = view.held.try_get(shard).ok()?.records.get_mut(slot)?;
         mapping.holds(begin, size).then_some((Id::new(shard, slot), mapping))
     }
