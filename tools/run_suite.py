@@ -21,6 +21,7 @@ from pathlib import Path
 
 from compiler import ROOT, BuildError, Compiler, execute
 from programs import describe
+from run_tests import add_runtime_option
 from toolchain import CONDA_RELEASES, RELEASES, SYSTEM_RELEASE, Toolchain, is_fortran
 
 C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
@@ -107,7 +108,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("flags", nargs="*", help="for the compilers, after `--`")
-    parser.add_argument("--runtime", type=Path, default=ROOT / "build/lib", help="the folder of libomptarget.so")
+    add_runtime_option(parser)
     with_runtime = [release for release in RELEASES if release not in CONDA_RELEASES]
     parser.add_argument("--release", type=int, default=SYSTEM_RELEASE, choices=with_runtime, help="of Clang and LLVM")
     parser.add_argument("--seconds", type=float, default=20, help="the limit for one run (default: 20)")
@@ -118,13 +119,11 @@ def main() -> int:
     sources = sorted(path for path in folder.rglob("*") if path.suffix in C_SUFFIXES or is_fortran(path))
     if not sources:
         parser.error(f"there is no C, C++ or Fortran file in {folder}")
-    if not (options.runtime / "libomptarget.so").exists():
-        parser.error(f"there is no libomptarget.so in {options.runtime}: run make")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # Compilers run in folders of their own.
     flags = [flag[:2] + str(Path(flag[2:]).resolve()) if re.match("-[IL].", flag) else flag for flag in options.flags]
     compiler = Compiler(ROOT / "build/test/suite", seconds=120)
-    suite = Suite(options.runtime.resolve(), Toolchain(options.release), compiler, options.seconds, options.failure)
+    suite = Suite(options.runtime, Toolchain(options.release), compiler, options.seconds, options.failure)
     counts: Counter[str] = Counter()
     with ThreadPoolExecutor(options.jobs) as pool:
         for comparison in pool.map(lambda source: suite.compare(source, flags, {}), sources):

@@ -46,6 +46,25 @@ class Result:
     detail: str = ""
 
 
+def environment_for(libomp: Toolchain, runtime: Path | None) -> dict[str, str]:
+    """The caller's environment without its OpenMP settings, on a release's libomp and on `runtime` (None: LLVM's)."""
+    return {
+        **{name: value for name, value in os.environ.items() if not SETTINGS.match(name)},
+        "LD_LIBRARY_PATH": libomp.library_path(runtime),
+        "OMP_TARGET_OFFLOAD": "mandatory",
+        "OMP_WAIT_POLICY": "passive",  # tests start more threads than a small machine has cores
+    }
+
+
+def add_runtime_option(parser: argparse.ArgumentParser) -> None:
+    def runtime(text: str) -> Path:
+        if not Path(text, "libomptarget.so").exists():
+            raise argparse.ArgumentTypeError(f"there is no libomptarget.so in {text}: run make")
+        return Path(text).resolve()
+
+    parser.add_argument("--runtime", type=runtime, default=f"{ROOT}/build/lib", help="the folder of libomptarget.so")
+
+
 class Platform:
     """Where and how programs run. As it stands: on the CPU devices. Its methods are called from several threads."""
 
@@ -79,13 +98,7 @@ class Platform:
         # A process has one libomp, and the system's serves every release.
         mixed = build.library_toolchain != build.toolchain
         libomp = Toolchain(SYSTEM_RELEASE) if mixed else build.toolchain
-        return {
-            **{name: value for name, value in os.environ.items() if not SETTINGS.match(name)},
-            "LD_LIBRARY_PATH": libomp.library_path(self.runtime),
-            "OMP_TARGET_OFFLOAD": "mandatory",
-            "TEST_LIBRARY": str(build.library or ""),
-            "OMP_WAIT_POLICY": "passive",  # tests start more threads than a small machine has cores
-        }
+        return environment_for(libomp, self.runtime) | {"TEST_LIBRARY": str(build.library or "")}
 
     def prefix(self, build: Build) -> list[str]:
         """What comes before the program on its command line: an emulator, say."""
@@ -134,7 +147,9 @@ class Host(Platform):
 
 def failure(title: str, complaint: str, outcome: Outcome, command: str) -> Result:
     output = (outcome.stdout + outcome.stderr).splitlines()
-    return Result("failed", title, "\n    ".join([complaint, *output[-20:], f"$ {command}"]))
+    if len(output) > 40:
+        output[25:-15] = ["..."]
+    return Result("failed", title, "\n    ".join([complaint, *output, f"$ {command}"]))
 
 
 def builds(platform: Platform, program: Program, toolchain: Toolchain, releases: Sequence[int]) -> Iterator[Build]:
@@ -170,20 +185,18 @@ def main(platforms: Callable[[Path], Sequence[Platform]], description: str | Non
     """Runs the tests that the command line names. `platforms` gets the folder of the runtime."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("paths", type=Path, nargs="*", default=[TESTS], help="programs or folders (default: test-c)")
-    parser.add_argument("--runtime", type=Path, default=ROOT / "build/lib", help="the folder of libomptarget.so")
+    add_runtime_option(parser)
     parser.add_argument("--releases", type=int, nargs="+", choices=RELEASES, metavar="N", help="of Clang")
     parser.add_argument("--case", default="", metavar="REGEX", help="only the cases whose names match")
     parser.add_argument("--platform", default="", metavar="REGEX", help="only the platforms whose names match")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--verbose", action="store_true", help="also list the cases that did not fail")
     options = parser.parse_args()
-    if not (options.runtime / "libomptarget.so").exists():
-        parser.error(f"there is no libomptarget.so in {options.runtime}: run make")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # many cases abort on purpose
     found = programs.find(options.paths)
     jobs = [
         (platform, program, release)
-        for platform in platforms(options.runtime.resolve())
+        for platform in platforms(options.runtime)
         if re.search(options.platform, platform.name)
         for release in options.releases or platform.releases
         for program in found

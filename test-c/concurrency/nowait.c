@@ -6,7 +6,7 @@
 
 CASE(chains_of_dependences) {
   enum { CHAINS = 12, LINKS = 20 };
-  int *values = calloc(CHAINS, sizeof(int));
+  int *values = zeroed_ints(CHAINS);
   for (int chain = 0; chain < CHAINS; chain++) {
     int *v = values + chain;
 #pragma omp target enter data map(to : v[0:1]) nowait depend(out : v[0])
@@ -159,7 +159,7 @@ CASE(asynchronous_routines_honour_their_dependences) {
 
 CASE(a_taskwait_waits_for_asynchronous_routines) {
   enum { COUNT = 1 << 20 };
-  int *in = sequence(COUNT, 0), *out = calloc(COUNT, 4), *block = omp_target_alloc(4 * COUNT, DEVICE);
+  int *in = sequence(COUNT, 0), *out = zeroed_ints(COUNT), *block = omp_target_alloc(4 * COUNT, DEVICE);
   CHECK(HOST > 0);
   EXPECT(ROUTINE(omp_target_memcpy_async)(block, in, 4 * COUNT, 0, 0, DEVICE, HOST, 0, NULL), 0);
 #pragma omp taskwait

@@ -96,7 +96,7 @@ static void add_to_shared_data(int thread) {
 }
 
 CASE(no_update_is_lost_between_one_mapping_and_the_next) {
-  shared = calloc(5000, sizeof(int));
+  shared = zeroed_ints(5000);
   on_each_thread(add_to_shared_data);
   for (int thread = 0; thread < THREADS; thread++) EXPECT(shared[4999 - thread], ROUNDS);
   CHECK(!PRESENT(shared));
@@ -113,7 +113,7 @@ static void count_up_and_down(int thread) {
 }
 
 CASE(counts_stay_exact) {
-  int *a = shared = calloc(THREADS, sizeof(int));
+  int *a = shared = zeroed_ints(THREADS);
 #pragma omp target enter data map(to : a[0:THREADS])
   on_each_thread(count_up_and_down);
   CHECK(PRESENT(a) && a[0] == 0);
@@ -140,7 +140,7 @@ static void attach_own_slot(int thread) {
 }
 
 CASE(attachments_in_one_mapping) {
-  struct slot *all = slots = calloc(THREADS, sizeof *slots);
+  struct slot *all = slots = until_exit(calloc(THREADS, sizeof *slots));
 #pragma omp target data map(to : all[0:THREADS])
   on_each_thread(attach_own_slot);
 }

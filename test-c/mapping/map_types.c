@@ -355,7 +355,7 @@ CASE(many_mappings_in_any_order) {
 // Round each power of two, where pools and staging buffers have their limits.
 CASE(every_size_makes_the_round_trip) {
   enum { LARGEST = 1 << 22 };
-  unsigned char *bytes = malloc(LARGEST + 8);
+  unsigned char *bytes = until_exit(malloc(LARGEST + 8));
   for (size_t power = 2; power <= LARGEST; power *= 2) {
     for (size_t size = power - 1; size <= power + 1; size++) {
       unsigned char *p = bytes + 1 + size % 3;

@@ -25,7 +25,7 @@ typedef struct {
 
 // Row i holds 1 + i % 3 values, from i up.
 static row *make_rows(int count) {
-  row *rows = malloc(count * sizeof *rows);
+  row *rows = until_exit(malloc(count * sizeof *rows));
   for (int i = 0; i < count; i++) rows[i] = (row){1 + i % 3, sequence(3, i), 0};
   return rows;
 }
@@ -135,7 +135,7 @@ CASE(more_components_than_member_of_can_count) {
 }
 
 static void map_tables(int tables, int rows) {
-  table *t = malloc(tables * sizeof *t);
+  table *t = until_exit(malloc(tables * sizeof *t));
   for (int i = 0; i < tables; i++) t[i] = (table){rows, make_rows(rows)};
 #pragma omp target data map(tofrom : t[0:tables])
   {

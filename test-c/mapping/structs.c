@@ -271,7 +271,7 @@ CASE(a_chain_of_pointers) {
 
 CASE(a_deep_copy_by_hand) {
   enum { ROWS = 300 };
-  struct vector *rows = malloc(ROWS * sizeof *rows);
+  struct vector *rows = until_exit(malloc(ROWS * sizeof *rows));
   int *kept[ROWS];
   for (int i = 0; i < ROWS; i++) rows[i] = (struct vector){1 + i % 5, kept[i] = sequence(5, i), 0};
 #pragma omp target enter data map(to : rows[0:ROWS])
@@ -325,7 +325,7 @@ CASE(a_pointer_at_file_scope) {
 }
 
 CASE(copies_keep_the_hosts_alignment) {
-  char *block = aligned_alloc(1 << 16, 1 << 18);
+  char *block = until_exit(aligned_alloc(1 << 16, 1 << 18));
   for (size_t alignment = 2; alignment <= 1 << 16; alignment *= 2) {
     // Beyond a page, only an object as large as its alignment can need it.
     size_t size = alignment > 4096 ? alignment : 1;

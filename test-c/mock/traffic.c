@@ -33,7 +33,7 @@ CASE(a_launch_on_resident_data_is_one_launch_and_one_wait) {
 }
 
 CASE(blocks_are_used_again) {
-  int *a = calloc(1 << 20, sizeof(int));
+  int *a = zeroed_ints(1 << 20);
   for (int count = 1; count <= 1 << 20; count *= 32) {
     increment(a, count, 0);
     EXPECT(GROWTH(MOCK(calls)("allocate"), increment(a, count, 0)), 0);
@@ -44,14 +44,14 @@ CASE(blocks_are_used_again) {
 // RUN: LIBOMPTARGET_POOL_SIZE=0
 // RUN: LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD=1M
 CASE(a_block_past_the_pools_limits_goes_straight_back) {
-  int *a = calloc(1 << 20, sizeof(int));
+  int *a = zeroed_ints(1 << 20);
   increment(a, 1 << 20, 0);
   EXPECT(GROWTH(MOCK(calls)("free"), increment(a, 1 << 20, 0)), 1);
 }
 
 // ENV: MOCK_MEMORY_BYTES=16M
 CASE(spare_blocks_go_back_when_memory_runs_out) {
-  int *a = calloc(14 << 20, 1);
+  int *a = zeroed_ints(14 << 18);
   for (int megabytes = 1; megabytes <= 14; megabytes++) {
     increment(a, megabytes << 18, 0);
     EXPECT(a[(megabytes << 18) - 1], 1);
@@ -61,13 +61,13 @@ CASE(spare_blocks_go_back_when_memory_runs_out) {
 // A size class must not make a block that fits too large.
 // ENV: MOCK_MEMORY_BYTES=9000000
 CASE(a_block_may_fill_the_device) {
-  int *a = calloc(8990000, 1);
+  int *a = zeroed_ints(8990000 / 4);
   increment(a, 8990000 / 4, 0);
   EXPECT(a[8990000 / 4 - 1], 1);
 }
 
 CASE(a_pause_gives_back_spare_blocks) {
-  int *a = calloc(1 << 20, sizeof(int));
+  int *a = zeroed_ints(1 << 20);
   increment(a, 1 << 20, 0);
   int64_t live = MOCK(live_blocks)();
   EXPECT(omp_pause_resource(omp_pause_soft, 0), 0);
@@ -85,7 +85,7 @@ static void deep_copy(row *rows, int count) {
 }
 
 static row *make_rows(int count) {
-  row *rows = malloc(count * sizeof *rows);
+  row *rows = until_exit(malloc(count * sizeof *rows));
   for (int i = 0; i < count; i++) rows[i] = (row){2, sequence(2, i)};
   return rows;
 }

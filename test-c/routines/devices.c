@@ -63,10 +63,10 @@ CASE(uids_lead_back_to_their_devices) {
   omp_get_uid_from_device_type *uid = ROUTINE(omp_get_uid_from_device);
   omp_get_device_from_uid_type *device_of = ROUTINE(omp_get_device_from_uid);
   const char *first = uid(0);
-  char *copy = strdup(first);
+  char *copy = until_exit(strdup(first));
   for (int device = 0; device <= HOST; device++) {
     CHECK(uid(device) && *uid(device));
-    EXPECT(device_of(strdup(uid(device))), device);
+    EXPECT(device_of(until_exit(strdup(uid(device)))), device);
   }
   CHECK(runs_on_a_device(0) && strcmp(first, copy) == 0);
   CHECK(strcmp(uid(-1), uid(HOST)) == 0);
