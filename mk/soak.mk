@@ -1,0 +1,10 @@
+# The soak. docs/testing.md describes it.
+SOAK_SECONDS ?= 300
+CHECKS += check-soak
+
+.PHONY: soak check-soak
+soak: setup-compilers all $(MOCK_PLUGIN)
+	$(PYTHON) tools/soak.py --runtime $(LIB) --seconds $(SOAK_SECONDS)
+
+check-soak: all $(MOCK_PLUGIN)
+	$(PYTHON) tools/soak.py --runtime $(LIB) --seconds 6 --seed 1

@@ -1,0 +1,108 @@
+#!/usr/bin/env python3
+"""Runs tools/soak/soak.c, and checks that it loses nothing and that what the process holds stays flat."""
+
+import argparse
+import random
+import signal
+import sys
+from pathlib import Path
+
+from compiler import ROOT, Outcome, execute
+from programs import describe
+from run_mock_tests import variants
+from run_tests import TESTS, Platform, add_runtime_option, environment_for
+from toolchain import SYSTEM_RELEASE, Toolchain
+
+SOURCES = ROOT / "tools/soak"
+CPU_DEVICES, MOCK_DEVICES = 3, 1
+LIBRARY_RELEASES = (SYSTEM_RELEASE, 14)
+# In less time the warm-up does not reach the peaks that chance brings later, and only descriptors are judged.
+SHORTEST_FOR_FLATNESS = 120
+# How far a figure's peak may exceed the warm-up's. The pools fill by chance, up to their limits.
+RISE_AT_WORK = 1.4
+# The program's figures in its order, and how far each may rise with the pools emptied. Threads start on demand, so a
+# rare burst adds a few, each with a stack and a megabyte of libomp's.
+RISES_AT_REST = {
+    "resident memory, KiB": 8 << 10,
+    "heap in use, KiB": 4 << 10,
+    "threads": 8,
+    "file descriptors": 0,
+    "memory mappings": 40,
+}
+
+
+def build(runtime: Path) -> list[Path]:
+    """The program and its libraries."""
+    platform = Platform(runtime)
+    flags = ["-O1", "-g", "-pthread", f"-I{TESTS}"]
+    files = [platform.compile(Toolchain(SYSTEM_RELEASE), SOURCES / "soak.c", "soak", flags)]
+    for mark, release in enumerate(LIBRARY_RELEASES, 1):
+        flags = ["-O1", "-shared", "-fPIC", f"-DMARK={mark}"]
+        files.append(platform.compile(Toolchain(release), SOURCES / "library.c", "library.so", flags))
+    return files
+
+
+def run(runtime: Path, seconds: float, seed: int) -> Outcome:
+    program, *libraries = build(runtime)
+    env = environment_for(Toolchain(SYSTEM_RELEASE), runtime) | {
+        "LIBOMPTARGET_CPU_DEVICES": str(CPU_DEVICES),
+        "LIBOMPTARGET_PLUGIN_PATH": str(variants(runtime)),
+        "MOCK_DEVICES": str(MOCK_DEVICES),
+        "MOCK_STAGING_BYTES": "64K",
+    }
+    # The program's own alarm finds a hang long before this limit.
+    return execute([str(word) for word in (program, seconds, seed, *libraries)], env, program.parent, seconds + 600)
+
+
+def records(outcome: Outcome, kind: str) -> list[list[str]]:
+    return [line.split()[1:] for line in outcome.stdout.splitlines() if line.startswith(f"{kind} ")]
+
+
+def loss(outcome: Outcome) -> str | None:
+    if outcome.status != 0:
+        return "a round never ended" if outcome.status == -signal.SIGALRM else describe(outcome.status)
+    if outcome.stdout.count("mappings table empty") != CPU_DEVICES + MOCK_DEVICES:
+        return "a mapping is left"
+    return "there is a message" if outcome.stderr else None
+
+
+def show_holdings(outcome: Outcome, is_long: bool) -> list[str]:
+    """Prints a table, and gives what has grown too much."""
+    holdings, grown = records(outcome, "holdings"), []
+    print(f"{'':22}{'most between rounds':>30}{'with the pools emptied':>26}")
+    print(f"{'':22}{'warm-up':>10}{'middle':>10}{'last third':>11}{'after warm-up':>15}{'at end':>10}")
+    for column, (name, rise) in enumerate(RISES_AT_REST.items(), 1):
+        first, middle, late, warm, end = (
+            max(int(record[column]) for record in holdings if record[0] == phase)
+            for phase in ("warm-up", "middle", "late", "warm", "end")
+        )
+        print(f"{name:22}{first:10}{middle:10}{late:11}{warm:15}{end:10}")
+        has_grown = max(middle, late) > first * RISE_AT_WORK or end - warm > rise
+        if has_grown and (is_long or rise == 0):
+            grown.append(name)
+    return grown
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_runtime_option(parser)
+    parser.add_argument("--seconds", type=float, default=300, help="(default: 300)")
+    parser.add_argument("--seed", type=int, default=random.randrange(1 << 31), help="(default: a new one)")
+    options = parser.parse_args()
+    print(f"Soaking for {options.seconds:g} s, with seed {options.seed}", flush=True)
+    outcome = run(options.runtime, options.seconds, options.seed)
+    if complaint := loss(outcome):
+        lines = (outcome.stdout + outcome.stderr).splitlines()
+        print(*(line for line in lines if not line.startswith(("holdings ", "runs "))), sep="\n")
+        print(f"FAILED: {complaint}")
+        return 1
+    for name, count in records(outcome, "runs"):
+        print(f"{int(count):12,} {name.replace('_', ' ')}")
+    print("Every result is right, and no mapping is left.")
+    if grown := show_holdings(outcome, options.seconds >= SHORTEST_FOR_FLATNESS):
+        print(f"FAILED: not flat: {'; '.join(grown)}")
+    return int(bool(grown))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
