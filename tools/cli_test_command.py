@@ -60,6 +60,12 @@ class Run(Case):
             self.assertIn("cannot run ./absent", self.omptarget(subcommand, "--", "./absent", status=127).stderr)
             self.omptarget(subcommand, "--", SOURCES / "loaded.c", status=126)
 
+    def test_a_program_that_is_not_found_gets_a_hint(self) -> None:
+        (self.folder / "job").write_text("#!/absent/shell\n")
+        (self.folder / "job").chmod(0o755)
+        for word, hint in [("job", "put ./"), ("./job", "interpreter"), ("A=1", "variables"), ("ls -l", "separate")]:
+            self.assertIn(hint, self.omptarget("run", word, status=127).stderr)
+
     def test_signals_reach_the_program(self) -> None:
         for subcommand in ("run", "profile"):
             script = "trap 'exit 42' TERM; echo ready; while :; do sleep 0.05; done"
@@ -171,6 +177,11 @@ class Reports(Case):
                 outcome = self.omptarget(subcommand, "--report", name, "--", build("loaded.c"), status=125)
                 self.assertIn(f"omptarget error: cannot write {name}: ", outcome.stderr)
         self.assertIn("both", self.omptarget("profile", "-o", "x", "--report", "x", "--", "true", status=125).stderr)
+
+    def test_a_full_disk_is_an_error(self) -> None:
+        for words in ("devices", "completions bash", "system status"):
+            outcome = self.execute("sh", "-c", f'"$0" {words} >/dev/full', COMMAND, status=125)
+            self.assertIn("cannot write the output: No space", outcome.stderr)
 
     def test_no_two_ranks_share_a_file(self) -> None:
         for rank in "01":

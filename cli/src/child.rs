@@ -5,6 +5,7 @@ use std::{
     ffi::{OsString, c_int, c_void},
     fmt, io, mem,
     os::unix::process::{CommandExt, ExitStatusExt},
+    path::Path,
     process::{Command, ExitCode, ExitStatus},
     ptr,
     sync::atomic::{AtomicI32, Ordering},
@@ -21,6 +22,18 @@ impl NotStarted {
         Self { program: command.get_program().into(), cause }
     }
 
+    /// The likely slip behind a program that is not found.
+    fn hint(&self) -> Option<&'static str> {
+        let name = self.program.to_str().filter(|_| self.cause.kind() == io::ErrorKind::NotFound)?;
+        match (Path::new(name).is_file(), name.contains('/')) {
+            (true, false) => Some("put ./ before a program in this folder"),
+            (true, true) => Some("the file is there, so what is missing is its interpreter or loader"),
+            _ if name.contains('=') => Some("set variables before omptarget"),
+            _ if name.contains(' ') => Some("give the program and each argument as separate words"),
+            _ => None,
+        }
+    }
+
     /// As a shell's.
     pub fn status(&self) -> u8 {
         if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
@@ -29,7 +42,8 @@ impl NotStarted {
 
 impl fmt::Display for NotStarted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "cannot run {}: {}", self.program.display(), self.cause)
+        write!(f, "cannot run {}: {}", self.program.display(), self.cause)?;
+        self.hint().map_or(Ok(()), |hint| write!(f, "; {hint}"))
     }
 }
 

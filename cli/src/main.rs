@@ -13,7 +13,8 @@ mod text;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, ValueHint};
 use std::{
-    fs, io,
+    fs,
+    io::Write,
     path::{Path, PathBuf},
     process::{ExitCode, ExitStatus},
 };
@@ -84,6 +85,13 @@ enum Subcommand {
     },
 }
 
+fn print_completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Subcommand::command(), "omptarget", &mut script);
+    Ok(output::Output::stdout().write_all(&script)?)
+}
+
 fn write_man_pages(folder: &Path) -> Result<()> {
     let written = fs::create_dir_all(folder).and_then(|()| clap_mangen::generate_to(Subcommand::command(), folder));
     written.with_context(|| format!("cannot write man pages in {}", folder.display()))
@@ -98,9 +106,7 @@ fn carry_out(subcommand: Subcommand) -> Result<ExitStatus> {
         Subcommand::Devices(format) => devices::main(format)?,
         Subcommand::Inspect { binary, format } => inspect::main(&binary, format)?,
         Subcommand::ManPages { folder } => write_man_pages(&folder)?,
-        Subcommand::Completions { shell } => {
-            clap_complete::generate(shell, &mut Subcommand::command(), "omptarget", &mut io::stdout());
-        }
+        Subcommand::Completions { shell } => print_completions(shell)?,
     }
     Ok(ExitStatus::default())
 }

@@ -1,10 +1,10 @@
 //! `omptarget system`: puts the runtime ahead of LLVM's in the loader's cache, or takes it out.
 
-use crate::launch;
+use crate::{launch, output::Output};
 use anyhow::{Context, Result, ensure};
 use std::{
     fs::{self, Permissions},
-    io::{self, ErrorKind},
+    io::{self, ErrorKind, Write},
     os::unix::{fs::PermissionsExt, process::ExitStatusExt},
     path::{Path, PathBuf},
     process::{Command, ExitStatus},
@@ -75,7 +75,7 @@ pub fn main(action: Action) -> Result<ExitStatus> {
         Action::Off | Action::Status => {}
     }
     let after = chosen()?;
-    println!("{}", describe(after.as_deref(), &own));
+    writeln!(Output::stdout(), "{}", describe(after.as_deref(), &own))?;
     let is_denial = matches!(action, Action::Status) && after != Some(own);
     Ok(ExitStatus::from_raw(i32::from(is_denial) << 8))
 }
