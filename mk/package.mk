@@ -27,7 +27,7 @@ notices: crates | setup-python
 	MAKEFLAGS= CARGO='$(CARGO)' $(PYTHON) tools/package_notices.py $(NOTICES) $(CARGO_PACKAGES)
 
 setup-install:
-	$(PYTHON) tools/toolchain.py --apt cmake environment-modules lintian pkgconf rpm rpmlint
+	$(PYTHON) tools/package_setup.py
 
 PACKAGE_TESTS = RUNTIME=$(LIB) RELEASES='$(RELEASES)' PYTHONPATH=tools $(PYTHON) -m unittest
 check-install:

@@ -23,7 +23,7 @@ make_deb() {
   multiarch=usr/lib/$(dpkg-architecture -qDEB_HOST_MULTIARCH)
   mkdir "$multiarch"
   mv usr/lib/pkgconfig "$multiarch"
-  sed -i 's|{pcfiledir}|&/..|' "$multiarch"/pkgconfig/*
+  sed -i 's|.{pcfiledir}/../../|/usr/|; s|.{pcfiledir}/../|/usr/lib/|' "$multiarch"/pkgconfig/*
   find usr/lib -name '*.so*' -type f -exec chmod 644 {} +
 
   mkdir "$scratch/debian" DEBIAN

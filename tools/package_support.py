@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cli_support import LLVM, RELEASES, RUNTIME, SOURCES, Case, build
 from compiler import ROOT, Outcome
+from package_setup import MODULES
 from toolchain import TRIPLE, Toolchain
 
 BUILD = RUNTIME.parent
@@ -98,10 +99,12 @@ class InstallationCase(Case):
         self.execute("cmake", "--install", "cmake", "--prefix", "installed")
         self.assert_builds_run(runtime, self.folder / "installed")
 
-    def assert_module_works(self, runtime: Path, **settings: str) -> None:
+    def assert_module_works(self, runtime: Path, module_path: Path) -> None:
+        modules = next(MODULES.rglob("modulecmd.tcl"))
+
         def after(steps: str) -> Outcome:
-            script = f'. /usr/share/modules/init/bash && {steps} && "$0"'
-            return self.execute("bash", "-c", script, build("loaded.c"), status=0, **settings)
+            script = f'module() {{ eval "$(tclsh "$tool" bash "$@")"; }}; {steps} && "$0"'
+            return self.execute("bash", "-c", script, build("loaded.c"), tool=str(modules), MODULEPATH=str(module_path))
 
         self.assert_ran_on(runtime, after("module load omptarget && omptarget -V >&2"))
         self.assert_ran_on_llvms(after("module load omptarget && module unload omptarget"))

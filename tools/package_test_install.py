@@ -25,7 +25,7 @@ class Installed(InstallationCase):
         self.assert_cmake_works(self.runtime, CMAKE_PREFIX_PATH=str(self.prefix))
 
     def test_the_module(self) -> None:
-        self.assert_module_works(self.runtime, MODULEPATH=f"{self.prefix}/share/modulefiles")
+        self.assert_module_works(self.runtime, self.prefix / "share/modulefiles")
 
     def test_each_subcommand_has_a_man_page_and_completions(self) -> None:
         usage = self.execute(self.prefix / "bin/omptarget", "-h").stdout

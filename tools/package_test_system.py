@@ -33,6 +33,8 @@ def setUpModule() -> None:
             (layers / name / layer).mkdir(parents=True)
         options = f"lowerdir=/{name},upperdir=upper,workdir=work"
         subprocess.run(["mount", "-t", "overlay", "overlay", "-o", options, f"/{name}"], cwd=layers / name, check=True)
+    # Each installation would index every man page.
+    Path("/var/lib/man-db/auto-update").unlink(missing_ok=True)
     # As if each release's runtime were installed.
     SETTING.with_name("zz-llvm.conf").write_text("".join(f"{it.lib}\n" for it in reversed(TOOLCHAINS)))
     subprocess.run(["/sbin/ldconfig"], check=True)
@@ -73,7 +75,7 @@ class System(InstallationCase):
         self.assert_works(Path("/usr"), "lib")
         self.assert_pkg_config_works(PACKAGED)
         self.assert_cmake_works(PACKAGED)
-        self.assert_module_works(PACKAGED)
+        self.assert_module_works(PACKAGED, Path("/usr/share/modules/modulefiles"))
 
     def test_on_and_off(self) -> None:
         for action in ("on", "ON", "status"):
