@@ -1,4 +1,4 @@
-"""Tests of the installed packages and of `omptarget system`. They need root, and change nothing outside this process."""
+"""Tests of the installed packages and `omptarget system`. They need root, and change nothing outside this process."""
 
 import ctypes
 import os
