@@ -87,8 +87,10 @@ impl Device {
             seat,
             driver: Driver::start(seat.offer.plugin, seat.offer.index, seat.number, count)?,
             table: Table::default(),
-            // An accelerator gains more from blocks that start on its own boundaries than from the host's low bits.
             layout: Layout {
+                // A cache line; on an accelerator, what its own libraries expect.
+                block_alignment: if properties.is_cpu() { 64 } else { 256 },
+                // An accelerator gains more from blocks that start on its own boundaries than from the host's low bits.
                 inner_alignment: if properties.is_cpu() { 256 } else { 1 },
                 packed_bytes: properties.staging_bytes,
             },

@@ -20,22 +20,16 @@ fn lane() -> usize {
     shards::spread(&raw const local as usize >> 20, LANES)
 }
 
-/// A cache line; on an accelerator, what its own libraries expect.
-#[inline(always)]
-fn alignment(device: &Device) -> usize {
-    if device.properties.is_cpu() { 64 } else { 256 }
-}
-
-/// The usual case of `allocate`. The size is not 0.
+/// The usual case of `allocate`.
 #[inline(always)]
 pub fn allocate_at_hand(device: &Device, kind: MemoryKind, size: usize) -> Option<usize> {
-    if events::is_active() { None } else { device.memory(kind).pool.allocate_recent(lane(), size, alignment(device)) }
+    if events::is_active() { None } else { device.memory(kind).pool.allocate_recent(lane(), size, device.layout.block_alignment) }
 }
 
 pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size: usize) -> Result<usize> {
     let memory = device.memory(kind);
     events::emit(|| Event::Allocating { device, caller });
-    let address = memory.pool.session(lane(), &memory).allocate_user(size, alignment(device));
+    let address = memory.pool.session(lane(), &memory).allocate_user(size, device.layout.block_alignment);
     let address = address.map_err(|error| error.asking_for(size))?;
     events::emit(|| Event::Allocated { device, caller, kind, address, size });
     Ok(address)

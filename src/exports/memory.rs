@@ -44,8 +44,7 @@ macro_rules! allocators {
     ($($kind:ident: $allocate:ident, $free:ident;)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $allocate(size: usize, device: c_int) -> *mut c_void {
-            let ready = roster::ready(device).filter(|_| size != 0);
-            match ready.and_then(|device| routines::allocate_at_hand(device, MemoryKind::$kind, size)) {
+            match roster::ready(device).and_then(|device| routines::allocate_at_hand(device, MemoryKind::$kind, size)) {
                 Some(address) => address as *mut c_void,
                 None => allocate(stringify!($allocate), MemoryKind::$kind, size, device),
             }

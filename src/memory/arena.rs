@@ -28,7 +28,7 @@ pub trait Source {
 /// up to its class, so a block is as aligned as its size.
 #[inline]
 const fn class_of(size: usize) -> usize {
-    let last = size - 1;
+    let last = size.wrapping_sub(1);
     let step = (last | 64).ilog2() - 2;
     (step as usize - 4) * 4 + (last >> step)
 }
@@ -256,8 +256,10 @@ impl Arena {
     }
 
     #[inline(always)]
-    pub fn allocate_recent(&mut self, block_size: usize, size: usize) -> Option<usize> {
-        self.recent.as_mut()?.allocate(class_of(block_size), size)
+    pub fn allocate_recent(&mut self, size: usize, alignment: usize) -> Option<usize> {
+        // A size of 0 wraps round to the largest class, which has no recent blocks.
+        let aligned = (size.wrapping_sub(1) | (alignment - 1)).wrapping_add(1);
+        self.recent.as_mut()?.allocate(class_of(aligned), size)
     }
 
     #[inline(always)]

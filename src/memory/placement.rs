@@ -23,6 +23,8 @@ const LARGEST_PACKED: usize = 32 << 10;
 /// What suits a device.
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
+    /// Of what `omp_target_alloc` gives.
+    pub block_alignment: usize,
     /// Addresses inside a mapping keep their alignment up to this, even where no type demands it.
     pub inner_alignment: usize,
     /// If not 0, a construct's small mappings lie side by side in blocks of about this size.

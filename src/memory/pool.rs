@@ -96,11 +96,10 @@ impl Pool {
         Some((address + request.offset, Block(slab << ARENA_BITS | lane as u32)))
     }
 
-    /// One of the lane's recent blocks. The size is not 0.
+    /// One of the lane's recent blocks.
     #[inline(always)]
     pub fn allocate_recent(&self, lane: usize, size: usize, alignment: usize) -> Option<usize> {
-        let block_size = self.small_size(Request { size, offset: 0, alignment, host: 0 })?;
-        self.arenas[lane % LANES].0.try_lock()?.allocate_recent(block_size, size)
+        self.arenas[lane % LANES].0.try_lock()?.allocate_recent(size, alignment)
     }
 
     #[inline(always)]
@@ -394,6 +393,9 @@ mod tests {
             }
         }
         live.into_keys().for_each(|address| _ = pool.session(0, &memory).free_user(address));
+        for size in [0, 1 << 32, usize::MAX - 63, usize::MAX] {
+            assert_eq!(pool.allocate_recent(0, size, 64), None, "{size}");
+        }
         pool.drain(&memory);
         assert_eq!(memory.in_use(), 0);
     }

@@ -35,12 +35,19 @@ impl<const CLASSES: usize> Default for Recent<CLASSES> {
     }
 }
 
+/// A block may be in either of two places, so that few have none.
 #[inline(always)]
-fn place_of(address: usize) -> usize {
-    spread(address / 64, PLACES)
+fn places_of(address: usize) -> [usize; 2] {
+    let first = spread(address / 64, PLACES);
+    [first, first ^ 1]
 }
 
 impl<const CLASSES: usize> Recent<CLASSES> {
+    #[inline(always)]
+    fn find(&self, address: usize) -> Option<usize> {
+        places_of(address).into_iter().find(|&index| self.places[index].address == address)
+    }
+
     #[inline(always)]
     pub fn allocate(&mut self, class: usize, size: usize) -> Option<usize> {
         let first = self.first_free.get_mut(class)?;
@@ -53,10 +60,10 @@ impl<const CLASSES: usize> Recent<CLASSES> {
     /// Gives false unless the block is known here, live, and there is room for it.
     #[inline(always)]
     pub fn free(&mut self, address: usize) -> bool {
-        let index = place_of(address);
+        let Some(index) = self.find(address) else { return false };
         let place = &mut self.places[index];
         let class = usize::from(place.class);
-        if place.address != address || place.size == 0 || self.free.get(class).is_none_or(|&free| free >= MOST_FREE) {
+        if place.size == 0 || self.free.get(class).is_none_or(|&free| free >= MOST_FREE) {
             return false;
         }
         (place.size, place.next) = (0, self.first_free[class]);
@@ -65,23 +72,23 @@ impl<const CLASSES: usize> Recent<CLASSES> {
         true
     }
 
-    /// Takes in a live block, if its place is empty.
+    /// Takes in a live block, if it is new here and one of its places is empty.
     pub fn adopt(&mut self, address: usize, class: u8, size: usize) {
-        let place = &mut self.places[place_of(address)];
-        if place.address == 0 {
-            *place = Place { address, size: size as u32, next: END, class };
+        let empty = places_of(address).into_iter().find(|&index| self.places[index].address == 0);
+        if let (None, Some(index)) = (self.find(address), empty) {
+            self.places[index] = Place { address, size: size as u32, next: END, class };
         }
     }
 
     /// The size of a block that is known here; 0 if it is free.
     pub fn size_of(&self, address: usize) -> Option<usize> {
-        Some(&self.places[place_of(address)]).filter(|place| place.address == address).map(|place| place.size as usize)
+        self.find(address).map(|index| self.places[index].size as usize)
     }
 
     /// The block is live, or not known here.
     pub fn forget(&mut self, address: usize) {
-        if self.size_of(address).is_some() {
-            self.places[place_of(address)] = Place::default();
+        if let Some(index) = self.find(address) {
+            self.places[index] = Place::default();
         }
     }
 
