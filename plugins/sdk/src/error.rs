@@ -1,6 +1,7 @@
 //! A failure's cause, and the per-thread copy that `__tgt_rtl_last_error` hands to the core.
 
 use omptarget_support::setting::BadSetting;
+use once_cell::sync::Lazy;
 use std::{cell::Cell, ffi::c_char, fmt};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -33,7 +34,7 @@ impl Error {
 
     #[cold]
     pub(crate) fn remember(self) {
-        LAST_ERROR.with(|last| last.set(&self.0.text));
+        LAST_ERROR.set(&self.0.text);
         LAST_FAULT.set(self.0.fault_address);
     }
 }
@@ -52,22 +53,37 @@ impl From<BadSetting> for Error {
     }
 }
 
-/// A C string that lasts until the thread sets the next. It has no destructor, as programs offload during thread exit.
-pub(crate) struct ThreadText(Cell<*mut c_char>);
+/// A C string for each thread, which lasts until it sets the next. Unlike a Rust destructor, the key's leaves it usable
+/// for programs that offload during a thread's exit.
+pub(crate) struct ThreadText(Lazy<libc::pthread_key_t>);
 
 impl ThreadText {
+    const fn new() -> Self {
+        Self(Lazy::new(|| {
+            let mut key = libc::pthread_key_t::MAX;
+            // SAFETY: `key` is a place for the result. If there is none left, every text is null.
+            unsafe { libc::pthread_key_create(&mut key, Some(libc::free)) };
+            key
+        }))
+    }
+
     pub(crate) fn set(&self, text: &str) {
         // SAFETY: `strndup` reads at most `text.len()` bytes, and the old pointer is null or came from it.
-        unsafe { libc::free(self.0.replace(libc::strndup(text.as_ptr().cast(), text.len())).cast()) }
+        unsafe {
+            let (old, new) = (libc::pthread_getspecific(*self.0), libc::strndup(text.as_ptr().cast(), text.len()));
+            libc::free(if libc::pthread_setspecific(*self.0, new.cast()) == 0 { old } else { new.cast() });
+        }
     }
 
     pub(crate) fn get(&self) -> *const c_char {
-        self.0.get()
+        // SAFETY: it has no precondition.
+        unsafe { libc::pthread_getspecific(*self.0).cast() }
     }
 }
 
+pub(crate) static LAST_ERROR: ThreadText = ThreadText::new();
+pub(crate) static LAST_UID: ThreadText = ThreadText::new();
+
 thread_local! {
-    pub(crate) static LAST_ERROR: ThreadText = const { ThreadText(Cell::new(std::ptr::null_mut())) };
-    pub(crate) static LAST_UID: ThreadText = const { ThreadText(Cell::new(std::ptr::null_mut())) };
     pub(crate) static LAST_FAULT: Cell<usize> = const { Cell::new(0) };
 }

@@ -42,10 +42,8 @@ impl<P: Plugin> Adapter<P> {
     pub fn get_uid(&self, device: i32) -> *const c_char {
         let uid = self.checked(device).and_then(|(found, index)| found.plugin.uid(index));
         let kept = uid.map(|uid| {
-            LAST_UID.with(|last| {
-                last.set(&uid);
-                last.get()
-            })
+            LAST_UID.set(&uid);
+            LAST_UID.get()
         });
         or_remember(kept, ptr::null())
     }
@@ -82,7 +80,7 @@ impl<P: Plugin> Adapter<P> {
     }
 
     pub fn last_error(&self) -> *const c_char {
-        LAST_ERROR.with(|last| last.get())
+        LAST_ERROR.get()
     }
 
     pub fn last_fault_address(&self) -> *mut c_void {
