@@ -1,6 +1,6 @@
 //! Environment variables, read as people type them: letter case and surrounding spaces do not matter.
 
-use std::{env, ops::RangeInclusive};
+use std::{env, ffi::OsString, ops::RangeInclusive};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{name}={value:?} is not valid: it accepts {accepts}")]
@@ -13,9 +13,15 @@ pub struct BadSetting {
 /// `None` stands for a variable that is unset or blank.
 pub type Setting<T> = Result<Option<T>, BadSetting>;
 
+/// The variable as it is. Like the system's loader, a set-user-ID program gets none: some load code or write files.
+pub fn raw(name: &str) -> Option<OsString> {
+    // SAFETY: it has no precondition.
+    env::var_os(name).filter(|_| unsafe { libc::getauxval(libc::AT_SECURE) } == 0)
+}
+
 /// The variable's text without surrounding spaces.
 pub fn text(name: &str) -> Option<String> {
-    let value = env::var_os(name)?.to_string_lossy().trim().to_owned();
+    let value = raw(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)
 }
 
