@@ -6,15 +6,19 @@ use std::{ffi::c_void, io, ops::Range};
 /// No object lies below this address.
 pub const NULL_PAGE: usize = 4096;
 
-/// Whether the process has memory at every address of the range. It costs a system call.
+/// Whether the process has memory at every address of the range. It costs a system call for each 4,096 pages.
 pub fn is_mapped(range: &Range<usize>) -> bool {
-    // SAFETY: `sysconf` has no precondition, and an asynchronous `msync` only looks the range up.
+    // Not `msync`, which Valgrind takes for a read of the range.
+    let mut residence = [0; 4096];
+    // SAFETY: `sysconf` has no precondition.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let step = page * residence.len();
+    let mut is_there = |start: usize| {
+        // SAFETY: the call reads no memory, and writes a byte for each page.
+        unsafe { libc::mincore(start as *mut c_void, step.min(range.end - start), residence.as_mut_ptr()) == 0 }
+    };
     range.is_empty()
-        || range.start >= NULL_PAGE
-            && unsafe {
-                let first_page = range.start & !(libc::sysconf(libc::_SC_PAGESIZE) as usize - 1);
-                libc::msync(first_page as *mut c_void, range.end - first_page, libc::MS_ASYNC) == 0
-            }
+        || range.start >= NULL_PAGE && (range.start & !(page - 1)..range.end).step_by(step).all(&mut is_there)
 }
 
 /// Unlike `is_mapped`, it refuses pages without access. Outside the loaded objects, each page costs a system call.
