@@ -20,6 +20,9 @@ const CROWD: usize = 1024;
 /// Larger mappings gain little from sharing a transfer, and strand much when they leave.
 const LARGEST_PACKED: usize = 32 << 10;
 
+/// From here on, one more page is no waste.
+const SMALLEST_STAGGERED: usize = 256 << 10;
+
 /// What suits a device.
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
@@ -27,6 +30,9 @@ pub struct Layout {
     pub block_alignment: usize,
     /// Addresses inside a mapping keep their alignment up to this, even where no type demands it.
     pub inner_alignment: usize,
+    /// A large copy lies half a page off its original. Else the two would compete for the same sets of the processor's
+    /// caches, which halves the speed of copying a grid's column.
+    pub is_staggered: bool,
     /// If not 0, a construct's small mappings lie side by side in blocks of about this size.
     pub packed_bytes: usize,
 }
@@ -45,6 +51,9 @@ fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Reques
     let alignment = lowest_bit(begin).max(of_variable).max(inner.min(layout.inner_alignment)).max(LEAST_ALIGNMENT);
     // Beyond a page, only a type of at least that size can ask for it.
     let alignment = if alignment > PAGE && alignment > size { PAGE } else { alignment };
+    if size >= SMALLEST_STAGGERED && layout.is_staggered && alignment < PAGE {
+        return Request { size, offset: (begin ^ (PAGE / 2)) % PAGE, alignment: PAGE, host: begin };
+    }
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }
 }
 
@@ -152,4 +161,21 @@ fn pack(session: &mut Session<'_, impl Source>, layout: Layout, touches: &mut [T
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_copy_is_aligned_like_its_original_but_in_other_cache_sets() {
+        let layout = Layout { block_alignment: 64, inner_alignment: 256, is_staggered: true, packed_bytes: 0 };
+        for begin in (1 << 30..(1 << 30) + 2 * PAGE).step_by(8) {
+            let Request { offset, alignment, .. } = request_for(begin, SMALLEST_STAGGERED, begin, layout);
+            assert!(offset < alignment && alignment >= PAGE, "{begin:#x}");
+            assert_eq!(offset % lowest_bit(begin).max(256), begin % lowest_bit(begin).max(256), "{begin:#x}");
+            let is_apart = offset % PAGE != begin % PAGE;
+            assert_eq!(is_apart, !begin.is_multiple_of(PAGE), "{begin:#x}");
+        }
+    }
 }
