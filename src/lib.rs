@@ -7,6 +7,7 @@ pub mod error;
 pub mod events;
 mod exec;
 mod exports;
+mod fork;
 mod host_memory;
 mod index;
 mod interop;

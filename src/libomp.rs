@@ -6,6 +6,7 @@ use crate::{
     registry,
 };
 use omptarget_ffi::{ident_t, kmp_depend_info, kmp_task};
+pub use omptarget_support::libomp::symbol;
 use omptarget_support::objects;
 use once_cell::race::{OnceBox, OnceRef};
 use std::{
@@ -47,22 +48,6 @@ functions! {
 
 fn c_name(text: &'static str) -> &'static CStr {
     CStr::from_bytes_with_nul(text.as_bytes()).expect("an identifier and a NUL")
-}
-
-/// A function of the process's libomp, or null.
-pub fn symbol(name: &CStr) -> *mut c_void {
-    // SAFETY: the names are C strings. A library that is opened here was loaded already, and stays.
-    unsafe {
-        let mut found = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        // An interpreter may have opened this library on its own, with libomp out of its sight.
-        for soname in [c"libomp.so.5", c"libomp.so"] {
-            if found.is_null() {
-                let library = libc::dlopen(soname.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-                found = if library.is_null() { found } else { libc::dlsym(library, name.as_ptr()) };
-            }
-        }
-        found
-    }
 }
 
 static FUNCTIONS: OnceBox<Functions> = OnceBox::new();

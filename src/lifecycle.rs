@@ -1,17 +1,15 @@
-//! Start-up, `dlclose`, exit, `fork`, and faults.
+//! Start-up, `dlclose`, and exit.
 
 use crate::{
     config::{CONFIG, Policy},
     decode::Binary,
     devices::{self, roster, survey},
-    events, exec, registry,
+    events, fork, registry,
 };
-use omptarget_support::lock::Lock;
-use once_cell::race::OnceBool;
+use omptarget_ffi::TGT_DEVICE_KEEPS_IMAGES;
 use std::{
-    any::Any,
     ffi::{c_int, c_void},
-    mem, ptr,
+    ptr,
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -19,8 +17,7 @@ use std::{
 pub fn start() {
     static HAS_STARTED: AtomicBool = AtomicBool::new(false);
     if !HAS_STARTED.swap(true, Ordering::AcqRel) {
-        // SAFETY: the handlers are functions of this library, which is never unloaded.
-        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child)) };
+        fork::watch();
         events::start();
     }
 }
@@ -90,67 +87,15 @@ static AT_END: extern "C" fn() = {
     extern "C" fn at_end() {
         // An accelerator runs an image's destructors only when that is unloaded. A CPU image has the process's own.
         for device in roster::started().filter(|device| !device.properties.is_cpu()) {
-            registry::binaries().iter().rev().for_each(|binary| device.finish_image(binary));
+            // An image that can stay does, for the threads that still offload.
+            let may_stay = device.properties.flags & TGT_DEVICE_KEEPS_IMAGES != 0;
+            for binary in
+                registry::binaries().iter().rev().filter(|binary| !may_stay || binary.has_device_destructors())
+            {
+                device.finish_image(binary);
+            }
         }
         events::emit(|| events::Event::ProgramEnded);
     }
     at_end
 };
-
-/// The guards of every lock, from before `fork` until after it.
-struct Frozen(Vec<Box<dyn Any>>);
-
-// SAFETY: the forking thread takes the guards and drops them.
-unsafe impl Send for Frozen {}
-
-static FROZEN: Lock<Frozen> = Lock::new(Frozen(Vec::new()));
-
-/// Takes the locks in the order in which other threads nest them.
-extern "C" fn before_fork() {
-    let mut guards: Vec<Box<dyn Any>> = vec![Box::new(roster::freeze())];
-    let devices: Vec<_> = roster::started().collect();
-    guards.extend(devices.iter().map(|device| device.freeze_table()));
-    guards.extend(devices.iter().map(|device| device.freeze_pools()));
-    guards.push(Box::new((registry::freeze(), exec::freeze_workspaces(), events::ompt::freeze())));
-    FROZEN.lock().0 = guards;
-}
-
-extern "C" fn after_fork_in_parent() {
-    let guards = mem::take(&mut FROZEN.lock().0);
-    drop(guards);
-}
-
-extern "C" fn after_fork_in_child() {
-    after_fork_in_parent();
-    roster::started().for_each(|device| device.resume_in_child());
-    events::emit(|| events::Event::Forked);
-}
-
-/// Checking each host pointer before a copy would cost a system call, so a bad one is reported when it faults.
-/// A program that handles these signals itself keeps them.
-pub fn watch_for_faults() {
-    extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-        // SAFETY: the kernel passes the fault's details. With the default action back, the process dies as it would have.
-        unsafe {
-            libc::signal(signal, libc::SIG_DFL);
-            if (*info).si_code > 0 {
-                exec::explain_fault((*info).si_addr() as usize);
-            }
-            libc::raise(signal);
-        }
-    }
-    static IS_WATCHING: OnceBool = OnceBool::new();
-    IS_WATCHING.get_or_init(|| {
-        for signal in [libc::SIGSEGV, libc::SIGBUS] {
-            // SAFETY: a zeroed `sigaction` is valid, and the handler has the signature that its flag names.
-            unsafe {
-                let mut action: libc::sigaction = mem::zeroed();
-                if libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_DFL {
-                    (action.sa_sigaction, action.sa_flags) = (on_fault as *const () as usize, libc::SA_SIGINFO);
-                    libc::sigaction(signal, &action, ptr::null_mut());
-                }
-            }
-        }
-        true
-    });
-}

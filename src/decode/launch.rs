@@ -1,8 +1,9 @@
 //! The arguments of a kernel launch, from the loose parameters of Clang 13 to version 5 of Clang 23.
 
-use super::{binary::Conventions, clauses::RawClauses};
+use super::{binary::Conventions, clauses::RawClauses, release::release_at};
 use crate::error::{Cause, Result};
 use omptarget_ffi as ffi;
+use std::slice;
 
 /// Whether and where a kernel takes the pointer to its launch environment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -128,6 +129,31 @@ impl RawLaunch<'_> {
             ))
         })?;
         Ok(Launch { region: self.region, geometry: self.geometry(), convention })
+    }
+}
+
+/// The parameters of a kernel-language launch.
+///
+/// # Safety
+/// `arguments` is null, or what a compiler passes for the kernel whose key is `region`.
+pub unsafe fn packed_arguments<'a>(region: usize, arguments: *const ffi::__tgt_packed_arguments) -> Result<&'a [u8]> {
+    /// More than any device takes.
+    const MOST_BYTES: u64 = 32 << 10;
+    let refuse = |text: String| Err(Cause::Unsupported(text).into());
+    // From Clang 23 on they are a list of addresses, without their sizes.
+    if let Some(release @ 23..) = release_at(region) {
+        return refuse(format!(
+            "kernel-language launches are supported up to Clang 22, and this one is Clang {release}'s"
+        ));
+    }
+    // SAFETY: the caller's duty.
+    match unsafe { arguments.as_ref() }.filter(|packed| !packed.data.is_null()) {
+        None => Ok(&[]),
+        Some(packed) if packed.size > MOST_BYTES => {
+            refuse(format!("the kernel has {} bytes of parameters, and the limit is {MOST_BYTES}", packed.size))
+        }
+        // SAFETY: the caller's duty.
+        Some(packed) => Ok(unsafe { slice::from_raw_parts(packed.data.cast(), packed.size as usize) }),
     }
 }
 

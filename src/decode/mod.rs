@@ -8,12 +8,13 @@ pub mod image;
 mod launch;
 mod mapper;
 mod quick;
+mod release;
 mod strided;
 #[cfg(test)]
 mod tests;
 
 pub use binary::{Binary, Conventions, Image};
 pub use clauses::RawClauses;
-pub use launch::{Convention, Geometry, Launch, RawLaunch};
+pub use launch::{Convention, Geometry, Launch, RawLaunch, packed_arguments};
 pub use mapper::Expansion;
 pub use quick::RawItems;

@@ -1,16 +1,13 @@
 //! Strided sections in `target update`. Clang 23 changed their records, and the call does not say which it sends.
 
-use super::{clauses::RawItem, image, mapper};
+use super::{clauses::RawItem, mapper, release::release_at};
 use crate::{
     error::{Cause, Error, Result},
     mapping::{Clauses, Item, MapType, Rows},
-    registry,
     source::Site,
 };
 use omptarget_ffi::{self as ffi, __tgt_non_contig as Record};
-use omptarget_support::objects;
 use smallvec::SmallVec;
-use std::{cell::Cell, fs::File};
 
 const MOST_DIMENSIONS: usize = 64;
 /// The pieces that one item may fall into when it is more than evenly spaced rows.
@@ -22,26 +19,6 @@ enum Dialect {
     Strides,
     /// Offsets are bytes, and the last record is `{0, element size, 1}`.
     Bytes,
-}
-
-/// The dialect of the binary that holds the construct, if it names its compiler.
-fn dialect_at(site: Site) -> Option<Dialect> {
-    thread_local! {
-        static LAST: Cell<(u64, usize, usize, Option<Dialect>)> = const { Cell::new((0, 0, 0, None)) };
-    }
-    let (epoch, start, end, dialect) = LAST.get();
-    if epoch == registry::epoch() && (start..end).contains(&site.address()) {
-        return dialect;
-    }
-    let epoch = registry::epoch();
-    let binary = registry::binaries().into_iter().find(|binary| binary.range.contains(&site.address()))?;
-    let release = binary.images.iter().find_map(|image| image::clang_release(&*image.bytes));
-    // An accelerator's image does not say, but the binary's own file does.
-    let file = || File::open(objects::path_of(binary.descriptor)?).ok();
-    let release = release.or_else(|| image::clang_release(&object::ReadCache::new(file()?)));
-    let dialect = release.map(|release| if release >= 23 { Dialect::Bytes } else { Dialect::Strides });
-    LAST.set((epoch, binary.range.start, binary.range.end, dialect));
-    dialect
 }
 
 /// `size` is the number of records, except that up to Clang 22 a last length known only at run time replaces it.
@@ -87,18 +64,15 @@ fn read_section(known: Option<Dialect>, size: u64, record: impl Fn(usize) -> Rec
     let mut records = SmallVec::<[Record; 5]>::new();
     for index in 0..=MOST_DIMENSIONS {
         records.push(record(index));
-        let dialects = [Dialect::Strides, Dialect::Bytes]
-            .into_iter()
-            .filter(|&dialect| known.is_none_or(|known| known == dialect));
-        let mut readings =
-            dialects.filter(|&dialect| is_last(dialect, &records, size)).map(|dialect| section(dialect, &records));
-        match (readings.next(), readings.next()) {
+        let ends = |dialect| known.is_none_or(|known| known == dialect) && is_last(dialect, &records, size);
+        let reading = |dialect| ends(dialect).then(|| section(dialect, &records));
+        match (reading(Dialect::Strides), reading(Dialect::Bytes)) {
             (Some(one), Some(other)) if one != other => {
                 let text = "cannot tell whether Clang 22 or 23 wrote this strided update; build without -fno-ident";
                 return Err(Cause::Unsupported(text.into()).into());
             }
-            (Some(section), _) => return Ok(section),
-            (None, _) => {}
+            (Some(section), _) | (_, Some(section)) => return Ok(section),
+            (None, None) => {}
         }
     }
     Err(Cause::Unsupported(format!("a strided update may have at most {MOST_DIMENSIONS} dimensions")).into())
@@ -152,10 +126,12 @@ pub(super) unsafe fn decode(
     clauses: &mut Clauses,
 ) -> Result<()> {
     let bits = raw.bits & !ffi::TGT_MAP_NON_CONTIG;
+    let dialect =
+        release_at(site.address()).map(|release| if release >= 23 { Dialect::Bytes } else { Dialect::Strides });
     // SAFETY: `begin` leads to the records, and the base is the same as a contiguous item's.
     let (section, whole) = unsafe {
         let record = |index| *(raw.begin as *const Record).add(index);
-        (read_section(dialect_at(site), raw.size as u64, record)?, RawItem { size: 0, bits, ..*raw }.item()?)
+        (read_section(dialect, raw.size as u64, record)?, RawItem { size: 0, bits, ..*raw }.item()?)
     };
     if section.element == 0 || section.dimensions.iter().any(|dimension| dimension.0 == 0) {
         return Ok(());

@@ -5,7 +5,7 @@ use crate::{
     config::CONFIG,
     error::{Cause, Result},
     events::{self, Event},
-    lifecycle,
+    exec,
     mapping::{Rules, Storage, Table},
     memory::{Layout, Limits, Pool, Source},
     plugin::{Driver, Properties},
@@ -92,6 +92,7 @@ impl Device {
                 block_alignment: if properties.is_cpu() { 64 } else { 256 },
                 // An accelerator gains more from blocks that start on its own boundaries than from the host's low bits.
                 inner_alignment: if properties.is_cpu() { 256 } else { 1 },
+                is_staggered: properties.is_cpu(),
                 packed_bytes: properties.staging_bytes,
             },
             copies_briefly: properties.is_cpu() && properties.staging_bytes == 0,
@@ -108,7 +109,7 @@ impl Device {
     }
 
     pub(super) fn announce(&'static self) {
-        lifecycle::watch_for_faults();
+        exec::watch_for_faults();
         log::debug!("device {} has started", self.number);
         events::ompt::connect();
         events::emit(|| Event::DeviceStarted { device: self });

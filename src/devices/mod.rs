@@ -4,6 +4,7 @@ mod device;
 mod images;
 pub mod roster;
 mod selection;
+mod selector;
 pub mod survey;
 
 pub use device::{Device, Locked, MemoryKind};

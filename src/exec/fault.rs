@@ -7,6 +7,11 @@ use crate::{
     host_memory,
     mapping::{Item, MapType, Plan, Touch},
 };
+use once_cell::race::OnceBool;
+use std::{
+    ffi::{c_int, c_void},
+    mem, ptr,
+};
 
 const MOST_LISTED: usize = 8;
 /// An address farther than this from every mapping did not come from one.
@@ -80,11 +85,40 @@ pub fn blame(error: Error, kernel: &Kernel, plan: &Plan, items: &[Item]) -> Erro
     }
 }
 
+/// Checking each host pointer before a copy would cost a system call, so a bad one is reported when it faults.
+/// A program that handles these signals itself keeps them.
+pub fn watch_for_faults() {
+    extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+        // SAFETY: the kernel passes the fault's details. With the default action back, the process dies as it would have.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            if (*info).si_code > 0 {
+                explain_fault((*info).si_addr() as usize);
+            }
+            libc::raise(signal);
+        }
+    }
+    static IS_WATCHING: OnceBool = OnceBool::new();
+    IS_WATCHING.get_or_init(|| {
+        for signal in [libc::SIGSEGV, libc::SIGBUS] {
+            // SAFETY: a zeroed `sigaction` is valid, and the handler has the signature that its flag names.
+            unsafe {
+                let mut action: libc::sigaction = mem::zeroed();
+                if libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_DFL {
+                    (action.sa_sigaction, action.sa_flags) = (on_fault as *const () as usize, libc::SA_SIGINFO);
+                    libc::sigaction(signal, &action, ptr::null_mut());
+                }
+            }
+        }
+        true
+    });
+}
+
 /// Called for a memory fault on this thread. It says nothing of one outside the runtime and its kernels.
 ///
 /// # Safety
 /// The interrupted work is never resumed.
-pub unsafe fn explain_fault(address: usize) {
+unsafe fn explain_fault(address: usize) {
     // SAFETY: the caller's duty.
     let Some(workspace) = (unsafe { Workspace::interrupted() }) else { return };
     let Workspace { caller, running, undecoded, clauses, plan, notes, .. } = workspace;

@@ -1,5 +1,6 @@
 //! Carries plans out on a device: transfers, launches, fences and completion.
 
+mod backend;
 mod construct;
 pub mod copies;
 mod deferred;
@@ -15,5 +16,5 @@ mod workspace;
 
 pub use construct::{data, kernel_language, target};
 pub use deferred::poll;
-pub use fault::explain_fault;
+pub use fault::watch_for_faults;
 pub use workspace::freeze as freeze_workspaces;

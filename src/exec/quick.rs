@@ -1,9 +1,6 @@
 //! The quick map rules on a real device. Each function gives `None`, having done nothing, if they decline.
 
-use super::{
-    construct::{self, LARGEST_BRIEF},
-    workspace::Workspace,
-};
+use super::{backend::LARGEST_BRIEF, construct, workspace::Workspace};
 use crate::{
     decode::{RawClauses, RawItems, RawLaunch},
     devices::{Device, MemoryKind, roster},

@@ -23,7 +23,11 @@ fn lane() -> usize {
 /// The usual case of `allocate`.
 #[inline(always)]
 pub fn allocate_at_hand(device: &Device, kind: MemoryKind, size: usize) -> Option<usize> {
-    if events::is_active() { None } else { device.memory(kind).pool.allocate_recent(lane(), size, device.layout.block_alignment) }
+    if events::is_active() {
+        None
+    } else {
+        device.memory(kind).pool.allocate_recent(lane(), size, device.layout.block_alignment)
+    }
 }
 
 pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size: usize) -> Result<usize> {

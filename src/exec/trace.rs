@@ -1,7 +1,7 @@
 //! A construct's work while somebody listens: each transfer and kernel runs alone, between two events.
 
 use super::{
-    construct::OnDevice,
+    backend::OnDevice,
     protocol::Step,
     transfer::{Mover, check_host_range},
 };

@@ -1,9 +1,13 @@
 //! `kernel<<<grid, block, shared, stream>>>(...)`, as Clang compiles it with `-foffload-via-llvm`.
 
 use super::status;
-use crate::{decode::Geometry, error::Error, exec};
+use crate::{
+    decode::{self, Geometry},
+    error::Error,
+    exec,
+};
 use omptarget_ffi::{self as ffi, __tgt_dim3 as Dim3};
-use std::{cell::Cell, ffi::c_void, slice};
+use std::{cell::Cell, ffi::c_void};
 
 /// A launch's arguments may themselves contain launches.
 const DEEPEST: usize = 8;
@@ -62,9 +66,7 @@ unsafe extern "C" fn llvmLaunchKernel(
         };
         // SAFETY: compilers pass null or the kernel's parameters.
         unsafe {
-            let packed = arguments.as_ref().filter(|packed| !packed.data.is_null());
-            let packed =
-                packed.map_or(&[][..], |packed| slice::from_raw_parts(packed.data.cast(), packed.size as usize));
+            let packed = decode::packed_arguments(kernel as usize, arguments)?;
             exec::kernel_language(caller, kernel as usize, &geometry, packed)
         }
     })

@@ -6,7 +6,8 @@
 use super::{
     item::{Clauses, Item, MapType},
     plan::{Link, Patch, Plan, Role, Rules, Stop, not_present},
-    table::{Fence, Found, Origin, View},
+    record::{Fence, Origin},
+    table::{Found, View},
 };
 
 /// The size of a pointer, and so of an attachment.

@@ -6,7 +6,8 @@
 use super::{
     item::{Clauses, Item, MapType},
     plan::{Plan, Role, Rules, Stop, Touch, not_present},
-    table::{Fence, Found, INFINITE, Id, Mapping, Origin, View},
+    record::{Fence, INFINITE, Id, Mapping, Origin},
+    table::{Found, View},
 };
 use crate::error::{Cause, Span};
 

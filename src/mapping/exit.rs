@@ -4,7 +4,8 @@ use super::{
     attach::WORD,
     item::{Item, MapType},
     plan::{Plan, Role, Rules, Stop, Touch, not_present},
-    table::{Fence, Found, INFINITE, Id, Mapping, Origin, View},
+    record::{Fence, INFINITE, Id, Mapping, Origin},
+    table::{Found, View},
 };
 
 impl Plan {

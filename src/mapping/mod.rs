@@ -1,4 +1,5 @@
-//! The present table and the map rules: clauses in, a plan out. Nothing here touches memory or calls a device.
+//! The present table and the map rules: clauses in, a plan out. Nothing here touches memory or calls a device;
+//! `quick` has its caller do that as it goes.
 //!
 //! A construct changes a mapping's count at most once, however many of its items fall in that mapping. So a struct's
 //! members need no link to their parent, and "new" and "last" mean "created, or brought to zero, by this construct".
@@ -12,10 +13,12 @@ mod motion;
 mod plan;
 pub mod quick;
 mod reach;
+mod record;
 mod resting;
 mod table;
 
 pub use attach::WORD;
 pub use item::{Clauses, Item, MapType, Rows};
 pub use plan::{Patch, Plan, Role, Rules, Stop, StridedTransfer, Touch, Transfer};
-pub use table::{Block, INFINITE, Mapping, Origin, Storage, Table, View};
+pub use record::{Block, INFINITE, Mapping, Origin, Storage};
+pub use table::{Table, View};

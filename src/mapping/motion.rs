@@ -4,7 +4,8 @@ use super::{
     attach::WORD,
     item::{Clauses, Item, MapType, Rows},
     plan::{Patch, Plan, Rules, Stop, StridedTransfer, Transfer, not_present},
-    table::{Found, Id, View},
+    record::Id,
+    table::{Found, View},
 };
 use crate::{index::Index, shards::Busy};
 use std::ops::Range;

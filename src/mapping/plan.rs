@@ -2,7 +2,8 @@
 
 use super::{
     item::{Item, MapType, Rows},
-    table::{Block, Fence, Id, Mapping, Storage, View},
+    record::{Block, Fence, Id, Mapping, Storage},
+    table::View,
 };
 use crate::{
     error::{Cause, Error, Span},

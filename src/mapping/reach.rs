@@ -2,7 +2,10 @@
 //!
 //! OpenMP calls this matching the extended address range.
 
-use super::table::{Id, Mapping, View};
+use super::{
+    record::{Id, Mapping},
+    table::View,
+};
 use crate::shards::{self, Busy};
 use std::{cmp::Reverse, collections::BTreeSet, sync::atomic::Ordering};
 

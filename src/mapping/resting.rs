@@ -5,7 +5,8 @@
 
 use super::{
     item::Item,
-    table::{Fence, Id, Mapping, Origin, Shard, Storage, Table, View, spans_granules},
+    record::{Fence, Id, Mapping, Origin, Storage},
+    table::{Shard, Table, View, spans_granules},
 };
 use std::collections::VecDeque;
 

@@ -2,6 +2,7 @@
 
 pub mod crew;
 pub mod info;
+pub mod libomp;
 pub mod lock;
 pub mod message;
 pub mod objects;

@@ -2,8 +2,9 @@
 
 use omptarget_sdk::{Error, Result, Strided, support::crew::Crew};
 use std::{
-    mem, ptr,
+    ptr,
     sync::atomic::{AtomicUsize, Ordering},
+    thread,
 };
 
 /// From here on a copy would only flush the caches, and takes long enough to pay for waking other threads.
@@ -17,12 +18,7 @@ static COPIERS: Crew = Crew::new("omptarget-copy", MOST_THREADS - 1);
 
 /// How many processors the calling thread may use.
 pub fn usable_processors() -> usize {
-    // SAFETY: all zeroes is the empty set, and the call writes no more than its size.
-    unsafe {
-        let mut set: libc::cpu_set_t = mem::zeroed();
-        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        libc::CPU_COUNT(&set).max(1) as usize
-    }
+    thread::available_parallelism().map_or(1, usize::from)
 }
 
 /// # Safety

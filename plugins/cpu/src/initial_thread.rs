@@ -44,8 +44,11 @@ fn has_a_teams_thread_limit() -> bool {
     const UNLIMITED: NonZero<usize> = NonZero::new(32768).unwrap();
     static OUTSIDE_TEAMS: OnceNonZeroUsize = OnceNonZeroUsize::new();
     // libomp reports a bad value.
-    let asked = || NonZero::new(setting::number("OMP_THREAD_LIMIT", 1..=UNLIMITED.get() as u64).ok()?? as usize);
-    (ask(libomp().thread_limit, i32::MAX) as usize) < OUTSIDE_TEAMS.get_or_init(|| asked().unwrap_or(UNLIMITED)).get()
+    let asked = || match setting::number("OMP_THREAD_LIMIT", 1..=UNLIMITED.get() as u64) {
+        Ok(Some(limit)) => NonZero::<usize>::MIN.saturating_add(limit as usize - 1),
+        _ => UNLIMITED,
+    };
+    (ask(libomp().thread_limit, i32::MAX) as usize) < OUTSIDE_TEAMS.get_or_init(asked).get()
 }
 
 /// Runs `kernel` on this thread if libomp takes it for an initial thread, else on one that is, and waits.

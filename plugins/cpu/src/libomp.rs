@@ -1,13 +1,11 @@
-//! libomp's functions, taken from the process: its name differs between distributions, and old releases lack some.
+//! libomp's functions, taken from the process. Old releases lack some.
 //!
 //! The first use looks them all up, on the thread that launches. That thread may be inside `dlopen` or `dlclose`, and
 //! then holds a lock that `dlsym` on a kernel's other threads would wait for.
 
+use omptarget_sdk::support::libomp::symbol;
 use once_cell::race::OnceBox;
-use std::{
-    ffi::{CStr, c_void},
-    mem,
-};
+use std::{ffi::c_void, mem};
 
 /// An `ident_t *`.
 pub type Location = *const c_void;
@@ -23,8 +21,8 @@ macro_rules! functions {
 
         #[cold]
         fn look_up() -> Box<Libomp> {
-            // SAFETY: each function is listed with its own type.
-            unsafe { Box::new(Libomp { $($field: find($name).map(|at| mem::transmute::<*mut c_void, $type>(at)),)* }) }
+            // SAFETY: each function is listed with its own type, and null becomes `None`.
+            unsafe { Box::new(Libomp { $($field: mem::transmute::<*mut c_void, Option<$type>>(symbol($name)),)* }) }
         }
     };
 }
@@ -69,19 +67,4 @@ pub fn libomp() -> &'static Libomp {
 #[inline]
 pub fn ask(query: Option<Query>, without_libomp: i32) -> i32 {
     query.map_or(without_libomp, |query| query())
-}
-
-/// Where an interpreter has opened the program's library privately, libomp is not in this plugin's scope.
-fn find(name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: the names are C strings, and each handle is live. The last one is kept, so libomp stays loaded.
-    unsafe {
-        let in_scope = |scope| Some(libc::dlsym(scope, name.as_ptr())).filter(|address| !address.is_null());
-        let found = in_scope(libc::RTLD_DEFAULT).or_else(|| {
-            let sonames = [c"libomp.so.5", c"libomp.so", c"libiomp5.so"].into_iter();
-            let mut loaded = sonames.map(|soname| libc::dlopen(soname.as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD));
-            loaded.find(|library| !library.is_null()).and_then(in_scope)
-        });
-        libc::dlerror();
-        found
-    }
 }

@@ -6,7 +6,7 @@ use crate::{
     host_memory,
     mapping::{
         item::{Item, MapType},
-        table::{Fence, INFINITE, Id, Mapping, Storage},
+        record::{Fence, INFINITE, Id, Mapping, Storage},
     },
     source::Name,
 };

@@ -6,7 +6,7 @@ use crate::{
     mapping::{
         attach::WORD,
         item::{Item, MapType},
-        table::{Fence, INFINITE, Id, Origin},
+        record::{Fence, INFINITE, Id, Origin},
     },
 };
 

@@ -1,7 +1,10 @@
 //! Where a thread last found each address. It saves the search when a loop comes back to the same data.
 
 use crate::{
-    mapping::table::{Found, Id, Mapping, View, shard_of},
+    mapping::{
+        record::{Id, Mapping},
+        table::{Found, View, shard_of},
+    },
     shards::spread,
 };
 

@@ -4,7 +4,8 @@ use super::{Items, Memory, Notes, Quick};
 use crate::mapping::{
     item::{Item, MapType},
     plan::{Plan, Role, Touch},
-    table::{Fence, INFINITE, Id, Mapping, View},
+    record::{Fence, INFINITE, Id, Mapping},
+    table::View,
 };
 
 pub enum Ending<E> {

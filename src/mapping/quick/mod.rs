@@ -15,7 +15,8 @@ pub use launch::Ending;
 use super::{
     item::{Item, MapType},
     motion::for_each_unattached,
-    table::{Block, Id, Mapping, Shard, Storage, Table, View},
+    record::{Block, Id, Mapping, Storage},
+    table::{Shard, Table, View},
 };
 use crate::source::Name;
 use arrayvec::ArrayVec;

@@ -4,7 +4,7 @@ use super::{Attachment, Items, Memory, Quick};
 use crate::mapping::{
     attach::WORD,
     item::{Item, MapType},
-    table::{Fence, Id, Origin},
+    record::{Fence, Id, Origin},
 };
 
 impl<I: Items, M: Memory> Quick<'_, I, M> {

@@ -1,7 +1,7 @@
 //! `target update`. It may decline after some of its copies, since the general rules then make the same ones again.
 
 use super::{Items, Memory, Quick, copy_part};
-use crate::mapping::{item::MapType, table::Fence};
+use crate::mapping::{item::MapType, record::Fence};
 
 impl<I: Items, M: Memory> Quick<'_, I, M> {
     #[inline(always)]
