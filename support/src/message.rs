@@ -35,3 +35,12 @@ fn write(lines: &str) {
     // There is nowhere to report a closed standard error.
     let _ = standard_error.write_all(lines.as_bytes());
 }
+
+/// A launch, in LLVM's words.
+pub fn launch(device: i32, kernel: &str, teams: [u32; 3], threads: [u32; 3], mode: impl Display) {
+    let [teams, threads] = [teams, threads].map(|[x, y, z]| format!("[{x},{y},{z}]"));
+    device_info(
+        device,
+        format_args!("Launching kernel {kernel} with {teams} blocks and {threads} threads in {mode} mode"),
+    );
+}

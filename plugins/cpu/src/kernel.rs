@@ -39,12 +39,8 @@ impl Kernel {
     /// The counts are the clauses': libomp chooses where there is none.
     #[cold]
     pub(crate) fn announce(&self, device_number: i32, teams: [u32; 3], threads: [u32; 3]) {
-        let [teams, threads] = [teams, threads].map(|counts| counts.map(|count| count.max(1).to_string()).join(","));
-        let name = &self.name;
-        message::device_info(
-            device_number,
-            format_args!("Launching kernel {name} with [{teams}] blocks and [{threads}] threads in Generic mode"),
-        );
+        let [teams, threads] = [teams, threads].map(|counts| counts.map(|count| count.max(1)));
+        message::launch(device_number, &self.name, teams, threads, "Generic");
     }
 
     /// Runs the kernel to its end.

@@ -36,17 +36,7 @@ fn load(index: usize, bytes: &[u8]) -> Module {
 fn run(module: &Module, name: &CStr, flags: u32, others: &[u64]) -> u64 {
     let mut result = u64::MAX;
     let arguments = &mut [&[&raw mut result as u64], others].concat();
-    let (teams, threads) = ([0; 3], [0; 3]);
-    let launch = Launch {
-        flags,
-        arguments,
-        packed_bytes: 0,
-        environment_index: None,
-        teams,
-        threads,
-        dynamic_shared_bytes: 0,
-        trips: 0,
-    };
+    let launch = Launch { flags, arguments, ..Launch::default() };
     // SAFETY: each test passes what its kernel takes.
     unsafe { module.kernel(name).unwrap().launch(launch) }.unwrap();
     result

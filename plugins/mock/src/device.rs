@@ -155,10 +155,9 @@ impl Device for MockDevice {
         if copy.to_pitch.min(copy.from_pitch) < copy.width {
             broken_contract(format_args!("a pitch is less than the width in {copy:?}"));
         }
-        for row in 0..copy.rows {
-            let (to, from) = (copy.to + row * copy.to_pitch, copy.from + row * copy.from_pitch);
+        for row in copy.each_row() {
             // SAFETY: the trait's contract.
-            unsafe { self.transfer(direction, to, from, copy.width, queue) };
+            unsafe { self.transfer(direction, row.to, row.from, row.width, queue) };
         }
         Ok(())
     }

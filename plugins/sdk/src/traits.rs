@@ -99,11 +99,8 @@ pub trait Device: Sized + Send + Sync + 'static {
     }
 
     unsafe fn copy_strided(&self, direction: Direction, copy: &Strided, queue: &mut Queue<Self>) -> Result<()> {
-        (0..copy.rows).try_for_each(|row| {
-            let (to, from) = (copy.to + row * copy.to_pitch, copy.from + row * copy.from_pitch);
-            // SAFETY: the caller's contract covers each row.
-            unsafe { self.copy(direction, to, from, copy.width, queue) }
-        })
+        // SAFETY: the caller's contract covers each row.
+        copy.each_row().try_for_each(|row| unsafe { self.copy(direction, row.to, row.from, row.width, queue) })
     }
 
     /// Exported with the `fill` group.

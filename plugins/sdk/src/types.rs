@@ -77,6 +77,30 @@ pub struct Strided {
     pub from_pitch: usize,
 }
 
+impl Strided {
+    /// A copy of one row.
+    #[inline]
+    pub fn contiguous(to: usize, from: usize, size: usize) -> Self {
+        Self { to, from, width: size, rows: 1, to_pitch: size, from_pitch: size }
+    }
+
+    #[inline]
+    pub fn each_row(self) -> impl Iterator<Item = Self> {
+        self.row_groups(1)
+    }
+
+    /// The copy in groups of `most` rows, of which the last may have fewer.
+    #[inline]
+    pub fn row_groups(self, most: usize) -> impl Iterator<Item = Self> {
+        (0..self.rows).step_by(most).map(move |row| Self {
+            to: self.to + row * self.to_pitch,
+            from: self.from + row * self.from_pitch,
+            rows: most.min(self.rows - row),
+            ..self
+        })
+    }
+}
+
 /// See `__tgt_device_properties`.
 #[derive(Debug, Clone, Default)]
 pub struct Properties {
@@ -169,7 +193,7 @@ unsafe fn between<'a, T>(begin: *const T, end: *const T) -> &'a [T] {
 }
 
 /// See `__tgt_launch`.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Launch<'a> {
     /// `TGT_LAUNCH_` bits.
     pub flags: u32,

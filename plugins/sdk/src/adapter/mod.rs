@@ -8,7 +8,7 @@ mod groups;
 mod images;
 mod work;
 
-use crate::{Error, Identity, Plugin, Queue, Result, ffi};
+use crate::{Device, Error, Identity, Plugin, Queue, Result, ffi};
 use once_cell::sync::OnceCell;
 use std::sync::atomic::AtomicU32;
 
@@ -84,9 +84,13 @@ impl<P: Plugin> Adapter<P> {
     fn blocking(&self, device: i32, enqueue: impl FnOnce(*mut ffi::__tgt_async_info) -> i32) -> i32 {
         let mut info = ffi::__tgt_async_info::default();
         let enqueued = enqueue(&mut info);
+        let wait = |device: &P::Device, queue: &mut Queue<P::Device>| {
+            let waited = queue.take().map_or(Ok(()), |work| device.synchronize(work));
+            // `last_error` keeps the first cause.
+            if enqueued == ffi::TGT_SUCCESS { waited } else { Ok(()) }
+        };
         // SAFETY: only this adapter has set the queue.
-        let finished = unsafe { self.synchronize(device, &mut info) };
-        enqueued.min(finished)
+        enqueued.min(unsafe { self.queued(device, &mut info, wait) })
     }
 }
 
