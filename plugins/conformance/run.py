@@ -57,7 +57,7 @@ def subjects(runtime: Path, on_hardware: bool) -> Iterator[Subject]:
 
 
 def leaks(trace: str) -> list[str]:
-    """The Level Zero stand-in's device and shared blocks that were not freed. Host blocks stay with idle queues."""
+    """The Level Zero stand-in's device and shared blocks that were not freed. Host blocks stay in its pool."""
     allocated, freed = (re.findall(f"^{verb} ((?:device|shared) .*)", trace, re.M) for verb in ("allocate", "free"))
     return [f"FAILED: a block leaked: {block} bytes" for block in Counter(allocated) - Counter(freed)]
 

@@ -1,6 +1,9 @@
 //! A started device, and the steps from which checks are made.
 
-use crate::plugin::{Plugin, call, device_image, succeed};
+use crate::{
+    bytes::{ensure_same, source, target},
+    plugin::{Plugin, call, device_image, succeed},
+};
 use anyhow::{Result, bail, ensure};
 use omptarget_ffi::*;
 use std::{
@@ -179,32 +182,5 @@ impl Drop for Block {
             println!("device {}: FAILED: {error}", self.device.index);
             std::process::exit(1);
         }
-    }
-}
-
-pub fn source(bytes: &[u8]) -> *mut c_void {
-    bytes.as_ptr().cast_mut().cast()
-}
-
-pub fn target(bytes: &mut [u8]) -> *mut c_void {
-    bytes.as_mut_ptr().cast()
-}
-
-/// The same for the same arguments.
-pub fn noise(size: usize, seed: u64) -> Vec<u8> {
-    let mut bytes = vec![0; size];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes
-}
-
-pub fn plus(bytes: &[u8], amount: u8) -> Vec<u8> {
-    bytes.iter().map(|byte| byte.wrapping_add(amount)).collect()
-}
-
-pub fn ensure_same(found: &[u8], expected: &[u8]) -> Result<()> {
-    assert_eq!(found.len(), expected.len());
-    match found.iter().zip(expected).position(|(found, expected)| found != expected) {
-        Some(at) => bail!("byte {at} of {} is {:#x}, not {:#x}", found.len(), found[at], expected[at]),
-        None => Ok(()),
     }
 }

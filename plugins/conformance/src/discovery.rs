@@ -1,7 +1,7 @@
 //! Checks of what a plugin says before any device has started.
 
 use crate::{
-    device::noise,
+    bytes::noise,
     plugin::{Missing, Plugin, call, device_image, succeed, text},
 };
 use anyhow::{Result, ensure};
@@ -46,9 +46,9 @@ pub fn exports(plugin: &Plugin) -> Result<()> {
 pub fn machines(plugin: &Plugin) -> Result<()> {
     let file = object::File::parse(&*plugin.file)?;
     let section = file.section_by_name_bytes(TGT_MACHINES_SECTION.to_bytes()).ok_or(Missing("list of machines"))?;
-    let listed: Vec<_> = section.data()?.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect();
-    let machine = match plugin.image[..] {
-        [0x7f, b'E', b'L', b'F', ..] => u16::from_le_bytes([plugin.image[18], plugin.image[19]]),
+    let listed: Vec<_> = section.data()?.as_chunks().0.iter().copied().map(u16::from_ne_bytes).collect();
+    let machine = match plugin.image.first_chunk::<20>() {
+        Some(&[0x7f, b'E', b'L', b'F', .., first, second]) => u16::from_ne_bytes([first, second]),
         _ => 0,
     };
     ensure!(listed.contains(&machine), "the plugin lists the machines {listed:?}, and the image is for {machine}");

@@ -11,11 +11,11 @@ const INITIAL_TOTAL: u64 = 42;
 
 fn total(device: &Device) -> Result<u64> {
     let bytes = device.read(device.loaded.total as *mut c_void, size_of::<u64>())?;
-    Ok(u64::from_le_bytes(bytes[..].try_into()?))
+    Ok(u64::from_ne_bytes(bytes[..].try_into()?))
 }
 
 fn set_total(device: &Device, value: u64) -> Result<()> {
-    device.write(device.loaded.total as *mut c_void, &value.to_le_bytes())
+    device.write(device.loaded.total as *mut c_void, &value.to_ne_bytes())
 }
 
 fn unload(device: &Device, loaded: Loaded) -> Result<()> {

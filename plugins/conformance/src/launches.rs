@@ -1,7 +1,8 @@
 //! Checks of each way to launch a kernel.
 
 use crate::{
-    device::{Device, ensure_same, noise, one_thread, plus},
+    bytes::{ensure_same, noise, plus},
+    device::{Device, one_thread},
     plugin::succeed,
 };
 use anyhow::Result;
@@ -14,7 +15,7 @@ const COUNT: i32 = 2 + VALUES.len() as i32;
 
 /// Has `launch` run `conformance_echo` with the given arguments and offsets.
 fn echo(device: &Device, launch: impl FnOnce(*mut c_void, *mut *mut c_void, *mut isize) -> Result<()>) -> Result<()> {
-    let expected = VALUES.map(u64::to_le_bytes);
+    let expected = VALUES.map(u64::to_ne_bytes);
     let out = device.block(&noise(size_of_val(&VALUES), 11))?;
     let mut arguments = [&[ptr::null_mut(), out.at(24)], &VALUES.map(|value| value as *mut c_void)[..]].concat();
     let mut offsets = [0; COUNT as usize];
@@ -60,7 +61,7 @@ pub fn run_kernel(device: &Device) -> Result<()> {
             succeed!(device.plugin, run_kernel(device.index, device.loaded.echo as *mut c_void, &mut launch, queue));
             Ok(())
         })?;
-        out.ensure_holds(VALUES.map(u64::to_le_bytes).as_flattened())?;
+        out.ensure_holds(VALUES.map(u64::to_ne_bytes).as_flattened())?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Checks a plugin against `ffi/omptarget_plugin.h`, by calling it as the core would.
 
+mod bytes;
 mod device;
 mod discovery;
 mod images;

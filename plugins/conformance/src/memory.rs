@@ -1,7 +1,8 @@
 //! Checks of allocation and copies.
 
 use crate::{
-    device::{Device, ensure_same, noise, plus, source, target},
+    bytes::{ensure_same, noise, plus, source, target},
+    device::Device,
     plugin::{Missing, call, succeed},
 };
 use anyhow::{Context, Result, ensure};

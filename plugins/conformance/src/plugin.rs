@@ -39,7 +39,7 @@ macro_rules! succeed {
 }
 pub(crate) use {call, succeed};
 
-pub const REQUIRED: [&str; 10] = [
+const REQUIRED: [&str; 10] = [
     "is_valid_binary",
     "number_of_devices",
     "init_device",

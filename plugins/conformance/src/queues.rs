@@ -1,7 +1,8 @@
 //! Checks of deferred work.
 
 use crate::{
-    device::{Block, Device, ensure_same, noise, plus, source, target},
+    bytes::{ensure_same, noise, plus, source, target},
+    device::{Block, Device},
     memory::exchange_partners,
     plugin::{call, succeed, text},
 };
