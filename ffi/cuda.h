@@ -82,6 +82,7 @@ CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule modul
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name);
 CUresult cuFuncGetAttribute(int *value, unsigned attribute, CUfunction function);
 CUresult cuFuncSetAttribute(CUfunction function, unsigned attribute, int value);
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size); /* CUDA 12.4 */
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                         unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void **parameters,
                         void **extra);
@@ -120,7 +121,6 @@ CUresult cuEventSynchronize(CUevent event);
 
 /* A pointer to each function, so that Rust takes their types from this header. */
 #define CUDA_FUNCTION(name) __typeof__(name) *name
-typedef __typeof__(cuLaunchKernel) *cuda_launch_function;
 
 typedef struct cuda_functions {
   CUDA_FUNCTION(cuInit);
@@ -147,7 +147,8 @@ typedef struct cuda_functions {
   CUDA_FUNCTION(cuModuleGetFunction);
   CUDA_FUNCTION(cuFuncGetAttribute);
   CUDA_FUNCTION(cuFuncSetAttribute);
-  cuda_launch_function cuLaunchKernel;
+  CUDA_FUNCTION(cuFuncGetParamInfo);
+  CUDA_FUNCTION(cuLaunchKernel);
   CUDA_FUNCTION(cuMemGetInfo_v2);
   CUDA_FUNCTION(cuMemAlloc_v2);
   CUDA_FUNCTION(cuMemAllocManaged);

@@ -103,10 +103,11 @@ typedef struct __tgt_dim3 {
   uint32_t x, y, z;
 } __tgt_dim3;
 
+/* Of Clang 20 to 22. Clang 23 passes a 32-bit count, and a pointer to the address of each argument. */
 typedef struct __tgt_packed_arguments {
-  uint64_t size;
+  uint64_t size;   /* with padding at the end */
   void *data;      /* the arguments, laid out as a struct */
-  void **pointers; /* the address of each */
+  void **pointers; /* null */
 } __tgt_packed_arguments;
 
 /* Flang's descriptor of a scalar (CFI_cdesc_t without dimensions). */

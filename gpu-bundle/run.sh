@@ -49,7 +49,7 @@ ulimit -c 0
 
 cp -r "$bundle/lib" "$bundle/system" "$work" && chmod -R u+rwx "$work" || exit 2
 own_loader=("$work/system/ld.so" --library-path)
-unpack() { "${own_loader[@]}" "$work/system" "$work/system/xz" -dc "$bundle/$1" | tar -x -C "$work"; }
+unpack() { "${own_loader[@]}" "$work/system" "$work/system/xz" -dc -T0 "$bundle/$1" | tar -x -C "$work"; }
 { unpack programs.tar.xz && unpack llvm-22.tar.xz; } || give_up "the archives cannot be unpacked in $work. Set TMPDIR."
 
 # Sets `command` to what starts a program on a runtime. The bundle's C library serves where the machine's is older.

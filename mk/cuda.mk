@@ -7,16 +7,15 @@ CHECKS += check-cuda
 $(LIB)/libomptarget.rtl.cuda.so: $(CARGO_OUT)/libomptarget_cuda.so
 	install -D $< $@
 
-CUDA_STAND_IN_SOURCES = $(wildcard plugins/cuda/stand-in/*.c) plugins/level-zero/stand-in/proxy.c
 CUDA_STAND_INS = $(BUILD)/test/cuda/full/libcuda.so.1 $(BUILD)/test/cuda/lean/libcuda.so.1
 CUDA_RELEASES = 14 15 16 17 18 19 20 21 22 23
 
 $(BUILD)/test/cuda/lean/libcuda.so.1: CUDA_STAND_IN_FLAGS = -Wl,--version-script=plugins/cuda/stand-in/lean.map
 # LLVM's plugin opens the name without a version.
-$(CUDA_STAND_INS): $(CUDA_STAND_IN_SOURCES) $(wildcard plugins/cuda/stand-in/*.h plugins/cuda/stand-in/*.map) ffi/cuda.h
+$(CUDA_STAND_INS): $(wildcard plugins/cuda/stand-in/* plugins/gpu/stand-in/*) ffi/cuda.h
 	mkdir -p $(@D)
-	$(CC) -O1 -g -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden -pthread -Iffi -Iplugins/level-zero/stand-in \
-	  -Wl,-soname,libcuda.so.1 -Wl,-z,nodelete $(CUDA_STAND_IN_FLAGS) $(CUDA_STAND_IN_SOURCES) -o $@
+	$(CC) -O1 -g -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden -pthread -Iffi -Iplugins/gpu/stand-in \
+	  -Wl,-soname,libcuda.so.1 -Wl,-z,nodelete $(CUDA_STAND_IN_FLAGS) $(filter %.c,$^) -o $@
 	ln -sf libcuda.so.1 $(@D)/libcuda.so
 
 .PHONY: setup-cuda check-cuda check-cuda-releases check-cuda-header gpu-bundle check-gpu-bundle

@@ -1,4 +1,4 @@
-# The plugin for Intel GPUs and its tests, and the conformance test of every plugin.
+# The plugin for Intel GPUs and its tests.
 CARGO_PACKAGES += omptarget-level-zero
 PRODUCTS += $(LIB)/libomptarget.rtl.level_zero.so
 
@@ -6,17 +6,18 @@ $(LIB)/libomptarget.rtl.level_zero.so: $(CARGO_OUT)/libomptarget_level_zero.so
 	install -D $< $@
 
 SETUPS += setup-level-zero
-CHECKS += check-level-zero check-conformance
+CHECKS += check-level-zero
 
 LEVEL_ZERO_STAND_IN = $(BUILD)/test/level-zero/libze_stand_in.so
 LEVEL_ZERO_TESTS = $(wildcard $(addprefix plugins/level-zero/test-c/,*.c stand-in))
 
 # Without -Bsymbolic, the loader's functions of the same names would take the place of the driver's.
-$(LEVEL_ZERO_STAND_IN): $(wildcard plugins/level-zero/stand-in/*)
+$(LEVEL_ZERO_STAND_IN): $(wildcard plugins/level-zero/stand-in/* plugins/gpu/stand-in/*)
 	mkdir -p $(@D)
-	$(CC) -std=gnu2x -O1 -g -Wall -Wextra -Werror -shared -fPIC -pthread -Wl,-Bsymbolic $(filter %.c,$^) -o $@
+	$(CC) -std=gnu2x -O1 -g -Wall -Wextra -Werror -shared -fPIC -pthread -Iplugins/gpu/stand-in -Wl,-Bsymbolic \
+	  $(filter %.c,$^) -o $@
 
-.PHONY: setup-level-zero check-level-zero
+.PHONY: setup-level-zero check-level-zero check-intel-gpu
 setup-level-zero:
 	$(PYTHON) tools/level_zero_drivers.py
 
@@ -24,26 +25,7 @@ check-level-zero: all $(LEVEL_ZERO_STAND_IN)
 	$(PYTHON) tools/level_zero_header.py
 	RUNTIME=$(LIB) $(PYTHON) tools/level_zero_images.py
 	$(PYTHON) tools/level_zero_tests.py --runtime $(LIB) --platform 'stand-in|intel' $(LEVEL_ZERO_TESTS) \
-	  $(addprefix test-c/,mapping routines concurrency errors lifecycle/start_and_exit.cpp)
-
-# The debug build shares its dependencies with `cargo test`.
-CONFORMANCE = PYTHONPATH=tools $(PYTHON) plugins/conformance/run.py $(CARGO_TARGET_DIR)/debug/omptarget-conformance $(LIB)
-C_EXAMPLE = $(BUILD)/test/example-c
-
-$(C_EXAMPLE)/libomptarget.rtl.example.so: examples/plugin/plugin.c ffi/omptarget_plugin.h
-	mkdir -p $(@D)
-	$(CC) -O1 -Wall -Werror -shared -fPIC -Iffi $< -o $@
-
-.PHONY: conformance-crate check-conformance check-intel-gpu
-conformance-crate:
-	$(CARGO) build --locked -p omptarget-conformance --bins --examples
-	install -D $(CARGO_TARGET_DIR)/debug/examples/libexample_plugin.so $(BUILD)/test/example-rust/libomptarget.rtl.example.so
-
-check-conformance: all conformance-crate $(C_EXAMPLE)/libomptarget.rtl.example.so $(MOCK_PLUGIN) $(CUDA_STAND_INS) \
-  $(LEVEL_ZERO_STAND_IN)
-	$(CONFORMANCE)
-	cp -P $(LIB)/libomptarget.so* $(C_EXAMPLE)
-	PYTHONPATH=tools $(PYTHON) plugins/conformance/run_example.py --runtime $(C_EXAMPLE) test-c/mapping
+	  $(addprefix test-c/,mapping routines concurrency errors lifecycle/start_and_exit.cpp lifecycle/processes.c)
 
 # For a machine with an Intel GPU and its driver.
 check-intel-gpu: setup-build

@@ -21,13 +21,15 @@ from cuda_tests import OWN_TESTS, StandIn
 from cuda_toolchain import CUDA, REFERENCE
 from programs import ANY_LINES, Case, Program
 from run_tests import Build
-from toolchain import SYSTEM_RELEASE, Toolchain
+from toolchain import CACHE, SYSTEM_RELEASE, Toolchain
 
 SOURCES = ROOT / "gpu-bundle"
 LIMIT_BYTES = 60 << 20
 PEER = Toolchain(SYSTEM_RELEASE)
 # It offloads from ELF destructors, when the driver may be gone. The report says what happened, without counting it.
 AFTER_MAIN = run_tests.TESTS / "lifecycle/start_and_exit.cpp"
+# Several times as quick as xz's default, for a tenth more bytes. In blocks, all cores pack and unpack.
+COMPRESSOR = "xz --threads=0 --x86 --lzma2=preset=2"
 # The driver needs the last three, which must be of the same C library as the rest.
 C_LIBRARY = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0", "librt.so.1")
 
@@ -49,10 +51,10 @@ def copy_into(folder: Path, files: dict[str, Path]) -> None:
 
 def pack(folder: Path, archive: Path) -> None:
     members = sorted(entry.name for entry in folder.iterdir())
-    with tempfile.NamedTemporaryFile(dir=archive.parent) as partial:
-        output_of("tar", "-c", "-I", "xz -6", "-f", partial.name, "--owner=0", "--group=0", "-C", folder, *members)
-        shutil.copy(partial.name, archive)
-    archive.chmod(0o644)
+    with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
+        partial = Path(scratch, archive.name)
+        output_of("tar", "-c", "-I", COMPRESSOR, "-f", partial, "--owner=0", "--group=0", "-C", folder, *members)
+        partial.rename(archive)
 
 
 def add_system(folder: Path) -> None:
@@ -71,15 +73,15 @@ def add_runtime(folder: Path, runtime: Path) -> None:
     (folder / "names").write_text("".join(f"{link.name}\n" for link in sorted(runtime.glob("libomptarget.so.*"))))
 
 
-def peer_archive(cache: Path) -> Path:
-    """LLVM's runtime, and in `common` the libraries that ours needs too. Compressing takes minutes, so it is kept."""
+def peer_archive() -> Path:
+    """LLVM's runtime, and in `common` the libraries that ours needs too. It is compressed once a machine."""
     library = (PEER.lib / "libomptarget.so").resolve()
     files = {library.name: library} | {n: p for n, p in dependencies(library).items() if n not in C_LIBRARY}
     key = hashlib.sha256(repr([(file, file.stat().st_mtime) for file in files.values()]).encode()).hexdigest()
-    archive = cache / f"llvm-{key[:16]}.tar.xz"
+    archive = CACHE / f"gpu-bundle-{key[:16]}.tar.xz"
     if not archive.exists():
         print("Compressing LLVM's runtime, once", flush=True)
-        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        with tempfile.TemporaryDirectory() as scratch:
             common = {name: files.pop(name) for name in ("libomp.so.5", "libstdc++.so.6", "libgcc_s.so.1")}
             copy_into(Path(scratch, "common"), common)
             copy_into(Path(scratch, "llvm-22"), files)
@@ -94,7 +96,7 @@ def add_benchmark(folder: Path, platform: StandIn) -> None:
     for toolchain in PEER, REFERENCE:
         built = platform.compile(toolchain, ROOT / "bench/overhead.c", "overhead", ["-O2", "-pthread"])
         shutil.copy(built, folder / f"overhead-{toolchain.version}")
-    driver = platform.runtime.parent / "test/cuda/full/libcuda.so.1"
+    driver = platform.driver_folder / "libcuda.so.1"
     includes = ["-Iffi", "-Iplugins/cuda/stand-in"]
     output_of("cc", "-O2", "-Wall", "-Werror", *includes, SOURCES / "raw.c", driver, "-o", folder / "raw")
     output_of(CUDA / "bin/ptxas", "-arch", "sm_90", SOURCES / "raw.ptx", "-o", folder / "raw.cubin")
@@ -156,7 +158,7 @@ def build_bundle(bundle: Path, platform: StandIn) -> None:
         add_benchmark(Path(scratch), platform)
         add_tests(Path(scratch), platform)
         pack(Path(scratch), bundle / "programs.tar.xz")
-    shutil.copy(peer_archive(platform.runtime.parent / "test/cuda"), bundle / "llvm-22.tar.xz")
+    shutil.copy(peer_archive(), bundle / "llvm-22.tar.xz")
     size = sum(file.stat().st_size for file in bundle.rglob("*"))
     if size > LIMIT_BYTES:
         raise SystemExit(f"{bundle} has {size >> 20} MiB, and the limit is {LIMIT_BYTES >> 20}")
@@ -165,13 +167,13 @@ def build_bundle(bundle: Path, platform: StandIn) -> None:
 
 def try_over_stand_in(bundle: Path, platform: StandIn) -> int:
     """Managed memory fails, since the default run must do without it."""
-    scratch = platform.runtime.parent / "test/cuda"
     env = os.environ | {
-        "LD_LIBRARY_PATH": str(scratch / "full"),
+        "LD_LIBRARY_PATH": str(platform.driver_folder),
         "CUDA_STAND_IN_PROXIES": ":".join(map(str, platform.proxies.values())),
         "CUDA_STAND_IN_FAIL": "cuMemAllocManaged:801",
     }
-    command = ["bash", str(bundle / "run.sh"), "--quick", "--jobs", "2", str(scratch / "report.md")]
+    report = platform.driver_folder.parent / "report.md"
+    command = ["bash", str(bundle / "run.sh"), "--quick", "--jobs", "2", str(report)]
     return subprocess.run(command, env=env, check=False).returncode
 
 

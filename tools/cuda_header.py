@@ -3,13 +3,12 @@
 
 import argparse
 import re
-import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 from compiler import ROOT
 from cuda_toolchain import pip_install
+from gpu_header import compare, constants, layouts, without_comments
 from toolchain import CACHE
 
 PACKAGE = "nvidia-cuda-runtime==13.5.76"
@@ -17,7 +16,6 @@ OURS = ROOT / "ffi/cuda.h"
 STAND_IN = ROOT / "plugins/cuda/stand-in/constants.h"
 # Two functions agree if each parameter has the same size and kind. Pointers agree if what they point at does.
 PRELUDE = """
-#include <cstddef>
 #include <type_traits>
 #define __CUDA_API_VERSION_INTERNAL
 #include "%s"
@@ -37,28 +35,16 @@ template <class R, class... A, class S, class... B> constexpr bool agree(R (*)(A
 """
 
 
-def assertions(ours: str) -> Iterator[str]:
-    for name in re.findall(r"^CUresult (cu\w+)\(", ours, re.MULTILINE):
-        yield f"agree((decltype(&ours::{name}))0, (decltype(&::{name}))0)"
-    for body, name in re.findall(r"typedef struct \w+_st \{(.*?)\} (\w+);", ours, re.DOTALL):
-        yield f"sizeof(ours::{name}) == sizeof(::{name})"
-        for field in re.findall(r"(\w+)(?:\[\d+\])?[,;]", body):
-            yield f"offsetof(ours::{name}, {field}) == offsetof(::{name}, {field})"
-    for name, value in re.findall(r"\b(CU(?:DA)?_[A-Z0-9_]+)(?: =|,) (\d+)", ours + STAND_IN.read_text()):
-        yield f"{name} == {value}"
-
-
 def check(header: Path) -> int:
-    ours = OURS.read_text()
+    ours = re.sub(r"typedef struct cuda_functions.*", "", without_comments(OURS.read_text()), flags=re.DOTALL)
+    functions = re.findall(r"^CUresult (cu\w+)\(", ours, re.MULTILINE)
+    checks = [f"HOLDS(agree((decltype(&ours::{name}))0, (decltype(&::{name}))0))" for name in functions]
+    checks += [*layouts(ours, "ours::"), *constants(ours + STAND_IN.read_text(), "CU")]
     # Ours has enumerators where NVIDIA's has macros, and the values are compared from the text.
-    declarations = re.sub(r"^enum \{.*?\};|^#.*?$|typedef struct cuda_functions.*", "", ours, flags=re.DOTALL | re.M)
-    checks = [f"static_assert({assertion});" for assertion in assertions(ours)]
-    own_handles = [f"struct {name};" for name in re.findall(r"typedef struct (\w+) \*", ours)]
-    program = "\n".join([PRELUDE % header, "namespace ours {", *own_handles, declarations, "}", *checks])
-    command = ["c++", "-std=c++20", "-fsyntax-only", "-w", "-x", "c++", "-"]
-    status = subprocess.run(command, input=program, text=True, check=False).returncode
-    print(f"{len(checks)} functions, fields and constants {'do not all' if status else 'all'} agree with NVIDIA's")
-    return status
+    declarations = re.sub(r"^enum \{.*?\};|^#.*?$", "", ours, flags=re.DOTALL | re.MULTILINE)
+    handles = [f"struct {name};" for name in re.findall(r"typedef struct (\w+) \*", ours)]
+    compiler = ["c++", "-std=c++20", "-w", "-x", "c++"]
+    return compare(compiler, [PRELUDE % header, "namespace ours {", *handles, declarations, "}"], checks)
 
 
 def main() -> int:

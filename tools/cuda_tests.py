@@ -12,54 +12,46 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import run_tests
-from compiler import ROOT, BuildError, Outcome
-from cuda_toolchain import CUDA, REFERENCE, architecture, build_for_gpu, build_ptx
+from compiler import ROOT, BuildError
+from cuda_toolchain import CUDA, REFERENCE, architecture, build_for_gpu, build_kernel_language, build_ptx
+from gpu_platform import Proxied
 from programs import Case, Program
 from run_tests import Build, Platform, Result
 from toolchain import SYSTEM_RELEASE, Toolchain
 
 OWN_TESTS = ROOT / "plugins/cuda/test-c"
 REWRITTEN = OWN_TESTS / "stand-in/other_images.cpp"
+KERNEL_LANGUAGE = OWN_TESTS / "images/kernel_language.cpp"
 # An ELF64 header as far as its machine, which is NVIDIA's.
 CUBIN = re.compile(rb"\x7fELF\x02\x01\x01.{11}\xbe\x00", re.DOTALL)
 
 
-class StandIn(Platform):
-    """Each program is built twice: for the GPU, and for x86_64, whose kernels the stand-in runs in its place."""
-
+class StandIn(Proxied):
     name = "cuda"
-    features = frozenset({"devices", "large", "mistake", "unified"})
     releases = (REFERENCE.version,)
+    unified_memory = {"CUDA_STAND_IN_HMM": "1"}
     driver = "full"
 
-    def __init__(self, runtime: Path) -> None:
-        super().__init__(runtime)
-        self.proxies: dict[Path, Path] = {}
+    @property
+    def driver_folder(self) -> Path:
+        return self.runtime.parent / "test/cuda" / self.driver
 
     def applies(self, program: Program, case: Case) -> bool:
-        return program.source != REWRITTEN and super().applies(program, case)
+        return program.source not in (REWRITTEN, KERNEL_LANGUAGE) and super().applies(program, case)
 
     def compile(self, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str]) -> Path:
         built = build_for_gpu(self.compiler, toolchain, source, name, flags, self.runtime)
         portable = [flag for flag in flags if not flag.startswith(("--offload-arch", "-fopenmp-target-jit"))]
-        self.proxies[built] = super().compile(toolchain, source, name, portable)
-        return built
+        return self.add_proxy(built, toolchain, source, portable)
 
     def environment(self, build: Build) -> dict[str, str]:
         env = super().environment(build)
         return env | {
-            "LD_LIBRARY_PATH": f"{env['LD_LIBRARY_PATH']}:{self.runtime.parent}/test/cuda/{self.driver}",
+            "LD_LIBRARY_PATH": f"{env['LD_LIBRARY_PATH']}:{self.driver_folder}",
             "CUDA_STAND_IN_ARCHITECTURE": str(architecture(build.toolchain)),
-            "CUDA_STAND_IN_PROXIES": ":".join(
-                str(self.proxies[file]) for file in (build.executable, build.library) if file
-            ),
+            "CUDA_STAND_IN_PROXIES": ":".join(map(str, self.proxies_of(build))),
             "CUDA_STAND_IN_PTXAS": str(CUDA / "bin/ptxas"),
         }
-
-    def run(self, build: Build, case: Case, **settings: str) -> tuple[Outcome, str]:
-        if "unified" in case.needs:
-            settings["CUDA_STAND_IN_HMM"] = "1"
-        return super().run(build, case, **settings)
 
 
 class Lean(StandIn):
@@ -71,6 +63,19 @@ class Lean(StandIn):
     def applies(self, program: Program, case: Case) -> bool:
         chosen = program.source.parent == OWN_TESTS / "portable" or program.source.stem == "strided"
         return chosen and super().applies(program, case)
+
+
+class KernelLanguage(StandIn):
+    name = "cuda-kernel-language"
+
+    def applies(self, program: Program, case: Case) -> bool:
+        return program.source == KERNEL_LANGUAGE
+
+    def compile(self, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str]) -> Path:
+        return build_kernel_language(self.compiler, toolchain, source, self.runtime)
+
+    def proxies_of(self, build: Build) -> list[Path]:
+        return []
 
 
 def relabel(cubin: memoryview, abi_version: int) -> None:
@@ -152,7 +157,7 @@ class Rewritten(Editing):
 
 
 def platforms(runtime: Path) -> list[Platform]:
-    return [StandIn(runtime), Lean(runtime), Differential(runtime), Rewritten(runtime)]
+    return [StandIn(runtime), Lean(runtime), KernelLanguage(runtime), Differential(runtime), Rewritten(runtime)]
 
 
 if __name__ == "__main__":

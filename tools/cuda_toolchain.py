@@ -76,6 +76,16 @@ def build_ptx(compiler: Compiler, source: Path, flags: Sequence[str]) -> Path:
     return build_for_gpu(compiler, REFERENCE, source, "program.ptx", flags, REFERENCE.lib)
 
 
+def build_kernel_language(compiler: Compiler, toolchain: Toolchain, source: Path, runtime: Path) -> Path:
+    """An executable from CUDA source, which launches its kernels through the offload runtime."""
+    device = ["-foffload-via-llvm", "--offload-arch=sm_90", f"--cuda-path={CUDA}", "-nogpulib"]
+    if not toolchain.has_runtime:
+        device.append(f"--ptxas-path={SUPPORT}/ptxas")
+    driver, *words = toolchain.command(source, "-O1", *device, "-lomptarget", "-lomp", targets=None, runtime=runtime)
+    command = [driver, "-x", "cuda", *(word for word in words if not word.startswith("-fopenmp"))]
+    return compiler.build(command, source, source.stem, search_path(toolchain))
+
+
 def pip_install(folder: Path, *packages: str) -> None:
     """Unpacks wheels in a folder of their own, once."""
     if (folder / "complete").exists():

@@ -87,12 +87,12 @@ class Case(unittest.TestCase):
         entry.unlink()
         return binary
 
-
-class Images(Case):
     def plain(self) -> bytes:
         """SPIR-V without constructors, which a native binary of the stand-in's could not list."""
         return build_spirv(Compiler(), ROOT / "plugins/conformance/kernels.c").read_bytes()
 
+
+class Images(Case):
     def test_constructors_environment_and_shared_local_memory(self) -> None:
         self.load(self.spirv, "4096")
         launches = [line.split()[1] for line in self.traced("launch")]
@@ -227,7 +227,7 @@ class IntelsDriver(Case):
         self.load(self.spirv[:5] + b"\6" + self.spirv[6:], **intel_without_gpu("tgllp"))
 
     def test_a_native_binary_suits_only_its_own_device(self) -> None:
-        self.spirv = build_spirv(Compiler(), ROOT / "plugins/conformance/kernels.c").read_bytes()
+        self.spirv = self.plain()
         native = self.native(**intel_without_gpu("pvc"))
         self.assertEqual(self.load(native, **intel_without_gpu("pvc")), 2)
         self.refused("native binary is damaged or for another GPU", native, **intel_without_gpu("tgllp"))

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import run_tests
-from compiler import ROOT, Outcome
+from compiler import ROOT, Compiler, Outcome
+from gpu_platform import Proxied
 from level_zero_drivers import CLANG, INTEL_MODELS, SPIRV_FLAGS, intel_without_gpu, stand_in
 from programs import Case, Program
 from run_tests import Build, Platform
@@ -20,6 +21,13 @@ LENIENCY = [
     "--spirv-ext=+SPV_INTEL_variable_length_array,+SPV_INTEL_function_pointers",
     "-D__builtin_frame_address(level)=0",
 ]
+# Each case has the driver compile, unless it is about the cache.
+NO_CACHE = {"LIBOMPTARGET_LEVEL_ZERO_CACHE_SIZE": "0"}
+
+
+def build_for_gpu(compiler: Compiler, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str]) -> Path:
+    command = toolchain.command(source, *flags, *SPIRV_FLAGS, targets=None)
+    return compiler.build(command, source, name, toolchain.search_path)
 
 
 class Hardware(Platform):
@@ -33,12 +41,10 @@ class Hardware(Platform):
         return program.source.parent == OWN_TESTS
 
     def compile(self, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str]) -> Path:
-        command = toolchain.command(source, *flags, *SPIRV_FLAGS, targets=None)
-        return self.compiler.build(command, source, name, toolchain.search_path)
+        return build_for_gpu(self.compiler, toolchain, source, name, flags)
 
     def environment(self, build: Build) -> dict[str, str]:
-        # Each case has the driver compile, unless it is about the cache.
-        return super().environment(build) | {"LIBOMPTARGET_LEVEL_ZERO_CACHE_SIZE": "0"}
+        return super().environment(build) | NO_CACHE
 
 
 class IntelWithoutGpu(Hardware):
@@ -57,15 +63,13 @@ class IntelWithoutGpu(Hardware):
         return env | intel_without_gpu(self.model, env["LD_LIBRARY_PATH"]) | {"NOTHING_RUNS": "1"}
 
 
-class StandIn(Hardware):
-    """Each program is built twice: for the GPU, and for x86_64, whose kernels the stand-in runs in its place."""
-
-    features = frozenset({"devices", "large", "mistake", "unified"})
+class StandIn(Proxied):
+    releases = (CLANG.version,)
+    unified_memory = {"ZE_STAND_IN_QUIRKS": "system-memory"}
 
     def __init__(self, runtime: Path, kind: str) -> None:
         super().__init__(runtime)
         self.name, self.kind = f"stand-in-{kind}", kind
-        self.proxies: dict[Path, Path] = {}
 
     def applies(self, program: Program, case: Case) -> bool:
         # The proxy supplies a device runtime, and the plugin refuses Clang 22's device constructors.
@@ -73,21 +77,17 @@ class StandIn(Hardware):
             return False
         if program.source.parent == OWN_TESTS / "stand-in":
             return self.kind == "discrete"
-        return Platform.applies(self, program, case)
+        return super().applies(program, case)
 
     def compile(self, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str]) -> Path:
-        built = super().compile(toolchain, source, name, flags if source.parent == OWN_TESTS else [*flags, *LENIENCY])
-        self.proxies[built] = Platform.compile(self, toolchain, source, name, flags)
-        return built
+        own = flags if source.parent == OWN_TESTS else [*flags, *LENIENCY]
+        return self.add_proxy(build_for_gpu(self.compiler, toolchain, source, name, own), toolchain, source, flags)
 
     def environment(self, build: Build) -> dict[str, str]:
-        proxies = [self.proxies[file] for file in (build.executable, build.library) if file]
         devices = {"ZE_STAND_IN_DEVICES": f"{self.kind},{self.kind}"}
-        return super().environment(build) | stand_in(self.runtime, proxies) | devices
+        return super().environment(build) | NO_CACHE | stand_in(self.runtime, self.proxies_of(build)) | devices
 
     def run(self, build: Build, case: Case, **settings: str) -> tuple[Outcome, str]:
-        if "unified" in case.needs:
-            settings["ZE_STAND_IN_QUIRKS"] = "system-memory"
         with tempfile.NamedTemporaryFile() as trace:
             return super().run(build, case, ZE_STAND_IN_TRACE=trace.name, **settings)
 

@@ -19,8 +19,7 @@ static size_t size_of(const __tgt_device_image *image) { return (char *)image->e
 
 int32_t __tgt_rtl_is_valid_binary(__tgt_device_image *image) {
   Elf64_Ehdr header;
-  if (size_of(image) < sizeof header)
-    return 0;
+  if (size_of(image) < sizeof header) return 0;
   memcpy(&header, image->start, sizeof header);
   /* The section table comes last, so an image that holds it is whole. */
   size_t end = header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr);
@@ -39,8 +38,7 @@ __tgt_target_table *__tgt_rtl_load_binary(int32_t device, __tgt_device_image *im
   void *library = write(file, image->start, size_of(image)) == (ssize_t)size_of(image) ? dlopen(path, RTLD_NOW) : NULL;
   size_t count = image->entries_end - image->entries_begin;
   __tgt_target_table *table = library ? malloc(sizeof *table + count * sizeof(__tgt_offload_entry)) : NULL;
-  if (!table)
-    return NULL;
+  if (!table) return NULL;
   table->entries_begin = (__tgt_offload_entry *)(table + 1);
   table->entries_end = table->entries_begin + count;
   for (size_t i = 0; i < count; i++) {
@@ -77,11 +75,9 @@ struct stacked {
 typedef void kernel_function(intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, struct stacked);
 
 int32_t __tgt_rtl_run_target_region(int32_t device, void *kernel, void **args, ptrdiff_t *offsets, int32_t count) {
-  if (count > MOST_ARGUMENTS)
-    return TGT_FAILURE;
+  if (count > MOST_ARGUMENTS) return TGT_FAILURE;
   intptr_t words[MOST_ARGUMENTS] = {0};
-  for (int32_t i = 0; i < count; i++)
-    words[i] = (intptr_t)args[i] + offsets[i];
+  for (int32_t i = 0; i < count; i++) words[i] = (intptr_t)args[i] + offsets[i];
   struct stacked rest;
   memcpy(&rest, words + IN_REGISTERS, sizeof rest);
   ((kernel_function *)kernel)(words[0], words[1], words[2], words[3], words[4], words[5], rest);

@@ -6,7 +6,7 @@ use crate::{
     status::Failure,
 };
 use cuda_driver_sys::CUdevice_attribute as Attribute;
-use omptarget_gpu::Limits;
+use omptarget_gpu::{Limits, words};
 use omptarget_sdk::{Error, Image, Properties, Result, ffi};
 use std::ffi::CStr;
 
@@ -69,7 +69,7 @@ impl Card {
         // SAFETY: the call takes only its result.
         let memory_bytes: usize = unsafe { query!(cuDeviceTotalMem_v2(_, self.handle)) }.unwrap_or(0);
         Ok(Properties {
-            flags: if self.sees_host() { ffi::TGT_DEVICE_SEES_HOST } else { 0 },
+            flags: ffi::TGT_DEVICE_KEEPS_IMAGES | if self.sees_host() { ffi::TGT_DEVICE_SEES_HOST } else { 0 },
             memory_bytes: memory_bytes as u64,
             staging_bytes: STAGING_BYTES,
             name: self.name(),
@@ -88,8 +88,7 @@ impl Card {
             // SAFETY: as above. The older call names the whole card.
             Err(_) => ("GPU", unsafe { query!(cuDeviceGetUuid(_, self.handle)) }?),
         };
-        let hex = format!("{:032x}", u128::from_be_bytes(uuid.bytes));
-        Ok([prefix, &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
+        Ok(words::uid(prefix, uuid.bytes))
     }
 
     pub(crate) fn limits(self) -> Result<Limits> {

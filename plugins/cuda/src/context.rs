@@ -3,10 +3,13 @@
 use crate::{
     card::Card,
     driver::{self, call, query},
+    memory, status,
+    stream::Stream,
 };
 use cuda_driver_sys::{CUctx_flags, CUlimit};
-use omptarget_gpu::Settings;
-use omptarget_sdk::{Error, Result, ffi, support::setting};
+use omptarget_gpu::{Driver, Route, Settings};
+use omptarget_sdk::{Error, MemoryKind, Result, ffi, support::setting};
+use std::ops::Range;
 
 /// A driver's handle, which any thread may use.
 #[derive(Debug)]
@@ -25,7 +28,7 @@ impl<T> Clone for Handle<T> {
 impl<T> Copy for Handle<T> {}
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Context {
+pub struct Context {
     pub(crate) handle: Handle<ffi::CUctx_st>,
 }
 
@@ -51,12 +54,46 @@ impl Context {
         Ok(context)
     }
 
+    /// See [`status::release`].
+    pub(crate) fn release(&self, give_back: impl FnOnce() -> Result<()>) -> Result<()> {
+        status::release(|| self.enter().and_then(|()| give_back()))
+    }
+}
+
+impl Driver for Context {
+    type Stream = Stream;
+
+    /// Large enough that the driver's calls cost a few percent of the copy, and small enough for the CPU's cache.
+    const BUFFER_BYTES: usize = 2 << 20;
+    /// The rings of eight queues. To free a buffer, the driver waits for the whole GPU.
+    const SPARE_BUFFERS: usize = 24;
+    const SPARE_ENVIRONMENT_BYTES: usize = 64 << 20;
+
     /// Makes the context current. Each call into the plugin does so, as the program may have chosen another since.
     #[inline]
-    pub(crate) fn enter(self) -> Result<()> {
+    fn enter(&self) -> Result<()> {
         driver::refuse_if_forked()?;
         // SAFETY: the context is retained.
         Ok(unsafe { call!(cuCtxSetCurrent(self.handle.0)) }?)
+    }
+
+    fn new_stream(&self) -> Result<Stream> {
+        Stream::new()
+    }
+
+    #[inline]
+    fn route(&self, host: Range<usize>, _device: Range<usize>) -> Route {
+        if memory::is_direct(host.start, host.len()) { Route::Direct } else { Route::Staged }
+    }
+
+    fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
+        self.enter()?;
+        memory::allocate(size, kind)
+    }
+
+    unsafe fn free(&self, block: usize) -> Result<()> {
+        // SAFETY: the same contract.
+        self.release(|| unsafe { memory::free(block) })
     }
 }
 

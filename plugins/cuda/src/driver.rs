@@ -1,25 +1,12 @@
-//! libcuda.so.1: opening it, calling it, and knowing when it can no longer be called.
+//! libcuda.so.1: opening it and calling it.
 
 use crate::status::Status;
 use libloading::Library;
+use omptarget_gpu::{process, words};
 use omptarget_sdk::{Error, Result, ffi::cuda_functions};
-use std::{
-    cell::Cell,
-    sync::{
-        OnceLock,
-        atomic::{AtomicBool, Ordering},
-    },
-    thread,
-    time::{Duration, Instant},
-};
+use std::sync::OnceLock;
 
 static FUNCTIONS: OnceLock<cuda_functions> = OnceLock::new();
-static FORKED: AtomicBool = AtomicBool::new(false);
-static EXIT_BEGAN: OnceLock<Instant> = OnceLock::new();
-
-thread_local! {
-    static IS_EXITING_THREAD: Cell<bool> = const { Cell::new(false) };
-}
 
 /// Calls the driver. A function that it lacks fails like any other, so only a program that needs it is stopped.
 macro_rules! call {
@@ -60,8 +47,8 @@ unsafe fn look_up(library: &Library) -> cuda_functions {
         cuDeviceGetName, cuDeviceGetAttribute, cuDeviceTotalMem_v2, cuDeviceGetUuid, cuDeviceGetUuid_v2,
         cuDeviceCanAccessPeer, cuDevicePrimaryCtxGetState, cuDevicePrimaryCtxSetFlags_v2, cuDevicePrimaryCtxRetain,
         cuCtxSetCurrent, cuCtxSetLimit, cuCtxEnablePeerAccess, cuModuleLoadDataEx, cuModuleUnload,
-        cuModuleGetGlobal_v2, cuModuleGetFunction, cuFuncGetAttribute, cuFuncSetAttribute, cuLaunchKernel,
-        cuMemGetInfo_v2, cuMemAlloc_v2, cuMemAllocManaged, cuMemAllocHost_v2, cuMemFree_v2, cuMemFreeHost,
+        cuModuleGetGlobal_v2, cuModuleGetFunction, cuFuncGetAttribute, cuFuncSetAttribute, cuFuncGetParamInfo,
+        cuLaunchKernel, cuMemGetInfo_v2, cuMemAlloc_v2, cuMemAllocManaged, cuMemAllocHost_v2, cuMemFree_v2, cuMemFreeHost,
         cuMemHostRegister_v2, cuMemHostUnregister, cuMemHostGetDevicePointer_v2, cuPointerGetAttributes,
         cuMemcpyHtoDAsync_v2, cuMemcpyDtoHAsync_v2, cuMemcpyDtoDAsync_v2, cuMemcpyPeerAsync, cuMemcpy2DAsync_v2,
         cuMemcpyBatchAsync_v2, cuMemsetD8Async, cuStreamCreate, cuStreamDestroy_v2, cuStreamSynchronize,
@@ -72,10 +59,8 @@ unsafe fn look_up(library: &Library) -> cuda_functions {
 /// Opens and initialises the driver. An error says why there is no GPU.
 pub(crate) fn start() -> Result<()> {
     // SAFETY: the driver's constructors have no preconditions.
-    let library = unsafe { Library::new("libcuda.so.1") }.map_err(|error| {
-        let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-        Error::new(format_args!("NVIDIA's driver cannot be loaded: {cause}"))
-    })?;
+    let library = unsafe { Library::new("libcuda.so.1") };
+    let library = library.map_err(|error| words::cannot_open("NVIDIA's driver", &error))?;
     let library = std::mem::ManuallyDrop::new(library);
     // SAFETY: the library stays loaded.
     FUNCTIONS.get_or_init(|| unsafe { look_up(&library) });
@@ -86,46 +71,13 @@ pub(crate) fn start() -> Result<()> {
         ))),
         outcome => Ok(outcome?),
     }?;
-    extern "C" fn in_child() {
-        FORKED.store(true, Ordering::Relaxed);
-    }
-    extern "C" fn at_exit() {
-        IS_EXITING_THREAD.set(true);
-        EXIT_BEGAN.get_or_init(Instant::now);
-    }
-    // SAFETY: the handlers only store values. The second is newer than any of the driver's, so it runs first.
-    unsafe {
-        libc::pthread_atfork(None, None, Some(in_child));
-        libc::atexit(at_exit);
-    }
+    process::watch();
     Ok(())
 }
 
-/// A thread that finds the driver gone has been overtaken by `exit` on another. Its failure would abort a program that
-/// is ending well, so it waits for that end, though not for ever: an exit handler may be waiting for this thread.
-#[cold]
-pub(crate) fn yield_to_exit() {
-    const PATIENCE: Duration = Duration::from_secs(5);
-    if let Some(began) = EXIT_BEGAN.get().filter(|_| !IS_EXITING_THREAD.get()) {
-        thread::sleep(PATIENCE.saturating_sub(began.elapsed()));
-    }
-}
-
-#[inline]
-pub(crate) fn is_forked() -> bool {
-    FORKED.load(Ordering::Relaxed)
-}
-
-/// In a forked child the driver's locks and channels are the parent's, so it is not even called.
 #[inline]
 pub(crate) fn refuse_if_forked() -> Result<()> {
-    if is_forked() {
-        return Err(Error::new(
-            "CUDA cannot be used in a process that was forked after the driver started: fork before the first target \
-             construct or device routine, or follow fork with exec",
-        ));
-    }
-    Ok(())
+    process::refuse_if_forked("CUDA")
 }
 
 /// The newest CUDA release that the driver supports, such as "12.4".

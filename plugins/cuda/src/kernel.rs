@@ -3,13 +3,14 @@
 use crate::{
     card::Card,
     context::Handle,
-    device::{Cuda, Queue},
+    device::{Cuda, Pending},
     driver::{call, query},
-    stream::{Event, Stream},
+    stream::Stream,
+    turns::Turns,
 };
 use cuda_driver_sys::CUfunction_attribute::{self, *};
-use omptarget_gpu::{Geometry, Stream as _};
-use omptarget_sdk::{Error, Launch, Result, ffi, support::lock::Lock};
+use omptarget_gpu::Geometry;
+use omptarget_sdk::{Error, Launch, Result, ffi};
 use once_cell::sync::OnceCell;
 use std::{
     ffi::{CStr, c_void},
@@ -40,34 +41,21 @@ impl Kernel {
     /// # Safety
     /// The arguments are those that the kernel expects.
     #[inline]
-    pub(crate) unsafe fn launch(&self, device: &Cuda, mut launch: Launch<'_>, queue: &mut Queue) -> Result<()> {
+    pub(crate) unsafe fn launch(&self, device: &Cuda, mut launch: Launch<'_>, queue: &mut Pending) -> Result<()> {
         let function = self.function.get_or_try_init(|| Function::find(self.module, &self.description.name))?;
         let mut geometry = device.gpu.geometry(&self.description, function.max_threads, &launch)?;
         let room = function.shared_room(device.card, geometry.shared_bytes)?;
-        if geometry.shared_bytes > room {
-            if launch.dynamic_shared_bytes <= room || !self.description.has_shared_fallback(&launch) {
-                return Err(too_little_shared(&launch, geometry.shared_bytes, room));
-            }
-            geometry.shared_bytes = 0;
-        }
-        queue.prepare_launch(&self.description, &geometry, &mut launch)?;
+        geometry.shared_bytes = self.description.fit_shared_memory(geometry.shared_bytes, Some(room), &launch)?;
+        let stream = *device.queues.stream_for_launch(&self.description, &geometry, &mut launch, queue)?;
         let packed = launch.flags & ffi::TGT_LAUNCH_PACKED != 0;
-        let size = if packed { launch.packed_bytes } else { size_of_val(launch.arguments) };
+        let size = if packed { function.without_padding(launch.packed_bytes)? } else { size_of_val(launch.arguments) };
         // SAFETY: the caller's duty.
-        let mut enqueue = || unsafe { function.launch(queue.stream, &geometry, launch.arguments, size) };
+        let mut enqueue = || unsafe { function.launch(stream, &geometry, launch.arguments, size) };
         match &self.turns {
             None => enqueue(),
-            Some(turns) => turns.take(queue.stream, enqueue),
+            Some(turns) => turns.take(stream, enqueue),
         }
     }
-}
-
-#[cold]
-fn too_little_shared(launch: &Launch<'_>, wanted: u32, room: u32) -> Error {
-    let asker = if wanted == launch.dynamic_shared_bytes { "the construct" } else { "LIBOMPTARGET_SHARED_MEMORY_SIZE" };
-    Error::new(format_args!(
-        "{asker} asks for {wanted} bytes of dynamic shared memory, and the GPU has {room} for a team of this kernel"
-    ))
 }
 
 pub(crate) struct Function {
@@ -77,6 +65,8 @@ pub(crate) struct Function {
     static_shared_bytes: u32,
     /// Set once the driver has been asked for all the dynamic shared memory that there is.
     raised_shared_bytes: OnceCell<u32>,
+    /// Where the last parameter ends, if the driver tells. Only packed launches ask.
+    parameter_bytes: OnceCell<Option<usize>>,
 }
 
 impl Function {
@@ -92,6 +82,7 @@ impl Function {
             max_threads: attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             static_shared_bytes: attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES).unwrap_or(0),
             raised_shared_bytes: OnceCell::new(),
+            parameter_bytes: OnceCell::new(),
         })
     }
 
@@ -111,6 +102,22 @@ impl Function {
             Ok(most)
         };
         self.raised_shared_bytes.get_or_try_init(raise).copied()
+    }
+
+    /// Clang packs arguments as a structure, with padding at its end. The driver refuses more than the kernel takes.
+    fn without_padding(&self, packed_bytes: usize) -> Result<usize> {
+        let end_of = |index| {
+            let (mut offset, mut size) = (0, 0);
+            // SAFETY: the handle is live, and the rest are places for the results.
+            let asked = unsafe { call!(cuFuncGetParamInfo(self.handle.0, index, &mut offset, &mut size)) };
+            asked.ok().map(|()| offset + size)
+        };
+        match *self.parameter_bytes.get_or_init(|| (0..).map_while(end_of).last()) {
+            Some(taken) if taken > packed_bytes => Err(Error::new(format_args!(
+                "the kernel takes {taken} bytes of arguments, and the program passes {packed_bytes}"
+            ))),
+            taken => Ok(taken.unwrap_or(packed_bytes)),
+        }
     }
 
     /// # Safety
@@ -151,32 +158,5 @@ impl Function {
                 extra
             ))
         }?)
-    }
-}
-
-/// Keeps the kernels of one image from running at the same time. It costs nothing while they stay on one stream.
-#[derive(Default)]
-pub(crate) struct Turns(Lock<Turn>);
-
-#[derive(Default)]
-struct Turn {
-    /// Where the last kernel went. The device's streams are never destroyed.
-    stream: Option<Stream>,
-    event: Option<Event>,
-}
-
-impl Turns {
-    fn take(&self, stream: Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut turn = self.0.lock();
-        if let Some(last) = turn.stream.filter(|last| last.raw() != stream.raw()) {
-            last.record(&mut turn.event)?;
-            turn.event.map_or(Ok(()), |event| stream.follow(event))?;
-        }
-        turn.stream = Some(stream);
-        launch()
-    }
-
-    pub(crate) fn end(&self) -> Result<()> {
-        self.0.lock().event.take().map_or(Ok(()), Event::destroy)
     }
 }

@@ -4,13 +4,15 @@ mod card;
 mod context;
 mod device;
 mod driver;
-mod groups;
+mod event;
 mod image;
+mod interop;
 mod kernel;
 mod memory;
 mod module;
 mod status;
 mod stream;
+mod turns;
 
 use card::Card;
 use device::Cuda;

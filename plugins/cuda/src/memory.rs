@@ -7,9 +7,9 @@ use crate::{
 use cuda_driver_sys::{
     CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CUmemAttach_flags, CUpointer_attribute,
 };
+use omptarget_gpu::{Ranges, lies_within};
 use omptarget_sdk::{Error, MemoryKind, Result, ffi};
 use std::{
-    collections::BTreeMap,
     ffi::c_void,
     sync::{PoisonError, RwLock, RwLockWriteGuard},
 };
@@ -25,16 +25,10 @@ enum Origin {
     Locked(usize),
 }
 
-#[derive(Debug, Clone, Copy)]
-struct Range {
-    size: usize,
-    origin: Origin,
-}
-
 /// The host memory that this plugin made reachable, by address. Every GPU reaches all of it.
-static REACHABLE: RwLock<BTreeMap<usize, Range>> = RwLock::new(BTreeMap::new());
+static REACHABLE: RwLock<Ranges<Origin>> = RwLock::new(Ranges::new());
 
-fn reachable() -> RwLockWriteGuard<'static, BTreeMap<usize, Range>> {
+fn reachable() -> RwLockWriteGuard<'static, Ranges<Origin>> {
     REACHABLE.write().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -57,7 +51,7 @@ pub(crate) fn allocate(size: usize, kind: MemoryKind) -> Result<usize> {
     };
     let block = block.map_err(|failure| explain(failure, kind))?;
     if let Some(origin) = origin {
-        reachable().insert(block, Range { size, origin });
+        reachable().insert(block, size, origin);
     }
     Ok(block)
 }
@@ -78,7 +72,7 @@ fn explain(failure: Failure, kind: MemoryKind) -> Error {
 /// # Safety
 /// `block` came from `allocate`, and no pending work uses it.
 pub(crate) unsafe fn free(block: usize) -> Result<()> {
-    let origin = reachable().remove(&block).map(|range| range.origin);
+    let origin = reachable().remove(block);
     // SAFETY: the caller's duty, and each kind goes back by its own call.
     Ok(unsafe {
         match origin {
@@ -98,10 +92,10 @@ pub(crate) unsafe fn lock(host: usize, size: usize) -> Result<usize> {
     // SAFETY: the call only looks the address up.
     let device_address =
         || unsafe { query!(cuMemHostGetDevicePointer_v2(_, pointer, 0)) }.map(|address: u64| address as usize);
-    let ours = contains(&ranges, host, size);
-    match ranges.get_mut(&host) {
-        Some(Range { origin: Origin::Locked(devices), size: locked }) if size <= *locked => *devices += 1,
-        Some(Range { origin: Origin::Locked(_), size: locked }) => {
+    let ours = ranges.holding(host, size).is_some();
+    match ranges.starting_at(host) {
+        Some((locked, Origin::Locked(devices))) if size <= locked => *devices += 1,
+        Some((locked, Origin::Locked(_))) => {
             return Err(Error::new(format_args!("another GPU has locked only the first {locked} bytes of the range")));
         }
         // Pinned already, by an allocator or by the program's own CUDA calls: it is not ours to unlock.
@@ -113,7 +107,7 @@ pub(crate) unsafe fn lock(host: usize, size: usize) -> Result<usize> {
             // Constant data can be locked only as such.
             register(flags)
                 .or_else(|failure| register(flags | ffi::CU_MEMHOSTREGISTER_READ_ONLY).map_err(|_| failure))?;
-            ranges.insert(host, Range { size, origin: Origin::Locked(1) });
+            ranges.insert(host, size, Origin::Locked(1));
         }
     }
     // On most systems the two addresses are the same.
@@ -124,10 +118,10 @@ pub(crate) unsafe fn lock(host: usize, size: usize) -> Result<usize> {
 /// No pending work uses the range.
 pub(crate) unsafe fn unlock(host: usize) -> Result<()> {
     let mut ranges = reachable();
-    let Some(Range { origin: Origin::Locked(devices), .. }) = ranges.get_mut(&host) else { return Ok(()) };
+    let Some((_, Origin::Locked(devices))) = ranges.starting_at(host) else { return Ok(()) };
     *devices -= 1;
     if *devices == 0 {
-        ranges.remove(&host);
+        ranges.remove(host);
         // SAFETY: the caller's duty.
         unsafe { call!(cuMemHostUnregister(host as *mut c_void)) }?;
     }
@@ -147,17 +141,7 @@ pub(crate) fn is_accessible(address: usize, size: usize) -> bool {
 
 #[inline]
 fn is_ours(address: usize, size: usize) -> bool {
-    contains(&REACHABLE.read().unwrap_or_else(PoisonError::into_inner), address, size)
-}
-
-#[inline]
-fn contains(ranges: &BTreeMap<usize, Range>, address: usize, size: usize) -> bool {
-    ranges.range(..=address).next_back().is_some_and(|(&start, range)| lies_within(address, size, start, range.size))
-}
-
-#[inline]
-fn lies_within(address: usize, size: usize, start: usize, length: usize) -> bool {
-    address.checked_sub(start).is_some_and(|offset| offset < length && size <= length - offset)
+    REACHABLE.read().unwrap_or_else(PoisonError::into_inner).holding(address, size).is_some()
 }
 
 /// Whether the range lies in one block that the driver knows, whoever made it: `cudaMallocHost`, say.
@@ -169,5 +153,5 @@ fn driver_reaches(address: usize, size: usize) -> bool {
     // SAFETY: both attributes are 8 bytes. For memory that the driver does not know, they stay 0.
     let asked =
         unsafe { call!(cuPointerGetAttributes(2, attributes.as_mut_ptr(), places.as_mut_ptr(), address as u64)) };
-    asked.is_ok() && lies_within(address, size, start, length)
+    asked.is_ok() && lies_within(address, size, start..start + length)
 }

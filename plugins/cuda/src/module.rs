@@ -1,17 +1,17 @@
 //! An image that the driver has loaded. Its context must be current.
 
 use crate::{
-    context::Handle,
+    context::{Context, Handle},
     device::Cuda,
     driver::{self, call, query},
     image::Format,
-    kernel::{Function, Kernel, Turns},
-    memory,
+    kernel::{Function, Kernel},
     status::{NO_RPC_SERVER, Status},
+    turns::Turns,
 };
 use cuda_driver_sys::CUjit_option;
-use omptarget_gpu::{Geometry, Global, StartedImage, Symbols, contiguous};
-use omptarget_sdk::{Direction, Error, Image, MemoryKind, Result, ffi};
+use omptarget_gpu::{Geometry, Global, Module as _, Queues, StartedImage, Symbols};
+use omptarget_sdk::{Entry, Error, Image, Result, ffi};
 use std::{
     collections::{HashMap, HashSet},
     ffi::{CStr, CString, c_void},
@@ -54,8 +54,8 @@ impl Module {
         })
     }
 
-    pub(crate) fn variable(&self, device: &Cuda, name: &CStr) -> Result<Option<Global>> {
-        omptarget_gpu::Module::global(&Loaded { device, handle: self.handle }, name)
+    pub(crate) fn variable(&self, device: &Cuda, entry: &Entry<'_>) -> Result<Option<usize>> {
+        Loaded { device, handle: self.handle }.variable(entry)
     }
 
     pub(crate) fn kernel(&self, name: &CStr) -> Option<Kernel> {
@@ -113,16 +113,11 @@ impl Loaded<'_> {
         names: &[&[u8]],
         symbols: Option<&Symbols<'_>>,
     ) -> Result<HashMap<CString, omptarget_gpu::Kernel>> {
-        use omptarget_gpu::Module;
         let names: HashSet<&[u8]> = names.iter().copied().collect();
-        let constant = |name: &CStr| {
-            if let Some(value) = symbols.and_then(|symbols| symbols.value(name.to_bytes())) {
-                return Ok(Some(value.to_vec()));
-            }
-            let global = if names.contains(name.to_bytes()) { self.global(name)? } else { None };
-            let Some(Global { address, size }) = global else { return Ok(None) };
-            let mut value = vec![0; size];
-            self.read(address, &mut value).map(|()| Some(value))
+        let constant = |name: &CStr| match symbols.and_then(|symbols| symbols.value(name.to_bytes())) {
+            Some(stored) => Ok(Some(stored.to_vec())),
+            None if names.contains(name.to_bytes()) => self.value(name),
+            None => Ok(None),
         };
         let kernels = image.entries().filter(|entry| entry.is_kernel() && names.contains(entry.name.to_bytes()));
         kernels.map(|entry| Ok((entry.name.into(), omptarget_gpu::Kernel::describe(entry.name, constant)?))).collect()
@@ -135,8 +130,14 @@ impl Loaded<'_> {
 }
 
 impl omptarget_gpu::Module for Loaded<'_> {
+    type Driver = Context;
+
     const INIT_KERNEL: &'static CStr = c"nvptx$device$init";
     const FINI_KERNEL: &'static CStr = c"nvptx$device$fini";
+
+    fn queues(&self) -> &Queues<Context> {
+        &self.device.queues
+    }
 
     fn global(&self, name: &CStr) -> Result<Option<Global>> {
         let (mut address, mut size) = (0, 0);
@@ -147,31 +148,11 @@ impl omptarget_gpu::Module for Loaded<'_> {
         }
     }
 
-    fn read(&self, address: usize, into: &mut [u8]) -> Result<()> {
-        let copy = contiguous(into.as_mut_ptr() as usize, address, into.len());
-        // SAFETY: the slice outlasts the wait, and the device range is a global or a block.
-        self.device.at_once(|queue| unsafe { queue.copy_pageable(Direction::ToHost, &copy) })
-    }
-
-    fn write(&self, address: usize, bytes: &[u8]) -> Result<()> {
-        let copy = contiguous(address, bytes.as_ptr() as usize, bytes.len());
-        // SAFETY: as above.
-        self.device.at_once(|queue| unsafe { queue.copy_pageable(Direction::ToDevice, &copy) })
-    }
-
-    fn allocate(&self, size: usize) -> Result<usize> {
-        memory::allocate(size, MemoryKind::Device)
-    }
-
-    fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: the block came from `allocate`, and each call here has finished its work.
-        unsafe { memory::free(block) }
-    }
-
     fn run(&self, kernel: &CStr) -> Result<()> {
         let function = Function::find(self.handle, kernel)?;
         let one_thread = Geometry { teams: [1; 3], threads: [1; 3], shared_bytes: 0 };
+        let queues = self.queues();
         // SAFETY: these kernels have no parameters.
-        self.device.at_once(|queue| unsafe { function.launch(queue.stream, &one_thread, &mut [], 0) })
+        queues.at_once(|pending| unsafe { function.launch(*queues.stream(pending)?, &one_thread, &mut [], 0) })
     }
 }

@@ -1,7 +1,8 @@
 //! The driver's statuses: words for the user, and which of them end CUDA for the process.
 
-use crate::driver::{self, call};
+use crate::driver::call;
 pub(crate) use cuda_driver_sys::CUresult as Status;
+use omptarget_gpu::process;
 use omptarget_sdk::{Error, Result, ffi};
 use std::{
     ffi::{CStr, c_char},
@@ -73,7 +74,7 @@ impl Failure {
             FAULTED.store(true, Ordering::Relaxed);
         } else if failure.is(Status::CUDA_ERROR_DEINITIALIZED) {
             SHUT_DOWN.store(true, Ordering::Relaxed);
-            driver::yield_to_exit();
+            process::yield_to_exit();
         }
         failure
     }
@@ -149,7 +150,7 @@ impl From<Failure> for Error {
 /// Gives something back to the driver. Once CUDA has ended for the process there is nothing to give back to, and
 /// saying so would only bury the first error or spoil a clean exit.
 pub(crate) fn release(give_back: impl FnOnce() -> Result<()>) -> Result<()> {
-    if driver::is_forked() || FAULTED.load(Ordering::Relaxed) {
+    if process::is_forked() || FAULTED.load(Ordering::Relaxed) {
         return Ok(());
     }
     give_back().or_else(|error| if SHUT_DOWN.load(Ordering::Relaxed) { Ok(()) } else { Err(error) })

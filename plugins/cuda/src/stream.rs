@@ -1,37 +1,16 @@
-//! Streams and events. Their context must be current.
+//! Streams, and the copies on them. Their context must be current.
 
 use crate::{
     context::Handle,
     driver::{call, query},
-    memory,
+    event::Event,
     status::{Failure, Status},
 };
-use cuda_driver_sys::{CUevent_flags, CUmemorytype, CUstream_flags};
-use omptarget_sdk::{Direction, MemoryKind, Result, Strided, ffi};
+use cuda_driver_sys::{CUmemorytype, CUstream_flags};
+use omptarget_sdk::{Direction, Result, Strided, ffi};
 use std::ffi::c_void;
 
 type Outcome = std::result::Result<(), Failure>;
-
-#[derive(Debug, Clone, Copy)]
-pub struct Event(pub(crate) Handle<ffi::CUevent_st>);
-
-impl Event {
-    pub(crate) fn new() -> Result<Self> {
-        // SAFETY: the call takes only its result.
-        Ok(Self(Handle(unsafe { query!(cuEventCreate(_, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32)) }?)))
-    }
-
-    /// No copy of the event is used afterwards.
-    pub(crate) fn destroy(self) -> Result<()> {
-        // SAFETY: the event is live, and the driver keeps it for as long as a stream waits on it.
-        Ok(unsafe { call!(cuEventDestroy_v2(self.0.0)) }?)
-    }
-
-    pub(crate) fn wait(self) -> Result<()> {
-        // SAFETY: the event is live.
-        Ok(unsafe { call!(cuEventSynchronize(self.0.0)) }?)
-    }
-}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Stream(pub(crate) Handle<ffi::CUstream_st>);
@@ -85,10 +64,12 @@ impl Stream {
         }
     }
 
+    /// # Safety
+    /// As for `copy`, of one row.
     #[inline]
-    unsafe fn copy_row(self, direction: Direction, to: usize, from: usize, size: usize) -> Outcome {
-        let stream = self.raw();
-        // SAFETY: the contract of `copy`.
+    unsafe fn copy_row(self, direction: Direction, row: &Strided) -> Outcome {
+        let (&Strided { to, from, width: size, .. }, stream) = (row, self.raw());
+        // SAFETY: the caller's duty.
         unsafe {
             match direction {
                 Direction::ToDevice => call!(cuMemcpyHtoDAsync_v2(to as u64, from as *const c_void, size, stream)),
@@ -98,6 +79,8 @@ impl Stream {
         }
     }
 
+    /// # Safety
+    /// As for `copy`.
     unsafe fn copy_rows(self, direction: Direction, copy: &Strided) -> Outcome {
         let mut plan = ffi::CUDA_MEMCPY2D {
             srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE as u32,
@@ -116,18 +99,13 @@ impl Stream {
             Direction::ToHost => (plan.dstMemoryType, plan.dstHost) = (host, copy.to as *mut c_void),
             Direction::WithinDevice => {}
         }
-        // SAFETY: the contract of `copy`.
+        // SAFETY: the caller's duty.
         unsafe {
             match call!(cuMemcpy2DAsync_v2(&plan, self.raw())) {
                 // The driver refuses pitches of 2 GiB and more, and within a device any that it did not choose itself.
-                Err(failure) if failure.is_refusal() => (0..copy.rows).try_for_each(|row| {
-                    self.copy_row(
-                        direction,
-                        copy.to + row * copy.to_pitch,
-                        copy.from + row * copy.from_pitch,
-                        copy.width,
-                    )
-                }),
+                Err(failure) if failure.is_refusal() => {
+                    copy.each_row().try_for_each(|row| self.copy_row(direction, &row))
+                }
                 outcome => outcome,
             }
         }
@@ -137,21 +115,12 @@ impl Stream {
 impl omptarget_gpu::Stream for Stream {
     type Event = Event;
 
-    fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
-        memory::allocate(size, kind)
-    }
-
-    unsafe fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { memory::free(block) }
-    }
-
     #[inline]
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
         // SAFETY: the same contract.
         Ok(unsafe {
             match copy.rows {
-                1 => self.copy_row(direction, copy.to, copy.from, copy.width),
+                1 => self.copy_row(direction, copy),
                 _ => self.copy_rows(direction, copy),
             }
         }?)

@@ -1,15 +1,12 @@
-/* What every call goes through: the lock, the driver's life cycle, counting, and injected failures. */
+/* What every call goes through: the driver's life cycle, counting, and injected failures. */
 #include "stand_in.h"
 
-#include <fcntl.h>
-#include <pthread.h>
-#include <stdarg.h>
 #include <unistd.h>
 
-enum { VIOLATION_STATUS = 99, MAX_EVENTS = 128 };
+enum { MAX_EVENTS = 128 };
 
+const char TRACE_VARIABLE[] = "CUDA_STAND_IN_TRACE";
 CUresult sticky;
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pid_t started_by;
 static bool is_shut_down;
 static struct {
@@ -17,34 +14,9 @@ static struct {
   long count;
 } events[MAX_EVENTS];
 
-void lock(void) { pthread_mutex_lock(&mutex); }
-void unlock(void) { pthread_mutex_unlock(&mutex); }
-
 void leave(const CUresult *unused) {
   (void)unused;
   unlock();
-}
-
-void violation(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  fputs("cuda stand-in: ", stderr);
-  vfprintf(stderr, format, arguments);
-  fputc('\n', stderr);
-  _exit(VIOLATION_STATUS);
-}
-
-void trace(const char *format, ...) {
-  static int file;
-  if (!file) {
-    const char *path = getenv("CUDA_STAND_IN_TRACE");
-    file = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
-  }
-  if (file < 0) return;
-  va_list arguments;
-  va_start(arguments, format);
-  vdprintf(file, format, arguments);
-  va_end(arguments);
 }
 
 long setting(const char *name, long otherwise) {
@@ -90,13 +62,14 @@ EXPORTED long cuda_stand_in_count(const char *prefix) {
 }
 
 CUresult enter(const char *function, enum needs needs) {
-  REQUIRE(!started_by || started_by == getpid(), "%s was called in a forked child", function);
+  current_call = function;
+  REQUIRE(!started_by || started_by == getpid(), "a forked child uses its parent's driver");
   lock();
   CUresult injected = count_and_inject(function);
   if (is_shut_down) return CUDA_ERROR_DEINITIALIZED;
-  REQUIRE(needs == NEEDS_NOTHING || started_by, "%s was called before cuInit", function);
+  REQUIRE(needs == NEEDS_NOTHING || started_by, "cuInit has not been called");
   if (needs == NEEDS_CONTEXT) {
-    REQUIRE(current, "%s was called without a current context", function);
+    REQUIRE(current, "no context is current");
     if (sticky) return sticky;
   }
   return injected;

@@ -18,10 +18,6 @@ struct fill {
 /* While there is none, no upload needs to search the pending work. */
 static size_t pending_downloads;
 
-static bool holds(const struct block *block, const char *start, size_t size) {
-  return size <= (size_t)(block->start + block->size - start);
-}
-
 static void check_device_range(const void *start, size_t size, CUcontext context) {
   struct block *block = block_at(start);
   REQUIRE(block, "%p is not device memory", start);

@@ -4,35 +4,12 @@
 
 #include <dlfcn.h>
 
-enum { ENVIRONMENT_BYTES_18 = 48, ENVIRONMENT_BYTES_23 = 40, FALLBACK_GLOBAL = 2, SCRIBBLE = 0x5c };
+enum { ENVIRONMENT_BYTES_18 = 48, ENVIRONMENT_BYTES_23 = 40, FALLBACK_GLOBAL = 2 };
 static const uint64_t ABSENT = UINT64_MAX;
-
-struct device_environment {
-  uint32_t debug, device_count, device_number, shared_bytes;
-  uint64_t clock;
-  const uint64_t (*calls)[2];
-  uint64_t call_count, parallelism;
-};
-
-struct kernel_environment {
-  int32_t flags, min_threads, max_threads, min_teams, max_teams;
-  uint32_t item_bytes, items; /* the latter only up to Clang 22 */
-};
-
-struct launch_environment_18 {
-  uint32_t count, rounds;
-  char *buffer;
-};
-
-struct launch_environment_23 {
-  char *buffer, *fallback;
-  uint32_t teams_done, shared_bytes;
-  uint8_t fallback_kind;
-};
 
 static void *on_device(const void *start, size_t size, const char *what) {
   struct block *block = block_at(start);
-  REQUIRE(block && block->kind == DEVICE && size <= (size_t)(block->start + block->size - (const char *)start),
+  REQUIRE(block && block->kind == DEVICE && holds(block, start, size),
           "%s does not have %zu bytes of device memory at %p", what, size, start);
   return (void *)start;
 }
@@ -122,7 +99,7 @@ static void check_launch_environment(const struct launch *launch) {
     REQUIRE(found->teams_done == 0, "the reduction counter is not zero");
     size_t fallback_bytes = found->fallback_kind == FALLBACK_GLOBAL ? (size_t)found->shared_bytes * launch->grid[0] : 0;
     REQUIRE(fallback_bytes || found->shared_bytes == launch->shared_bytes, "the shared size is not the launch's");
-    if (fallback_bytes) memset(on_device(found->fallback, fallback_bytes, "the fallback"), SCRIBBLE, fallback_bytes);
+    if (fallback_bytes) memset(on_device(found->fallback, fallback_bytes, "the fallback"), POISON, fallback_bytes);
     REQUIRE(!fallback_bytes || found->buffer + bytes <= found->fallback, "the fallback overlaps the reduction buffer");
     trace("dynamic shared memory of %u bytes, fallback %u\n", found->shared_bytes, found->fallback_kind);
     buffer = found->buffer;
@@ -131,7 +108,7 @@ static void check_launch_environment(const struct launch *launch) {
     REQUIRE(found->count == 0 && found->rounds == 0, "the reduction counters are not zero");
     buffer = found->buffer;
   }
-  if (bytes) memset(on_device(buffer, bytes, "the reduction buffer"), SCRIBBLE, bytes);
+  if (bytes) memset(on_device(buffer, bytes, "the reduction buffer"), POISON, bytes);
   trace("reduction buffer of %zu bytes\n", bytes);
 }
 

@@ -202,7 +202,7 @@ static void place(CUmodule module, struct global *global) {
                      starts_with(global->name, "__fini_array_");
   global->address = is_runtimes ? NULL : twin(module, global->name);
   if (!global->address) {
-    global->address = device_memory(global->size);
+    global->address = device_memory(global->size, ALIGNMENT);
     expose_device(true);
     memset(global->address, 0, global->size);
     if (global->initial) memcpy(global->address, global->initial, global->size);

@@ -44,9 +44,8 @@ static void take_arguments(struct launch *launch, void **parameters, void **extr
   }
   REQUIRE(parameters || size == kernel->parameter_bytes, "%s takes %zu bytes of arguments, not %zu", kernel->name,
           kernel->parameter_bytes, size);
-  for (size_t i = 0; i < launch->count; i++) {
-    memcpy(&launch->arguments[i], parameters ? parameters[i] : (const uint64_t *)buffer + i, sizeof(uint64_t));
-  }
+  if (buffer) memcpy(launch->arguments, buffer, size);
+  for (size_t i = 0; parameters && i < launch->count; i++) launch->arguments[i] = *(const uint64_t *)parameters[i];
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
@@ -61,14 +60,15 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   REQUIRE(shared_bytes <= (unsigned)function->dynamic_shared_limit,
           "%s allows %d bytes of dynamic shared memory, not %u", function->name, function->dynamic_shared_limit,
           shared_bytes);
-  struct launch *launch = zeroed(sizeof *launch + function->parameter_bytes);
+  size_t argument_bytes = round_up(function->parameter_bytes, sizeof(uint64_t));
+  struct launch *launch = zeroed(sizeof *launch + argument_bytes);
   *launch = (struct launch){
       .work = {.run = run_launch, .module = function->module},
       .kernel = function,
       .grid = {grid_x, grid_y, grid_z},
       .block = {block_x, block_y, block_z},
       .shared_bytes = shared_bytes,
-      .count = function->parameter_bytes / sizeof(uint64_t),
+      .count = argument_bytes / sizeof(uint64_t),
   };
   take_arguments(launch, parameters, extra);
   launch->work.exclusive = reduction_state(launch);
@@ -97,9 +97,12 @@ CUresult cuFuncSetAttribute(CUfunction function, unsigned attribute, int value) 
   return CUDA_SUCCESS;
 }
 
-EXPORTED CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {
+/* Each parameter is taken for a word, but the last ends where the kernel's do. */
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size) {
   ENTER(NEEDS_CONTEXT);
-  *size = sizeof(uint64_t);
-  *offset = index * *size;
-  return *offset < function->parameter_bytes ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  *offset = index * sizeof(uint64_t);
+  if (*offset >= function->parameter_bytes) return CUDA_ERROR_INVALID_VALUE;
+  size_t rest = function->parameter_bytes - *offset;
+  *size = rest < sizeof(uint64_t) ? rest : sizeof(uint64_t);
+  return CUDA_SUCCESS;
 }

@@ -1,19 +1,11 @@
-/* Blocks of each kind of memory. No device address is used twice, so a stale one is always noticed. */
+/* Blocks of each kind of memory. */
 #define _GNU_SOURCE
 #include "stand_in.h"
 
 #include <search.h>
 #include <sys/mman.h>
 
-enum { ALIGNMENT = 256, PAGE = 4096, POISON = 0xa5, POISONED_BYTES = 1 << 20 };
-static const size_t ARENA_BYTES = (size_t)1 << 40;
-
 static void *blocks;
-static char *arena;
-static size_t arena_used;
-static int exposures;
-
-static size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
 /* Blocks that overlap are equal. */
 static int compare(const void *first, const void *second) {
@@ -28,6 +20,10 @@ static struct block *overlapping(const void *start, size_t size) {
 
 struct block *block_at(const void *address) { return overlapping(address, 1); }
 
+bool holds(const struct block *block, const void *start, size_t size) {
+  return size <= (size_t)(block->start + block->size - (const char *)start);
+}
+
 struct block *add_block(void *start, size_t size, enum kind kind) {
   struct block *block = zeroed(sizeof *block);
   *block = (struct block){start, size, kind, current};
@@ -41,31 +37,12 @@ void remove_block(struct block *block) {
   free(block);
 }
 
-void expose_device(bool exposed) {
-  if (exposed ? exposures++ : --exposures) return;
-  mprotect(arena, round_up(arena_used, PAGE), exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
-}
-
-/* It is aligned no better than the driver promises, and does not begin as zeros. */
-void *device_memory(size_t size) {
-  if (!arena) arena = mmap(NULL, ARENA_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  REQUIRE(arena != MAP_FAILED && arena_used + size + 2 * PAGE < ARENA_BYTES, "out of address space");
-  char *pages = arena + arena_used;
-  size_t length = round_up(ALIGNMENT + size, PAGE);
-  arena_used += length;
-  mprotect(pages, length, PROT_READ | PROT_WRITE);
-  memset(pages + ALIGNMENT, POISON, size < POISONED_BYTES ? size : POISONED_BYTES);
-  if (!exposures) mprotect(pages, length, PROT_NONE);
-  return pages + ALIGNMENT;
-}
-
 /* Like the driver's, it is missing in a forked child. */
 static void *host_memory(size_t size, enum kind kind) {
   void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return NULL;
   madvise(start, size, MADV_DONTFORK);
-  memset(start, POISON, size < POISONED_BYTES ? size : POISONED_BYTES);
-  return add_block(start, size, kind)->start;
+  return add_block(poison(start, size), size, kind)->start;
 }
 
 static void free_host_memory(struct block *block) {
@@ -86,7 +63,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *block, size_t size) {
   if (size == 0) return CUDA_ERROR_INVALID_VALUE;
   if (size > device_bytes() - current->allocated) return CUDA_ERROR_OUT_OF_MEMORY;
   current->allocated += size;
-  *block = (CUdeviceptr)add_block(device_memory(size), size, DEVICE)->start;
+  *block = (CUdeviceptr)add_block(device_memory(size, ALIGNMENT), size, DEVICE)->start;
   return CUDA_SUCCESS;
 }
 
@@ -104,21 +81,21 @@ CUresult cuMemAllocHost_v2(void **block, size_t size) {
   return *block ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-static struct block *block_from(const void *start, const char *function, enum kind kind, enum kind other_kind) {
+static struct block *block_from(const void *start, enum kind kind, enum kind other_kind) {
   struct block *block = block_at(start);
   REQUIRE(block && block->start == start && (block->kind == kind || block->kind == other_kind),
-          "%s was given %p, which begins no block of its kind", function, start);
+          "%p begins no block of the right kind", start);
   return block;
 }
 
 CUresult cuMemFree_v2(CUdeviceptr address) {
   ENTER(NEEDS_CONTEXT);
-  struct block *block = block_from((void *)address, __func__, DEVICE, MANAGED);
+  struct block *block = block_from((void *)address, DEVICE, MANAGED);
   if (block->kind == MANAGED) {
     free_host_memory(block);
   } else {
     block->context->allocated -= block->size;
-    madvise(block->start - ALIGNMENT, ALIGNMENT + block->size, MADV_DONTNEED);
+    discard_device_memory(block->start, block->size);
     remove_block(block);
   }
   return CUDA_SUCCESS;
@@ -126,7 +103,7 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
 
 CUresult cuMemFreeHost(void *address) {
   ENTER(NEEDS_CONTEXT);
-  free_host_memory(block_from(address, __func__, PINNED, PINNED));
+  free_host_memory(block_from(address, PINNED, PINNED));
   return CUDA_SUCCESS;
 }
 
@@ -140,7 +117,7 @@ CUresult cuMemHostRegister_v2(void *host, size_t size, unsigned flags) {
 
 CUresult cuMemHostUnregister(void *host) {
   ENTER(NEEDS_CONTEXT);
-  remove_block(block_from(host, __func__, REGISTERED, REGISTERED));
+  remove_block(block_from(host, REGISTERED, REGISTERED));
   return CUDA_SUCCESS;
 }
 

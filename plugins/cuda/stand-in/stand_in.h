@@ -4,8 +4,8 @@
 #ifndef STAND_IN_H
 #define STAND_IN_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "common.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -27,18 +27,11 @@ enum needs { NEEDS_NOTHING, NEEDS_INIT, NEEDS_CONTEXT };
 
 CUresult enter(const char *function, enum needs needs);
 void leave(const CUresult *unused);
-void lock(void);
-void unlock(void);
 /* What a pending kernel's fault, once it has happened, makes every call return. */
 extern CUresult sticky;
 /* The status injected for this occurrence of an event, or success. */
 CUresult count_and_inject(const char *event);
 
-/* Ends the process with status 99, which no test expects. */
-_Noreturn __attribute__((format(printf, 1, 2))) void violation(const char *format, ...);
-#define REQUIRE(condition, ...) ((condition) ? (void)0 : violation(__VA_ARGS__))
-/* Adds to the file CUDA_STAND_IN_TRACE. */
-__attribute__((format(printf, 1, 2))) void trace(const char *format, ...);
 long setting(const char *name, long otherwise);
 void *zeroed(size_t size);
 bool starts_with(const char *text, const char *prefix);
@@ -61,6 +54,7 @@ size_t device_bytes(void);
 
 /* ---- memory.c ---- */
 
+enum { ALIGNMENT = 256 };
 enum kind { DEVICE, GLOBAL, MANAGED, PINNED, REGISTERED };
 
 struct block {
@@ -72,12 +66,11 @@ struct block {
 
 /* The block that holds the address, or null. */
 struct block *block_at(const void *address);
+/* Whether the range, which begins in the block, ends there too. */
+bool holds(const struct block *block, const void *start, size_t size);
 struct block *add_block(void *start, size_t size, enum kind kind);
 /* Fails if pending work uses the block. */
 void remove_block(struct block *block);
-/* Memory that the host can touch only between expose_device(true) and expose_device(false). */
-void *device_memory(size_t size);
-void expose_device(bool exposed);
 
 /* ---- streams.c ---- */
 
@@ -94,7 +87,6 @@ struct work {
   const void *exclusive;
 };
 
-void check_stream(CUstream stream);
 /* Takes a structure from `zeroed` that begins with the work. */
 void enqueue(CUstream stream, struct work *work);
 CUresult drain(CUstream stream);

@@ -29,7 +29,7 @@ struct dependence {
 /* Handles are never freed, so that one used after its end is recognised. */
 static CUstream newest;
 
-void check_stream(CUstream stream) {
+static void check_stream(CUstream stream) {
   CUstream known = newest;
   while (known && known != stream) known = known->older;
   REQUIRE(known && !stream->is_destroyed, "%p is no live stream", (void *)stream);

@@ -39,11 +39,10 @@ impl Gpu {
             ([teams, 1, 1], [threads, 1, 1])
         };
         let shared_bytes = launch.dynamic_shared_bytes.max(self.settings.shared_bytes);
-        let geometry = Geometry { teams, threads, shared_bytes };
         if info_flags() & info::LAUNCH != 0 {
-            self.report(kernel, &geometry);
+            message::launch(self.identity.number, &kernel.name.to_string_lossy(), teams, threads, kernel.mode);
         }
-        Ok(geometry)
+        Ok(Geometry { teams, threads, shared_bytes })
     }
 
     fn as_given(&self, max_threads: u32, launch: &Launch<'_>) -> Result<([u32; 3], [u32; 3])> {
@@ -111,15 +110,5 @@ impl Gpu {
                 "the kernel needs a thread for each of {trips} iterations, and the device allows {most} teams of {threads}"
             ))
         })
-    }
-
-    #[cold]
-    fn report(&self, kernel: &Kernel, geometry: &Geometry) {
-        let (name, mode) = (kernel.name.to_string_lossy(), kernel.mode);
-        let [teams, threads] = [geometry.teams, geometry.threads].map(|[x, y, z]| format!("[{x},{y},{z}]"));
-        message::device_info(
-            self.identity.number,
-            format_args!("Launching kernel {name} with {teams} blocks and {threads} threads in {mode} mode"),
-        );
     }
 }

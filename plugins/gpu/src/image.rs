@@ -1,31 +1,9 @@
 //! What the device runtime in an image needs between loading and the first kernel, and before unloading.
 
-use crate::Gpu;
+use crate::{Driver, Global, Gpu, Module};
 use bytemuck::{Pod, Zeroable};
-use omptarget_sdk::{Error, Image, Result, ffi};
+use omptarget_sdk::{Direction, Error, Image, MemoryKind, Result, ffi};
 use std::ffi::{CStr, CString};
-
-#[derive(Debug, Clone, Copy)]
-pub struct Global {
-    pub address: usize,
-    pub size: usize,
-}
-
-/// An image that the driver has loaded. Each call has finished its work when it returns.
-pub trait Module {
-    /// The kernels that call the image's constructors and destructors.
-    const INIT_KERNEL: &CStr;
-    const FINI_KERNEL: &CStr;
-
-    fn global(&self, name: &CStr) -> Result<Option<Global>>;
-    /// Device addresses come from `global` and `allocate`, and the bytes fit there.
-    fn read(&self, address: usize, into: &mut [u8]) -> Result<()>;
-    fn write(&self, address: usize, bytes: &[u8]) -> Result<()>;
-    fn allocate(&self, size: usize) -> Result<usize>;
-    fn free(&self, block: usize) -> Result<()>;
-    /// Launches one thread, without arguments.
-    fn run(&self, kernel: &CStr) -> Result<()>;
-}
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -51,7 +29,7 @@ const POINTER: usize = size_of::<u64>();
 pub struct StartedImage {
     /// The globals that point at destructors, by priority.
     destructors: Vec<CString>,
-    call_table: Option<usize>,
+    call_table: Option<Global>,
 }
 
 impl Gpu {
@@ -63,13 +41,13 @@ impl Gpu {
             .write_environment(module, image, &mut started.call_table)
             .and_then(|()| call_each(module, M::INIT_KERNEL, "init", &by_priority(symbols, "init")?));
         if let (Err(_), Some(table)) = (&outcome, started.call_table) {
-            // The first failure is the one to report.
-            let _ = module.free(table);
+            // SAFETY: no kernel is pending. The first failure is the one to report.
+            let _ = unsafe { module.queues().driver().free(table.address) };
         }
         outcome.map(|()| started)
     }
 
-    fn write_environment(&self, module: &impl Module, image: &Image<'_>, table: &mut Option<usize>) -> Result<()> {
+    fn write_environment(&self, module: &impl Module, image: &Image<'_>, table: &mut Option<Global>) -> Result<()> {
         let found = ENVIRONMENT_NAMES.iter().find_map(|name| module.global(name).transpose());
         // The optimiser drops the global if no kernel reads it.
         let Some(global) = found.transpose()? else { return Ok(()) };
@@ -82,7 +60,7 @@ impl Gpu {
         let calls = indirect_calls(module, image)?;
         if !calls.is_empty() {
             let bytes = bytemuck::cast_slice(&calls);
-            module.write(*table.insert(module.allocate(bytes.len())?), bytes)?;
+            write(module, *table.insert(allocate(module, bytes.len())?), bytes)?;
         }
         let environment = DeviceEnvironment {
             debug_bits: self.settings.debug_bits,
@@ -90,11 +68,11 @@ impl Gpu {
             device_number: self.identity.number,
             shared_bytes: self.settings.shared_bytes,
             clock_hertz: 1_000_000_000,
-            call_table: table.unwrap_or(0) as u64,
+            call_table: table.map_or(0, |table| table.address as u64),
             call_table_length: calls.len() as u64,
             parallelism: self.limits.parallelism,
         };
-        module.write(global.address, &bytemuck::bytes_of(&environment)[..global.size])
+        write(module, global, &bytemuck::bytes_of(&environment)[..global.size])
     }
 }
 
@@ -102,7 +80,8 @@ impl StartedImage {
     /// Runs the destructors.
     pub fn stop<M: Module>(self, module: &M) -> Result<()> {
         let destroyed = call_each(module, M::FINI_KERNEL, "fini", &self.destructors);
-        destroyed.and(self.call_table.map_or(Ok(()), |table| module.free(table)))
+        // SAFETY: the image runs no more kernels.
+        destroyed.and(self.call_table.map_or(Ok(()), |table| unsafe { module.queues().driver().free(table.address) }))
     }
 }
 
@@ -146,27 +125,36 @@ fn call_each(module: &impl Module, kernel: &CStr, kind: &str, objects: &[CString
     }
     let functions = objects.iter().map(|name| read_pointer(module, name)).collect::<Result<Vec<u64>>>()?;
     let bytes: &[u8] = bytemuck::cast_slice(&functions);
-    let array = module.allocate(bytes.len())?;
+    let array = allocate(module, bytes.len())?;
     let call = || {
-        module.write(array, bytes)?;
-        for (bound, address) in [("start", array), ("end", array + bytes.len())] {
+        write(module, array, bytes)?;
+        for (bound, address) in [("start", array.address), ("end", array.address + array.size)] {
             let name = CString::new(format!("__{kind}_array_{bound}")).map_err(Error::new)?;
-            module.write(pointer_global(module, &name)?, &address.to_le_bytes())?;
+            let global = module.global(&name)?.filter(|global| global.size == POINTER);
+            write(module, global.ok_or_else(|| lacks_pointer(&name))?, &address.to_le_bytes())?;
         }
         module.run(kernel).map_err(|error| Error::new(format_args!("in {}: {error}", kernel.to_string_lossy())))
     };
-    call().and(module.free(array))
+    let called = call();
+    // SAFETY: the kernel has ended.
+    called.and(unsafe { module.queues().driver().free(array.address) })
 }
 
-fn pointer_global(module: &impl Module, name: &CStr) -> Result<usize> {
-    match module.global(name)? {
-        Some(Global { address, size: POINTER }) => Ok(address),
-        _ => Err(Error::new(format_args!("the image lacks the pointer {name:?}"))),
-    }
+fn allocate(module: &impl Module, size: usize) -> Result<Global> {
+    Ok(Global { address: module.queues().allocate(size, MemoryKind::Device)?, size })
+}
+
+fn write(module: &impl Module, to: Global, bytes: &[u8]) -> Result<()> {
+    assert_eq!(to.size, bytes.len());
+    // SAFETY: both sides have that size.
+    unsafe { module.queues().copy_now(Direction::ToDevice, to.address, bytes.as_ptr() as usize, to.size) }
 }
 
 fn read_pointer(module: &impl Module, name: &CStr) -> Result<u64> {
-    let mut bytes = [0; POINTER];
-    module.read(pointer_global(module, name)?, &mut bytes)?;
-    Ok(u64::from_le_bytes(bytes))
+    let bytes = module.value(name)?.and_then(|bytes| bytes.try_into().ok());
+    bytes.map(u64::from_le_bytes).ok_or_else(|| lacks_pointer(name))
+}
+
+fn lacks_pointer(name: &CStr) -> Error {
+    Error::new(format_args!("the image lacks the pointer {name:?}"))
 }

@@ -94,7 +94,14 @@ impl Kernel {
             Error::new(format_args!("kernel {name:?} has {what}, which no compiler that this runtime knows would emit"))
         };
         let mode = |code| Mode::from_code(code).ok_or_else(|| unknown(format_args!("execution mode {code}")));
-        let bare = Self::bare(name);
+        // A kernel that the compiler said nothing about.
+        let bare = Self {
+            name: name.into(),
+            mode: Mode::Bare,
+            min_threads: 0,
+            max_threads: u32::MAX,
+            protocol: Protocol::None,
+        };
         if let Some(bytes) = beside(b"_kernel_environment")? {
             if ![ENVIRONMENT_BYTES_18, ENVIRONMENT_BYTES_23].contains(&bytes.len()) {
                 return Err(unknown(format_args!("an environment of {} bytes", bytes.len())));
@@ -125,14 +132,26 @@ impl Kernel {
         }
     }
 
-    /// Whether the launch may go ahead with no dynamic shared memory, where the device has too little.
-    pub fn has_shared_fallback(&self, launch: &Launch<'_>) -> bool {
-        let fallbacks = ffi::TGT_LAUNCH_SHARED_OR_NULL | ffi::TGT_LAUNCH_SHARED_OR_GLOBAL;
-        matches!(self.protocol, Protocol::ItemPerTeam { .. }) && launch.flags & fallbacks != 0
+    /// The dynamic shared memory that each team gets, of the `wanted` bytes. `room` is the most that the GPU has for this
+    /// kernel, or `None` if the kernel takes none.
+    #[inline]
+    pub fn fit_shared_memory(&self, wanted: u32, room: Option<u32>, launch: &Launch<'_>) -> Result<u32> {
+        const FALLBACKS: u32 = ffi::TGT_LAUNCH_SHARED_OR_NULL | ffi::TGT_LAUNCH_SHARED_OR_GLOBAL;
+        let has_fallback = matches!(self.protocol, Protocol::ItemPerTeam { .. }) && launch.flags & FALLBACKS != 0;
+        match room.unwrap_or(0) {
+            most if wanted <= most => Ok(wanted),
+            most if launch.dynamic_shared_bytes > most && has_fallback => Ok(0),
+            _ => Err(too_little_shared(wanted, room, launch)),
+        }
     }
+}
 
-    /// A kernel that the compiler said nothing about.
-    pub fn bare(name: &CStr) -> Self {
-        Self { name: name.into(), mode: Mode::Bare, min_threads: 0, max_threads: u32::MAX, protocol: Protocol::None }
-    }
+#[cold]
+fn too_little_shared(wanted: u32, room: Option<u32>, launch: &Launch<'_>) -> Error {
+    let asker = if wanted == launch.dynamic_shared_bytes { "the construct" } else { "LIBOMPTARGET_SHARED_MEMORY_SIZE" };
+    let limit = match room {
+        Some(room) => format!("the GPU has {room} for a team of this kernel"),
+        None => "the kernel was compiled to take none".into(),
+    };
+    Error::new(format_args!("{asker} asks for {wanted} bytes of dynamic shared memory, and {limit}"))
 }

@@ -1,54 +1,56 @@
 //! The structure behind a kernel's hidden argument, with the buffer for reductions across teams.
 //!
-//! A kernel leaves the structure's counters at zero, and a stream runs one kernel at a time. So each stream has one
-//! structure, which is uploaded only when a launch needs other values in it.
+//! A kernel leaves the structure's counters at zero. So kernels that run one after another share a structure, which is
+//! uploaded only when a launch needs other values in it.
 
-use crate::{Geometry, Kernel, Stream, contiguous, kernel::Protocol, staging::Staging};
-use omptarget_sdk::{Launch, MemoryKind, Result, ffi};
+use crate::{Geometry, Kernel, kernel::Protocol};
+use omptarget_sdk::{Launch, ffi};
 
-/// Tells the device runtime that there is no structure.
-const ABSENT: u64 = u64::MAX;
+/// The hidden argument that tells the device runtime that there is no structure.
+pub const NO_LAUNCH_ENVIRONMENT: u64 = u64::MAX;
 /// The buffer follows the structure in one block, aligned for any item and off the counters' cache line.
 const BUFFER_OFFSET: usize = 256;
-
 /// A size that fails to allocate and cannot overflow a sum.
 const BEYOND_ANY_MEMORY: usize = 1 << 60;
 
+type Words = [u64; 4];
+
+/// A block of device memory that begins with the structure.
+pub(crate) struct LaunchEnvironment {
+    pub(crate) block: usize,
+    pub(crate) bytes: usize,
+    /// What the structure holds on the device.
+    pub(crate) uploaded: Option<Words>,
+}
+
+impl LaunchEnvironment {
+    pub(crate) fn new(block: usize, bytes: usize) -> Self {
+        Self { block, bytes, uploaded: None }
+    }
+}
+
 /// What a team gets when there is less shared memory than its `dyn_groupprivate` clause asks for.
 #[derive(PartialEq, Clone, Copy)]
-enum Fallback {
+pub(crate) enum Fallback {
     Unused = 0,
     Null = 1,
     Global = 2,
 }
 
-#[derive(Default)]
-pub(crate) struct LaunchEnvironment {
-    block: usize,
-    capacity: usize,
-    /// What the structure holds on the device.
-    uploaded: Option<[u64; 4]>,
+/// What one launch needs in the block. See [`Protocol`].
+pub(crate) enum Layout {
+    FixedBuffer { bytes: usize },
+    ItemPerTeam { items_bytes: usize, fallback: Fallback, fallback_bytes: usize, shared_bytes: u32 },
 }
 
-impl LaunchEnvironment {
-    /// The value of the hidden argument.
+impl Layout {
+    /// `None` if the kernel needs no structure.
     #[inline]
-    pub(crate) fn prepare<S: Stream>(
-        &mut self,
-        stream: &S,
-        staging: &mut Staging<S::Event>,
-        kernel: &Kernel,
-        geometry: &Geometry,
-        launch: &Launch<'_>,
-    ) -> Result<u64> {
-        let words = match kernel.protocol {
-            Protocol::None | Protocol::FixedBuffer { bytes: 0 } => return Ok(ABSENT),
-            Protocol::ItemPerTeam { item_bytes: 0 } if geometry.shared_bytes | launch.dynamic_shared_bytes == 0 => {
-                return Ok(ABSENT);
-            }
-            // Two counters, then the buffer.
-            Protocol::FixedBuffer { bytes } => [0, self.buffer(stream, bytes as usize)?, 0, 0],
-            // The buffer, the fallback's memory, a counter beside the size of shared memory, and the kind of fallback.
+    pub(crate) fn of(kernel: &Kernel, geometry: &Geometry, launch: &Launch<'_>) -> Option<Self> {
+        match kernel.protocol {
+            Protocol::None | Protocol::FixedBuffer { bytes: 0 } => None,
+            Protocol::ItemPerTeam { item_bytes: 0 } if geometry.shared_bytes | launch.dynamic_shared_bytes == 0 => None,
+            Protocol::FixedBuffer { bytes } => Some(Self::FixedBuffer { bytes: BEYOND_ANY_MEMORY.min(bytes as usize) }),
             Protocol::ItemPerTeam { item_bytes } => {
                 let (fallback, shared_bytes) = match launch.dynamic_shared_bytes {
                     wanted if wanted <= geometry.shared_bytes => (Fallback::Unused, geometry.shared_bytes),
@@ -57,44 +59,34 @@ impl LaunchEnvironment {
                 };
                 let teams = geometry.teams.iter().fold(1usize, |teams, &count| teams.saturating_mul(count as usize));
                 let for_teams = |bytes: u32| teams.saturating_mul(bytes as usize).min(BEYOND_ANY_MEMORY);
-                let items = for_teams(item_bytes).next_multiple_of(BUFFER_OFFSET);
-                let in_place_of_shared = if fallback == Fallback::Global { for_teams(shared_bytes) } else { 0 };
-                let buffer = self.buffer(stream, items + in_place_of_shared)?;
-                let memory = if fallback == Fallback::Global { buffer + items as u64 } else { 0 };
+                Some(Self::ItemPerTeam {
+                    items_bytes: for_teams(item_bytes).next_multiple_of(BUFFER_OFFSET),
+                    fallback,
+                    fallback_bytes: if fallback == Fallback::Global { for_teams(shared_bytes) } else { 0 },
+                    shared_bytes,
+                })
+            }
+        }
+    }
+
+    pub(crate) fn block_bytes(&self) -> usize {
+        match *self {
+            Self::FixedBuffer { bytes } => BUFFER_OFFSET + bytes,
+            Self::ItemPerTeam { items_bytes, fallback_bytes, .. } => BUFFER_OFFSET + items_bytes + fallback_bytes,
+        }
+    }
+
+    /// The structure, for a block at this address.
+    pub(crate) fn words(&self, block: usize) -> Words {
+        let buffer = (block + BUFFER_OFFSET) as u64;
+        match *self {
+            // Two counters, then the buffer.
+            Self::FixedBuffer { .. } => [0, buffer, 0, 0],
+            // The buffer, the fallback's memory, a counter beside the size of shared memory, and the kind of fallback.
+            Self::ItemPerTeam { items_bytes, fallback, shared_bytes, .. } => {
+                let memory = if fallback == Fallback::Global { buffer + items_bytes as u64 } else { 0 };
                 [buffer, memory, u64::from(shared_bytes) << 32, fallback as u64]
             }
-        };
-        if self.uploaded != Some(words) {
-            self.uploaded = None;
-            // SAFETY: the block is larger than the structure, and `upload` has read the words when it returns.
-            unsafe { staging.upload(stream, &contiguous(self.block, words.as_ptr() as usize, size_of_val(&words))) }?;
-            self.uploaded = Some(words);
         }
-        Ok(self.block as u64)
-    }
-
-    /// After a failure, the upload may not have happened, or a kernel may have left its counters half-way.
-    pub(crate) fn distrust(&mut self) {
-        self.uploaded = None;
-    }
-
-    /// The address of a buffer of at least `bytes`.
-    fn buffer(&mut self, stream: &impl Stream, bytes: usize) -> Result<u64> {
-        if self.block == 0 || self.capacity < bytes {
-            let old = std::mem::take(self);
-            if old.block != 0 {
-                stream.wait()?;
-                // SAFETY: only this stream's work used the block.
-                unsafe { stream.free(old.block) }?;
-            }
-            // Doubling bounds the number of waits, at the cost of at most the same memory again.
-            let capacity = bytes.max(2 * old.capacity);
-            *self = Self {
-                block: stream.allocate(BUFFER_OFFSET + capacity, MemoryKind::Device)?,
-                capacity,
-                uploaded: None,
-            };
-        }
-        Ok((self.block + BUFFER_OFFSET) as u64)
     }
 }

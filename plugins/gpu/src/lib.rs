@@ -1,30 +1,42 @@
-//! What GPU plugins share: the contract with the device runtime that Clang links into an image, and staged copies.
+//! What GPU plugins share: the contract with the device runtime that Clang links into an image, and queues of work.
 //!
-//! A plugin makes a [`Gpu`] when it opens a device, and implements [`Module`] and [`Stream`] over its driver.
+//! A plugin implements [`Driver`], [`Stream`] and [`Module`], and makes a [`Gpu`] and [`Queues`] for each device.
 //!
 //! | When | Call |
 //! |---|---|
-//! | An image is loaded or unloaded | [`Gpu::start_image`], [`StartedImage::stop`] |
+//! | The driver has started | [`process::watch`] |
+//! | An image is loaded or unloaded | [`Gpu::start_image`] and [`Module::variable`], [`StartedImage::stop`] |
 //! | A kernel is looked up | [`Kernel::describe`], with [`Symbols`] if there is an ELF file to read |
-//! | A launch | [`Gpu::geometry`], then [`Queue::prepare_launch`], then the driver's own call |
-//! | A copy | [`Queue::copy`] for memory that the device reaches, [`Queue::copy_pageable`] for the rest |
-//! | A synchronisation | [`Queue::finish`] |
+//! | A launch | [`Gpu::geometry`], [`Kernel::fit_shared_memory`], [`Queues::stream_for_launch`], the driver's own call |
+//! | An allocation, a copy or a wait | [`Queues::allocate`], [`Queues::copy`], [`Queues::synchronize`] |
 
+mod copy;
+mod driver;
 mod geometry;
 mod image;
 mod kernel;
 mod launch_environment;
+mod module;
+mod pool;
+pub mod process;
 mod queue;
+mod queues;
+mod ranges;
 mod settings;
 mod staging;
 mod symbols;
+pub mod words;
 
+pub use driver::{Driver, Route, Stream};
 pub use geometry::{Geometry, Limits};
-pub use image::{Global, Module, StartedImage};
+pub use image::StartedImage;
 pub use kernel::{Kernel, Mode};
-pub use queue::{Queue, Stream, contiguous};
+pub use launch_environment::NO_LAUNCH_ENVIRONMENT;
+pub use module::{Global, Module};
+pub use queue::Queue;
+pub use queues::{Pending, Queues};
+pub use ranges::{Ranges, lies_within};
 pub use settings::Settings;
-pub use staging::copy_on_host;
 pub use symbols::Symbols;
 
 use omptarget_sdk::Identity;

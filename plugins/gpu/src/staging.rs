@@ -1,29 +1,28 @@
 //! Copies between pageable memory and the device, through a ring of pinned buffers.
 //!
-//! Copies share a buffer until it is full. Only then is an event recorded, so small work costs none.
+//! The host fills or empties one buffer while the device works on another. Rows are packed, and copies share a buffer
+//! until it is full. Only then is an event recorded, so small work costs none.
 
-use crate::{Stream, contiguous};
-use omptarget_sdk::{Direction, MemoryKind, Result, Strided};
-use std::ptr;
+use crate::{Driver, Stream, copy::copy_on_host, pool::Pool};
+use omptarget_sdk::{Direction, Result, Strided};
+use std::mem;
 
-/// Large enough that the driver's calls cost a few percent of the copy, and small enough to stay in the CPU's cache.
-const BUFFER_BYTES: usize = 2 << 20;
 /// One for the host, one for the device, and one to absorb jitter.
 const BUFFERS: usize = 3;
 /// Pieces start on a cache line of their own.
 const ALIGNMENT: usize = 64;
 
-struct Buffer<E> {
-    /// 0 until the first use.
+struct Buffer<S: Stream> {
+    /// 0 until it is borrowed.
     address: usize,
     used: usize,
     /// Recorded when the ring moves on from this buffer.
-    event: Option<E>,
+    event: Option<S::Event>,
     /// Copies out of the buffer that the host owes, once the device has filled it.
     downloads: Vec<Strided>,
 }
 
-impl<E> Buffer<E> {
+impl<S: Stream> Buffer<S> {
     /// The stream has passed all the buffer's copies.
     fn empty(&mut self) {
         for download in self.downloads.drain(..) {
@@ -33,7 +32,7 @@ impl<E> Buffer<E> {
         self.used = 0;
     }
 
-    fn wait_and_empty(&mut self, stream: &impl Stream<Event = E>) -> Result<()> {
+    fn wait_and_empty(&mut self, stream: &S) -> Result<()> {
         if let Some(event) = self.event.as_ref().filter(|_| self.used > 0) {
             stream.wait_for(event)?;
             self.empty();
@@ -42,25 +41,22 @@ impl<E> Buffer<E> {
     }
 }
 
-pub(crate) struct Staging<E> {
-    buffers: [Buffer<E>; BUFFERS],
+pub(crate) struct Staging<D: Driver> {
+    buffers: [Buffer<D::Stream>; BUFFERS],
     current: usize,
-    in_use: bool,
-    owes_downloads: bool,
 }
 
-impl<E> Staging<E> {
+impl<D: Driver> Staging<D> {
     pub(crate) fn new() -> Self {
         let unused = |_| Buffer { address: 0, used: 0, event: None, downloads: Vec::new() };
-        Self { buffers: std::array::from_fn(unused), current: 0, in_use: false, owes_downloads: false }
+        Self { buffers: std::array::from_fn(unused), current: 0 }
     }
 
     /// # Safety
     /// The source is readable now, and the destination is device memory that outlasts the stream's work.
-    pub(crate) unsafe fn upload(&mut self, stream: &impl Stream<Event = E>, copy: &Strided) -> Result<()> {
-        self.complete_downloads(stream)?;
-        pieces(copy).try_for_each(|piece| {
-            let packed = self.reserve(stream, piece.width * piece.rows)?;
+    pub(crate) unsafe fn upload(&mut self, pool: &Pool<D>, stream: &D::Stream, copy: &Strided) -> Result<()> {
+        pieces(copy, D::BUFFER_BYTES).try_for_each(|piece| {
+            let packed = self.reserve(pool, stream, piece.width * piece.rows)?;
             // SAFETY: the caller vouches for the piece, and the reserved bytes are not reused before the stream passes.
             unsafe {
                 copy_on_host(&Strided { to: packed, to_pitch: piece.width, ..piece });
@@ -71,49 +67,42 @@ impl<E> Staging<E> {
 
     /// # Safety
     /// The source is device memory, and both sides stay valid until `finish` has returned.
-    pub(crate) unsafe fn download(&mut self, stream: &impl Stream<Event = E>, copy: &Strided) -> Result<()> {
-        pieces(copy).try_for_each(|piece| {
-            let packed = self.reserve(stream, piece.width * piece.rows)?;
+    pub(crate) unsafe fn download(&mut self, pool: &Pool<D>, stream: &D::Stream, copy: &Strided) -> Result<()> {
+        pieces(copy, D::BUFFER_BYTES).try_for_each(|piece| {
+            let packed = self.reserve(pool, stream, piece.width * piece.rows)?;
             // SAFETY: the caller vouches for the piece, and the reserved bytes are not reused before the stream passes.
             unsafe { stream.copy(Direction::ToHost, &Strided { to: packed, to_pitch: piece.width, ..piece }) }?;
             self.buffers[self.current].downloads.push(Strided { from: packed, from_pitch: piece.width, ..piece });
-            self.owes_downloads = true;
             Ok(())
         })
     }
 
-    /// An upload must see what an earlier download wrote to the same host memory.
+    /// Waits for the stream, completes the downloads and returns the buffers. After a failure they hold stale bytes and
+    /// may still be in use, so the ring must not be used again.
     #[inline]
-    pub(crate) fn complete_downloads(&mut self, stream: &impl Stream<Event = E>) -> Result<()> {
-        if self.owes_downloads { self.finish(stream) } else { Ok(()) }
-    }
-
-    #[inline]
-    pub(crate) fn finish(&mut self, stream: &impl Stream<Event = E>) -> Result<()> {
-        if !self.in_use {
+    pub(crate) fn finish(&mut self, pool: &Pool<D>, stream: &D::Stream) -> Result<()> {
+        if self.buffers[0].address == 0 {
             return stream.wait();
         }
         // Older buffers are emptied while the device still fills newer ones.
-        let older = (1..BUFFERS).try_for_each(|age| {
+        for age in 1..BUFFERS {
             let buffer = &mut self.buffers[(self.current + age) % BUFFERS];
-            if buffer.downloads.is_empty() { Ok(()) } else { buffer.wait_and_empty(stream) }
-        });
-        let outcome = older.and(stream.wait());
-        for buffer in &mut self.buffers {
-            if outcome.is_err() {
-                // The buffer holds stale bytes, which must not reach the program.
-                buffer.downloads.clear();
+            if !buffer.downloads.is_empty() {
+                buffer.wait_and_empty(stream)?;
             }
-            buffer.empty();
         }
-        (self.current, self.in_use, self.owes_downloads) = (0, false, false);
-        outcome
+        stream.wait()?;
+        self.current = 0;
+        self.buffers.iter_mut().for_each(Buffer::empty);
+        // The first goes last, to be lent next while it is in the CPU's cache.
+        let borrowed = self.buffers.iter_mut().rev().map(|buffer| mem::take(&mut buffer.address));
+        // SAFETY: the stream has passed all the buffers' copies.
+        borrowed.filter(|&address| address != 0).try_for_each(|address| unsafe { pool.take_back_buffer(address) })
     }
 
     /// The address of `size` free bytes, which is at most a buffer's.
-    fn reserve(&mut self, stream: &impl Stream<Event = E>, size: usize) -> Result<usize> {
-        self.in_use = true;
-        if self.buffers[self.current].used + size > BUFFER_BYTES {
+    fn reserve(&mut self, pool: &Pool<D>, stream: &D::Stream, size: usize) -> Result<usize> {
+        if self.buffers[self.current].used + size > D::BUFFER_BYTES {
             let next = (self.current + 1) % BUFFERS;
             stream.record(&mut self.buffers[self.current].event)?;
             self.buffers[next].wait_and_empty(stream)?;
@@ -121,7 +110,7 @@ impl<E> Staging<E> {
         }
         let buffer = &mut self.buffers[self.current];
         if buffer.address == 0 {
-            buffer.address = stream.allocate(BUFFER_BYTES, MemoryKind::Host)?;
+            buffer.address = pool.lend_buffer()?;
         }
         let address = buffer.address + buffer.used;
         buffer.used += size.next_multiple_of(ALIGNMENT);
@@ -130,25 +119,11 @@ impl<E> Staging<E> {
 }
 
 /// The copy in pieces that each fit a buffer: groups of whole rows, or parts of one long row.
-fn pieces(copy: &Strided) -> impl Iterator<Item = Strided> {
-    let rows_at_once = (BUFFER_BYTES / copy.width.max(1)).max(1);
-    (0..copy.rows).step_by(rows_at_once).flat_map(move |row| {
-        (0..copy.width).step_by(BUFFER_BYTES).map(move |column| {
-            let (to, from) = (copy.to + row * copy.to_pitch + column, copy.from + row * copy.from_pitch + column);
-            match rows_at_once.min(copy.rows - row) {
-                1 => contiguous(to, from, BUFFER_BYTES.min(copy.width - column)),
-                rows => Strided { to, from, rows, ..*copy },
-            }
+fn pieces(copy: &Strided, buffer_bytes: usize) -> impl Iterator<Item = Strided> {
+    copy.row_groups((buffer_bytes / copy.width).max(1)).flat_map(move |group| {
+        (0..group.width).step_by(buffer_bytes).map(move |column| match group.rows {
+            1 => Strided::contiguous(group.to + column, group.from + column, buffer_bytes.min(group.width - column)),
+            _ => group,
         })
     })
-}
-
-/// # Safety
-/// Both sides are host memory, and do not overlap.
-pub unsafe fn copy_on_host(copy: &Strided) {
-    for row in 0..copy.rows {
-        let (to, from) = (copy.to + row * copy.to_pitch, copy.from + row * copy.from_pitch);
-        // SAFETY: the caller's duty.
-        unsafe { ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, copy.width) };
-    }
 }

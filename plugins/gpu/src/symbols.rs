@@ -1,7 +1,8 @@
 //! An ELF image's symbols and the initial values of its globals, read without a driver.
 
+use crate::words::damaged;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, read::elf::ElfFile64};
-use omptarget_sdk::{Error, Result};
+use omptarget_sdk::Result;
 use std::collections::HashMap;
 
 pub struct Symbols<'a> {
@@ -12,7 +13,6 @@ pub struct Symbols<'a> {
 
 impl<'a> Symbols<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let damaged = |error| Error::new(format_args!("the image is damaged: {error}"));
         let file = ElfFile64::<Endianness>::parse(bytes).map_err(damaged)?;
         let (mut names, mut defined) = (Vec::new(), HashMap::new());
         for symbol in file.symbols() {
@@ -25,10 +25,6 @@ impl<'a> Symbols<'a> {
             defined.insert(name, stored);
         }
         Ok(Self { names, defined })
-    }
-
-    pub fn contains(&self, name: &[u8]) -> bool {
-        self.defined.contains_key(name)
     }
 
     /// A global's value before relocation, if the file stores it.

@@ -2,13 +2,18 @@
 
 use crate::{
     api::{self, *},
-    hardware::Hardware,
-    memory::Blocks,
+    hardware::{Hardware, QUEUES_SPARE_BYTES},
+    memory::{Blocks, Place},
     settings::Settings,
+    stream::Stream,
 };
-use omptarget_gpu::Gpu;
-use omptarget_sdk::{Error, Identity, Result};
+use omptarget_gpu::{Driver, Gpu, Route};
+use omptarget_sdk::{Error, Identity, MemoryKind, Result};
 use once_cell::sync::OnceCell;
+use std::ops::Range;
+
+pub type Queues = omptarget_gpu::Queues<&'static Card>;
+pub type Pending = omptarget_gpu::Pending<&'static Card>;
 
 pub struct Card {
     pub hardware: &'static Hardware,
@@ -35,7 +40,7 @@ impl Card {
     /// Comes before new work, which a lost device might never finish.
     #[inline]
     pub fn check_usable(&self) -> Result<()> {
-        api::refuse_after_fork()?;
+        api::refuse_if_forked()?;
         self.lost.get().map_or(Ok(()), |failure| Err(Error::new(format_args!("the device failed earlier: {failure}"))))
     }
 
@@ -62,5 +67,45 @@ impl Card {
     pub fn queue_description(ordinal: u32) -> ze_command_queue_desc_t {
         let mode = ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
         tagged!(ze_command_queue_desc_t, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC, ordinal: ordinal, mode: mode)
+    }
+}
+
+impl Driver for &'static Card {
+    type Stream = Stream;
+
+    const BUFFER_BYTES: usize = 512 << 10;
+    const SPARE_BUFFERS: usize = QUEUES_SPARE_BYTES[MemoryKind::Host as usize] / Self::BUFFER_BYTES;
+    const SPARE_ENVIRONMENT_BYTES: usize = QUEUES_SPARE_BYTES[MemoryKind::Device as usize];
+
+    #[inline]
+    fn enter(&self) -> Result<()> {
+        self.check_usable()
+    }
+
+    fn new_stream(&self) -> Result<Stream> {
+        Stream::new(self)
+    }
+
+    #[inline]
+    fn route(&self, host: Range<usize>, device: Range<usize>) -> Route {
+        let place = |range: Range<usize>| self.blocks.place(range.start, range.len());
+        // A module's globals are no block, and never in the host's reach. On a discrete GPU, shared pages would migrate.
+        if self.hardware.is_integrated && matches!(place(device), Some(Place::Shared | Place::Host)) {
+            Route::ByHost
+        } else if matches!(place(host), Some(Place::Host | Place::Locked)) {
+            Route::Direct
+        } else {
+            // The driver could pin the program's pages itself, but at the cost of system calls for each copy.
+            Route::Staged
+        }
+    }
+
+    fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
+        self.allocate_block(size, kind)
+    }
+
+    unsafe fn free(&self, block: usize) -> Result<()> {
+        // SAFETY: the same contract.
+        unsafe { self.free_block(block) }
     }
 }

@@ -5,8 +5,9 @@ use object::{
     LittleEndian, elf,
     read::elf::{FileHeader, SectionHeader},
 };
+use omptarget_gpu::words::damaged;
 use omptarget_sdk::{Error, Result};
-use std::{collections::BTreeMap, fmt::Display, str};
+use std::{collections::BTreeMap, str};
 
 type Header = elf::FileHeader64<LittleEndian>;
 
@@ -114,8 +115,4 @@ fn for_driver(options: &str) -> String {
 fn number(digits: &[u8]) -> Result<u64> {
     let number = str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
     number.ok_or_else(|| damaged(format_args!("\"{}\" stands where a number should", digits.escape_ascii())))
-}
-
-pub fn damaged(cause: impl Display) -> Error {
-    Error::new(format_args!("the image is damaged: {cause}"))
 }

@@ -2,35 +2,32 @@
 
 use crate::{
     api::*,
-    card::Card,
-    event::Signal,
+    card::{Card, Pending, Queues},
+    event::Signals,
     kernel::Kernel,
     memory::Place,
     program::Program,
-    queues::{Pending, Queues, Work},
     stream::Engine,
 };
-use omptarget_gpu::{Module as _, StartedImage, contiguous};
-use omptarget_sdk::{Direction, Entry, Error, Events, Image, Launch, MemoryKind, Result, Strided};
+use omptarget_gpu::{Module as _, Queue, StartedImage};
+use omptarget_sdk::{Direction, Entry, Error, Image, Launch, MemoryKind, Result, Strided};
 use once_cell::sync::OnceCell;
-use std::{
-    ffi::CString,
-    sync::{Arc, Mutex},
-};
+use std::{ffi::CString, sync::Arc};
 
 pub struct Device {
     pub card: &'static Card,
-    queues: &'static Queues,
+    pub queues: &'static Queues,
+    pub signals: Signals,
 }
 
 impl Device {
     /// A device is never shut down, so its parts last as long as the process.
     pub fn new(card: Card) -> Self {
-        let card = Box::leak(Box::new(card));
-        Self { card, queues: Box::leak(Box::new(Queues::new(card))) }
+        let card = &*Box::leak(Box::new(card));
+        Self { card, queues: Box::leak(Box::new(Queues::new(card))), signals: Signals::default() }
     }
 
-    fn shares_context(&self, other: &Card) -> bool {
+    pub fn shares_context(&self, other: &Card) -> bool {
         self.card.context.0 == other.context.0
     }
 }
@@ -50,7 +47,7 @@ pub struct LazyKernel {
 impl omptarget_sdk::Device for Device {
     type Module = LoadedImage;
     type Kernel = LazyKernel;
-    type Queue = Work;
+    type Queue = Queue<&'static Card>;
 
     fn load(&self, image: &Image<'_>) -> Result<LoadedImage> {
         self.card.check_usable()?;
@@ -60,7 +57,7 @@ impl omptarget_sdk::Device for Device {
     }
 
     fn variable(&self, image: &LoadedImage, entry: &Entry<'_>) -> Result<Option<usize>> {
-        Ok(image.program.global(entry.name)?.map(|global| global.address))
+        image.program.variable(entry)
     }
 
     fn kernel(&self, image: &LoadedImage, entry: &Entry<'_>) -> Result<Option<LazyKernel>> {
@@ -73,12 +70,12 @@ impl omptarget_sdk::Device for Device {
     }
 
     fn allocate(&self, size: usize, _host: usize, kind: MemoryKind) -> Result<usize> {
-        self.card.allocate(size, kind)
+        self.queues.allocate(size, kind)
     }
 
     unsafe fn free(&self, block: usize) -> Result<()> {
         // SAFETY: the same contract.
-        unsafe { self.card.free(block) }
+        unsafe { self.card.free_block(block) }
     }
 
     #[inline]
@@ -91,7 +88,7 @@ impl omptarget_sdk::Device for Device {
         queue: &mut Pending,
     ) -> Result<()> {
         // SAFETY: the same contract.
-        unsafe { self.queues.copy(direction, &contiguous(to, from, size), queue) }
+        unsafe { self.queues.copy(direction, &Strided::contiguous(to, from, size), queue) }
     }
 
     unsafe fn copy_strided(&self, direction: Direction, copy: &Strided, queue: &mut Pending) -> Result<()> {
@@ -104,23 +101,23 @@ impl omptarget_sdk::Device for Device {
             return Ok(());
         }
         // SAFETY: the same contract.
-        unsafe { self.queues.commands(queue)?.stream.fill(to, byte, size) }
+        unsafe { self.queues.stream(queue)?.fill(to, byte, size) }
     }
 
     #[inline]
     unsafe fn launch(&self, lazy: &LazyKernel, launch: Launch<'_>, queue: &mut Pending) -> Result<()> {
         let kernel = lazy.kernel.get_or_try_init(|| Kernel::create(&lazy.program, &lazy.name))?;
         // SAFETY: the same contract, and the core unloads no image with pending work.
-        unsafe { kernel.launch(launch, self.queues.commands(queue)?) }
+        unsafe { kernel.launch(launch, self.queues, queue) }
     }
 
     #[inline]
-    fn synchronize(&self, work: Box<Work>) -> Result<()> {
-        self.queues.synchronize(work)
+    fn synchronize(&self, queue: Box<Self::Queue>) -> Result<()> {
+        self.queues.synchronize(queue)
     }
 
-    fn is_done(&self, work: &mut Work) -> bool {
-        work.is_done()
+    fn is_done(&self, queue: &mut Self::Queue) -> bool {
+        queue.stream.is_done()
     }
 
     fn reaches(&self, peer: &Self) -> bool {
@@ -142,7 +139,7 @@ impl omptarget_sdk::Device for Device {
             return Err(Error::new("the device does not reach that memory of its peer"));
         }
         // SAFETY: the same contract, and the device reaches the peer's block.
-        unsafe { self.queues.commands(queue)?.stream.copy_row(Engine::Copy, to, from, size) }
+        unsafe { self.queues.stream(queue)?.copy_row(Engine::Copy, to, from, size) }
     }
 
     unsafe fn lock(&self, host: usize, size: usize) -> Result<usize> {
@@ -163,41 +160,5 @@ impl omptarget_sdk::Device for Device {
 
     fn details(&self) -> Vec<(&'static str, String)> {
         self.card.hardware.details()
-    }
-}
-
-impl Events for Device {
-    /// The latest recording. A driver's event cannot be recorded again while a command waits for it.
-    type Event = Mutex<Option<Arc<Signal>>>;
-
-    fn create_event(&self) -> Result<Self::Event> {
-        Ok(Mutex::default())
-    }
-
-    fn record_event(&self, event: &Self::Event, queue: &mut Pending) -> Result<()> {
-        let commands = self.queues.commands(queue)?;
-        commands.complete_downloads()?;
-        let signal = self.queues.signals.take(self.card)?;
-        commands.stream.raise(&signal)?;
-        *event.lock().unwrap() = Some(signal);
-        Ok(())
-    }
-
-    fn wait_event(&self, event: &Self::Event, queue: &mut Pending) -> Result<()> {
-        let Some(signal) = event.lock().unwrap().clone() else { return Ok(()) };
-        if !self.shares_context(signal.card) {
-            return self.sync_event(event);
-        }
-        self.queues.commands(queue)?.stream.after(&signal)
-    }
-
-    fn sync_event(&self, event: &Self::Event) -> Result<()> {
-        let Some(signal) = event.lock().unwrap().clone() else { return Ok(()) };
-        signal.card.check_usable()?;
-        signal.card.wait_for(signal.handle)
-    }
-
-    fn destroy_event(&self, _event: Self::Event) -> Result<()> {
-        Ok(())
     }
 }

@@ -1,7 +1,11 @@
 //! The driver's events. Pools are costly to make, so events come many at a time and are reset rather than destroyed.
 
-use crate::{api::*, card::Card};
-use omptarget_sdk::Result;
+use crate::{
+    api::*,
+    card::{Card, Pending},
+    device::Device,
+};
+use omptarget_sdk::{Events, Result};
 use std::{
     ptr,
     sync::{Arc, Mutex},
@@ -48,7 +52,7 @@ impl Card {
 /// so that it is never reset under them.
 pub struct Signal {
     pub handle: ze_event_handle_t,
-    pub card: &'static Card,
+    card: &'static Card,
     spare: Signals,
 }
 
@@ -57,7 +61,7 @@ pub struct Signal {
 pub struct Signals(Arc<Mutex<Vec<ze_event_handle_t>>>);
 
 impl Signals {
-    pub fn take(&self, card: &'static Card) -> Result<Arc<Signal>> {
+    fn take(&self, card: &'static Card) -> Result<Arc<Signal>> {
         let mut spare = self.0.lock().unwrap();
         loop {
             match spare.pop() {
@@ -74,5 +78,40 @@ impl Drop for Signal {
         if releases_objects() && unsafe { ze!(zeEventHostReset(self.handle)) }.is_ok() {
             self.spare.0.lock().unwrap().push(self.handle);
         }
+    }
+}
+
+impl Events for Device {
+    /// The latest recording. A driver's event cannot be recorded again while a command waits for it.
+    type Event = Mutex<Option<Arc<Signal>>>;
+
+    fn create_event(&self) -> Result<Self::Event> {
+        Ok(Mutex::default())
+    }
+
+    fn record_event(&self, event: &Self::Event, queue: &mut Pending) -> Result<()> {
+        let stream = self.queues.stream_for_event(queue)?;
+        let signal = self.signals.take(self.card)?;
+        stream.raise(&signal)?;
+        *event.lock().unwrap() = Some(signal);
+        Ok(())
+    }
+
+    fn wait_event(&self, event: &Self::Event, queue: &mut Pending) -> Result<()> {
+        let Some(signal) = event.lock().unwrap().clone() else { return Ok(()) };
+        if !self.shares_context(signal.card) {
+            return self.sync_event(event);
+        }
+        self.queues.stream(queue)?.after(&signal)
+    }
+
+    fn sync_event(&self, event: &Self::Event) -> Result<()> {
+        let Some(signal) = event.lock().unwrap().clone() else { return Ok(()) };
+        signal.card.check_usable()?;
+        signal.card.wait_for(signal.handle)
+    }
+
+    fn destroy_event(&self, _event: Self::Event) -> Result<()> {
+        Ok(())
     }
 }

@@ -5,14 +5,17 @@ use omptarget_gpu::Limits;
 use omptarget_sdk::{Error, Properties, Result, ffi};
 use once_cell::sync::OnceCell;
 use std::{
+    array,
     collections::HashMap,
     sync::{Arc, Mutex},
 };
 
 /// The size of the pinned buffers through which the core packs small transfers.
 pub const STAGING_BYTES: usize = 16 << 10;
-/// The most that the core's pools hold unused, for device, host and shared memory.
-const SPARE_BYTES: [u64; 3] = [128 << 20, 8 << 20, 128 << 20];
+/// The most that is held unused, of device, host and shared memory.
+const SPARE_BYTES: [usize; 3] = [128 << 20, 8 << 20, 128 << 20];
+/// The queues' share of that, for launch environments and for staging. The core's pools get the rest.
+pub const QUEUES_SPARE_BYTES: [usize; 3] = [16 << 20, 2 << 20, 0];
 /// The most that Clang allows a `spirv64` kernel without a `thread_limit`.
 const DEFAULT_THREADS: u32 = 256;
 /// The usual subgroup size. Each kernel has its own.
@@ -31,7 +34,7 @@ pub struct Driver {
 impl Driver {
     /// One context serves all the driver's devices, so that they can reach each other's memory and events.
     pub fn context(&self) -> Result<ze_context_handle_t> {
-        api::refuse_after_fork()?;
+        api::refuse_if_forked()?;
         let description = tagged!(ze_context_desc_t, ZE_STRUCTURE_TYPE_CONTEXT_DESC);
         // SAFETY: the handle is the driver's, and both pointers are to locals.
         let create = || output(|context| unsafe { ze!(zeContextCreate(self.handle, &description, context)) });
@@ -149,11 +152,12 @@ impl Hardware {
     }
 
     pub fn properties(&self) -> Properties {
+        let reach = if self.sees_host_memory { ffi::TGT_DEVICE_SEES_HOST } else { ffi::TGT_DEVICE_NO_SHARED_MEMORY };
         Properties {
-            flags: if self.sees_host_memory { ffi::TGT_DEVICE_SEES_HOST } else { ffi::TGT_DEVICE_NO_SHARED_MEMORY },
+            flags: reach | ffi::TGT_DEVICE_KEEPS_IMAGES,
             memory_bytes: self.memory_bytes,
             staging_bytes: if self.is_integrated { 0 } else { STAGING_BYTES as u64 },
-            spare_bytes: SPARE_BYTES,
+            spare_bytes: array::from_fn(|kind| (SPARE_BYTES[kind] - QUEUES_SPARE_BYTES[kind]) as u64),
             name: self.name.clone(),
             vendor: "intel".into(),
             architecture: "spirv64".into(),

@@ -2,12 +2,12 @@
 
 use crate::{
     api::*,
+    card::{Pending, Queues},
     program::Program,
-    queues::Commands,
     spirv::{Parameter, WORD},
     stream::{Engine, Slot},
 };
-use omptarget_gpu::Gpu;
+use omptarget_gpu::{Gpu, Module, NO_LAUNCH_ENVIRONMENT};
 use omptarget_sdk::{Error, Launch, Result, ffi, support::message};
 use std::{ffi::CStr, ptr, sync::Mutex};
 
@@ -42,7 +42,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn create(program: &Program, name: &CStr) -> Result<Self> {
-        let card = program.queues.card;
+        let card = *program.queues.driver();
         card.check_usable()?;
         let module = program.module_of(name).ok_or_else(|| Error::new(format_args!("the image lacks {name:?}")))?;
         let wanted = tagged!(ze_kernel_desc_t, ZE_STRUCTURE_TYPE_KERNEL_DESC, pKernelName: name.as_ptr());
@@ -70,7 +70,8 @@ impl Kernel {
         gpu.limits.warp = properties.maxSubgroupSize.max(1);
         Ok(Self {
             handle: Mutex::new(handle),
-            description: omptarget_gpu::Kernel::describe(name, |global| program.constant(global))?,
+            // Only on the device have SPIR-V's constants been laid out.
+            description: omptarget_gpu::Kernel::describe(name, |global| program.value(global))?,
             argument_count: parameters.len() - local_parameters,
             parameters,
             max_threads: match gpu.limits.warp.saturating_mul(properties.maxNumSubgroups) {
@@ -85,17 +86,19 @@ impl Kernel {
     /// # Safety
     /// The arguments are what the kernel expects, and it outlives the launch.
     #[inline]
-    pub unsafe fn launch(&self, mut launch: Launch<'_>, commands: &mut Commands) -> Result<()> {
+    pub unsafe fn launch(&self, mut launch: Launch<'_>, queues: &Queues, pending: &mut Pending) -> Result<()> {
+        queues.driver().check_usable()?;
         self.check_arguments(&launch)?;
         let mut geometry = self.gpu.geometry(&self.description, self.max_threads, &launch)?;
-        geometry.shared_bytes = self.local_bytes(geometry.shared_bytes, &launch)?;
-        commands.prepare_launch(&self.description, &geometry, &mut launch)?;
+        geometry.shared_bytes = self.description.fit_shared_memory(geometry.shared_bytes, self.local_room, &launch)?;
+        let stream = queues.stream_for_launch(&self.description, &geometry, &mut launch, pending)?;
         // The device runtime does not look at an environment that is absent, but the driver looks at every pointer.
-        if let Some(index) = launch.environment_index.filter(|&index| launch.arguments[index] == u64::MAX) {
+        if let Some(index) = launch.environment_index.filter(|&index| launch.arguments[index] == NO_LAUNCH_ENVIRONMENT)
+        {
             launch.arguments[index] = 0;
         }
         // Other threads must not wait for the kernel while this one waits for the device.
-        commands.stream.make_room()?;
+        stream.make_room()?;
         let locked = self.handle.lock().unwrap();
         let (kernel, [x, y, z]) = (locked.0, geometry.threads);
         // SAFETY: this thread has the kernel.
@@ -104,7 +107,7 @@ impl Kernel {
         let [x, y, z] = geometry.teams;
         let teams = ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z };
         // SAFETY: this thread has the kernel and the list, and the caller vouches for what the kernel does.
-        commands.stream.append(Engine::Compute, |Slot { list, done, wait_count, waits }| unsafe {
+        stream.append(Engine::Compute, |Slot { list, done, wait_count, waits }| unsafe {
             ze!(zeCommandListAppendLaunchKernel(list, kernel, &teams, done, wait_count, waits))
         })
     }
@@ -119,25 +122,6 @@ impl Kernel {
             return Err(Error::new(format_args!("the kernel takes {taken} arguments, and the program passes {given}")));
         }
         Ok(())
-    }
-
-    /// The shared local memory that each team gets, of the `wanted` bytes.
-    #[inline]
-    fn local_bytes(&self, wanted: u32, launch: &Launch<'_>) -> Result<u32> {
-        let room = self.local_room.unwrap_or(0);
-        if wanted <= room {
-            return Ok(wanted);
-        }
-        if launch.dynamic_shared_bytes > room && self.description.has_shared_fallback(launch) {
-            return Ok(0);
-        }
-        let asker =
-            if wanted == launch.dynamic_shared_bytes { "the launch" } else { "LIBOMPTARGET_SHARED_MEMORY_SIZE" };
-        let limit = match self.local_room {
-            Some(room) => format!("the device has {room} for this kernel"),
-            None => "the kernel was compiled to take none".into(),
-        };
-        Err(Error::new(format_args!("{asker} asks for {wanted} bytes of dynamic shared memory, and {limit}")))
     }
 
     #[inline]
@@ -162,7 +146,7 @@ impl Kernel {
 #[cold]
 fn refused_argument(failure: Failure, index: usize, value: u64) -> Error {
     let advice = if failure.code == ZE_RESULT_ERROR_INVALID_ARGUMENT {
-        ". Intel's drivers before late 2023 refuse a pointer outside their blocks, such as an unmapped one or the base \
+        ". Intel's drivers before September 2023 refuse a pointer outside their blocks, such as an unmapped one or the base \
          of an array section that starts after 0"
     } else {
         ""

@@ -2,9 +2,9 @@
 //!
 //! | Concern | Modules, from the interface down to the driver |
 //! |---|---|
-//! | Devices | `device` and `interop`, `card`, `hardware`, `api` |
+//! | Devices | `device` and `interop`, `card`, `hardware`, `api` with `status` and `exit` |
 //! | Code | `program`, `container` and `spirv`, `compiler`, `cache` |
-//! | Work | `kernel` and `queues`, `stream`, `event`, `memory` |
+//! | Work | `kernel`, `stream`, `event`, `memory` |
 
 mod api;
 mod cache;
@@ -13,17 +13,19 @@ mod compiler;
 mod container;
 mod device;
 mod event;
+mod exit;
 mod hardware;
 mod interop;
 mod kernel;
 mod memory;
 mod program;
-mod queues;
 mod settings;
 mod spirv;
+mod status;
 mod stream;
 
 use crate::{card::Card, compiler::Compiler, device::Device, hardware::Hardware, settings::Settings};
+use omptarget_gpu::words;
 use omptarget_sdk::{Error, Identity, Image, Plugin, Properties, Result};
 
 struct LevelZero {
@@ -66,8 +68,7 @@ impl Plugin for LevelZero {
         if self.gpus.iter().filter(|gpu| gpu.uuid == uuid).count() > 1 {
             return Err(Error::new("the driver gives several devices one UUID"));
         }
-        let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|bytes| hex::encode(&uuid[bytes]));
-        Ok(format!("level_zero-{}", groups.join("-")))
+        Ok(words::uid("level_zero", uuid))
     }
 
     fn rank(&self, index: usize, image: &Image<'_>) -> Result<i32> {

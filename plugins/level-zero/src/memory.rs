@@ -1,9 +1,9 @@
 //! Device, host and shared memory from the driver. The core pools it, so these calls are rare.
 
 use crate::{api::*, card::Card};
+use omptarget_gpu::Ranges;
 use omptarget_sdk::{Error, MemoryKind, Result};
 use std::{
-    collections::BTreeMap,
     ffi::{CStr, c_void},
     mem, ptr,
     sync::RwLock,
@@ -21,32 +21,30 @@ pub enum Place {
     Locked,
 }
 
-/// The sizes and places of a device's blocks, by address.
+/// A device's blocks.
 #[derive(Default)]
-pub struct Blocks(RwLock<BTreeMap<usize, (usize, Place)>>);
+pub struct Blocks(RwLock<Ranges<Place>>);
 
 impl Blocks {
     /// `None` unless one block holds the whole range.
     #[inline]
     pub fn place(&self, address: usize, size: usize) -> Option<Place> {
-        let blocks = self.0.read().unwrap();
-        let (start, &(length, place)) = blocks.range(..=address).next_back()?;
-        (size <= length.checked_sub(address - start)?).then_some(place)
+        self.0.read().unwrap().holding(address, size).copied()
     }
 
     fn add(&self, address: usize, size: usize, place: Place) {
-        self.0.write().unwrap().insert(address, (size, place));
+        self.0.write().unwrap().insert(address, size, place);
     }
 
     /// Comes before the driver's call, after which another thread may get the same address.
     fn remove(&self, address: usize) -> Result<()> {
-        let removed = self.0.write().unwrap().remove(&address);
+        let removed = self.0.write().unwrap().remove(address);
         removed.map(drop).ok_or_else(|| Error::new(format_args!("{address:#x} starts no block of this device")))
     }
 }
 
 impl Card {
-    pub fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
+    pub fn allocate_block(&self, size: usize, kind: MemoryKind) -> Result<usize> {
         self.check_usable()?;
         let total = self.hardware.memory_bytes;
         if kind == MemoryKind::Device && total != 0 && size as u64 > total {
@@ -61,9 +59,32 @@ impl Card {
         };
         // The driver refuses an empty block.
         let size = size.max(1);
-        let address = self.watch(self.allocate_in(place, size))? as usize;
-        self.blocks.add(address, size, place);
-        Ok(address)
+        let block = self.watch(self.allocate_in(place, size))?;
+        if kind == MemoryKind::Device {
+            // SAFETY: the block is new.
+            unsafe { self.make_resident(block, size) }?;
+        }
+        self.blocks.add(block as usize, size, place);
+        Ok(block as usize)
+    }
+
+    /// A launch makes resident the blocks that its arguments point into, and others only if the compiler saw the kernel
+    /// load a pointer. But the base of `map(a[100:10])` lies before its block. And as the driver overcommits, memory
+    /// would otherwise run out in a launch, too late for the core to empty its pools and try again.
+    ///
+    /// # Safety
+    /// Nothing else has the block, which is freed on failure.
+    unsafe fn make_resident(&self, block: *mut c_void, size: usize) -> Status {
+        // SAFETY: the handles are of one driver, and the rest is the caller's duty.
+        unsafe {
+            match self.watch(ze!(zeContextMakeMemoryResident(self.context, self.hardware.handle, block, size))) {
+                // The driver leaves residency to its launches. Intel's gives the second status when it only simulates.
+                Err(Failure { code: ZE_RESULT_ERROR_UNSUPPORTED_FEATURE | ZE_RESULT_ERROR_UNINITIALIZED, .. }) => {
+                    Ok(())
+                }
+                outcome => outcome.inspect_err(|_| _ = ze!(zeMemFree(self.context, block))),
+            }
+        }
     }
 
     fn allocate_in(&self, place: Place, size: usize) -> Status<*mut c_void> {
@@ -77,19 +98,10 @@ impl Card {
         let on_device = tagged!(ze_device_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, pNext: extension);
         let on_host = tagged!(ze_host_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, pNext: extension);
         let (context, device) = (self.context, self.hardware.handle);
-        // SAFETY: the handles are of one driver, and the descriptions outlast the calls. Nothing has the freed block.
+        // SAFETY: the handles are of one driver, and the descriptions outlast the calls.
         unsafe {
             match place {
-                Place::Device => {
-                    let block = output(|out| ze!(zeMemAllocDevice(context, &on_device, size, ALIGNMENT, device, out)))?;
-                    // The driver overcommits. Without this, memory would run out in a launch, too late for the core to
-                    // empty its pools and try again.
-                    match ze!(zeContextMakeMemoryResident(context, device, block, size)) {
-                        Err(failure) if failure.is_out_of_memory() => ze!(zeMemFree(context, block)).and(Err(failure)),
-                        // Residency is no condition: a command makes resident what it uses.
-                        _ => Ok(block),
-                    }
-                }
+                Place::Device => output(|out| ze!(zeMemAllocDevice(context, &on_device, size, ALIGNMENT, device, out))),
                 Place::Shared => {
                     output(|out| ze!(zeMemAllocShared(context, &on_device, &on_host, size, ALIGNMENT, device, out)))
                 }
@@ -102,20 +114,13 @@ impl Card {
 
     /// # Safety
     /// No pending work uses the block.
-    pub unsafe fn free(&self, block: usize) -> Result<()> {
+    pub unsafe fn free_block(&self, block: usize) -> Result<()> {
         if !releases_objects() || self.is_lost() {
             return Ok(());
         }
         self.blocks.remove(block)?;
         // SAFETY: the block is this context's, and the caller has done with it.
         Ok(unsafe { ze!(zeMemFree(self.context, block as *mut c_void)) }?)
-    }
-
-    /// Whether the host can copy from and to the range itself, and at less cost than the device.
-    #[inline]
-    pub fn host_reaches(&self, address: usize, size: usize) -> bool {
-        // A module's globals are no block, and never in reach. On a discrete GPU, shared pages would migrate.
-        self.hardware.is_integrated && matches!(self.blocks.place(address, size), Some(Place::Shared | Place::Host))
     }
 
     /// # Safety
@@ -129,8 +134,8 @@ impl Card {
         let (driver, function) = (&self.hardware.driver, self.extension(c"zexDriverImportExternalPointer")?);
         let mut locks = driver.locks.lock().unwrap();
         // SAFETY: that is the function's type in Intel's driver, and the caller vouches for the range.
-        let code = unsafe { mem::transmute::<*mut c_void, Import>(function)(driver.handle, host, size) };
-        status("zexDriverImportExternalPointer", code)?;
+        let import = || unsafe { mem::transmute::<*mut c_void, Import>(function)(driver.handle, host, size) };
+        call("zexDriverImportExternalPointer", import)?;
         *locks.entry(host).or_default() += 1;
         self.blocks.add(host, size, Place::Locked);
         Ok(())
@@ -151,8 +156,8 @@ impl Card {
             return Ok(());
         }
         // SAFETY: that is the function's type in Intel's driver, and the range was imported.
-        let code = unsafe { mem::transmute::<*mut c_void, Release>(function)(driver.handle, host) };
-        Ok(status("zexDriverReleaseImportedPointer", code)?)
+        let release = || unsafe { mem::transmute::<*mut c_void, Release>(function)(driver.handle, host) };
+        Ok(call("zexDriverReleaseImportedPointer", release)?)
     }
 
     fn extension(&self, name: &CStr) -> Result<*mut c_void> {

@@ -2,14 +2,14 @@
 
 use crate::{
     api::*,
+    card::{Card, Queues},
     compiler::{Compiler, Module},
     container::{self, Format, Variant},
     kernel::Kernel,
-    queues::Queues,
     spirv::{EntryPoint, Spirv},
 };
-use omptarget_gpu::{Global, Module as _, Symbols, contiguous};
-use omptarget_sdk::{Direction, Error, Image, Launch, MemoryKind, Result};
+use omptarget_gpu::{Global, Module as _, Symbols};
+use omptarget_sdk::{Error, Image, Launch, Result};
 use std::{
     collections::{HashMap, HashSet},
     ffi::{CStr, CString},
@@ -40,7 +40,7 @@ pub struct Program {
 impl Program {
     /// Builds the first of the image's variants that the device takes.
     pub fn build(queues: &'static Queues, image: &Image<'_>) -> Result<Self> {
-        let compiler = Compiler { hardware: queues.card.hardware, settings: queues.card.settings };
+        let compiler = Compiler { hardware: queues.driver().hardware, settings: queues.driver().settings };
         let (modules, outline) = first_that_works(image, |variant| build_variant(&compiler, variant, image))?;
         let mut kernels = HashMap::new();
         for &Module(module) in &modules {
@@ -77,14 +77,6 @@ impl Program {
 
     pub fn entry_point(&self, kernel: &CStr) -> Option<&EntryPoint> {
         self.outline.entry_points.get(kernel.to_bytes())
-    }
-
-    /// The bytes of a global, from the device, as only there SPIR-V's constants have been laid out.
-    pub fn constant(&self, name: &CStr) -> Result<Option<Vec<u8>>> {
-        let Some(global) = self.global(name)? else { return Ok(None) };
-        let mut bytes = vec![0; global.size];
-        self.read(global.address, &mut bytes)?;
-        Ok(Some(bytes))
     }
 }
 
@@ -139,8 +131,14 @@ fn build_variant(compiler: &Compiler<'_>, variant: &Variant<'_>, image: &Image<'
 }
 
 impl omptarget_gpu::Module for Program {
+    type Driver = &'static Card;
+
     const INIT_KERNEL: &CStr = c"spirv$device$init";
     const FINI_KERNEL: &CStr = c"spirv$device$fini";
+
+    fn queues(&self) -> &Queues {
+        self.queues
+    }
 
     fn global(&self, name: &CStr) -> Result<Option<Global>> {
         for module in &self.modules {
@@ -162,40 +160,10 @@ impl omptarget_gpu::Module for Program {
         Ok(None)
     }
 
-    fn read(&self, address: usize, into: &mut [u8]) -> Result<()> {
-        let copy = contiguous(into.as_mut_ptr() as usize, address, into.len());
-        // SAFETY: the trait promises the device's side, and the slice outlasts the wait.
-        self.queues.blocking(|pending| unsafe { self.queues.copy(Direction::ToHost, &copy, pending) })
-    }
-
-    fn write(&self, address: usize, bytes: &[u8]) -> Result<()> {
-        let copy = contiguous(address, bytes.as_ptr() as usize, bytes.len());
-        // SAFETY: as above.
-        self.queues.blocking(|pending| unsafe { self.queues.copy(Direction::ToDevice, &copy, pending) })
-    }
-
-    fn allocate(&self, size: usize) -> Result<usize> {
-        self.queues.card.allocate(size, MemoryKind::Device)
-    }
-
-    fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: each call of the trait has finished its work.
-        unsafe { self.queues.card.free(block) }
-    }
-
     fn run(&self, name: &CStr) -> Result<()> {
         let kernel = Kernel::create(self, name)?;
-        let launch = Launch {
-            flags: 0,
-            arguments: &mut [],
-            packed_bytes: 0,
-            environment_index: None,
-            teams: [1; 3],
-            threads: [1; 3],
-            dynamic_shared_bytes: 0,
-            trips: 0,
-        };
+        let launch = Launch { teams: [1; 3], threads: [1; 3], ..Launch::default() };
         // SAFETY: the kernel takes no arguments, and outlasts the wait.
-        self.queues.blocking(|pending| unsafe { kernel.launch(launch, self.queues.commands(pending)?) })
+        self.queues.at_once(|pending| unsafe { kernel.launch(launch, self.queues, pending) })
     }
 }

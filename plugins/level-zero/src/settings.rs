@@ -2,7 +2,7 @@
 
 use crate::cache::Cache;
 use omptarget_sdk::{Result, support::setting};
-use std::{env, path::PathBuf};
+use std::path::PathBuf;
 
 const DEFAULT_CACHE_BYTES: u64 = 1 << 30;
 
@@ -32,6 +32,6 @@ fn cache() -> Result<Option<Cache>> {
 }
 
 fn user_cache() -> Option<PathBuf> {
-    let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let absolute = |name| setting::raw(name).map(PathBuf::from).filter(|path| path.is_absolute());
     absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))
 }

@@ -1,6 +1,6 @@
 //! What the plugin needs to know of a SPIR-V module, and the repairs that Clang's modules need.
 
-use crate::container::damaged;
+use omptarget_gpu::words::damaged;
 use omptarget_sdk::{Error, Result};
 use std::collections::{HashMap, HashSet};
 

@@ -9,7 +9,7 @@ use crate::{
     event::{POOL_EVENTS, Reach, Signal},
     hardware::STAGING_BYTES,
 };
-use omptarget_sdk::{Direction, MemoryKind, Result, Strided};
+use omptarget_sdk::{Direction, Result, Strided};
 use once_cell::unsync::OnceCell;
 use std::{
     cell::{Cell, RefCell},
@@ -112,7 +112,7 @@ impl Stream {
     pub fn append(&self, engine: Engine, command: impl FnOnce(Slot) -> Status) -> Result<()> {
         self.make_room()?;
         let (list, done, mut last) = (self.list(engine)?, self.event(self.appended.get()), self.last());
-        let (wait_count, waits) = last.as_mut().map_or((0, ptr::null_mut()), |last| (1, ptr::from_mut(last)));
+        let (wait_count, waits) = wait_list(&mut last);
         self.card.watch(command(Slot { list, done, wait_count, waits }))?;
         self.appended.set(self.appended.get() + 1);
         Ok(())
@@ -139,7 +139,8 @@ impl Stream {
     /// Also true after a failure, which the wait then reports.
     pub fn is_done(&self) -> bool {
         // SAFETY: events are never destroyed.
-        let is_running = |last| unsafe { loader().zeEventQueryStatus(last) } == ZE_RESULT_NOT_READY;
+        let query = |last| unsafe { ze!(zeEventQueryStatus(last)) };
+        let is_running = |last| query(last).is_err_and(|failure| failure.code == ZE_RESULT_NOT_READY);
         self.card.check_usable().is_err() || !self.last().is_some_and(is_running)
     }
 
@@ -148,7 +149,7 @@ impl Stream {
         self.make_room()?;
         let list = self.list(Engine::Compute)?;
         let mut last = self.last();
-        let (count, waits) = last.as_mut().map_or((0, ptr::null_mut()), |last| (1, ptr::from_mut(last)));
+        let (count, waits) = wait_list(&mut last);
         // SAFETY: this thread has the list, and the signal is kept below.
         self.card.watch(unsafe { ze!(zeCommandListAppendBarrier(list, signal.handle, count, waits)) })?;
         // The barrier waits for an event of the stream, which must not be reset before it has passed.
@@ -206,15 +207,6 @@ impl omptarget_gpu::Stream for Stream {
     /// The number of commands before a point.
     type Event = usize;
 
-    fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
-        self.card.allocate(size, kind)
-    }
-
-    unsafe fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: the same contract.
-        unsafe { self.card.free(block) }
-    }
-
     #[inline]
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
         // A small copy stays beside its kernel, which saves a wait between engines. Within the device, the compute
@@ -245,16 +237,15 @@ impl omptarget_gpu::Stream for Stream {
     }
 }
 
+#[inline]
+fn wait_list(event: &mut Option<ze_event_handle_t>) -> (u32, *mut ze_event_handle_t) {
+    event.as_mut().map_or((0, ptr::null_mut()), |event| (1, ptr::from_mut(event)))
+}
+
 /// The copy in pieces that are one row, or span at most `REGION_BYTES`.
 #[inline]
 fn regions(copy: &Strided) -> impl Iterator<Item = Strided> {
-    let rows_at_once = (REGION_BYTES / copy.to_pitch.max(copy.from_pitch).max(1)).max(1);
-    (0..copy.rows).step_by(rows_at_once).map(move |row| Strided {
-        to: copy.to + row * copy.to_pitch,
-        from: copy.from + row * copy.from_pitch,
-        rows: rows_at_once.min(copy.rows - row),
-        ..*copy
-    })
+    copy.row_groups((REGION_BYTES / copy.to_pitch.max(copy.from_pitch)).max(1))
 }
 
 #[cfg(test)]

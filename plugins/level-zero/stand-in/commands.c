@@ -1,9 +1,12 @@
 /* Command lists and events. A command runs only when the host waits for an event that depends on it, so one that the
  * caller has not ordered runs late or never. */
+#define _GNU_SOURCE
 #include "stand_in.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* So many queries find an event unsignalled. */
 enum { SLOW_QUERIES = 2, MOST_WAITS = 4 };
@@ -36,15 +39,16 @@ struct command {
   size_t width, rows, to_pitch, from_pitch;
   struct block *blocks[2];
   struct launch *launch;
+  pid_t thread;
   struct command *earlier; /* among the pending ones */
 };
 
 static struct command *latest;
 
-size_t pending_commands(void) {
+size_t abandoned_commands(void) {
   size_t count = 0;
   for (const struct command *command = latest; command; command = command->earlier)
-    count++;
+    count += command->thread == gettid() || tgkill(getpid(), command->thread, 0) != 0;
   return count;
 }
 
@@ -53,18 +57,15 @@ size_t pending_commands(void) {
 /* A pending command that must run before this one, or null. */
 static struct command *prerequisite(const struct command *command) {
   for (uint32_t i = 0; i < command->wait_count; i++)
-    if (command->waits[i]->signaller)
-      return command->waits[i]->signaller;
+    if (command->waits[i]->signaller) return command->waits[i]->signaller;
   bool waits_for_list = command->kind == BARRIER && !command->wait_count;
   for (struct command *other = command->earlier; other; other = other->earlier)
-    if (other->list == command->list && (waits_for_list || other->kind == BARRIER))
-      return other;
+    if (other->list == command->list && (waits_for_list || other->kind == BARRIER)) return other;
   return NULL;
 }
 
 static void run(struct command *command) {
-  for (struct command *first; (first = prerequisite(command));)
-    run(first);
+  for (struct command *first; (first = prerequisite(command));) run(first);
   if (command->kind == LAUNCH)
     run_launch(command->launch);
   else if (command->kind == FILL)
@@ -73,30 +74,26 @@ static void run(struct command *command) {
     memcpy(command->to + row * command->to_pitch, command->from + row * command->from_pitch, command->width);
 
   for (int side = 0; side < 2; side++)
-    if (command->blocks[side])
-      command->blocks[side]->uses--;
-  for (uint32_t i = 0; i < command->wait_count; i++)
-    command->waits[i]->waiters--;
+    if (command->blocks[side]) command->blocks[side]->uses--;
+  for (uint32_t i = 0; i < command->wait_count; i++) command->waits[i]->waiters--;
   if (command->done) {
     command->done->is_signalled = true;
     command->done->signaller = NULL;
   }
   struct command **link = &latest;
-  while (*link != command)
-    link = &(*link)->earlier;
+  while (*link != command) link = &(*link)->earlier;
   *link = command->earlier;
   free(command);
 }
 
 static ze_result_t complete(ze_event_handle_t event) {
-  if (is_lost())
-    return ZE_RESULT_ERROR_DEVICE_LOST;
+  if (is_lost()) return ZE_RESULT_ERROR_DEVICE_LOST;
   if (!event->is_signalled) {
     REQUIRE(event->signaller, "nothing will signal the event");
-    trace("wait");
-    open_device_memory(true);
+    trace("wait\n");
+    expose_device(true);
     run(event->signaller);
-    open_device_memory(false);
+    expose_device(false);
   }
   return ZE_RESULT_SUCCESS;
 }
@@ -109,10 +106,10 @@ static void require_visible(ze_event_handle_t event, ze_device_handle_t device) 
 }
 
 static ze_result_t append(struct command draft, ze_event_handle_t done, uint32_t count, ze_event_handle_t *waits) {
-  if (is_lost())
-    return ZE_RESULT_ERROR_DEVICE_LOST;
+  if (is_lost()) return ZE_RESULT_ERROR_DEVICE_LOST;
   struct command *command = malloc(sizeof *command);
   *command = draft;
+  command->thread = gettid();
   REQUIRE(count <= MOST_WAITS, "the stand-in takes %d events to wait for", MOST_WAITS);
   for (; command->wait_count < count; command->wait_count++) {
     ze_event_handle_t event = command->waits[command->wait_count] = waits[command->wait_count];
@@ -126,8 +123,7 @@ static ze_result_t append(struct command draft, ze_event_handle_t done, uint32_t
     done->signaller = command;
   }
   for (int side = 0; side < 2; side++)
-    if (command->blocks[side])
-      command->blocks[side]->uses++;
+    if (command->blocks[side]) command->blocks[side]->uses++;
   command->earlier = latest;
   latest = command;
   return ZE_RESULT_SUCCESS;
@@ -140,7 +136,7 @@ static struct command copy(ze_command_list_handle_t list, char *to, size_t to_pi
   struct block *target = reached_block(list->device, to, (rows - 1) * to_pitch + width);
   struct block *source = reached_block(list->device, from, (rows - 1) * from_pitch + width);
   bool is_peer = target && target->device && target->device != list->device;
-  trace("copy %zu x %zu on %s%s%s", width, rows, list->group == COPY_GROUP ? "copy" : "compute",
+  trace("copy %zu x %zu on %s%s%s\n", width, rows, list->group == COPY_GROUP ? "copy" : "compute",
         target && source ? "" : " pageable", is_peer ? " to peer" : "");
   return (struct command){.kind = COPY,
                           .list = list,
@@ -176,7 +172,7 @@ static ze_result_t append_fill(ze_command_list_handle_t list, void *to, const vo
   alive(LIST, list);
   struct block *block = reached_block(list->device, to, size);
   REQUIRE(block && size && pattern_size == 1, "the fill is empty, outside every block, or has a long pattern");
-  trace("fill %zu", size);
+  trace("fill %zu\n", size);
   struct command fill = {.kind = FILL, .list = list, .to = to, .from = pattern, .width = size, .blocks = {block}};
   return append(fill, done, count, waits);
 }
@@ -226,7 +222,7 @@ static ze_result_t create_queue(ze_context_handle_t context, ze_device_handle_t,
 static ze_result_t synchronize_queue(ze_command_queue_handle_t queue, uint64_t) {
   ENTER(zeCommandQueueSynchronize);
   alive(QUEUE, queue);
-  trace("wait for queue");
+  trace("wait for queue\n");
   return is_lost() ? ZE_RESULT_ERROR_DEVICE_LOST : ZE_RESULT_SUCCESS;
 }
 

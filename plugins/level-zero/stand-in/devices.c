@@ -27,8 +27,7 @@ static ze_result_t init(ze_init_flags_t) {
 
 static ze_result_t get_drivers(uint32_t *count, ze_driver_handle_t *drivers) {
   ENTER(zeDriverGet);
-  if (how_many(count, drivers, 1))
-    drivers[0] = (ze_driver_handle_t)&device_count;
+  if (how_many(count, drivers, 1)) drivers[0] = (ze_driver_handle_t)&device_count;
   return ZE_RESULT_SUCCESS;
 }
 
@@ -54,8 +53,7 @@ static ze_result_t get_extension(ze_driver_handle_t, const char *name, void **fu
 
 static ze_result_t get_devices(ze_driver_handle_t, uint32_t *count, ze_device_handle_t *handles) {
   ENTER(zeDeviceGet);
-  for (uint32_t i = 0; i < how_many(count, handles, device_count); i++)
-    handles[i] = &devices[i];
+  for (uint32_t i = 0; i < how_many(count, handles, device_count); i++) handles[i] = &devices[i];
   return ZE_RESULT_SUCCESS;
 }
 
@@ -105,8 +103,7 @@ static ze_result_t get_queue_groups(ze_device_handle_t, uint32_t *count, ze_comm
   for (uint32_t i = 0; i < how_many(count, groups, 2); i++) {
     REQUIRE_TYPE(&groups[i], COMMAND_QUEUE_GROUP_PROPERTIES);
     groups[i].flags = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
-    if (i == COMPUTE_GROUP)
-      groups[i].flags |= ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
+    if (i == COMPUTE_GROUP) groups[i].flags |= ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
     groups[i].maxMemoryFillPatternSize = 1;
     groups[i].numQueues = 1;
   }

@@ -2,8 +2,6 @@
 #include "proxy.h"
 #include "stand_in.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,21 +26,10 @@ struct launch {
   uint64_t values[];
 };
 
-/* The start of NAME_kernel_environment, and what the hidden argument points at, in Clang 22. */
-struct kernel_environment {
-  uint8_t uses_state_machine, may_nest, mode;
-  int32_t min_threads, max_threads, min_teams, max_teams, reduction_item_bytes, reduction_items;
-};
-struct launch_environment {
-  uint32_t counters[2];
-  void *reduction_buffer;
-};
-
 static void *global(ze_module_handle_t module, const char *name, const char *suffix) {
   for (size_t i = 0; i < module->spirv.variable_count; i++) {
     const char *other = module->spirv.variables[i].name;
-    if (!strncmp(other, name, strlen(name)) && !strcmp(other + strlen(name), suffix))
-      return module->globals[i]->start;
+    if (!strncmp(other, name, strlen(name)) && !strcmp(other + strlen(name), suffix)) return module->globals[i]->start;
   }
   return NULL;
 }
@@ -59,8 +46,7 @@ static ze_result_t create_kernel(ze_module_handle_t module, const ze_kernel_desc
   REQUIRE(module->is_linked, "the module has imports, and was not linked");
   for (size_t i = 0; i < module->spirv.kernel_count; i++) {
     const struct entry_point *entry = &module->spirv.kernels[i];
-    if (strcmp(entry->name, description->pKernelName))
-      continue;
+    if (strcmp(entry->name, description->pKernelName)) continue;
     *out = create(KERNEL, sizeof **out + entry->count * sizeof(struct argument));
     (*out)->module = module;
     (*out)->entry = entry;
@@ -115,8 +101,7 @@ static ze_result_t set_argument(ze_kernel_handle_t kernel, uint32_t index, size_
     argument.value = size;
   } else {
     REQUIRE(size == parameter->size, "argument %u has %zu bytes, not %zu", index, parameter->size, size);
-    if (value)
-      memcpy(&argument.value, value, size);
+    if (value) memcpy(&argument.value, value, size);
     if (value && parameter->is_pointer && has_quirk("old") && !block_at((void *)argument.value))
       return ZE_RESULT_ERROR_INVALID_ARGUMENT;
   }
@@ -135,15 +120,14 @@ struct launch *prepare_launch(ze_kernel_handle_t kernel, ze_device_handle_t devi
   REQUIRE(kernel->threads_setter == pthread_self(), "this thread did not set the group size");
   REQUIRE(!environment || environment->max_threads <= 0 || threads[0] <= (uint32_t)environment->max_threads,
           "the kernel was compiled for at most %d threads", environment->max_threads);
-  trace("launch %s teams %u,%u,%u threads %u,%u,%u", entry->name, teams->groupCountX, teams->groupCountY,
+  trace("launch %s teams %u,%u,%u threads %u,%u,%u\n", entry->name, teams->groupCountX, teams->groupCountY,
         teams->groupCountZ, threads[0], threads[1], threads[2]);
   struct launch *launch = malloc(sizeof *launch + entry->count * sizeof *launch->values);
   launch->kernel = kernel;
   for (uint32_t i = 0; i < entry->count; i++) {
     REQUIRE(kernel->arguments[i].setter == pthread_self(), "this thread did not set argument %u", i);
     launch->values[i] = kernel->arguments[i].value;
-    if (entry->parameters[i].is_local)
-      trace("local memory %" PRIu64, launch->values[i]);
+    if (entry->parameters[i].is_local) trace("local memory %lu\n", launch->values[i]);
   }
   kernel->launches++;
   return launch;
@@ -151,27 +135,24 @@ struct launch *prepare_launch(ze_kernel_handle_t kernel, ze_device_handle_t devi
 
 static void check_reduction(const struct launch *launch) {
   const struct kernel_environment *environment = environment_of(launch->kernel);
-  size_t bytes = environment ? (size_t)environment->reduction_item_bytes * environment->reduction_items : 0;
-  if (!bytes)
-    return;
+  size_t bytes = environment ? (size_t)environment->item_bytes * environment->items : 0;
+  if (!bytes) return;
   ze_device_handle_t device = launch->kernel->module->device;
-  const struct launch_environment *hidden = (const void *)launch->values[0];
+  const struct launch_environment_18 *hidden = (const void *)launch->values[0];
   REQUIRE(reached_block(device, hidden, sizeof *hidden), "a reduction has no launch environment");
-  REQUIRE(!hidden->counters[0] && !hidden->counters[1], "a reduction's counters are not 0");
-  REQUIRE(reached_block(device, hidden->reduction_buffer, bytes), "a reduction has no buffer");
-  memset(hidden->reduction_buffer, 0xa5, bytes);
-  trace("reduction %zu", bytes);
+  REQUIRE(!hidden->count && !hidden->rounds, "a reduction's counters are not 0");
+  REQUIRE(reached_block(device, hidden->buffer, bytes), "a reduction has no buffer");
+  memset(hidden->buffer, POISON, bytes);
+  trace("reduction %zu\n", bytes);
 }
 
 /* What the device runtime would find. */
 static void trace_runtime_state(ze_module_handle_t module) {
-  const uint32_t *environment = global(module, "__omp_rtl_device_environment", "");
+  const struct device_environment *environment = global(module, "__omp_rtl_device_environment", "");
   uint64_t *const *start = global(module, "__init_array_start", "");
   uint64_t *const *end = global(module, "__init_array_end", "");
-  if (environment)
-    trace("device %u of %u", environment[2], environment[1]);
-  if (start && end)
-    trace("constructors %td", *end - *start);
+  if (environment) trace("device %u of %u\n", environment->device_number, environment->device_count);
+  if (start && end) trace("constructors %td\n", *end - *start);
 }
 
 void run_launch(struct launch *launch) {

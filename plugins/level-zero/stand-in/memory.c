@@ -1,28 +1,13 @@
-/* Blocks of memory. Device memory lies in one range of addresses that faults when the host touches it. */
+/* Blocks of each kind of memory. */
 #include "stand_in.h"
 
-#include <string.h>
 #include <sys/mman.h>
-
-#define PAGE 4096ull
-#define ARENA_BYTES (1ull << 40)
-/* So much of a new block is filled with a pattern, for callers that expect zeros. */
-#define POISONED_BYTES (1ull << 20)
 
 static const char *const PLACE_NAMES[] = {"device", "host", "shared", "global", "imported"};
 static struct block *blocks;
-static char *arena;
-static size_t arena_used;
-
-static bool is_in_arena(const void *address) { return arena && (size_t)((const char *)address - arena) < ARENA_BYTES; }
 
 /* With a page to spare, so that no block adjoins another. */
-static size_t span(size_t size) { return (size + 2 * PAGE - 1) / PAGE * PAGE; }
-
-void open_device_memory(bool is_open) {
-  if (arena_used)
-    REQUIRE(!mprotect(arena, arena_used, is_open ? PROT_READ | PROT_WRITE : PROT_NONE), "mprotect failed");
-}
+static size_t span(size_t size) { return round_up(size + PAGE, PAGE); }
 
 struct block *add_block(void *start, size_t size, enum place place, ze_device_handle_t device) {
   struct block *block = create(BLOCK, sizeof *block);
@@ -33,24 +18,21 @@ struct block *add_block(void *start, size_t size, enum place place, ze_device_ha
 void remove_block(struct block *block) {
   REQUIRE(!block->uses, "pending commands use the %s block at %p", PLACE_NAMES[block->place], (void *)block->start);
   struct block **link = &blocks;
-  while (*link != block)
-    link = &(*link)->next;
+  while (*link != block) link = &(*link)->next;
   *link = block->next;
   destroy(BLOCK, block);
 }
 
 struct block *block_at(const void *address) {
   struct block *block = blocks;
-  while (block && (size_t)((const char *)address - block->start) >= block->size)
-    block = block->next;
+  while (block && (size_t)((const char *)address - block->start) >= block->size) block = block->next;
   return block;
 }
 
 struct block *reached_block(ze_device_handle_t device, const void *start, size_t size) {
   struct block *block = block_at(start);
-  REQUIRE(block || !is_in_arena(start), "%p is device memory outside every block", start);
-  if (!block)
-    return NULL;
+  REQUIRE(block || !is_device_address(start), "%p is device memory outside every block", start);
+  if (!block) return NULL;
   REQUIRE((const char *)start + size <= block->start + block->size, "%zu bytes at %p overrun their block", size, start);
   REQUIRE(!block->device || block->device == device || (block->place == DEVICE && are_peers(device, block->device)),
           "device %d does not reach %s memory of device %d", device->number, PLACE_NAMES[block->place],
@@ -58,37 +40,26 @@ struct block *reached_block(ze_device_handle_t device, const void *start, size_t
   return block;
 }
 
+/* No more aligned than it has to be. */
+static void *host_memory(size_t size, size_t alignment) {
+  char *pages = mmap(NULL, span(size), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  REQUIRE(pages != MAP_FAILED, "mmap failed");
+  return poison(pages + alignment % PAGE, size);
+}
+
 static ze_result_t allocate(enum place place, ze_device_handle_t device, const void *extension, size_t size,
                             size_t alignment, void **out) {
   const ze_relaxed_allocation_limits_exp_desc_t *relaxed = extension;
-  if (relaxed)
-    REQUIRE_TYPE(relaxed, RELAXED_ALLOCATION_LIMITS_EXP_DESC);
+  if (relaxed) REQUIRE_TYPE(relaxed, RELAXED_ALLOCATION_LIMITS_EXP_DESC);
   REQUIRE(size && alignment <= PAGE, "the size is 0, or the alignment beyond a page");
-  if (is_lost())
-    return ZE_RESULT_ERROR_DEVICE_LOST;
+  if (is_lost()) return ZE_RESULT_ERROR_DEVICE_LOST;
   if (size > ORDINARY_BLOCK_BYTES && !(relaxed && relaxed->flags == ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE))
     return ZE_RESULT_ERROR_UNSUPPORTED_SIZE;
   if (size > MEMORY_BYTES)
     return place == HOST ? ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY : ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
-  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-  char *start;
-  if (place == DEVICE) {
-    if (!arena)
-      arena = mmap(NULL, ARENA_BYTES, PROT_NONE, flags, -1, 0);
-    REQUIRE(arena != MAP_FAILED && arena_used + span(size) <= ARENA_BYTES, "the stand-in has run out of addresses");
-    start = arena + arena_used;
-    arena_used += span(size);
-    mprotect(start, span(size), PROT_READ | PROT_WRITE);
-  } else {
-    REQUIRE((start = mmap(NULL, span(size), PROT_READ | PROT_WRITE, flags, -1, 0)) != MAP_FAILED, "mmap failed");
-  }
-  /* No more aligned than it has to be. */
-  *out = start + alignment % PAGE;
-  memset(*out, 0xa5, size < POISONED_BYTES ? size : POISONED_BYTES);
-  if (place == DEVICE)
-    mprotect(start, span(size), PROT_NONE);
+  *out = place == DEVICE ? device_memory(size, alignment) : host_memory(size, alignment);
   add_block(*out, size, place, device);
-  trace("allocate %s %zu", PLACE_NAMES[place], size);
+  trace("allocate %s %zu\n", PLACE_NAMES[place], size);
   return ZE_RESULT_SUCCESS;
 }
 
@@ -123,11 +94,11 @@ static ze_result_t allocate_shared(ze_context_handle_t context, const ze_device_
 ze_result_t make_resident(ze_context_handle_t, ze_device_handle_t device, void *start, size_t size) {
   ENTER(zeContextMakeMemoryResident);
   struct block *block = reached_block(device, start, size);
-  REQUIRE(block && block->place == DEVICE && !block->is_resident, "%p is no new device block", start);
-  if (device->resident_bytes + block->size > MEMORY_BYTES)
-    return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+  REQUIRE(block && block->device && !block->is_resident, "%p is no new block of the device", start);
+  if (device->resident_bytes + block->size > MEMORY_BYTES) return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
   device->resident_bytes += block->size;
   block->is_resident = true;
+  trace("resident %s\n", PLACE_NAMES[block->place]);
   return ZE_RESULT_SUCCESS;
 }
 
@@ -136,14 +107,12 @@ static ze_result_t free_block(ze_context_handle_t context, void *start) {
   alive(CONTEXT, context);
   struct block *block = block_at(start);
   REQUIRE(block && block->start == start && block->place < GLOBAL, "%p starts no allocation", start);
-  trace("free %s %zu", PLACE_NAMES[block->place], block->size);
-  if (block->is_resident)
-    block->device->resident_bytes -= block->size;
-  void *pages = (void *)((uintptr_t)start & -PAGE);
+  trace("free %s %zu\n", PLACE_NAMES[block->place], block->size);
+  if (block->is_resident) block->device->resident_bytes -= block->size;
   if (block->place == DEVICE)
-    madvise(pages, span(block->size), MADV_DONTNEED);
+    discard_device_memory(start, block->size);
   else
-    munmap(pages, span(block->size));
+    munmap((char *)start - (uintptr_t)start % PAGE, span(block->size));
   remove_block(block);
   return ZE_RESULT_SUCCESS;
 }

@@ -59,8 +59,7 @@ static ze_result_t create_module(ze_context_handle_t context, ze_device_handle_t
                                  const ze_module_desc_t *description, ze_module_handle_t *out,
                                  ze_module_build_log_handle_t *log) {
   __attribute__((cleanup(leave))) const ze_result_t injected = enter("zeModuleCreate");
-  if (injected)
-    return logged(injected, log, "error: the stand-in's compiler was told to fail\n", "");
+  if (injected) return logged(injected, log, "error: the stand-in's compiler was told to fail\n", "");
   alive(CONTEXT, context);
   REQUIRE_TYPE(description, MODULE_DESC);
   const char *options = description->pBuildFlags ? description->pBuildFlags : "";
@@ -68,18 +67,17 @@ static ze_result_t create_module(ze_context_handle_t context, ze_device_handle_t
   const uint8_t *code = description->pInputModule;
   if (description->format == ZE_MODULE_FORMAT_NATIVE) {
     struct native_header header = {0};
-    if (module.size > sizeof header)
-      memcpy(&header, code, sizeof header);
+    if (module.size > sizeof header) memcpy(&header, code, sizeof header);
     if (header.model != device->model)
       return logged(ZE_RESULT_ERROR_INVALID_NATIVE_BINARY, log, "error: the binary is for another device\n", "");
     code += sizeof header;
     module.size -= sizeof header;
     module.exports_globals = header.exports_globals;
-    trace("load native");
+    trace("load native\n");
   } else {
     module.exports_globals = strstr(options, "-ze-take-global-address");
     REQUIRE(strstr(options, "-ze-opt-greater-than-4GB-buffer-required"), "accesses would be bound to one allocation");
-    trace("compile %s", options);
+    trace("compile %s\n", options);
   }
   module.words = memcpy(malloc(module.size), code, module.size);
   if (!read_spirv(module.words, module.size / 4, &module.spirv))
@@ -96,17 +94,15 @@ static ze_result_t destroy_module(ze_module_handle_t module) {
   ENTER(zeModuleDestroy);
   destroy(MODULE, module);
   REQUIRE(!module->kernels, "%d kernels of the module are alive", module->kernels);
-  for (size_t i = 0; i < module->spirv.variable_count; i++)
-    remove_block(module->globals[i]);
-  if (module->proxy)
-    proxy_close(module->proxy);
+  for (size_t i = 0; i < module->spirv.variable_count; i++) remove_block(module->globals[i]);
+  if (module->proxy) proxy_close(module->proxy);
   return ZE_RESULT_SUCCESS;
 }
 
 /* The proxy stands in for the device runtime too, so with one every import counts as found. */
 static ze_result_t link_modules(uint32_t count, ze_module_handle_t *modules, ze_module_build_log_handle_t *log) {
   ENTER(zeModuleDynamicLink);
-  trace("link %u", count);
+  trace("link %u\n", count);
   for (uint32_t i = 0; i < count; i++) {
     ze_module_handle_t module = alive(MODULE, modules[i]);
     if (!module->is_linked && module->spirv.kernel_count && !module->proxy)

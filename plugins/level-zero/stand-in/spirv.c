@@ -32,7 +32,6 @@ struct id {
 
 static uint32_t length_of(const uint32_t *instruction) { return *instruction >> 16; }
 static uint32_t opcode_of(const uint32_t *instruction) { return instruction ? *instruction & 0xffff : 0; }
-static size_t round_up(size_t size, size_t unit) { return unit ? (size + unit - 1) / unit * unit : size; }
 
 static void define_type(struct id *ids, const uint32_t *at) {
   struct id *type = &ids[at[1]];
@@ -41,8 +40,7 @@ static void define_type(struct id *ids, const uint32_t *at) {
     for (uint32_t i = 2; i < length_of(at); i++) {
       const struct id *member = &ids[at[i]];
       type->size = round_up(type->size, member->alignment) + member->size;
-      if (member->alignment > type->alignment)
-        type->alignment = member->alignment;
+      if (member->alignment > type->alignment) type->alignment = member->alignment;
     }
     type->size = round_up(type->size, type->alignment);
   } else if (opcode_of(at) == TYPE_ARRAY) {
@@ -58,10 +56,8 @@ static void define_type(struct id *ids, const uint32_t *at) {
 
 /* Writes a constant over zeros. */
 static void evaluate(const struct id *ids, const uint32_t *constant, char *out) {
-  if (opcode_of(constant) == CONSTANT)
-    memcpy(out, constant + 3, ids[constant[1]].size);
-  if (opcode_of(constant) != CONSTANT_COMPOSITE)
-    return;
+  if (opcode_of(constant) == CONSTANT) memcpy(out, constant + 3, ids[constant[1]].size);
+  if (opcode_of(constant) != CONSTANT_COMPOSITE) return;
   const uint32_t *type = ids[constant[1]].definition;
   size_t offset = 0;
   for (uint32_t i = 3; i < length_of(constant); i++) {
@@ -75,8 +71,7 @@ static void evaluate(const struct id *ids, const uint32_t *constant, char *out) 
 static struct variable variable_of(const struct id *ids, const uint32_t *at) {
   size_t size = ids[ids[at[1]].definition[3]].size;
   struct variable variable = {ids[at[2]].name, ids[at[2]].is_exported, size, calloc(1, size)};
-  if (length_of(at) > 4)
-    evaluate(ids, ids[at[4]].definition, variable.value);
+  if (length_of(at) > 4) evaluate(ids, ids[at[4]].definition, variable.value);
   return variable;
 }
 
@@ -94,8 +89,7 @@ static struct entry_point kernel_of(const struct id *ids, const uint32_t *at) {
 }
 
 bool read_spirv(const uint32_t *words, size_t count, struct spirv *spirv) {
-  if (count < 5 || words[0] != MAGIC)
-    return false;
+  if (count < 5 || words[0] != MAGIC) return false;
   const uint32_t bound = words[3], *end = words + count, *at = words + 5;
   struct id *ids = calloc(bound, sizeof *ids);
   *spirv = (struct spirv){.kernels = calloc(bound, sizeof *spirv->kernels),
@@ -103,42 +97,28 @@ bool read_spirv(const uint32_t *words, size_t count, struct spirv *spirv) {
                           .imports = calloc(bound, sizeof *spirv->imports)};
   for (; at < end && length_of(at) && at + length_of(at) <= end; at += length_of(at)) {
     switch (opcode_of(at)) {
-    case NAME:
-      ids[at[1]].name = (const char *)(at + 2);
-      break;
-    case ENTRY_POINT:
-      ids[at[2]].kernel_name = (const char *)(at + 3);
-      break;
-    case DECORATE:
-      if (at[2] != LINKAGE)
+      case NAME: ids[at[1]].name = (const char *)(at + 2); break;
+      case ENTRY_POINT: ids[at[2]].kernel_name = (const char *)(at + 3); break;
+      case DECORATE:
+        if (at[2] != LINKAGE) break;
+        ids[at[1]].name = (const char *)(at + 3);
+        ids[at[1]].is_exported = at[length_of(at) - 1] != IMPORT;
+        if (!ids[at[1]].is_exported) spirv->imports[spirv->import_count++] = ids[at[1]].name;
         break;
-      ids[at[1]].name = (const char *)(at + 3);
-      ids[at[1]].is_exported = at[length_of(at) - 1] != IMPORT;
-      if (!ids[at[1]].is_exported)
-        spirv->imports[spirv->import_count++] = ids[at[1]].name;
-      break;
-    case TYPE_INT:
-    case TYPE_FLOAT:
-    case TYPE_VECTOR:
-    case TYPE_ARRAY:
-    case TYPE_STRUCT:
-    case TYPE_POINTER:
-      define_type(ids, at);
-      break;
-    case TYPE_FUNCTION:
-      ids[at[1]].definition = at;
-      break;
-    case CONSTANT:
-    case CONSTANT_COMPOSITE:
-      ids[at[2]].definition = at;
-      break;
-    case VARIABLE:
-      if (at[3] == GLOBAL_MEMORY && ids[at[2]].name)
-        spirv->variables[spirv->variable_count++] = variable_of(ids, at);
-      break;
-    case FUNCTION:
-      if (ids[at[2]].kernel_name)
-        spirv->kernels[spirv->kernel_count++] = kernel_of(ids, at);
+      case TYPE_INT:
+      case TYPE_FLOAT:
+      case TYPE_VECTOR:
+      case TYPE_ARRAY:
+      case TYPE_STRUCT:
+      case TYPE_POINTER: define_type(ids, at); break;
+      case TYPE_FUNCTION: ids[at[1]].definition = at; break;
+      case CONSTANT:
+      case CONSTANT_COMPOSITE: ids[at[2]].definition = at; break;
+      case VARIABLE:
+        if (at[3] == GLOBAL_MEMORY && ids[at[2]].name) spirv->variables[spirv->variable_count++] = variable_of(ids, at);
+        break;
+      case FUNCTION:
+        if (ids[at[2]].kernel_name) spirv->kernels[spirv->kernel_count++] = kernel_of(ids, at);
     }
   }
   free(ids);

@@ -5,9 +5,10 @@
 #ifndef STAND_IN_H
 #define STAND_IN_H
 
+#include "common.h"
+
 #include <level_zero/ze_ddi.h>
 #include <pthread.h>
-#include <stdbool.h>
 
 enum { MOST_DEVICES = 8, COMPUTE_GROUP = 1, COPY_GROUP = 0 };
 enum { SUBGROUP = 16, DEVICE_THREADS = 1024, KERNEL_THREADS = 512, LOCAL_BYTES = 64 << 10 };
@@ -22,14 +23,11 @@ enum { SUBGROUP = 16, DEVICE_THREADS = 1024, KERNEL_THREADS = 512, LOCAL_BYTES =
   if (injected)                                                              \
   return injected
 
-#define REQUIRE(condition, ...) ((condition) ? (void)0 : violation(__VA_ARGS__))
 #define REQUIRE_TYPE(structure, type) \
   REQUIRE((structure)->stype == ZE_STRUCTURE_TYPE_##type, "the structure is not tagged " #type)
 
 ze_result_t enter(const char *name);
 void leave(const ze_result_t *);
-__attribute__((noreturn, format(printf, 1, 2))) void violation(const char *format, ...);
-__attribute__((format(printf, 1, 2))) void trace(const char *format, ...);
 bool has_quirk(const char *name);
 bool is_lost(void);
 /* For calls that give a number first: sets `*count`, and says how many of `available` items to write. */
@@ -73,8 +71,6 @@ void remove_block(struct block *block);
 struct block *block_at(const void *address);
 /* The block of a range that `device` must reach, or null for the program's own memory. */
 struct block *reached_block(ze_device_handle_t device, const void *start, size_t size);
-/* Device memory can be touched only while commands run. */
-void open_device_memory(bool is_open);
 ze_result_t make_resident(ze_context_handle_t, ze_device_handle_t, void *start, size_t size);
 ze_result_t import_pointer(ze_driver_handle_t, void *start, size_t size);
 ze_result_t release_pointer(ze_driver_handle_t, void *start);
@@ -129,6 +125,7 @@ void run_launch(struct launch *launch);
 
 /* ---- commands.c ---- */
 
-size_t pending_commands(void);
+/* The pending commands of this thread, and of those that have ended. */
+size_t abandoned_commands(void);
 
 #endif

@@ -13,15 +13,13 @@ static void *plugin;
 #define CALL(name) ((__typeof__(__tgt_rtl_##name) *)dlsym(plugin, "__tgt_rtl_" #name))
 
 static void require(int condition) {
-  if (!condition)
-    errx(2, "%s", CALL(last_error)() ? CALL(last_error)() : "the image is not the plugin's");
+  if (!condition) errx(2, "%s", CALL(last_error)() ? CALL(last_error)() : "the image is not the plugin's");
 }
 
 int main(int argc, char **argv) {
   static char bytes[1 << 20];
   FILE *file = fopen(argv[2], "r");
-  if (!(plugin = dlopen(argv[1], RTLD_NOW)) || !file)
-    errx(3, "cannot open the plugin or the image");
+  if (!(plugin = dlopen(argv[1], RTLD_NOW)) || !file) errx(3, "cannot open the plugin or the image");
   __tgt_offload_entry entry = {.name = argc > 4 ? argv[4] : "work"};
   __tgt_device_image image = {bytes, bytes + fread(bytes, 1, sizeof bytes, file), &entry, &entry + 1};
   require(CALL(is_valid_binary)(&image));

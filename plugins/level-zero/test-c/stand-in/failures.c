@@ -1,6 +1,7 @@
 // A failure of the driver's gives one message with the cause.
 // FLAGS: -g -fopenmp-extensions
 #include "trace.h"
+#include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -91,6 +92,14 @@ CASE(work_goes_on_after_a_refused_command) {
   EXPECT(values[0], (1 << 21) - 1);
 }
 
+// The core tries a failed allocation again.
+// ENV: ZE_STAND_IN_FAIL=zeContextMakeMemoryResident:1:78000004
+CASE(a_block_that_is_not_resident_is_not_used) {
+  CHECK(omp_target_alloc(8 << 20, 0));
+  EXPECT(traced("free device *"), 1);
+  EXPECT(traced("resident device"), 1);
+}
+
 // ENV: ZE_STAND_IN_QUIRKS=old
 // EXIT: abort
 // STDERR: kernel argument 1 is 0x && refuse a pointer outside their blocks
@@ -151,4 +160,20 @@ CASE(forked_children_leave_the_driver_alone) {
     increment(&value, 1);
   }
   EXPECT(value, 2);
+}
+
+static volatile int rounds;
+
+static void *keep_offloading(void *unused) {
+  for (int *values = sequence(50000, 0);; rounds++) increment(values, 50000);
+  return unused;
+}
+
+// The driver lingers after its end, so that a thread which was not held back would call it.
+// ENV: ZE_STAND_IN_QUIRKS=slow-exit
+CASE(exit_overtakes_other_threads) {
+  pthread_t thread;
+  for (int i = 0; i < 3; i++) pthread_create(&thread, NULL, keep_offloading, NULL);
+  while (rounds < 10) usleep(1000);
+  CHECK(traced("launch *") >= 10);
 }

@@ -19,7 +19,6 @@ static inline int traced(const char *pattern) {
 }
 
 static inline void forget(void) {
-  omp_get_num_devices(); /* the driver makes the file */
   FILE *file = fopen(getenv("ZE_STAND_IN_TRACE"), "r");
   fseek(file, 0, SEEK_END);
   trace_start = ftell(file);

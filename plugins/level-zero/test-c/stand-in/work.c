@@ -108,6 +108,18 @@ CASE(an_integrated_device_needs_no_copy_commands) {
   EXPECT(traced("copy *") + traced("allocate device *"), 0);
 }
 
+// The kernel's argument lies before the block, so the driver cannot tell that the kernel uses it.
+// RUN: ZE_STAND_IN_DEVICES=discrete
+// RUN: ZE_STAND_IN_DEVICES=integrated
+CASE(mapped_blocks_are_resident) {
+  int *values = sequence(1 << 20, 0);
+#pragma omp target map(values[500000:10])
+  values[500000]++;
+  EXPECT(values[500000], 500001);
+  CHECK(traced("resident *") > 0);
+  EXPECT(traced("resident *"), traced("allocate device *") + traced("allocate shared *"));
+}
+
 CASE(a_strided_update_is_one_command) {
   static int grid[500][1000];
 #pragma omp target data map(to : grid)
@@ -156,13 +168,27 @@ static void hold_and_free(void *allocate(size_t, int), void release(void *, int)
     release(blocks[i], 0);
 }
 
+static long held(const char *place) {
+  FILE *file = fopen(getenv("ZE_STAND_IN_TRACE"), "r");
+  long total = 0, bytes;
+  for (char line[1024], verb[16], kind[16]; fgets(line, sizeof line, file);) {
+    if (sscanf(line, "%15s %15s %ld", verb, kind, &bytes) == 3 && !strcmp(kind, place))
+      total += !strcmp(verb, "allocate") ? bytes : !strcmp(verb, "free") ? -bytes : 0;
+  }
+  fclose(file);
+  return total;
+}
+
 CASE(pools_keep_at_most_128_and_8_mib) {
+#pragma omp parallel num_threads(8)
+  for (int round = 0, *values = sequence(1 << 21, 0); round < 3; round++) {
+#pragma omp barrier
+    increment(values, 1 << 21);
+  }
   hold_and_free(omp_target_alloc, omp_target_free, 8 << 20);
   hold_and_free(ROUTINE(llvm_omp_target_alloc_host), ROUTINE(llvm_omp_target_free_host), 1 << 20);
-  int device = traced("allocate device *") - traced("free device *");
-  int host = traced("allocate host *") - traced("free host *");
-  CHECK(device > 0 && device <= 16);
-  CHECK(host > 0 && host <= 8);
+  CHECK(held("device") > 0 && held("device") <= 128 << 20);
+  CHECK(held("host") > 0 && held("host") <= 8 << 20);
 }
 
 static void use_everything(void) {

@@ -1,10 +1,9 @@
-#ifndef _GNU_SOURCE
+/* Loads x86_64 images, and runs their kernels. */
 #define _GNU_SOURCE
-#endif
 #include "proxy.h"
+#include "common.h"
 
 #include <dlfcn.h>
-#include <err.h>
 #include <fcntl.h>
 #include <link.h>
 #include <pthread.h>
@@ -15,7 +14,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { FAILED = 99, MOST_ARGUMENTS = 256 };
+enum { MOST_ARGUMENTS = 256 };
 
 struct proxy {
   void *library;
@@ -28,8 +27,7 @@ static const Elf64_Ehdr *find_image(const char *file, size_t size) {
   const char *end = file + size - sizeof(Elf64_Ehdr);
   for (const char *at = file + 8; at < end; at += 8) {
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)at;
-    if (!memcmp(at, ELFMAG, SELFMAG) && header->e_type == ET_DYN && header->e_machine == EM_X86_64)
-      return header;
+    if (!memcmp(at, ELFMAG, SELFMAG) && header->e_type == ET_DYN && header->e_machine == EM_X86_64) return header;
   }
   return (const Elf64_Ehdr *)file;
 }
@@ -38,12 +36,10 @@ static int copy_of_image(const char *path) {
   int source = open(path, O_RDONLY), copy = memfd_create("proxy", MFD_CLOEXEC);
   size_t size = lseek(source, 0, SEEK_END);
   char *file = mmap(NULL, size, PROT_READ, MAP_PRIVATE, source, 0);
-  if (file == MAP_FAILED)
-    err(FAILED, "proxy: %s", path);
+  REQUIRE(file != MAP_FAILED, "the proxy %s cannot be read", path);
   const char *image = (const char *)find_image(file, size);
   /* Whatever follows the image does no harm. */
-  if (write(copy, image, file + size - image) < 0)
-    err(FAILED, "proxy: copying %s", path);
+  REQUIRE(write(copy, image, file + size - image) >= 0, "the proxy %s cannot be copied", path);
   munmap(file, size);
   close(source);
   return copy;
@@ -58,17 +54,14 @@ static int (*const GIVE[])(void) = {EACH_NUMBER(LIST)};
 
 /* Makes the image's calls of `name` give `number`. */
 static void redirect(const struct link_map *map, const char *name, unsigned number) {
-  if (number >= sizeof GIVE / sizeof *GIVE)
-    errx(FAILED, "proxy: %s cannot give %u", name, number);
+  if (number >= sizeof GIVE / sizeof *GIVE) violation("proxy: %s cannot give %u", name, number);
   uintptr_t dynamic[DT_NUM] = {0};
   for (const Elf64_Dyn *entry = map->l_ld; entry->d_tag != DT_NULL; entry++)
-    if (entry->d_tag < DT_NUM)
-      dynamic[entry->d_tag] = entry->d_un.d_val;
+    if (entry->d_tag < DT_NUM) dynamic[entry->d_tag] = entry->d_un.d_val;
   const Elf64_Sym *symbols = (const Elf64_Sym *)dynamic[DT_SYMTAB];
   const Elf64_Rela *slots = (const Elf64_Rela *)dynamic[DT_JMPREL];
   for (size_t i = 0; i < dynamic[DT_PLTRELSZ] / sizeof *slots; i++) {
-    if (strcmp((const char *)dynamic[DT_STRTAB] + symbols[ELF64_R_SYM(slots[i].r_info)].st_name, name))
-      continue;
+    if (strcmp((const char *)dynamic[DT_STRTAB] + symbols[ELF64_R_SYM(slots[i].r_info)].st_name, name)) continue;
     uintptr_t slot = map->l_addr + slots[i].r_offset, page = getpagesize();
     mprotect((void *)(slot & -page), page, PROT_READ | PROT_WRITE);
     *(int (**)(void))slot = GIVE[number];
@@ -82,7 +75,7 @@ struct proxy *proxy_open(const char *path, int device_number, int device_count) 
   snprintf(name, sizeof name, "/proc/self/fd/%d", proxy->file);
   struct link_map *map;
   if (!(proxy->library = dlopen(name, RTLD_NOW)) || dlinfo(proxy->library, RTLD_DI_LINKMAP, &map))
-    errx(FAILED, "proxy: %s: %s", path, dlerror());
+    violation("proxy: %s: %s", path, dlerror());
   redirect(map, "omp_get_device_num", device_number);
   redirect(map, "omp_get_num_devices", device_count);
   redirect(map, "omp_get_initial_device", device_count);
@@ -95,8 +88,7 @@ void proxy_close(struct proxy *proxy) {
   snprintf(name, sizeof name, "/proc/self/fd/%d", proxy->file);
   dlclose(proxy->library);
   /* An image with unique C++ symbols stays loaded, and then keeps its path. */
-  if (!dlopen(name, RTLD_NOW | RTLD_NOLOAD))
-    close(proxy->file);
+  if (!dlopen(name, RTLD_NOW | RTLD_NOLOAD)) close(proxy->file);
   free(proxy);
 }
 
@@ -143,13 +135,13 @@ static void *serve(void *unused) {
 static void start_thread(void) {
   pthread_t thread;
   if (sem_init(&job.posted, 0, 0) || sem_init(&job.finished, 0, 0) || pthread_create(&thread, NULL, serve, NULL))
-    errx(FAILED, "proxy: cannot start a thread");
+    violation("proxy: cannot start a thread");
 }
 
 void proxy_call(void *kernel, const uint64_t *arguments, size_t count) {
   static pthread_once_t started = PTHREAD_ONCE_INIT;
   if (count > MOST_ARGUMENTS)
-    errx(FAILED, "proxy: a kernel has %zu arguments, and the limit is %d", count, MOST_ARGUMENTS);
+    violation("proxy: a kernel has %zu arguments, and the limit is %d", count, MOST_ARGUMENTS);
   pthread_once(&started, start_thread);
   pthread_mutex_lock(&job.turn);
   job.kernel = (kernel_function *)kernel;

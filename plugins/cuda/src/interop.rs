@@ -1,48 +1,14 @@
-//! Events, and the native handles that `interop` gives to CUDA libraries.
+//! The native handles that `interop` gives to CUDA libraries.
 
-use crate::{
-    context::Handle,
-    device::{Cuda, Queue},
-    driver::call,
-    stream::{Event, Stream},
-};
-use omptarget_gpu::Stream as _;
-use omptarget_sdk::{Events, Interop, Result, ffi};
+use crate::{context::Handle, device::Cuda, driver::call, stream::Stream};
+use omptarget_gpu::{Driver, Stream as _};
+use omptarget_sdk::{Interop, Result, ffi};
 use std::{ffi::c_void, ptr};
 
 /// From OpenMP's Additional Definitions.
 const CUDA_RUNTIME: i32 = 1;
 const CUDA_DRIVER: i32 = 2;
 const NVIDIA: i32 = 11;
-
-impl Events for Cuda {
-    type Event = Event;
-
-    fn create_event(&self) -> Result<Event> {
-        self.context.enter()?;
-        Event::new()
-    }
-
-    fn record_event(&self, event: &Event, queue: &mut Option<Box<Queue>>) -> Result<()> {
-        let queue = self.busy(queue)?;
-        // Whoever waits for the event expects earlier downloads to have arrived.
-        queue.complete_downloads()?;
-        queue.stream.mark(*event)
-    }
-
-    fn wait_event(&self, event: &Event, queue: &mut Option<Box<Queue>>) -> Result<()> {
-        self.busy(queue)?.stream.follow(*event)
-    }
-
-    fn sync_event(&self, event: &Event) -> Result<()> {
-        self.context.enter()?;
-        event.wait()
-    }
-
-    fn destroy_event(&self, event: Event) -> Result<()> {
-        self.release(|| event.destroy())
-    }
-}
 
 fn stream_of(interop: &ffi::__tgt_interop) -> Option<Stream> {
     (!interop.queue.is_null()).then_some(Stream(Handle(interop.queue.cast())))
@@ -79,6 +45,6 @@ impl Interop for Cuda {
     fn destroy_interop(&self, interop: &ffi::__tgt_interop) -> Result<()> {
         let Some(stream) = stream_of(interop) else { return Ok(()) };
         // SAFETY: the stream came from `create_interop`, and the driver lets its pending work finish.
-        self.release(|| Ok(unsafe { call!(cuStreamDestroy_v2(stream.raw())) }?))
+        self.context.release(|| Ok(unsafe { call!(cuStreamDestroy_v2(stream.raw())) }?))
     }
 }

@@ -1,0 +1,50 @@
+//! An image that the driver has loaded, and its globals.
+
+use crate::{Driver, Queues};
+use omptarget_sdk::{Direction, Entry, Error, Result, ffi};
+use std::ffi::CStr;
+
+/// A piece of device memory.
+#[derive(Debug, Clone, Copy)]
+pub struct Global {
+    pub address: usize,
+    pub size: usize,
+}
+
+/// Each call has finished its work when it returns.
+pub trait Module {
+    type Driver: Driver;
+
+    /// The kernels that call the image's constructors and destructors.
+    const INIT_KERNEL: &CStr;
+    const FINI_KERNEL: &CStr;
+
+    fn queues(&self) -> &Queues<Self::Driver>;
+
+    fn global(&self, name: &CStr) -> Result<Option<Global>>;
+
+    /// Launches one thread, without arguments.
+    fn run(&self, kernel: &CStr) -> Result<()>;
+
+    /// The address of the entry's symbol. Copies of the host's size must fit there.
+    fn variable(&self, entry: &Entry<'_>) -> Result<Option<usize>> {
+        let Some(global) = self.global(entry.name)? else { return Ok(None) };
+        // The size of a vtable entry is the table's, and its symbol only points there.
+        if global.size < entry.size && entry.flags & ffi::TGT_ENTRY_VTABLE == 0 {
+            return Err(Error::new(format_args!(
+                "the variable {:?} has {} bytes on the host and only {} on the GPU",
+                entry.name, entry.size, global.size
+            )));
+        }
+        Ok(Some(global.address))
+    }
+
+    /// The bytes that a global has on the device.
+    fn value(&self, name: &CStr) -> Result<Option<Vec<u8>>> {
+        let Some(Global { address, size }) = self.global(name)? else { return Ok(None) };
+        let mut bytes = vec![0; size];
+        // SAFETY: both sides have `size` bytes.
+        unsafe { self.queues().copy_now(Direction::ToHost, bytes.as_mut_ptr() as usize, address, size) }?;
+        Ok(Some(bytes))
+    }
+}

@@ -1,0 +1,5 @@
+//! Tests over a driver that has no GPU.
+
+mod contract;
+mod lazy;
+mod queues;
