@@ -62,6 +62,28 @@ class Profile(Case):
         self.assertEqual(found, {("repeated_allocation", allocate, 4), ("sent_again", copy, 4)})
         self.assertIn(f"{SOURCES}/waste.c:{copy}", [span["args"]["place"] for span in self.spans("t")])
 
+    def test_a_fortran_construct_has_its_line(self) -> None:
+        self.omptarget("profile", "--json", "--report", "report", "--", build("steps.f90", "-g"))
+        rows = json.loads((self.folder / "report").read_text())["rows"]
+        sent = {(row["place"]["line"], row["name"]): row["count"] for row in rows if row["operation"] == "to_device"}
+        first, second = marked_line("steps.f90", "first"), marked_line("steps.f90", "second")
+        self.assertEqual(sent, {(first, "density"): 3, (second, "density"): 1})
+
+    def test_a_profile_of_the_first_release_opens_whole(self) -> None:
+        released = SOURCES / "profile-0.1.0.json"
+        report = self.report("profile", "-o", "again.json", released)
+        self.assertEqual((report["processes"][0]["rank"], report["totals"]["to_device"]["bytes"]), (1, 20000))
+        self.assertEqual({it["kind"]: it["count"] for it in report["waste"]}, {"repeated_allocation": 4, "sent_again": 4})
+        before, after = (json.loads(path.read_text()) for path in (released, self.folder / "again.json"))
+        self.assertEqual(after["traceEvents"], before["traceEvents"])
+        self.assertEqual(after["omptarget"]["processes"], before["omptarget"]["processes"])
+        self.assertCountEqual(after["omptarget"]["rows"], before["omptarget"]["rows"])
+
+    def test_processes_with_one_pid_stay_apart(self) -> None:
+        report = self.report("profile", "-o", "all.json", *[SOURCES / "profile-0.1.0.json"] * 3)
+        pids = {process["pid"] for process in report["processes"]}
+        self.assertEqual((len(pids), {span["pid"] for span in self.spans("all.json")}), (3, pids))
+
     def test_the_text_names_the_line_the_saving_and_the_fix(self) -> None:
         outcome = self.omptarget("profile", "--", program(), "mapped_in_a_loop")
         place = f"waste.c:{marked_line('waste.c', 'add')}"

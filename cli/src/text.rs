@@ -5,11 +5,12 @@ use std::{
     env,
     fmt::{Display, Write},
     io::IsTerminal,
+    path::Path,
 };
 
 #[derive(Clone, Copy)]
 pub struct Palette {
-    pub has_colour: bool,
+    has_colour: bool,
 }
 
 impl Palette {
@@ -35,6 +36,14 @@ impl Palette {
 
     pub fn bad(self, text: impl Display) -> String {
         self.paint(AnsiColor::Magenta.on_default().bold(), text)
+    }
+
+    pub fn error(self, text: impl Display) -> String {
+        self.paint(AnsiColor::Red.on_default().bold(), text)
+    }
+
+    pub fn aside(self, text: impl Display) -> String {
+        self.paint(AnsiColor::Cyan.on_default().bold(), text)
     }
 }
 
@@ -63,6 +72,13 @@ pub fn counted(count: u64, noun: &str) -> String {
 /// A name from a user's file, with nothing in it that a terminal would obey.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// A file under the current folder is named from there, as on a compiler's command line.
+pub fn from_current_folder(file: &str) -> String {
+    let path = Path::new(file);
+    let short = env::current_dir().ok().and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(path);
+    short.strip_prefix(".").unwrap_or(short).display().to_string()
 }
 
 /// A line that says why something is missing.

@@ -40,9 +40,9 @@ pub fn set_flags(bits: u32) {
 
 pub fn start() {
     let parse = |text: &str| if text == "-1" { Some(u32::MAX) } else { setting::parse_number(text)?.try_into().ok() };
-    or_warn(setting::read("LIBOMPTARGET_INFO", || "a sum of bits, or -1 for all".into(), parse))
-        .into_iter()
-        .for_each(set_flags);
+    if let Some(bits) = or_warn(setting::read("LIBOMPTARGET_INFO", || "a sum of bits, or -1 for all".into(), parse)) {
+        set_flags(bits);
+    }
 }
 
 fn name(name: Name) -> String {
@@ -128,8 +128,8 @@ fn mappings(device: &Device, items: &[Item], touches: &[Touch], counting: Counti
         }
     }
     if wants(info::NO_COUNTERPART) && counting == Counting::Raised && !device.rules().unified_memory {
-        let is_value = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
-        for item in items.iter().filter(|item| item.touch == 0 && !item.kind.intersects(is_value)) {
+        let values = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
+        for item in items.iter().filter(|item| item.touch == 0 && !item.kind.intersects(values)) {
             device_info(
                 device.number,
                 format_args!("variable {} does not have a valid device counterpart", name(item.name)),

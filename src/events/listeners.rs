@@ -1,12 +1,13 @@
 //! The listeners that are libraries of their own: loading them, and answering their questions.
 
 use super::{
-    Event, plain,
+    Event,
+    lend::lend,
     stack::{self, Asker},
 };
 use crate::{
-    devices::{Device, roster},
-    plugin,
+    devices::roster,
+    host_memory, plugin,
     source::{Name, Site},
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
@@ -14,7 +15,7 @@ use omptarget_ffi::TGT_TO_HOST;
 use omptarget_listener::{self as listener, Connect, Hear, LentLocation, Reply, Runtime, Text};
 use omptarget_support::{message, setting};
 use once_cell::race::OnceBox;
-use std::{error::Error, mem::ManuallyDrop};
+use std::{error::Error, mem::ManuallyDrop, ptr, slice};
 
 /// Each listener's name, and the variable that asks for it.
 const KNOWN: [(&str, &str); 2] = [("check", "LIBOMPTARGET_CHECK"), ("profile", "LIBOMPTARGET_PROFILE")];
@@ -22,7 +23,8 @@ const KNOWN: [(&str, &str); 2] = [("check", "LIBOMPTARGET_CHECK"), ("profile", "
 static CONNECTED: OnceBox<Vec<Hear>> = OnceBox::new();
 
 pub fn start() {
-    let is_wanted = |variable| setting::switch(variable).is_err() || setting::switch(variable) == Ok(Some(true));
+    // Each holds a file's name, so only a blank or a word such as `off` declines.
+    let is_wanted = |variable| matches!(setting::switch(variable), Ok(Some(true)) | Err(_));
     let connected: Vec<Hear> = (KNOWN.into_iter().filter(|(_, variable)| is_wanted(variable)))
         .filter_map(|(name, variable)| {
             connect(name)
@@ -50,34 +52,25 @@ fn connect(name: &str) -> Result<Option<Hear>, String> {
 
 pub fn listen(event: &Event<'_>) {
     if let Some(connected) = CONNECTED.get() {
-        plain::lend(event, &|event| connected.iter().for_each(|hear| hear(event)));
+        lend(event, &|event| connected.iter().for_each(|hear| hear(event)));
     }
 }
 
-static RUNTIME: Runtime = Runtime { locate, spell, list_mappings, find_return_address, copy_from_device };
-
-fn started(number: i32) -> Option<&'static Device> {
-    roster::started().find(|device| device.number == number && device.is_usable())
-}
+static RUNTIME: Runtime = Runtime { locate, spell, find_return_address, copy_from_host, copy_from_device };
 
 extern "C" fn locate(site: listener::Site, reply: &Reply<*const LentLocation<'_>>) {
     // SAFETY: a listener gives back a value from an event.
     if let Some(place) = unsafe { Site::new(site.0 as *const _) }.location() {
         let (file, function) = (Text::from(&*place.file), Text::from(&*place.function));
-        reply.send(std::ptr::from_ref(&LentLocation { file, function, line: place.line, column: place.column }).cast());
+        reply.send(ptr::from_ref(&LentLocation { file, function, line: place.line, column: place.column }).cast());
     }
 }
 
 extern "C" fn spell(name: listener::Name, reply: &Reply<*const Text<'_>>) {
     // SAFETY: a listener gives back a value from an event.
     if let Some(expression) = unsafe { Name::new(name.0 as *const _) }.expression() {
-        reply.send(std::ptr::from_ref(&Text::from(&*expression)).cast());
+        reply.send(ptr::from_ref(&Text::from(&*expression)).cast());
     }
-}
-
-extern "C" fn list_mappings(device: i32, reply: &Reply<listener::Mapping>) {
-    let mappings = started(device).map(|device| device.table.view().all());
-    mappings.iter().flatten().for_each(|mapping| reply.send(plain::mapping(mapping)));
 }
 
 #[inline(never)]
@@ -85,8 +78,13 @@ extern "C" fn find_return_address() -> usize {
     stack::return_address(Asker::Listener)
 }
 
-unsafe extern "C" fn copy_from_device(device: i32, address: usize, into: *mut u8, size: usize) -> bool {
+unsafe extern "C" fn copy_from_host(address: usize, into: *mut u8, size: usize) -> bool {
+    // SAFETY: the listener lends that much room.
+    host_memory::read(address, unsafe { slice::from_raw_parts_mut(into, size) }).is_ok()
+}
+
+unsafe extern "C" fn copy_from_device(number: i32, address: usize, into: *mut u8, size: usize) -> bool {
+    let device = roster::started().find(|device| device.number == number && device.is_usable());
     // SAFETY: the listener vouches for both ranges.
-    started(device)
-        .is_some_and(|device| unsafe { device.driver.copy_now(TGT_TO_HOST, into as usize, address, size) }.is_ok())
+    device.is_some_and(|device| unsafe { device.driver.copy_now(TGT_TO_HOST, into as usize, address, size) }.is_ok())
 }

@@ -4,9 +4,9 @@
 
 mod debug;
 mod info;
+mod lend;
 mod listeners;
 pub(crate) mod ompt;
-mod plain;
 mod stack;
 
 pub use info::{dump_tables, flags as info_flags, set_flags as set_info_flags};

@@ -5,11 +5,14 @@ use omptarget_profile_file::{Place, Profile, Row, Streamed, Subject, Summary, Tr
 use omptarget_symbols::Symbols;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fs::File,
     io::{BufReader, Write},
     path::{Path, PathBuf},
 };
+
+/// Linux gives no process a pid this high.
+const FIRST_SPARE_PID: u32 = 1 << 22;
 
 struct Part {
     path: PathBuf,
@@ -18,9 +21,11 @@ struct Part {
     pids: HashMap<u32, u32>,
 }
 
+#[derive(Default)]
 pub struct Merged {
     pub summary: Summary,
     parts: Vec<Part>,
+    spare_pids_used: u32,
     /// The source lines of calls, by the text that the timeline has for them.
     lines: HashMap<String, String>,
 }
@@ -36,11 +41,11 @@ impl Merged {
         let mut summaries: Vec<_> =
             files.iter().map(|path| Ok((path, read::<IgnoredAny>(path)?.summary))).collect::<Result<_>>()?;
         summaries.sort_by_key(|(_, summary)| summary.processes.first().map(|it| (it.rank, it.began_microseconds)));
-        let mut merged = Self { summary: Summary::default(), parts: Vec::new(), lines: HashMap::new() };
+        let mut merged = Self::default();
         let mut rows = BTreeMap::<Subject, Row>::new();
-        let mut symbols = Symbols::default();
+        let (mut symbols, mut taken_pids) = (Symbols::default(), HashSet::new());
         for (path, summary) in summaries {
-            merged.add_processes(path, &summary);
+            merged.add_processes(path, &summary, &mut taken_pids);
             for mut row in summary.rows {
                 merged.find_line(&mut row.subject, &mut symbols);
                 let empty = || Row { subject: row.subject.clone(), cost: Default::default(), waste: BTreeMap::new() };
@@ -53,13 +58,14 @@ impl Merged {
         Ok(merged)
     }
 
-    fn add_processes(&mut self, path: &Path, summary: &Summary) {
+    fn add_processes(&mut self, path: &Path, summary: &Summary, taken_pids: &mut HashSet<u32>) {
         let began = summary.processes.iter().map(|process| process.began_microseconds).min();
         let mut part = Part { path: path.into(), began_microseconds: began.unwrap_or(u64::MAX), pids: HashMap::new() };
         for mut process in summary.processes.iter().cloned() {
             let own = process.pid;
-            while self.summary.processes.iter().any(|other| other.pid == process.pid) {
-                process.pid = process.pid.wrapping_add(1);
+            while !taken_pids.insert(process.pid) {
+                process.pid = FIRST_SPARE_PID + self.spare_pids_used;
+                self.spare_pids_used += 1;
             }
             part.pids.insert(own, process.pid);
             self.summary.processes.push(process);
@@ -68,9 +74,12 @@ impl Merged {
     }
 
     fn find_line(&mut self, subject: &mut Subject, symbols: &mut Symbols) {
-        if let Some(call @ Place::Code { object, address }) = &subject.place
-            && let Some(found) = symbols.lines(object.as_ref(), *address).into_iter().next()
-        {
+        let Some(call @ Place::Code { object, address }) = &subject.place else { return };
+        let found = match subject.routine {
+            Some(_) => symbols.lines(object.as_ref(), None, *address).into_iter().next(),
+            None => symbols.directive(object.as_ref(), *address),
+        };
+        if let Some(found) = found {
             let source = Place::Source { file: found.file, line: found.line, function: found.function };
             self.lines.insert(call.to_string(), source.to_string());
             subject.place = Some(source);

@@ -3,7 +3,7 @@
 use crate::text::{self, Palette, counted, printable};
 use omptarget_profile_file::{Cost, Operation, Place, Process, Subject, Summary, WasteKind};
 use serde::Serialize;
-use std::{cmp::Reverse, collections::BTreeMap, env, fmt::Write, path::Path};
+use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
 const MOST_ROWS: usize = 20;
 const MOST_FINDINGS: usize = 10;
@@ -77,11 +77,8 @@ fn fix(kind: WasteKind, subject: &Subject) -> &'static str {
     }
 }
 
-/// A file under the current folder is named from there.
 fn place_of(subject: &Subject) -> String {
-    let Some(place) = subject.place.as_ref().map(Place::to_string) else { return "(no -g)".into() };
-    let inside = env::current_dir().ok().and_then(|folder| Path::new(&place).strip_prefix(folder).ok());
-    inside.map_or(place.clone(), |inside| inside.display().to_string())
+    subject.place.as_ref().map_or("(no -g)".into(), |place| text::from_current_folder(&place.to_string()))
 }
 
 /// A kernel goes by its function, which is easier to read than its symbol.

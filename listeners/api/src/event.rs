@@ -8,7 +8,7 @@ pub const HOST: i32 = -1;
 
 /// A construct's place, for `Runtime::location`. 0 if there is none. After `ImageUnloaded` a value may be reused.
 #[repr(transparent)]
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Site(pub usize);
 
 /// A list item's or a symbol's name, for `Runtime::expression`. Otherwise like `Site`.
@@ -23,7 +23,12 @@ pub struct Caller {
     pub site: Site,
     /// Empty for a construct.
     pub routine: Text<'static>,
-    pub nowait: bool,
+}
+
+impl Caller {
+    pub fn is_construct(&self) -> bool {
+        self.routine.as_str().is_empty()
+    }
 }
 
 #[repr(u8)]
@@ -43,26 +48,25 @@ pub enum ConstructKind {
 pub struct Item {
     /// What the kernel would see on the host: the variable's address, the pointer's value, or a literal.
     pub base: usize,
-    pub begin: usize,
-    pub size: usize,
-    /// The address of the pointer whose value is `base`, for the kinds that have one.
-    pub pointer: usize,
     pub name: Name,
     /// The compilers' `TGT_MAP_` bits, and the constants below.
-    pub kind: u32,
+    pub kind: u64,
     /// Its place in the event's `touches`. 0 if it stays on the host.
     pub touch: u32,
 }
 
 impl Item {
     /// A part of an earlier item.
-    pub const MEMBER: u32 = 1 << 16;
-    /// It maps nothing: `pointer` is a closure's capture of `begin`.
-    pub const CAPTURE: u32 = 1 << 17;
-    /// Only some rows of the range move.
-    pub const STRIDED: u32 = 1 << 18;
+    pub const MEMBER: u64 = 1 << 16;
+    /// It maps nothing: it is a closure's capture.
+    pub const CAPTURE: u64 = 1 << 17;
     /// All that a mapper was called for.
-    pub const MAPPER_SPAN: u32 = 1 << 19;
+    pub const MAPPER_SPAN: u64 = 1 << 19;
+
+    /// Whether it has any of these bits of `kind`.
+    pub fn has(&self, bits: u64) -> bool {
+        self.kind & bits != 0
+    }
 }
 
 /// A mapping as one construct uses it. The first of a list stands for the host, and is empty.
@@ -77,37 +81,19 @@ pub struct Touch {
     pub item: u32,
     /// This construct has given it storage.
     pub is_new: bool,
-    /// This construct is going to free its storage.
-    pub is_leaving: bool,
     /// Storage for one launch, which is not in the present table.
     pub is_private: bool,
 }
 
-#[repr(u8)]
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    Clause,
-    /// A pointer that is mapped only so that it can be attached. It leaves with its pointee.
-    BasePointer,
-    /// A `declare target` variable or function.
-    Image,
-    /// `omp_target_associate_ptr`.
-    Association,
-}
-
-/// An entry of the present table.
+/// A `declare target` variable or function.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
-pub struct Mapping {
+pub struct Variable {
     pub begin: usize,
     pub size: usize,
     /// The device address of `begin`.
     pub address: usize,
     pub name: Name,
-    /// `u32::MAX` if no construct can remove it.
-    pub dynamic_count: u32,
-    pub hold_count: u32,
-    pub origin: Origin,
 }
 
 #[repr(C)]
@@ -138,6 +124,11 @@ impl Copying {
         self.width * self.rows
     }
 
+    /// From the first byte of the first row to the last of the last.
+    pub fn span(&self) -> usize {
+        self.rows.saturating_sub(1) * self.pitch + self.width
+    }
+
     /// Each row's offsets from `to` and from `from`.
     pub fn runs(&self) -> impl Iterator<Item = Range<usize>> {
         (0..self.rows).map(|row| row * self.pitch..row * self.pitch + self.width)
@@ -155,18 +146,7 @@ pub struct Clauses<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct Launching<'a> {
     pub kernel: Name,
-    /// 0: not given.
-    pub teams: u32,
-    pub threads: u32,
     pub clauses: Clauses<'a>,
-}
-
-#[repr(u8)]
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MemoryKind {
-    Device,
-    Host,
-    Shared,
 }
 
 /// The causes of failure that a listener can say more about than their message does.
@@ -176,36 +156,26 @@ pub enum Cause<'a> {
     NotPresent {
         begin: usize,
         size: usize,
-        motion: bool,
     },
     Extension {
-        begin: usize,
         size: usize,
         mapped_begin: usize,
         mapped_size: usize,
-        mapped_name: Name,
     },
-    BadDevice {
-        number: i64,
-        count: usize,
-    },
+    BadDevice,
     BadHostMemory {
         begin: usize,
-        size: usize,
     },
     BadFree {
         address: usize,
     },
     PastBlock {
         block: usize,
-        block_size: usize,
-        offset: usize,
-        size: usize,
     },
     FreedBlock {
         address: usize,
     },
-    /// A kernel, or another operation of the device. The address is 0 unless it was a fault at a known address.
+    /// In or after a launch, or in other work of the device. The address is 0 unless it was a fault at a known address.
     Device {
         in_kernel: bool,
         fault_address: usize,
@@ -217,7 +187,7 @@ pub enum Cause<'a> {
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Event<'a> {
-    /// `HOST` if there is none. For a copy, the destination unless that is the host.
+    /// `HOST` if there is none, and for a failure. For a copy, the destination unless that is the host.
     pub device: i32,
     pub caller: Caller,
     pub what: What<'a>,
@@ -228,41 +198,18 @@ pub struct Event<'a> {
 pub enum What<'a> {
     /// `flags` are the plugin's `TGT_DEVICE_` bits, and `requires` the program's `TGT_REQUIRES_` bits.
     DeviceStarted {
-        plugin: Text<'a>,
-        name: Text<'a>,
         flags: u32,
         requires: u32,
     },
-    /// `begin..end` is where the executable or library lies in the host's memory.
-    ImageLoaded {
-        begin: usize,
-        end: usize,
-        image: List<'a, u8>,
-        variables: List<'a, Mapping>,
-    },
-    ImageUnloaded {
-        begin: usize,
-        end: usize,
-        variables: List<'a, Mapping>,
-    },
-    /// The items have no touches yet.
-    ConstructBegan {
-        kind: ConstructKind,
-        items: List<'a, Item>,
-    },
-    ConstructEnded {
-        kind: ConstructKind,
-    },
+    ImageLoaded(List<'a, Variable>),
+    ImageUnloaded(List<'a, Variable>),
+    ConstructBegan(ConstructKind),
+    ConstructEnded(ConstructKind),
     /// The items have their mappings, and nothing has been copied in.
     Entered(Clauses<'a>),
-    /// The counts are lowered, and nothing has been copied out.
-    Released(Clauses<'a>),
-    /// An update has found its items.
-    Located(Clauses<'a>),
-    /// The copies out are done, and this storage is about to be freed.
+    /// The copies out are done, and a mapping's storage is about to be freed.
     Unmapping {
-        touch: Touch,
-        name: Name,
+        address: usize,
     },
     CopyBegan(Copying),
     /// The device has finished it.
@@ -274,13 +221,13 @@ pub enum What<'a> {
     Allocating,
     /// A routine's block. Mappings have `Touch::is_new` and `Unmapping` instead.
     Allocated {
-        kind: MemoryKind,
         address: usize,
         size: usize,
+        is_host_accessible: bool,
     },
+    /// A routine's block is about to be freed.
     Freed {
         address: usize,
-        size: usize,
     },
     Filled {
         address: usize,
@@ -290,8 +237,6 @@ pub enum What<'a> {
     Revealed {
         address: usize,
     },
-    Associated(Mapping),
-    Disassociated(Mapping),
     /// The runtime prints `message` next. A construct then aborts, and a routine returns its failure value.
     Failed {
         cause: Cause<'a>,

@@ -4,9 +4,11 @@
 
 mod event;
 mod runtime;
+mod spot;
 
 pub use event::*;
 pub use runtime::*;
+pub use spot::{Spot, Spots};
 
 use std::{marker::PhantomData, ops::Deref, slice, str};
 
@@ -15,7 +17,7 @@ pub trait Listener: Sized + Sync + 'static {
     /// Runs once, usually before `main`. A listener that gives `None` has said why, and gets no event.
     fn start(runtime: &'static Runtime) -> Option<Self>;
 
-    fn hear(&self, event: &Event<'_>);
+    fn hear(&'static self, event: &Event<'_>);
 }
 
 pub type Hear = extern "C" fn(&Event<'_>);

@@ -1,9 +1,8 @@
 //! What a listener may ask of the runtime.
 
-use crate::{Mapping, Name, Site, Text};
+use crate::{Name, Site, Text};
 use std::ffi::c_void;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Location {
     pub file: String,
     pub function: String,
@@ -45,8 +44,9 @@ pub struct LentLocation<'a> {
 pub struct Runtime {
     pub locate: extern "C" fn(Site, &Reply<*const LentLocation<'_>>),
     pub spell: extern "C" fn(Name, &Reply<*const Text<'_>>),
-    pub list_mappings: extern "C" fn(i32, &Reply<Mapping>),
+    /// Where the program called the runtime on this thread, or 0.
     pub find_return_address: extern "C" fn() -> usize,
+    pub copy_from_host: unsafe extern "C" fn(usize, *mut u8, usize) -> bool,
     pub copy_from_device: unsafe extern "C" fn(i32, usize, *mut u8, usize) -> bool,
 }
 
@@ -69,19 +69,13 @@ impl Runtime {
         // SAFETY: an answer is valid while it is being sent.
         let copy = |lent: *const Text<'_>| expression = Some(unsafe { *lent }.as_str().into());
         ask(|reply| (self.spell)(name, reply), copy);
-        expression
+        expression.and_then(as_in_fortran)
     }
 
-    /// The present table of a device that has started.
-    pub fn mappings(&self, device: i32) -> Vec<Mapping> {
-        let mut mappings = Vec::new();
-        ask(|reply| (self.list_mappings)(device, reply), |mapping| mappings.push(mapping));
-        mappings
-    }
-
-    /// Where the program called the runtime on this thread. It walks the stack, which takes microseconds.
-    pub fn return_address(&self) -> Option<usize> {
-        Some((self.find_return_address)()).filter(|&address| address != 0)
+    /// Tells whether it could: the program may have freed the memory.
+    pub fn read_host(&self, address: usize, into: &mut [u8]) -> bool {
+        // SAFETY: `into` has room.
+        unsafe { (self.copy_from_host)(address, into.as_mut_ptr(), into.len()) }
     }
 
     /// Reads device memory without an event, and tells whether it could.
@@ -91,5 +85,13 @@ impl Runtime {
     pub unsafe fn read_device(&self, device: i32, address: usize, into: &mut [u8]) -> bool {
         // SAFETY: the caller's duty, and `into` has room.
         unsafe { (self.copy_from_device)(device, address, into.as_mut_ptr(), into.len()) }
+    }
+}
+
+/// Flang's own text for a variable in an included file names nothing, and a module variable's is its symbol.
+fn as_in_fortran(text: String) -> Option<String> {
+    match text.strip_prefix("_QM").and_then(|mangled| mangled.rsplit_once('E')) {
+        Some((_, variable)) => Some(variable.into()),
+        None => (!text.starts_with("loc(")).then_some(text),
     }
 }

@@ -107,10 +107,6 @@ impl Contents {
         }
         changes
     }
-
-    pub fn first_change(&self, range: &Range<usize>, fetch: impl FnMut(usize, &mut [u8]) -> bool) -> Option<usize> {
-        self.changes(range, 1, fetch).first().map(|change| change.start)
-    }
 }
 
 #[cfg(test)]
@@ -118,10 +114,11 @@ mod tests {
     use super::*;
 
     fn first_change(contents: &Contents, side: &[u8]) -> Option<usize> {
-        contents.first_change(&(0..side.len()), |offset, into| {
+        let changes = contents.changes(&(0..side.len()), 1, |offset, into| {
             into.copy_from_slice(&side[offset..][..into.len()]);
             true
-        })
+        });
+        changes.first().map(|change| change.start)
     }
 
     #[test]

@@ -1,13 +1,12 @@
 //! Works out what a bad access or a refused call was aimed at.
 
 use crate::{
-    explain::{Access, Issue, Pointer, Refusal, Target},
-    host,
+    issue::{Access, Issue, Pointer, Refusal, Target},
     ledger::{Launch, Ledger},
-    region::{Region, Source, Spot},
+    region::{Region, Source},
     task::Task,
 };
-use omptarget_listener::{Cause, Name};
+use omptarget_listener::{Cause, Copying, HOST, Name, Place};
 use omptarget_sdk::ffi;
 use omptarget_strict::{Offence, Sighting};
 
@@ -17,39 +16,32 @@ const NEAR_BYTES: usize = 128 << 10;
 const NULL_BYTES: usize = 64 << 10;
 /// A pointer further than this from an address is not taken to have led there.
 const FARTHEST_INDEX_BYTES: usize = 1 << 32;
+/// A negative index is this much less likely than a positive one.
+const BACKWARD_PENALTY: usize = 64;
 /// How much of each region is searched for that pointer.
 const MOST_SEARCHED_BYTES: usize = 1 << 20;
 
-pub fn sighted(ledger: &Ledger, device: i32, sighting: Sighting) -> Option<Issue> {
+/// `launch` is the one whose end has brought the sighting, if one has.
+pub fn sighted(ledger: &Ledger, device: i32, launch: Option<&Launch>, sighting: Sighting) -> Option<Issue> {
     let Sighting { offence, address, is_write, code } = sighting;
-    let block = |start| {
-        let mut released = ledger.released().filter(|region| region.device == device);
-        let live =
-            ledger.region(device, start).or_else(|| ledger.live().find(|region| region.bytes().contains(&start)));
-        live.or_else(|| released.find(|region| region.distance(start) <= 1)).copied()
-    };
+    let regions = || ledger.live().chain(ledger.released()).filter(|region| region.device == device);
+    let holder = |address| ledger.region(device, address).or_else(|| regions().find(|it| it.holds(address))).copied();
     let target = match offence {
-        Offence::Outside { block: start } => Target::Outside(block(start)?),
-        Offence::Unwritten { block: start } => Target::Unwritten(block(start)?),
+        Offence::Outside { block } => Target::Outside(holder(block)?),
+        Offence::Unwritten { block } => Target::Unwritten(holder(block)?),
         Offence::Stale => {
-            let region = *ledger.live().find(|region| region.device == device && region.bytes().contains(&address))?;
-            return Some(Issue::Stale {
-                region,
-                offset: address - region.address,
-                at: ledger.launch()?.at,
-                last_copy: None,
-            });
+            let region = holder(address)?;
+            return Some(Issue::Stale { region, offset: address - region.address, at: launch?.at, last_copy: None });
         }
         Offence::Fault => target_of(ledger, device, address),
         Offence::WildPointer => Target::Wild,
     };
-    Some(kernel_access(ledger, Access { address, is_write: Some(is_write), code }, target))
+    Some(kernel_access(launch, Access { address, is_write: Some(is_write), code }, target))
 }
 
-fn kernel_access(ledger: &Ledger, access: Access, target: Target) -> Issue {
-    let (launch, region) = (ledger.launch(), target.region());
-    // A canary may be found changed only when its block is freed.
-    let at = launch.map(|launch| launch.at).or(region.and_then(|region| region.last_kernel)).unwrap_or(Spot::UNKNOWN);
+fn kernel_access(launch: Option<&Launch>, access: Access, target: Target) -> Issue {
+    let region = target.region();
+    let at = launch.map(|launch| region.map_or(launch.at, |region| launch.culprit(region)));
     // A block is known only by the pointer that the kernel was given.
     let argument = launch.zip(region).and_then(|(launch, region)| {
         let mut pointers = launch.items.iter().filter(|item| item.touch == 0);
@@ -94,20 +86,19 @@ fn pointer_to<'a>(
     address: usize,
 ) -> Option<Pointer> {
     let is_null = address < NULL_BYTES;
-    let is_literal = |kind: u32| kind & ffi::TGT_MAP_LITERAL as u32 != 0;
-    let is_argument = |kind: u32| kind & ffi::TGT_MAP_TARGET_PARAM as u32 != 0;
-    let arguments = launch.items.iter().filter(|item| item.touch == 0 && is_argument(item.kind));
+    let arguments = launch.items.iter().filter(|item| item.touch == 0 && item.has(ffi::TGT_MAP_TARGET_PARAM));
     // Any number may be 0, so only what is known to be a pointer is blamed for being null.
-    let arguments = arguments.filter(|item| !(is_null && is_literal(item.kind)));
+    let arguments = arguments.filter(|item| !(is_null && item.has(ffi::TGT_MAP_LITERAL)));
     let mut candidates: Vec<_> = arguments
-        .map(|item| (item.base, Pointer::Argument { name: item.name, is_literal: is_literal(item.kind) }))
+        .map(|item| (item.base, Pointer::Argument { name: item.name, is_literal: item.has(ffi::TGT_MAP_LITERAL) }))
         .collect();
-    let distance = |value: usize| if value <= address { address - value } else { (value - address).saturating_mul(64) };
+    let distance =
+        |value: usize| value.abs_diff(address).saturating_mul(if value > address { BACKWARD_PENALTY } else { 1 });
 
     for holder in holders.filter(|holder| holder.host != 0 && !is_null) {
         let first = holder.host.wrapping_neg() % size_of::<usize>();
         let mut bytes = vec![0; holder.size.saturating_sub(first).min(MOST_SEARCHED_BYTES)];
-        host::read(holder.host + first, &mut bytes);
+        ledger.runtime.read_host(holder.host + first, &mut bytes);
         let words = bytes.as_chunks().0.iter().map(|&word| usize::from_ne_bytes(word));
         let words = words.zip((first..).step_by(size_of::<usize>()));
         let closest = words.filter(|&(_, offset)| !ledger.is_attached(holder, offset)).min_by_key(|w| distance(w.0));
@@ -123,43 +114,52 @@ pub fn failure(
     task: Task,
     routine: &'static str,
     cause: Cause<'_>,
-    variable: Name,
+    mut variable: Name,
     message: &str,
 ) -> Option<Issue> {
     let regions = || ledger.live().chain(ledger.released());
-    let on_device =
-        |address| regions().find(|region| region.distance(address) == 0 || region.address == address).copied();
+    let on_device = |address| regions().find(|region| region.holds(address)).copied();
     let on_host = |begin: usize, size: usize| {
         let mut regions = regions().filter(|region| region.host != 0);
         regions.find(|region| region.host < begin + size.max(1) && begin < region.host + region.size).copied()
     };
     let refusal = match cause {
-        Cause::NotPresent { begin, size, .. } => Refusal::NotPresent(on_host(begin, size)),
-        Cause::Extension { begin, size, mapped_begin, mapped_size, .. } => {
+        // The runtime lays a failed copy on the kernel before it. A device that can tell gives the address at fault.
+        Cause::Device { fault_address, .. } if task.copy.is_some() => {
+            let copy = task.copy.filter(|_| fault_address != 0)?;
+            variable = copy.name;
+            bad_copy(&copy, fault_address, on_device)
+        }
+        Cause::NotPresent { begin, size } => Refusal::NotPresent(on_host(begin, size)),
+        Cause::Extension { size, mapped_begin, mapped_size } => {
             let mut mappings = ledger.live().filter(|region| region.device == task.device);
             let mapped = mappings.find(|region| region.host_bytes().contains(&mapped_begin)).copied();
-            Refusal::Extension {
-                wanted: begin..begin + size,
-                present: mapped_begin..mapped_begin + mapped_size,
-                mapped,
-            }
+            Refusal::Extension { wanted_bytes: size, present_bytes: mapped_size, mapped }
         }
-        Cause::BadDevice { .. } => Refusal::BadDevice,
-        Cause::BadHostMemory { begin, .. } => Refusal::BadHostMemory(on_device(begin)),
+        Cause::BadDevice => Refusal::BadDevice,
+        Cause::BadHostMemory { begin } => Refusal::BadHostMemory(on_device(begin)),
         Cause::BadFree { address } => Refusal::BadFree { address, region: on_device(address) },
-        Cause::PastBlock { block, .. } => Refusal::PastBlock(on_device(block)),
+        Cause::PastBlock { block } => Refusal::PastBlock(on_device(block)),
         Cause::FreedBlock { address } => Refusal::FreedBlock(on_device(address)),
         Cause::Device { in_kernel: true, fault_address: address @ 1.., .. } => {
             let access = Access { address, is_write: None, code: None };
-            return Some(kernel_access(ledger, access, target_of(ledger, task.device, address)));
+            return Some(kernel_access(ledger.launch(), access, target_of(ledger, task.device, address)));
         }
-        Cause::Device { in_kernel: true, reason, .. } => {
-            Refusal::KernelFailed(reason.as_str().trim_start_matches("it failed to launch a kernel: ").into())
-        }
-        Cause::Device { reason, .. } if reason.as_str().contains("are not all in") => {
-            Refusal::BadCopy(task.copied.into_iter().filter(|&address| address != 0).find_map(on_device))
-        }
+        Cause::Device { in_kernel: true, reason, .. } => Refusal::KernelFailed(reason.as_str().into()),
         Cause::Device { .. } | Cause::Other => return None,
     };
     Some(Issue::Refused { at: task.at, routine, variable, message: message.into(), refusal })
+}
+
+/// `region_at` finds what a device's address is or was in.
+fn bad_copy(copy: &Copying, fault_address: usize, region_at: impl Fn(usize) -> Option<Region>) -> Refusal {
+    let sides = [copy.to, copy.from];
+    let is_devices_fault = |side: &Place| side.device != HOST && fault_address.wrapping_sub(side.address) < copy.span();
+    if sides.iter().any(is_devices_fault) {
+        return Refusal::BadCopy(sides.into_iter().find_map(|side| region_at(side.address)));
+    }
+    match region_at(fault_address) {
+        region @ Some(_) => Refusal::BadHostMemory(region),
+        None => Refusal::BadHostSide { is_destination: copy.to.device == HOST },
+    }
 }

@@ -1,6 +1,6 @@
 //! Writes findings for the command. A repeat is only counted, so a loop of mistakes takes no more memory or disk.
 
-use crate::explain::Key;
+use crate::issue::Key;
 use omptarget_check_findings::{Finding, Record};
 use omptarget_sdk::support::message;
 use rustc_hash::FxHashMap;
@@ -41,6 +41,12 @@ impl Output {
 
     pub fn flush(&mut self, path: &Path) {
         self.0.values_mut().filter(|counted| counted.unwritten > 0).for_each(|counted| counted.write(path));
+    }
+
+    /// A library has gone, and another may take the addresses in its keys. The command folds what is found again.
+    pub fn forget_addresses(&mut self, path: &Path) {
+        self.flush(path);
+        self.0.clear();
     }
 }
 

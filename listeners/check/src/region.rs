@@ -1,30 +1,35 @@
 //! A piece of device memory, and where it came from.
 
-use omptarget_listener::{Name, Site};
+use omptarget_listener::{Name, Spot};
+use omptarget_sdk::ffi;
 use std::ops::Range;
-
-/// A place in the program, not yet looked up.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Spot {
-    Construct(Site),
-    /// A routine's return address.
-    Call(usize),
-    /// The return address of a construct that tells no place.
-    Directive(usize),
-}
-
-impl Spot {
-    pub const UNKNOWN: Self = Self::Construct(Site(0));
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     /// With the `TGT_MAP_` bits of its items.
-    Map(u32),
+    Map(u64),
     Private,
     /// From `omp_target_alloc` and the like.
     Block,
     DeclareTarget,
+}
+
+impl Source {
+    /// Whether the program wrote the clause. Flang also maps the scalars that a kernel captures, which are its own.
+    pub fn is_explicit_map(self) -> bool {
+        matches!(self, Self::Map(kind) if kind & ffi::TGT_MAP_IMPLICIT == 0)
+    }
+}
+
+/// Compilers leave nameless the items that they make up, so any of these may be missing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Names {
+    /// That of the first item in the region.
+    pub whole: Name,
+    pub first_member: Name,
+    pub last_member: Name,
+    /// What those are members of.
+    pub parent: Name,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -34,12 +39,13 @@ pub struct Region {
     pub size: usize,
     /// 0 for a block.
     pub host: usize,
-    /// Its first item's, first and last member's, and their parent's. Compilers leave the items that they make up nameless.
-    pub names: [Name; 4],
+    pub names: Names,
     pub source: Source,
     pub created: Spot,
     /// The last kernel that could reach it.
     pub last_kernel: Option<Spot>,
+    /// That launch's number, or 0.
+    pub last_launch: u64,
     pub released: Option<Spot>,
 }
 
@@ -52,8 +58,13 @@ impl Region {
         if self.host == 0 { 0..0 } else { self.host..self.host + self.size }
     }
 
+    /// An empty one holds its own address.
+    pub fn holds(&self, address: usize) -> bool {
+        address == self.address || self.bytes().contains(&address)
+    }
+
     /// How far an address is from its bytes.
     pub fn distance(&self, address: usize) -> usize {
-        self.address.saturating_sub(address).max((address + 1).saturating_sub(self.address + self.size))
+        self.address.saturating_sub(address).max(address.saturating_add(1).saturating_sub(self.address + self.size))
     }
 }

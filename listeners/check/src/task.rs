@@ -1,7 +1,6 @@
 //! What each thread is in the middle of, which later events do not repeat.
 
-use crate::region::Spot;
-use omptarget_listener::HOST;
+use omptarget_listener::{Copying, HOST, Spot};
 use std::cell::Cell;
 
 #[derive(Clone, Copy)]
@@ -10,11 +9,11 @@ pub struct Task {
     pub at: Spot,
     /// It is `enter data`, or the start of `target data`.
     pub enters_data: bool,
-    /// Both addresses of the copy in progress.
-    pub copied: [usize; 2],
+    /// The copy in progress.
+    pub copy: Option<Copying>,
 }
 
 thread_local! {
     pub static TASK: Cell<Task> =
-        const { Cell::new(Task { device: HOST, at: Spot::UNKNOWN, enters_data: false, copied: [0; 2] }) };
+        const { Cell::new(Task { device: HOST, at: Spot::UNKNOWN, enters_data: false, copy: None }) };
 }

@@ -1,6 +1,7 @@
 //! Catches the host touching device memory, which faults.
 
-use crate::{Checker, explain::Issue, faults, host, region::Region};
+use crate::{checker::Checker, faults, issue::Issue, region::Region};
+use omptarget_sdk::support::objects;
 use std::{
     ffi::{c_int, c_void},
     mem,
@@ -12,7 +13,7 @@ use std::{
 const MOST_FRAMES: usize = 32;
 /// This handler's, and the system's return from a signal.
 const OWN_FRAMES: usize = 2;
-/// A Fortran descriptor has from 0 to 15 dimensions, and a date after its pointer and its element size.
+/// A Fortran descriptor has from 0 to 15 dimensions, and its version, a date, after its pointer and its element size.
 const DESCRIPTOR_BYTES: Range<usize> = 24..512;
 const DESCRIPTOR_VERSIONS: Range<u32> = 20_180_000..21_000_000;
 
@@ -42,24 +43,24 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
     let address = unsafe { (*info).si_addr() } as usize;
     let mut frames = [ptr::null_mut(); MOST_FRAMES];
     let is_strict = omptarget_strict::is_device_address(address);
-    let ledger = &checker.state().ledger;
+    let ledger = checker.ledger();
     // The checker itself never touches the strict device's addresses, but another fault may be its own.
     let ledger = if is_strict { Some(ledger.lock()) } else { ledger.try_lock() };
     let region = ledger.and_then(|ledger| faults::nearest(&ledger, address));
-    if is_strict && region.is_some_and(|region| region.distance(address) == 0 && show_descriptor(checker, &region)) {
+    if is_strict && region.is_some_and(|region| region.holds(address) && show_descriptor(checker, &region)) {
         return;
     }
-    if is_strict || region.is_some_and(|region| region.distance(address) == 0 && region.released.is_none()) {
+    if is_strict || region.is_some_and(|region| region.holds(address) && region.released.is_none()) {
         // SAFETY: the array has room.
         let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as c_int) } as usize;
         // All but the first are return addresses, which lie after their calls.
         let callers = frames[..count].iter().skip(OWN_FRAMES).enumerate();
         let stack = callers.map(|(depth, &frame)| frame as usize - depth.min(1)).collect();
         // The runtime's own handler tells of a device pointer that a clause names as the host's.
-        let object = |address| host::instruction(address).map(|instruction| instruction.object);
+        let object = |address| objects::at(address, |object| object.position);
         let is_runtimes = object(frames[OWN_FRAMES] as usize) == object(checker.runtime.locate as usize);
         if !(is_runtimes && previous.sa_flags & libc::SA_SIGINFO != 0) {
-            checker.report(vec![Issue::HostAccess { stack, address, region }]);
+            checker.report(Issue::HostAccess { stack, address, region });
         }
         checker.flush();
         // SAFETY: null stands for all streams. What the program has printed would otherwise be lost.

@@ -5,11 +5,12 @@ use std::slice;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Device memory is read back in pieces of this size.
-const PIECE: usize = 1 << 20;
+const PIECE_BYTES: usize = 1 << 20;
 
 /// Each piece's offset and size.
 fn pieces(copy: &Copying) -> impl Iterator<Item = (usize, usize)> {
-    copy.runs().flat_map(|run| run.clone().step_by(PIECE).map(move |start| (start, PIECE.min(run.end - start))))
+    copy.runs()
+        .flat_map(|run| run.clone().step_by(PIECE_BYTES).map(move |start| (start, PIECE_BYTES.min(run.end - start))))
 }
 
 /// # Safety
@@ -23,7 +24,7 @@ pub unsafe fn on_host(copy: &Copying, address: usize) -> u64 {
 
 /// What the device holds where an upload goes.
 pub fn at_destination(copy: &Copying, runtime: &Runtime) -> Option<u64> {
-    let mut buffer = vec![0; PIECE.min(copy.width)];
+    let mut buffer = vec![0; PIECE_BYTES.min(copy.width)];
     pieces(copy).try_fold(0, |hash, (offset, size)| {
         // SAFETY: the destination is live from the copy's beginning until the event that frees it has been heard.
         let was_read = unsafe { runtime.read_device(copy.to.device, copy.to.address + offset, &mut buffer[..size]) };

@@ -1,52 +1,37 @@
 //! Time, bytes and counts by place and variable. It grows with the program's text, not with its run.
 
-use omptarget_listener::{Caller, Name, Runtime, Site};
+use omptarget_listener::{Name, Runtime, Spot};
 use omptarget_profile_file::{Cost, Operation, Place, Row, Subject, WasteKind};
 use omptarget_support::objects;
 use rustc_hash::FxHashMap;
 
-/// Where work was asked for, as it is known without parsing anything.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Origin {
-    Construct(Site),
-    Call { routine: &'static str, return_address: Option<usize> },
-}
-
-impl Origin {
-    pub fn of(caller: Caller, runtime: &Runtime) -> Self {
-        match caller.routine.as_str() {
-            "" => Self::Construct(caller.site),
-            routine => Self::Call { routine, return_address: runtime.return_address() },
+/// It takes the loader's lock, so the profiler's own must not be held.
+pub fn place_of(spot: Spot, runtime: &Runtime) -> Option<Place> {
+    match spot {
+        Spot::Construct(site) => {
+            runtime.location(site).map(|at| Place::Source { file: at.file, line: at.line, function: at.function })
         }
-    }
-
-    pub fn place(self, runtime: &Runtime) -> Option<Place> {
-        match self {
-            Self::Construct(site) => {
-                runtime.location(site).map(|at| Place::Source { file: at.file, line: at.line, function: at.function })
-            }
-            // The address before the return address is in the call itself.
-            Self::Call { return_address, .. } => code_place(return_address? - 1),
+        Spot::Directive(call) | Spot::Call(call) => {
+            objects::locate(call).map(|(path, address)| Place::Code { object: path.to_string_lossy().into(), address })
         }
     }
 }
 
-fn code_place(address: usize) -> Option<Place> {
-    objects::locate(address).map(|(path, address)| Place::Code { object: path.to_string_lossy().into(), address })
-}
-
+/// A row, as it is known without parsing anything.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
-    pub origin: Origin,
+    pub spot: Spot,
+    /// Empty for a construct.
+    pub routine: &'static str,
     pub name: Name,
     pub operation: Operation,
 }
 
 impl Key {
-    /// It takes the loader's lock, so the profiler's own must not be held.
+    /// Like `place_of`, it takes the loader's lock.
     pub fn subject(self, runtime: &Runtime) -> Subject {
-        let routine = if let Origin::Call { routine, .. } = self.origin { Some(routine.into()) } else { None };
-        let (place, name) = (self.origin.place(runtime), runtime.expression(self.name));
+        let routine = (!self.routine.is_empty()).then(|| self.routine.into());
+        let (place, name) = (place_of(self.spot, runtime), runtime.expression(self.name));
         Subject { place, operation: self.operation, name, routine }
     }
 }

@@ -1,5 +1,6 @@
 //! The profiler: the listener that `LIBOMPTARGET_PROFILE` loads. `omptarget profile` prints what it writes.
 
+mod books;
 mod contents;
 mod ledger;
 mod output;
@@ -27,7 +28,7 @@ impl Listener for Profiler {
         Some(Self(AtomicPtr::new(new_recorder(runtime, Output::from_environment()?))))
     }
 
-    fn hear(&self, event: &Event<'_>) {
+    fn hear(&'static self, event: &Event<'_>) {
         // SAFETY: the pointer is a leaked box's.
         let recorder = unsafe { &*self.0.load(Ordering::Acquire) };
         if let What::Forked = event.what {

@@ -1,16 +1,17 @@
-//! Times each event, and passes it to the ledger, the timeline and the searches for waste.
+//! Times each event, and enters it in the books.
 
 use crate::{
+    books::Books,
     contents,
-    ledger::{Charge, Key, Ledger, Origin},
+    ledger::{Charge, Key, place_of},
     output::Output,
-    repeats::{Data, Purpose, Repeats, Transfer},
+    repeats::{Data, Purpose},
     timeline::{Span, Timeline, Topic},
-    usage::{Reach, Resend, Usage},
+    usage::{Reach, Resend},
 };
 use omptarget_ffi as ffi;
 use omptarget_listener::{
-    Clauses, ConstructKind, Copying, Event, HOST, Item, Launching, MemoryKind, Name, Place, Runtime, What,
+    Clauses, ConstructKind, Copying, Event, HOST, Item, Launching, Name, Place, Runtime, Spot, Spots, What,
 };
 use omptarget_profile_file::{Operation, WasteKind};
 use std::{
@@ -19,11 +20,13 @@ use std::{
 };
 
 /// The items that a pointer on the device may lead to.
-const POINTED_AT: u32 = (ffi::TGT_MAP_PTR_AND_OBJ | ffi::TGT_MAP_ATTACH) as u32 | Item::CAPTURE;
+const POINTED_AT: u64 = ffi::TGT_MAP_PTR_AND_OBJ | ffi::TGT_MAP_ATTACH | Item::CAPTURE;
 /// A compiler gives none of these to an item that the region does not mention.
-const REACHES_KERNEL: u32 = ffi::TGT_MAP_TARGET_PARAM as u32 | Item::MEMBER | Item::MAPPER_SPAN | POINTED_AT;
+const REACHES_KERNEL: u64 = ffi::TGT_MAP_TARGET_PARAM | Item::MEMBER | Item::MAPPER_SPAN | POINTED_AT;
 
 thread_local! {
+    /// That of the construct in progress.
+    static SPOT: Cell<Option<Spot>> = const { Cell::new(None) };
     static CONSTRUCT_BEGAN: Cell<u64> = const { Cell::new(0) };
     static OPERATION_BEGAN: Cell<u64> = const { Cell::new(0) };
     /// The fingerprint of what the copy in progress overwrites, where that is needed to judge it.
@@ -46,17 +49,10 @@ pub fn forget_thread() {
     THREAD.set(0);
 }
 
-#[derive(Default)]
-struct Books {
-    ledger: Ledger,
-    timeline: Timeline,
-    repeats: Repeats,
-    usage: Usage,
-}
-
 pub struct Recorder {
     pub runtime: &'static Runtime,
     pub output: Output,
+    spots: Spots,
     books: Mutex<Books>,
 }
 
@@ -73,7 +69,7 @@ fn data_of(copy: &Copying) -> Option<Data> {
 impl Recorder {
     pub fn new(runtime: &'static Runtime, output: Output) -> Self {
         let books = Books { timeline: Timeline::new(output.shortest_span_nanoseconds), ..Books::default() };
-        Self { runtime, output, books: Mutex::new(books) }
+        Self { runtime, output, spots: Spots::default(), books: Mutex::new(books) }
     }
 
     fn books(&self) -> MutexGuard<'_, Books> {
@@ -83,29 +79,34 @@ impl Recorder {
     pub fn hear(&self, event: &Event<'_>) {
         let at = |address| Place { device: event.device, address };
         match &event.what {
-            What::ConstructBegan { .. } => {
+            What::ConstructBegan(_) => {
+                SPOT.set(Some(self.spots.of(&event.caller, self.runtime)));
                 CONSTRUCT_BEGAN.set(self.output.now());
                 OPERATION_BEGAN.set(CONSTRUCT_BEGAN.get());
             }
-            What::ConstructEnded { kind } => self.end_construct(event, *kind),
+            What::ConstructEnded(kind) => self.end_construct(event, *kind),
             What::Entered(clauses) => self.enter(event, clauses),
             What::CopyBegan(copy) if event.device != HOST => self.begin_copy(copy),
             What::CopyEnded(copy) if event.device != HOST => self.end_copy(event, copy),
             What::LaunchBegan(_) | What::Allocating => OPERATION_BEGAN.set(self.output.now()),
             What::LaunchEnded(launch) => self.end_launch(event, launch),
-            What::Allocated { kind, address, size } => self.end_allocation(event, *kind, at(*address), *size),
-            What::Unmapping { touch, .. } => self.free(at(touch.address)),
-            What::Freed { address, .. } => self.free(at(*address)),
+            &What::Allocated { address, size, is_host_accessible } => {
+                self.end_allocation(event, at(address), size, is_host_accessible)
+            }
+            What::Unmapping { address } | What::Freed { address } => self.free(at(*address)),
             What::Revealed { address } => self.books().widen_reach(at(*address), Reach::Foreign),
-            What::ImageUnloaded { .. } => self.books().forget_addresses(),
+            What::ImageUnloaded(_) => {
+                self.spots.forget_addresses();
+                self.books().forget_addresses();
+            }
             // A construct that fails aborts the program.
-            What::Failed { .. } if event.caller.routine.as_str().is_empty() => self.write(),
+            What::Failed { .. } if event.caller.is_construct() => self.write(),
             What::ProgramEnded => self.write(),
             _ => {}
         }
     }
 
-    /// The operation that this thread has just finished.
+    /// The operation that this thread has just finished. Its topic is set when it goes on the timeline.
     fn lap(&self, device: i32, bytes: usize) -> Span {
         let began = OPERATION_BEGAN.get();
         let nanoseconds = self.output.now() - began;
@@ -113,7 +114,9 @@ impl Recorder {
     }
 
     fn key(&self, event: &Event<'_>, operation: Operation, name: Name) -> Key {
-        Key { origin: Origin::of(event.caller, self.runtime), name, operation }
+        let in_construct = SPOT.get().filter(|_| event.caller.is_construct());
+        let spot = in_construct.unwrap_or_else(|| self.spots.of(&event.caller, self.runtime));
+        Key { spot, routine: event.caller.routine.as_str(), name, operation }
     }
 
     fn record(&self, key: Key, span: Span) -> (MutexGuard<'_, Books>, Charge) {
@@ -134,11 +137,11 @@ impl Recorder {
 
     fn end_construct(&self, event: &Event<'_>, kind: ConstructKind) {
         OPERATION_BEGAN.set(CONSTRUCT_BEGAN.get());
-        let (span, site) = (self.lap(event.device, 0), event.caller.site);
-        let known = self.books().timeline.find_place(site);
+        let (span, spot) = (self.lap(event.device, 0), SPOT.take().unwrap_or(Spot::UNKNOWN));
+        let known = self.books().timeline.find_place(spot);
         let place = known.unwrap_or_else(|| {
-            let place = Origin::Construct(site).place(self.runtime);
-            self.books().timeline.add_place(site, place)
+            let place = place_of(spot, self.runtime);
+            self.books().timeline.add_place(spot, place)
         });
         self.books().timeline.add(Span { topic: Topic::Construct(kind, place), ..span });
     }
@@ -156,19 +159,18 @@ impl Recorder {
             books.allocate(Place { device, address: touch.address }, purpose, charge);
             span.began += span.nanoseconds;
         }
-        const RETURNED: u32 = ffi::TGT_MAP_RETURN_PARAM as u32;
-        for item in items.iter().filter(|item| item.touch != 0 && item.kind & (POINTED_AT | RETURNED) != 0) {
-            let reach = if item.kind & RETURNED != 0 { Reach::Foreign } else { Reach::Indirect };
+        for item in items.iter().filter(|item| item.touch != 0 && item.has(POINTED_AT | ffi::TGT_MAP_RETURN_PARAM)) {
+            let reach = if item.has(ffi::TGT_MAP_RETURN_PARAM) { Reach::Foreign } else { Reach::Indirect };
             self.books().widen_reach(Place { device, address: touches[item.touch as usize].address }, reach);
         }
     }
 
-    fn end_allocation(&self, event: &Event<'_>, kind: MemoryKind, at: Place, size: usize) {
+    fn end_allocation(&self, event: &Event<'_>, at: Place, size: usize, is_host_accessible: bool) {
         let span = self.lap(at.device, size);
         let key = self.key(event, Operation::Allocation, Name::default());
         let (mut books, charge) = self.record(key, span);
-        books.allocate(at, Purpose::Block { device: at.device, size, origin: key.origin }, charge);
-        if kind != MemoryKind::Device {
+        books.allocate(at, Purpose::Block { device: at.device, size, spot: key.spot }, charge);
+        if is_host_accessible {
             books.widen_reach(at, Reach::Foreign);
         }
     }
@@ -187,7 +189,7 @@ impl Recorder {
         let span = self.lap(device, 0);
         let books = &mut *self.record(self.key(event, Operation::Kernel, launch.kernel), span).0;
         books.usage.note_launch(device);
-        for item in items.iter().filter(|item| item.touch != 0 && item.kind & REACHES_KERNEL != 0) {
+        for item in items.iter().filter(|item| item.touch != 0 && item.has(REACHES_KERNEL)) {
             books.usage.note_use(Place { device, address: touches[item.touch as usize].address }, &mut books.ledger);
         }
     }
@@ -225,7 +227,7 @@ impl Recorder {
         let (mut books, charge) = self.record(self.key(event, operation, copy.name), span);
         let books = &mut *books;
         match hashed {
-            Some((data, hash)) => books.transfer(copy, data, hash, charge),
+            Some((data, hash)) => books.transfer(copy, data, hash, OVERWRITTEN.get() == Some(hash), charge),
             None if operation == Operation::BetweenDevices => books.usage.note_use(copy.from, &mut books.ledger),
             None => {}
         }
@@ -235,53 +237,5 @@ impl Recorder {
         let books = &mut *self.books();
         books.usage.finish(&mut books.ledger);
         self.output.write(&books.ledger.rows, &mut books.timeline);
-    }
-}
-
-impl Books {
-    fn forget_addresses(&mut self) {
-        self.ledger.forget_addresses();
-        self.timeline.forget_addresses();
-    }
-
-    fn serial_at(&mut self, at: Place) -> Option<u64> {
-        self.usage.find(at, &mut self.ledger).map(|storage| storage.serial)
-    }
-
-    fn widen_reach(&mut self, at: Place, reach: Reach) {
-        self.usage.widen_reach(at, reach, &mut self.ledger);
-    }
-
-    fn allocate(&mut self, at: Place, purpose: Purpose, charge: Charge) {
-        self.usage.add(at, purpose, charge, self.repeats.note_allocation(purpose));
-    }
-
-    fn free(&mut self, at: Place) -> Vec<Resend> {
-        let Some(storage) = self.usage.remove(at, &mut self.ledger) else { return Vec::new() };
-        self.repeats.note_free(storage.purpose);
-        storage.resends
-    }
-
-    fn transfer(&mut self, copy: &Copying, data: Data, hash: u64, charge: Charge) {
-        let is_upload = copy.from.device == HOST;
-        let device_side = if is_upload { copy.to } else { copy.from };
-        let is_idle = OVERWRITTEN.get() == Some(hash);
-        let storage = self.serial_at(device_side);
-        match self.repeats.last_transfer(&data) {
-            _ if is_idle && !is_upload => self.ledger.waste(WasteKind::ReturnedUnchanged, charge),
-            Some(last) if is_idle && last.was_upload && last.storage != storage => {
-                if let Some(storage) = self.usage.find(copy.to, &mut self.ledger) {
-                    storage.add_resend(Resend { copy: *copy, hash, charge });
-                }
-            }
-            Some(last) if is_idle && last.was_upload => self.ledger.waste(WasteKind::SentAgain, charge),
-            Some(_) if is_idle => self.ledger.waste(WasteKind::SentBack, charge),
-            _ if is_upload => {
-                let end = copy.to.address + if copy.rows == 1 { copy.width } else { 0 };
-                self.usage.note_upload(copy.to, copy.to.address..end, charge, &mut self.ledger);
-            }
-            _ => self.usage.note_download(copy.from, &mut self.ledger),
-        }
-        self.repeats.note_transfer(data, Transfer { hash, was_upload: is_upload, storage });
     }
 }

@@ -1,6 +1,6 @@
 //! What was last done with each piece of host data, to tell when it is done again.
 
-use crate::ledger::Origin;
+use omptarget_listener::Spot;
 use rustc_hash::FxHashMap;
 use std::{hash::Hash, mem};
 
@@ -53,7 +53,7 @@ pub struct Transfer {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Purpose {
     Mapping(Data),
-    Block { device: i32, size: usize, origin: Origin },
+    Block { device: i32, size: usize, spot: Spot },
 }
 
 #[derive(Default)]

@@ -1,8 +1,9 @@
 //! The spans of the timeline. When there are too many the shortest go, so that the whole run stays in view.
 
-use omptarget_listener::{ConstructKind, Site};
+use omptarget_listener::{ConstructKind, Spot};
 use omptarget_profile_file::{Details, Operation, Place, Row, TraceEvent};
 use rustc_hash::FxHashMap;
+use std::cmp::Reverse;
 
 /// 10 MB in memory and about 45 MB of JSON, which Perfetto opens in seconds.
 const MOST_SPANS: usize = 250_000;
@@ -29,7 +30,7 @@ pub struct Timeline {
     pub shortest_nanoseconds: u64,
     spans: Vec<Span>,
     places: Vec<Option<Place>>,
-    by_site: FxHashMap<Site, u32>,
+    by_spot: FxHashMap<Spot, u32>,
 }
 
 impl Timeline {
@@ -37,22 +38,22 @@ impl Timeline {
         Self { shortest_nanoseconds, ..Self::default() }
     }
 
-    pub fn find_place(&self, site: Site) -> Option<u32> {
-        self.by_site.get(&site).copied()
+    pub fn find_place(&self, spot: Spot) -> Option<u32> {
+        self.by_spot.get(&spot).copied()
     }
 
-    pub fn add_place(&mut self, site: Site, place: Option<Place>) -> u32 {
+    pub fn add_place(&mut self, spot: Spot, place: Option<Place>) -> u32 {
         let number = self.places.iter().position(|known| *known == place).unwrap_or_else(|| {
             self.places.push(place);
             self.places.len() - 1
         }) as u32;
-        self.by_site.insert(site, number);
+        self.by_spot.insert(spot, number);
         number
     }
 
     /// A library has gone, and another may take its addresses.
     pub fn forget_addresses(&mut self) {
-        self.by_site.clear();
+        self.by_spot.clear();
     }
 
     pub fn add(&mut self, span: Span) {
@@ -68,7 +69,7 @@ impl Timeline {
 
     pub fn events<'a>(&'a mut self, rows: &'a [Row], pid: u32) -> impl Iterator<Item = TraceEvent<'a>> {
         // A construct comes before what it holds, also if they begin together.
-        self.spans.sort_unstable_by_key(|span| (span.began, u64::MAX - span.nanoseconds));
+        self.spans.sort_unstable_by_key(|span| (span.began, Reverse(span.nanoseconds)));
         let places = &self.places;
         self.spans.iter().map(move |span| {
             let (category, name, place) = match span.topic {

@@ -1,5 +1,7 @@
 //! Source lines for code addresses, from the DWARF that `-g` leaves in an executable, a library or a device image.
 
+pub mod source;
+
 use gimli::{EndianRcSlice, NativeEndian};
 use object::{Object, ObjectSection, ObjectSegment};
 use std::{
@@ -9,7 +11,6 @@ use std::{
     path::{Path, PathBuf},
 };
 
-#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Line {
     pub file: String,
     pub line: u32,
@@ -28,15 +29,18 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    /// The lines of an address that is relative to the object's load bias, innermost inlined function first. There are
-    /// none without debug information. For a call, pass its return address less one.
-    pub fn lines(&mut self, object: &Path, address: u64) -> Vec<Line> {
-        self.find(object, None, address).unwrap_or_default()
+    /// The lines of an address, innermost inlined function first. There are none without debug information.
+    ///
+    /// The address is relative to the load bias of the object, or of the device image that lies at `image` in it.
+    pub fn lines(&mut self, object: &Path, image: Option<Range<u64>>, address: u64) -> Vec<Line> {
+        self.find(object, image, address).unwrap_or_default()
     }
 
-    /// The same within the device image that lies at `image` in the object.
-    pub fn lines_in_image(&mut self, object: &Path, image: Range<u64>, address: u64) -> Vec<Line> {
-        self.find(object, Some(image), address).unwrap_or_default()
+    /// The line of the construct that calls the runtime at an address. Flang may give the call that of the statement
+    /// before it.
+    pub fn directive(&mut self, object: &Path, address: u64) -> Option<Line> {
+        let call = self.lines(object, None, address).into_iter().next()?;
+        Some(Line { line: source::directive_from(&call.file, call.line).unwrap_or(call.line), column: 0, ..call })
     }
 
     fn find(&mut self, object: &Path, image: Option<Range<u64>>, address: u64) -> Option<Vec<Line>> {
@@ -55,7 +59,8 @@ impl Symbols {
 }
 
 fn read(object: &Path, image: Option<Range<u64>>) -> Option<Context> {
-    let bytes = fs::read(object).ok()?;
+    // The path may come from an old profile, and be a pipe or a device by now.
+    let bytes = object.is_file().then(|| fs::read(object))?.ok()?;
     let mut file = object::File::parse(&*bytes).ok()?;
     if let Some(Range { start, end }) = image {
         let image = file.segments().find_map(|segment| segment.data_range(start, end - start).ok()?)?;

@@ -35,6 +35,11 @@ impl Allowance {
         is_enough
     }
 
+    /// Takes the units, or as many as there are.
+    pub fn spend_up_to(&mut self, units: usize) {
+        self.left = self.left.saturating_sub(units);
+    }
+
     pub fn raise_to(&mut self, units: usize) {
         self.left = self.left.max(units);
     }

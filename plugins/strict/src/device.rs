@@ -67,7 +67,7 @@ impl Device for StrictDevice {
 
     fn variable(&self, module: &Module, entry: &Entry<'_>) -> Result<Option<usize>> {
         match module {
-            Module::Isolated(module) => Ok(module.variable(entry)),
+            Module::Isolated(module) => Ok(module.symbol(entry)),
             Module::InProcess(module) => self.cpu.variable(module, entry),
         }
     }

@@ -1,9 +1,9 @@
 //! A device whose memory and kernels are in another process.
 
 use crate::{
-    pages::{map_over, pages_of, reserve, set_accessible},
+    arena::{self, hide_from_host},
     process::{self, Cargo, Process},
-    protocol::{Launching, Request, Symbol},
+    protocol::{Launching, Request, Symbol, flush_output},
     sightings,
 };
 use omptarget_sdk::{Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result, support::lock::Lock};
@@ -12,61 +12,12 @@ use std::{
     ffi::CString,
     fs::File,
     io,
-    ops::Range,
     os::fd::{AsRawFd, FromRawFd},
     ptr,
-    sync::atomic::{AtomicUsize, Ordering},
 };
 
-/// Each device's addresses. They are handed out in turn, so a freed block's are not used again for a long time.
-const ARENA_BYTES: usize = 1 << 39;
-/// Far from where Linux puts executables, heaps, libraries and stacks, in either process.
-const FIRST_ARENA: usize = 0x2000_0000_0000;
 /// The most of a copy within the device that is held in the program at once.
 const RELAY_BYTES: usize = 1 << 20;
-
-/// A bit for each index whose arena is reserved.
-static RESERVED: AtomicUsize = AtomicUsize::new(0);
-
-/// Whether the address is a strict device's, in use or not. A signal handler may ask.
-pub fn is_device_address(address: usize) -> bool {
-    let index = address.wrapping_sub(FIRST_ARENA) / ARENA_BYTES;
-    index < usize::BITS as usize && RESERVED.load(Ordering::Relaxed) >> index & 1 != 0
-}
-
-/// The pages that `show_to_host` has filled.
-static SHOWN: Lock<Vec<Range<usize>>> = Lock::new(Vec::new());
-
-/// Lets the program read a copy of some device bytes at their own address, until a copy or a release could outdate it.
-pub fn show_to_host(address: usize, bytes: &[u8]) -> bool {
-    let (pages, mut shown) = (pages_of(&(address..address + bytes.len())), SHOWN.lock());
-    let is_shown = is_device_address(address) && set_accessible(&pages, true);
-    if is_shown {
-        // SAFETY: the pages are the arena's, which nothing else in the program uses.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
-        shown.push(pages);
-    }
-    is_shown
-}
-
-fn hide_from_host() {
-    // A forked child may find it locked for good, and whoever holds it is about to show something current.
-    for pages in SHOWN.try_lock().iter_mut().flat_map(|shown| shown.drain(..)) {
-        let _ = map_over(&pages, libc::PROT_NONE, libc::MAP_NORESERVE);
-    }
-}
-
-/// Makes sure that the program faults on the device's addresses.
-fn reserve_arena(index: usize) -> Result<Range<usize>> {
-    if index >= usize::BITS as usize {
-        return Err(Error::new(format_args!("there can be {} strict devices at most", usize::BITS)));
-    }
-    let start = FIRST_ARENA + index * ARENA_BYTES;
-    let arena = start..start + ARENA_BYTES;
-    reserve(&arena).map_err(Error::new)?;
-    RESERVED.fetch_or(1 << index, Ordering::Relaxed);
-    Ok(arena)
-}
 
 pub struct Isolated {
     process: &'static Process,
@@ -82,12 +33,12 @@ pub struct Module {
 }
 
 impl Module {
-    pub fn variable(&self, entry: &Entry<'_>) -> Option<usize> {
+    pub fn symbol(&self, entry: &Entry<'_>) -> Option<usize> {
         self.symbols.get(entry.name).copied().filter(|&value| value != 0)
     }
 
     pub fn kernel(&self, entry: &Entry<'_>) -> Option<Kernel> {
-        self.variable(entry).map(|handle| Kernel { process: self.process, handle })
+        self.symbol(entry).map(|handle| Kernel { process: self.process, handle })
     }
 
     pub fn unload(self) -> Result<()> {
@@ -121,7 +72,7 @@ impl Kernel {
 
 impl Isolated {
     pub fn open(index: usize, identity: Identity) -> Result<Self> {
-        Ok(Self { process: Process::start(identity, reserve_arena(index)?)?, shared: Lock::default() })
+        Ok(Self { process: Process::start(identity, arena::reserve(index)?)?, shared: Lock::default() })
     }
 
     pub fn load(&self, image: &Image<'_>) -> Result<Module> {
@@ -175,10 +126,11 @@ impl Isolated {
     pub unsafe fn free(&self, block: usize) -> Result<()> {
         hide_from_host();
         // The memory of a process that has ended is free.
-        self.process
-            .ask(&Request::Free { block })
-            .map(drop)
-            .or_else(|error| self.process.has_ended().then_some(()).ok_or(error))?;
+        if let Err(error) = self.process.ask(&Request::Free { block })
+            && !self.process.has_ended()
+        {
+            return Err(error);
+        }
         if let Some(size) = self.shared.lock().remove(&block) {
             // SAFETY: `share` mapped it, and the caller has done with it.
             unsafe { libc::munmap(block as _, size) };
@@ -222,13 +174,4 @@ impl Isolated {
         let shared = self.shared.lock();
         shared.range(..=address).next_back().is_some_and(|(start, bytes)| address.saturating_add(size) <= start + bytes)
     }
-}
-
-/// Each process does this before the other runs, which keeps their output in order.
-pub fn flush_output() {
-    unsafe extern "C" {
-        static stdout: *mut libc::FILE;
-    }
-    // SAFETY: it is the C library's own stream.
-    unsafe { libc::fflush(stdout) };
 }

@@ -3,7 +3,7 @@
 use std::{io, ops::Range};
 
 pub fn page_size() -> usize {
-    // SAFETY: it only asks.
+    // SAFETY: it has no precondition.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
@@ -13,9 +13,13 @@ pub fn pages_of(bytes: &Range<usize>) -> Range<usize> {
     bytes.start / page * page..bytes.end.next_multiple_of(page)
 }
 
+pub fn page_at(address: usize) -> Range<usize> {
+    pages_of(&(address..address + 1))
+}
+
 pub fn set_accessible(pages: &Range<usize>, is_accessible: bool) -> bool {
     let access = if is_accessible { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
-    // SAFETY: the pages are device memory, to which no reference is held.
+    // SAFETY: it changes no byte. At worst an access faults, which is what it is for.
     unsafe { libc::mprotect(pages.start as _, pages.len(), access) == 0 }
 }
 
@@ -30,10 +34,13 @@ pub fn reserve(range: &Range<usize>) -> Result<(), String> {
     })
 }
 
-/// Puts fresh pages in place of some of the arena's.
-pub fn map_over(pages: &Range<usize>, access: i32, flags: i32) -> io::Result<()> {
+/// Puts fresh pages in place of these.
+///
+/// # Safety
+/// They are in an arena, and nothing needs what they hold.
+pub unsafe fn map_over(pages: &Range<usize>, access: i32, flags: i32) -> io::Result<()> {
     let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-    // SAFETY: the pages are in the arena, and in no live block.
+    // SAFETY: the caller's duty.
     let start = unsafe { libc::mmap(pages.start as _, pages.len(), access, flags, -1, 0) };
     if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -1,7 +1,7 @@
 //! The program's end of a kernel process.
 
 use crate::{
-    protocol::{self, Offence, Purpose, Reply, Request, Setup},
+    protocol::{self, Failure, Purpose, Reply, Request, Setup},
     sightings,
 };
 use omptarget_sdk::{
@@ -62,6 +62,7 @@ impl Link {
 }
 
 pub struct Process {
+    device: i32,
     /// Replaced in a forked child, which gets a forked kernel process of its own. Null if that failed.
     link: AtomicPtr<Link>,
     link_for_child: Lock<Option<UnixStream>>,
@@ -86,8 +87,12 @@ impl Process {
         let path = executable();
         let control = spawn(&path).map_err(|e| Error::new(format_args!("cannot start {}: {e}", path.display())))?;
         let link = AtomicPtr::new(Link::leak(control));
-        let process: &'static Self =
-            Box::leak(Box::new(Self { link, link_for_child: Lock::default(), has_ended: false.into() }));
+        let process: &'static Self = Box::leak(Box::new(Self {
+            device: identity.number,
+            link,
+            link_for_child: Lock::default(),
+            has_ended: false.into(),
+        }));
         let setup = Setup {
             number: identity.number,
             count: identity.count,
@@ -146,24 +151,27 @@ impl Process {
             }
             _ => Error::new(format_args!("cannot reach the kernel process: {error}")),
         })?;
-        let fault = sightings.iter().find(|sighting| sighting.offence == Offence::Fault).map_or(0, |s| s.address);
-        sightings::keep(sightings);
+        match request {
+            Request::Free { .. } | Request::Finish => sightings::keep_late(self.device, sightings),
+            _ => sightings::keep(sightings),
+        }
         match (values, cargo) {
-            (Err(reason), _) => Err(Error::fault(reason, fault)),
-            (_, Cargo::Send(host) | Cargo::Receive(host)) if !is_whole => Err(Error::new(format_args!(
-                "invalid host pointer: the {} bytes at {:#x} are not all in the program's memory",
-                host.len(),
-                host.start
-            ))),
+            (Err(Failure { reason, fault_address }), _) => Err(Error::fault(reason, fault_address)),
+            (_, Cargo::Send(host) | Cargo::Receive(host)) if !is_whole => {
+                let (size, start) = (host.len(), host.start);
+                let reason =
+                    format!("invalid host pointer: the {size} bytes at {start:#x} are not all in the program's memory");
+                Err(Error::fault(reason, start))
+            }
             (Ok(values), _) => Ok(values),
         }
     }
 }
 
-/// Does for the strict devices' images what the end of the program does for those in its own process.
+/// Does for the strict devices' images what the end of the program does for its own, and has a last look at the blocks.
 pub fn finish() {
     let processes = PROCESSES.lock().clone();
-    crate::flush_output();
+    protocol::flush_output();
     // One that has ended has been reported already.
     processes.iter().for_each(|process| _ = process.ask(&Request::Finish));
 }

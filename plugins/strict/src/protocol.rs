@@ -87,14 +87,27 @@ pub enum Request {
         size: usize,
     },
     Launch(Launching),
-    /// Runs the destructors of the images that are still loaded.
+    /// Runs the destructors of the images that are still loaded, and inspects the blocks that are left.
     Finish,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
-    pub values: Result<Vec<usize>, String>,
+    pub values: Result<Vec<usize>, Failure>,
     pub sightings: Vec<Sighting>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Failure {
+    pub reason: String,
+    /// Of the memory that a kernel or a copy could not reach, or 0.
+    pub fault_address: usize,
+}
+
+impl From<String> for Failure {
+    fn from(reason: String) -> Self {
+        Self { reason, fault_address: 0 }
+    }
 }
 
 /// Something that a kernel should not have done.
@@ -237,4 +250,13 @@ fn stream(
         }
     }
     Ok(filler.is_empty())
+}
+
+/// Each process does this before the other runs, which keeps their output in order.
+pub fn flush_output() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: it is the C library's own stream.
+    unsafe { libc::fflush(stdout) };
 }

@@ -1,7 +1,13 @@
-//! What passes between the checker and the device, on the thread that makes a request.
+//! What passes between the checker and the device, beside the plugin interface.
 
 use crate::Sighting;
-use std::{cell::Cell, mem::ManuallyDrop, ops::Range};
+use omptarget_sdk::support::lock::Lock;
+use std::{
+    cell::Cell,
+    mem::{self, ManuallyDrop},
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 /// Without a checker nobody takes them.
 const MOST_KEPT: usize = 256;
@@ -12,6 +18,11 @@ thread_local! {
     static KEPT: Cell<ManuallyDrop<Vec<Sighting>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
 }
 
+/// Any thread may take these, as the one that frees a block may never come back.
+static LATE: Lock<Vec<(i32, Sighting)>> = Lock::new(Vec::new());
+/// Keeps a correct program off the lock, which a forked child could find taken.
+static HAS_LATE: AtomicBool = AtomicBool::new(false);
+
 pub(crate) fn keep(sightings: Vec<Sighting>) {
     if !sightings.is_empty() {
         let mut kept = take_sightings();
@@ -21,9 +32,23 @@ pub(crate) fn keep(sightings: Vec<Sighting>) {
     }
 }
 
-/// What this thread's work on strict devices has brought to light since the last call.
+/// What this thread's launches have brought to light since the last call.
 pub fn take_sightings() -> Vec<Sighting> {
     ManuallyDrop::into_inner(KEPT.take())
+}
+
+pub(crate) fn keep_late(device: i32, sightings: Vec<Sighting>) {
+    if !sightings.is_empty() {
+        let mut late = LATE.lock();
+        late.extend(sightings.into_iter().map(|sighting| (device, sighting)));
+        late.truncate(MOST_KEPT);
+        HAS_LATE.store(true, Ordering::Release);
+    }
+}
+
+/// What has come to light only when a block was freed or the program ended, each with its device's number.
+pub fn take_late_sightings() -> Vec<(i32, Sighting)> {
+    if HAS_LATE.swap(false, Ordering::Acquire) { mem::take(&mut LATE.lock()) } else { Vec::new() }
 }
 
 /// Asks this thread's next launch to look for reads of these device bytes, which are of `declare target` variables.

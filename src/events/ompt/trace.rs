@@ -89,8 +89,8 @@ impl Trace {
 
     pub fn add(&self, event: u32, time: u64, target_id: u64, body: ffi::ompt_record_body) {
         let mut state = self.state.lock();
-        let forms = TRACED.into_iter().filter(|forms| forms.0 == event).flat_map(<[u32; 2]>::from);
-        let Some(event) = { forms }.find(|event| state.enabled & 1 << event != 0) else { return };
+        let mut forms = TRACED.into_iter().filter(|forms| forms.0 == event).flat_map(<[u32; 2]>::from);
+        let Some(event) = forms.find(|event| state.enabled & 1 << event != 0) else { return };
         let Some(request) = state.request.filter(|_| !state.is_paused) else { return };
         let mut buffer = state.buffer.take();
         if buffer.is_none() {

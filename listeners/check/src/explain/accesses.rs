@@ -1,26 +1,33 @@
 //! Memory that a kernel or the host should not have touched.
 
-use super::{Access, Draft, Explainer, Pointer, Subject, Target, bytes};
+use super::{Draft, Explainer, Subject, bytes, instruction};
 use crate::{
-    host,
-    region::{Region, Source, Spot},
+    issue::{Access, Pointer, Target},
+    region::{Region, Source},
 };
 use omptarget_check_findings::{Instruction, Kind, Place};
-use omptarget_listener::Name;
+use omptarget_listener::{Name, Spot};
 use omptarget_sdk::ffi;
 
 impl Explainer {
-    pub(super) fn kernel_access(&self, at: Spot, access: &Access, target: Target, argument: Name) -> Draft<'_> {
+    pub(super) fn kernel_access(
+        &self,
+        kernel: Option<Spot>,
+        access: &Access,
+        target: Target,
+        argument: Name,
+    ) -> Draft<'_> {
         let (verb, noun) = match access.is_write {
             Some(true) => ("writes", "write"),
             Some(false) => ("reads", "read"),
             None => ("touches", "access"),
         };
+        let (at, culprit) = (target.spot(kernel), if kernel.is_some() { "the kernel" } else { "a kernel" });
         let (address, region) = (access.address, target.region().copied());
         let subject = region.map_or(Subject::new(None, ""), |region| self.subject_or(&region, argument));
         let (name, item) = (&subject.noun, subject.item());
         let is_block = region.is_some_and(|region| region.source == Source::Block);
-        let draft = |kind, message| self.draft(kind, at, format!("the kernel {message}")).about(&subject);
+        let draft = |kind, message| self.draft(kind, at, format!("{culprit} {message}")).about(&subject);
         let mut draft = match target {
             Target::Outside(region) => {
                 let (side, offset) =
@@ -37,10 +44,10 @@ impl Explainer {
             Target::Unwritten(region) => {
                 let message = format!("reads {name} at offset {}, which nothing has written", address - region.address);
                 draft(Kind::UninitialisedRead, message).fix(match region.source {
-                    Source::Map(kind) if kind & ffi::TGT_MAP_TO as u32 != 0 => {
+                    Source::Map(kind) if kind & ffi::TGT_MAP_TO != 0 => {
                         format!("copy in all that the kernel reads, with map(to: ...) or target update to({item})")
                     }
-                    Source::Map(kind) if kind & ffi::TGT_MAP_FROM as u32 != 0 => format!("map(tofrom: {item})"),
+                    Source::Map(kind) if kind & ffi::TGT_MAP_FROM != 0 => format!("map(tofrom: {item})"),
                     Source::Map(_) => format!("map(to: {item}), or target update to({item}) before the kernel"),
                     _ => "fill it first, with omp_target_memcpy or in a kernel".into(),
                 })
@@ -60,20 +67,20 @@ impl Explainer {
             }
             Target::Host { pointer, mapping, is_null } => {
                 let what = if is_null { "through a null pointer" } else { "host memory" };
-                self.host_memory(at, &format!("the kernel {verb} {what}"), pointer, mapping, is_null)
+                self.host_memory(at, &format!("{culprit} {verb} {what}"), pointer, mapping, is_null)
             }
             Target::Wild => draft(Kind::UnmappedAccess, "uses a pointer that leads to no memory".into())
                 .fix("map the pointer with `to`, or attach it by mapping the section that it points to"),
         };
-        let instruction = access.code.and_then(|code| {
-            let Instruction { object, address: start, .. } = host::instruction(code.image)?;
+        let in_image = access.code.and_then(|code| {
+            let Instruction { object, address: start, .. } = instruction(code.image)?;
             Some(Instruction {
                 object,
                 image: Some(start..start + code.image_size as u64),
                 address: code.offset as u64,
             })
         });
-        draft.finding.notes.insert(0, (Place::Code(Vec::from_iter(instruction)), format!("the {noun} is here")));
+        draft.finding.notes.insert(0, (Place::Code(Vec::from_iter(in_image)), format!("the {noun} is here")));
         draft.history(region)
     }
 
@@ -94,7 +101,7 @@ impl Explainer {
         };
         let draft = match pointer {
             Some(Pointer::Argument { name, is_literal }) => {
-                let subject = Subject::new(self.expression(name), "a pointer");
+                let subject = Subject::new(self.runtime.expression(name), "a pointer");
                 let (name, item) = (&subject.noun, subject.item());
                 match (is_null, is_literal) {
                     (true, _) => draft(format!("{deed}, {name}")).fix("set the pointer before the construct"),
@@ -138,7 +145,7 @@ impl Explainer {
         let subject = region.map_or(Subject::new(None, format!("{address:#x}")), |region| self.subject(&region));
         let message = format!("the host touches device memory: {}", subject.noun);
         let mut draft = self.draft(Kind::HostAccess, Spot::UNKNOWN, message).about(&subject).history(region);
-        draft.finding.place = Place::Code(stack.iter().copied().filter_map(host::instruction).collect());
+        draft.finding.place = Place::Code(stack.iter().copied().filter_map(instruction).collect());
         draft.fix(match region {
             Some(Region { host: 1.., .. }) => {
                 format!(

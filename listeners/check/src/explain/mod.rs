@@ -1,20 +1,20 @@
 //! Puts an issue into words: what happened, where the data came from, and what would fix it.
 
 mod accesses;
-mod issue;
 mod refusals;
 mod warnings;
 
-pub use issue::{Access, Issue, Key, Pointer, Refusal, Target};
-
 use crate::{
-    host,
-    region::{Region, Source, Spot},
+    issue::Issue,
+    region::{Names, Region, Source},
 };
-use omptarget_check_findings::{Finding, Kind, Place};
-use omptarget_listener::{Name, Runtime};
+use omptarget_check_findings::{Finding, Instruction, Kind, Place};
+use omptarget_listener::{Name, Runtime, Spot};
+use omptarget_sdk::support::objects;
 
-pub struct Explainer(pub &'static Runtime);
+pub struct Explainer {
+    pub runtime: &'static Runtime,
+}
 
 /// How the words refer to some data.
 struct Subject {
@@ -71,6 +71,13 @@ fn bytes(count: usize) -> String {
     format!("{count} byte{}", if count == 1 { "" } else { "s" })
 }
 
+/// The file that an address is loaded from, and the address within that.
+fn instruction(address: usize) -> Option<Instruction> {
+    let (path, address) = objects::locate(address)?;
+    // JSON holds only text.
+    Some(Instruction { object: path.to_string_lossy().into_owned().into(), image: None, address })
+}
+
 impl Explainer {
     pub fn explain(&self, issue: Issue) -> Finding {
         let draft = match issue {
@@ -95,15 +102,11 @@ impl Explainer {
 
     fn place(&self, at: Spot) -> Place {
         match at {
-            Spot::Construct(site) => self.0.location(site).map_or(Place::Code(Vec::new()), |location| Place::Source {
-                file: location.file,
-                line: location.line,
-                column: location.column,
+            Spot::Construct(site) => self.runtime.location(site).map_or(Place::Code(Vec::new()), |location| {
+                Place::Source { file: location.file, line: location.line, column: location.column }
             }),
-            Spot::Directive(address) => {
-                host::instruction(address.wrapping_sub(1)).map_or(Place::Code(Vec::new()), Place::Directive)
-            }
-            Spot::Call(address) => Place::Code(Vec::from_iter(host::instruction(address.wrapping_sub(1)))),
+            Spot::Directive(address) => instruction(address).map_or(Place::Code(Vec::new()), Place::Directive),
+            Spot::Call(address) => Place::Code(Vec::from_iter(instruction(address))),
         }
     }
 
@@ -113,18 +116,13 @@ impl Explainer {
 
     /// `alias` names a region that has no name of its own.
     fn subject_or(&self, region: &Region, alias: Name) -> Subject {
-        let [whole, first, last, parent] = region.names.map(|name| self.expression(name));
+        let Names { whole, first_member, last_member, parent } = region.names;
+        let [whole, first, last, parent] =
+            [whole, first_member, last_member, parent].map(|name| self.runtime.expression(name));
         let members = first.zip(last).map(|(first, last)| common_owner(first, &last));
-        let variable = whole.or(members).or(parent).or_else(|| self.expression(alias));
+        let variable = whole.or(members).or(parent).or_else(|| self.runtime.expression(alias));
         let noun = if region.source == Source::Block { "block" } else { "mapping" };
         Subject::new(variable, format!("the {}-byte {noun}", region.size))
-    }
-
-    /// Flang's own text for a variable in an included file names nothing, and a module variable's is its symbol.
-    fn expression(&self, name: Name) -> Option<String> {
-        let text = self.0.expression(name).filter(|text| !text.starts_with("loc("))?;
-        let in_module = text.strip_prefix("_QM").and_then(|mangled| mangled.rsplit_once('E'));
-        Some(in_module.map_or(&*text, |(_, variable)| variable).into())
     }
 }
 

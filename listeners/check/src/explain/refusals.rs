@@ -1,9 +1,12 @@
 //! Constructs and calls that the runtime has refused.
 
-use super::{Draft, Explainer, Refusal, Subject, bytes};
-use crate::region::{Region, Source, Spot};
+use super::{Draft, Explainer, Subject, bytes};
+use crate::{
+    issue::Refusal,
+    region::{Region, Source},
+};
 use omptarget_check_findings::Kind;
-use omptarget_listener::Name;
+use omptarget_listener::{Name, Spot};
 
 impl Explainer {
     pub(super) fn refusal(
@@ -14,11 +17,15 @@ impl Explainer {
         message: &str,
         refusal: Refusal,
     ) -> Draft<'_> {
-        let subject = Subject::new(self.expression(variable), "the data");
+        let subject = Subject::new(self.runtime.expression(variable), "the data");
         let (name, item) = (&subject.noun, subject.item());
         let draft = |kind, message: String| {
             let message = if routine.is_empty() { message } else { format!("{routine}: {message}") };
             self.draft(kind, at, message).about(&subject)
+        };
+        let check_the_range = match routine {
+            "" => "check the pointer, and that the length counts elements",
+            _ => "check the pointer, and that the size counts bytes",
         };
         match refusal {
             Refusal::NotPresent(region) => {
@@ -26,9 +33,9 @@ impl Explainer {
                     .history(region)
                     .fix(format!("target enter data map(to: {item}) on this device first, or drop `present`"))
             }
-            Refusal::Extension { wanted, present, mapped } => {
+            Refusal::Extension { wanted_bytes, present_bytes, mapped } => {
                 let other = mapped.map_or("a mapping".into(), |region| self.subject(&region).noun);
-                let (wanted_bytes, present_bytes) = (bytes(wanted.len()), bytes(present.len()));
+                let (wanted_bytes, present_bytes) = (bytes(wanted_bytes), bytes(present_bytes));
                 draft(
                     Kind::ExtendedMapping,
                     format!("{name} ({wanted_bytes}) would extend {other} ({present_bytes}), which is mapped already"),
@@ -43,8 +50,14 @@ impl Explainer {
                     .history(region)
                     .fix("pass a device pointer with is_device_ptr, or with its device's number")
             }
-            Refusal::BadHostMemory(None) => {
-                draft(Kind::BadHostMemory, message.into()).fix("check the pointer, and that the length counts elements")
+            Refusal::BadHostMemory(None) => draft(Kind::BadHostMemory, message.into()).fix(check_the_range),
+            Refusal::BadHostSide { is_destination } => {
+                let (way, done) = if is_destination { ("to", "written") } else { ("from", "read") };
+                let message = format!("{name} is copied {way} host memory that cannot be {done}");
+                draft(Kind::BadHostMemory, message).fix(match is_destination && routine.is_empty() {
+                    true => format!("map(to: {item}) if it is constant; else {check_the_range}"),
+                    false => check_the_range.into(),
+                })
             }
             Refusal::BadFree { address, region } => {
                 let (message, fix) = bad_free(address, region);

@@ -1,8 +1,9 @@
 //! What is allowed, but seldom meant.
 
 use super::{Draft, Explainer, bytes};
-use crate::region::{Region, Spot};
+use crate::region::Region;
 use omptarget_check_findings::Kind;
+use omptarget_listener::Spot;
 
 impl Explainer {
     pub(super) fn discarded(&self, region: Region, offset: Option<usize>) -> Draft<'_> {

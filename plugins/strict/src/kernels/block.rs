@@ -5,7 +5,10 @@
 //!             |    head watch    |  body watch  |    tail watch    |
 //! ```
 
-use omptarget_strict::pages::{page_size, pages_of, set_accessible};
+use omptarget_strict::{
+    Offence, Sighting,
+    pages::{page_at, page_size, pages_of, set_accessible},
+};
 use std::{ops::Range, slice};
 
 const CANARY: u8 = 0xcb;
@@ -81,8 +84,15 @@ impl Block {
         self.watches.iter_mut().filter(|watch| overlap(&watch.pages, bytes)).for_each(Watch::lift);
     }
 
-    /// The changed byte of each canary that is nearest to the data. The canaries are whole again afterwards.
-    pub fn mend_canaries(&mut self) -> [Option<usize>; 2] {
+    /// The writes that the canaries show. They are whole again afterwards.
+    pub fn inspect(&mut self) -> impl Iterator<Item = Sighting> + use<> {
+        let offence = Offence::Outside { block: self.data.start };
+        let changed = self.mend_canaries().into_iter().flatten();
+        changed.map(move |address| Sighting { offence, address, is_write: true, code: None })
+    }
+
+    /// The changed byte of each canary that is nearest to the data.
+    fn mend_canaries(&mut self) -> [Option<usize>; 2] {
         self.canaries().map(|canary| {
             self.expose(&canary);
             // SAFETY: it is in the extent, and accessible now.
@@ -107,13 +117,18 @@ impl Block {
         }
     }
 
-    /// Whether `width` bytes from `address`, or up to the block's end, are poison. The address's page is accessible.
-    pub fn is_unwritten(&self, address: usize, width: usize) -> bool {
-        let page = pages_of(&(address..address + 1));
+    /// Whether `width` bytes from `address`, or up to the block's end, are poison.
+    ///
+    /// # Safety
+    /// The address's page is accessible.
+    pub unsafe fn is_unwritten(&self, address: usize, width: usize) -> bool {
+        let page = page_at(address);
         let end = (address + width).min(self.data.end).min(page.end);
-        let window = end.saturating_sub(width).max(self.data.start).max(page.start)..end;
+        let mut window = end.saturating_sub(width).max(self.data.start).max(page.start)..end;
+        // SAFETY: the window is in the data, and in the page that the caller vouches for.
+        let is_poison = |at: usize| unsafe { (at as *const u8).read_volatile() } == POISON[at % POISON.len()];
         // Fewer bytes than the pattern has may be poison by chance.
-        self.unwritten.contains(&address) && window.len() >= width.min(self.data.len()) && is_poison(window)
+        self.unwritten.contains(&address) && window.len() >= width.min(self.data.len()) && window.all(is_poison)
     }
 
     /// Watches the pages with canaries or poison, and tells how many watches that took.
@@ -158,13 +173,6 @@ impl Block {
             }
         };
     }
-}
-
-fn is_poison(window: Range<usize>) -> bool {
-    // SAFETY: the window is in an accessible page of a block.
-    window
-        .into_iter()
-        .all(|address| unsafe { (address as *const u8).read_volatile() } == POISON[address % POISON.len()])
 }
 
 /// # Safety

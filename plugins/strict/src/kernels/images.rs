@@ -1,6 +1,6 @@
 //! The images and their kernels, which an ordinary CPU device in this process loads and runs.
 
-use crate::{instruction, memory::MEMORY};
+use crate::{context::Context, instruction, memory::MEMORY};
 use omptarget_cpu::Cpus;
 use omptarget_sdk::{
     adapter::Adapter,
@@ -49,13 +49,14 @@ pub struct Images {
 
 /// Never held while device code runs, so a signal handler may take it.
 static IMAGES: Lock<Images> = Lock::new(Images { loaded: Vec::new(), launched_kernels: BTreeSet::new() });
-/// Held while an image loads, so that the newest object is that image.
+/// Held while an image loads, so that the newest object is that image, and while one unloads, so that it does so once.
 static LOADING: Lock<()> = Lock::new(());
 
 pub fn pause_loading() -> Guard<'static, ()> {
     LOADING.lock()
 }
 
+/// Keeps every other thread out, for `fork`.
 pub fn hold() -> Guard<'static, Images> {
     IMAGES.lock()
 }
@@ -133,7 +134,12 @@ fn newest_image() -> Text {
 }
 
 pub fn unload(table: usize) -> Result<(), String> {
-    // SAFETY: the table came from `load`, and the runtime unloads it once.
+    let _loading = LOADING.lock();
+    // `unload_all` may have come first.
+    if IMAGES.lock().loaded.iter().all(|image| image.table != table) {
+        return Ok(());
+    }
+    // SAFETY: the table came from `load`, and is still listed. Its destructors run, so it leaves the list afterwards.
     let unloaded = succeeded(unsafe { CPUS.unload_binary(DEVICE, table as _) });
     IMAGES.lock().loaded.retain(|image| image.table != table);
     unloaded
@@ -152,7 +158,7 @@ pub fn launch(launching: Launching) -> Result<(), String> {
     }
     let is_first = IMAGES.lock().launched_kernels.insert(kernel);
     // The runtime lists `indirect` functions among the variables.
-    stale.retain(|bytes| instruction_at(bytes.start).is_none());
+    stale.retain(|bytes| IMAGES.lock().loaded.iter().all(|image| !image.text.range.contains(&bytes.start)));
     MEMORY.lock().before_launch(is_first, stale);
     let mut launch = ffi::__tgt_launch {
         size: size_of::<ffi::__tgt_launch>() as u32,
@@ -171,13 +177,14 @@ pub fn launch(launching: Launching) -> Result<(), String> {
     succeeded(status)
 }
 
-/// Where an instruction is and its bytes, if it is in an image.
-pub fn instruction_at(address: usize) -> Option<(Code, &'static [u8])> {
-    let images = IMAGES.lock();
+/// Where a thread's next instruction is and the bytes from it on, if it is in an image.
+pub fn instruction_of(context: &Context<'_>) -> Option<(Code, [u8; instruction::LONGEST])> {
+    let (address, images) = (context.instruction(), IMAGES.lock());
     let image = images.loaded.iter().find(|image| image.text.range.contains(&address))?;
-    let length = instruction::LONGEST.min(image.text.range.end - address);
-    // SAFETY: the bytes are in a segment of an image whose code is running.
-    let bytes = unsafe { slice::from_raw_parts(address as *const u8, length) };
+    let mut bytes = [0; instruction::LONGEST];
+    let length = bytes.len().min(image.text.range.end - address);
+    // SAFETY: the bytes are in the segment whose code the thread is running.
+    bytes[..length].copy_from_slice(unsafe { slice::from_raw_parts(address as *const u8, length) });
     Some((Code { offset: address - image.text.load_address, ..image.origin }, bytes))
 }
 

@@ -6,7 +6,7 @@ use crate::{
 };
 use omptarget_sdk::support::lock::Lock;
 use omptarget_strict::{
-    Allowance, Offence, Sighting,
+    Allowance, Sighting,
     pages::{self, map_over},
 };
 use std::{
@@ -27,7 +27,8 @@ const LEAST_GUARD_BYTES: usize = 128 << 10;
 const ALIGNMENT: usize = 256;
 const MOST_ALIGNMENT: usize = 2 << 20;
 const UNGUARDED_CANARY_BYTES: usize = 64;
-/// With more exposed blocks than this, a launch inspects only those that its arguments point into.
+/// With more exposed blocks than this, a launch inspects only those that its arguments point into. The others are
+/// inspected when they are freed, or at the end.
 const MOST_INSPECTED_BLOCKS: usize = 64;
 /// Following one access takes about ten microseconds, so later launches spend a tenth of the time on it.
 const STEP_INTERVAL: Duration = Duration::from_micros(100);
@@ -64,6 +65,7 @@ pub struct Memory {
     exposed: BTreeSet<usize>,
     pub variables: Variables,
     pub steps: Allowance,
+    /// For the next launch that ends. It has its room from the start, as signal handlers add to it.
     pub sightings: Vec<Sighting>,
 }
 
@@ -96,7 +98,8 @@ impl Memory {
         let start = (room + guard).next_multiple_of(alignment);
         let extent = start..start + length;
         // Without MAP_NORESERVE, the system refuses what it could never provide.
-        map_over(&extent, libc::PROT_READ | libc::PROT_WRITE, 0).map_err(|error| error.to_string())?;
+        // SAFETY: the room that was found is in the arena, and in no block.
+        unsafe { map_over(&extent, libc::PROT_READ | libc::PROT_WRITE, 0) }.map_err(|error| error.to_string())?;
         self.next = extent.end + guard;
         Ok((extent.start + offset, extent))
     }
@@ -123,29 +126,35 @@ impl Memory {
         Ok(())
     }
 
-    pub fn free(&mut self, address: usize) -> Result<(), String> {
+    /// Gives the writes round the block that no launch has found.
+    pub fn free(&mut self, address: usize) -> Result<Vec<Sighting>, String> {
         if let Some(size) = self.shared.remove(&address) {
             // SAFETY: `share` mapped it.
             unsafe { libc::munmap(address as _, size) };
-            return Ok(());
+            return Ok(Vec::new());
         }
         let block = self.block_at(address).filter(|block| block.data.start == address);
-        let (key, is_guarded) = block.map(|b| (b.extent.start, b.is_guarded)).ok_or("it is not a live block")?;
-        if self.exposed.remove(&key) || !is_guarded {
-            self.inspect(key);
-        }
+        let block = block.ok_or("it is not a live block")?;
+        let (key, is_guarded, overruns) = (block.extent.start, block.is_guarded, block.inspect().collect());
+        self.exposed.remove(&key);
         self.blocks.remove(&key);
-        if !is_guarded {
+        if is_guarded {
+            self.release_pages(key).map_err(|error| error.to_string())?;
+        } else {
             // SAFETY: `take_heap` allocated it.
             unsafe { libc::free(key as _) };
-            return Ok(());
         }
+        Ok(overruns)
+    }
+
+    /// Clears all of the gap between the neighbours of a block that has gone, which also frees the page tables there.
+    fn release_pages(&mut self, key: usize) -> io::Result<()> {
         self.guarded_count -= 1;
-        // All of the gap between its neighbours, which also frees the page tables there.
         let start =
             self.blocks.range(self.arena.start..key).next_back().map_or(self.arena.start, |(_, b)| b.extent.end);
         let end = self.blocks.range(key..self.arena.end).next().map_or(self.arena.end, |(&next, _)| next);
-        map_over(&(start..end), libc::PROT_NONE, libc::MAP_NORESERVE).map_err(|error| error.to_string())
+        // SAFETY: the gap is in the arena, and in no block.
+        unsafe { map_over(&(start..end), libc::PROT_NONE, libc::MAP_NORESERVE) }
     }
 
     /// The block whose extent holds the address.
@@ -164,7 +173,8 @@ impl Memory {
     }
 
     /// Readies bytes for a copy, until `unpin`. Those in no block may be an image's variables, or from `malloc`.
-    pub fn pin(&mut self, bytes: &Range<usize>, is_write: bool) -> Result<(), String> {
+    /// Gives false for bytes that are plainly not the device's.
+    pub fn pin(&mut self, bytes: &Range<usize>, is_write: bool) -> bool {
         let is_in_arena = self.arena.contains(&bytes.start);
         match self.exposed_block_at(bytes.start) {
             Some(block) if block.data.start <= bytes.start && bytes.end <= block.data.end => {
@@ -173,14 +183,14 @@ impl Memory {
                 if is_write {
                     block.note_written(bytes);
                 }
-                Ok(())
+                true
             }
             None if !is_in_arena => {
                 self.variables.lift();
                 self.variables.pins += 1;
-                Ok(())
+                true
             }
-            _ => Err(not_device_memory(bytes)),
+            _ => false,
         }
     }
 
@@ -209,9 +219,8 @@ impl Memory {
             match self.blocks.get_mut(&key) {
                 Some(block) if block.pins == 0 => {
                     let watches = block.watch();
-                    if !is_first && !self.steps.spend(watches) {
-                        self.steps.spend(1);
-                    }
+                    // Setting a watch costs about as much as a step.
+                    self.steps.spend_up_to(if is_first { 0 } else { watches });
                 }
                 _ => _ = self.exposed.insert(key),
             }
@@ -225,28 +234,24 @@ impl Memory {
         if !few || self.blocks.len() > self.guarded_count {
             keys.extend(arguments.iter().filter_map(|&word| Some(self.exposed_block_at(word as usize)?.extent.start)));
         }
-        keys.into_iter().for_each(|key| self.inspect(key));
-    }
-
-    fn inspect(&mut self, key: usize) {
-        let Some(block) = self.blocks.get_mut(&key) else { return };
-        let offence = Offence::Outside { block: block.data.start };
-        for address in block.mend_canaries().into_iter().flatten() {
-            self.note(Sighting { offence, address, is_write: true, code: None });
+        for key in keys {
+            let overruns = self.blocks.get_mut(&key).map(Block::inspect);
+            overruns.into_iter().flatten().for_each(|overrun| self.note(overrun));
         }
     }
 
-    /// Keeps the first of each kind, for the next reply.
+    /// Gives the writes round any block that no launch has found.
+    pub fn inspect_all(&mut self) -> Vec<Sighting> {
+        self.blocks.values_mut().flat_map(Block::inspect).collect()
+    }
+
+    /// Keeps the first of each kind.
     pub fn note(&mut self, sighting: Sighting) {
         let is_known = self.sightings.iter().any(|s| s.offence == sighting.offence && s.is_write == sighting.is_write);
         if !is_known && self.sightings.len() < MOST_SIGHTINGS {
             self.sightings.push(sighting);
         }
     }
-}
-
-pub fn not_device_memory(bytes: &Range<usize>) -> String {
-    format!("the {} bytes at {:#x} are not all in this device's memory", bytes.len(), bytes.start)
 }
 
 fn take_heap(size: usize, host: usize) -> Result<(usize, Range<usize>), String> {

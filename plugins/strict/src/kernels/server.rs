@@ -1,14 +1,10 @@
 //! Serves the program's requests, each channel on a thread of its own, so that kernels can run side by side.
 
-use crate::{
-    images,
-    memory::{self, MEMORY},
-    traps,
-};
+use crate::{images, memory::MEMORY, traps};
 use omptarget_sdk::support::lock::Lock;
 use omptarget_strict::{
-    Sighting, flush_output,
-    protocol::{self, Purpose, Reply, Request, Setup},
+    Offence, Sighting,
+    protocol::{self, Failure, Purpose, Reply, Request, Setup, flush_output},
 };
 use rustix::thread::{CpuSet, Pid, sched_setaffinity};
 use std::{
@@ -73,7 +69,8 @@ pub fn die(reason: &str, last: Option<Sighting>) -> ! {
     flush_output();
     let mut sightings = MEMORY.try_lock().map(|mut memory| mem::take(&mut memory.sightings)).unwrap_or_default();
     sightings.extend(last);
-    let reply = Reply { values: Err(reason.into()), sightings };
+    let fault_address = last.filter(|last| last.offence == Offence::Fault).map_or(0, |fault| fault.address);
+    let reply = Reply { values: Err(Failure { reason: reason.into(), fault_address }), sightings };
     for channel in channels.iter().filter(|channel| channel.is_running_code.load(Ordering::Relaxed)) {
         let _ = protocol::send(&channel.socket, &reply);
     }
@@ -81,39 +78,40 @@ pub fn die(reason: &str, last: Option<Sighting>) -> ! {
     unsafe { libc::_exit(1) }
 }
 
-type Answer = Result<Vec<usize>, String>;
+type Answer = Result<Vec<usize>, Failure>;
 
-fn nothing(_: ()) -> Vec<usize> {
-    Vec::new()
+/// The answer to a request that gives no values.
+fn done(outcome: Result<(), impl Into<Failure>>) -> Answer {
+    outcome.map(|()| Vec::new()).map_err(Into::into)
 }
 
 impl Channel {
     fn serve(&self) -> io::Result<()> {
         loop {
-            let request = protocol::receive(&self.socket)?;
-            let can_have_seen = matches!(request, Request::Launch(_) | Request::Free { .. });
-            let values = self.answer(request)?;
-            let sightings = if can_have_seen { MEMORY.lock().sightings.drain(..).collect() } else { Vec::new() };
+            let mut sightings = Vec::new();
+            let values = self.answer(protocol::receive(&self.socket)?, &mut sightings)?;
             protocol::send(&self.socket, &Reply { values, sightings })?;
         }
     }
 
-    fn answer(&self, request: Request) -> io::Result<Answer> {
+    fn answer(&self, request: Request, sightings: &mut Vec<Sighting>) -> io::Result<Answer> {
         let socket = &self.socket;
         Ok(match request {
-            Request::Start(setup) => start(setup).map(nothing),
+            Request::Start(setup) => done(start(setup)),
             Request::Load { image, symbols, libraries } => {
                 let mut bytes = vec![0_u8; image.len()];
                 // SAFETY: the vector has room.
                 unsafe { protocol::receive_memory(socket, bytes.as_mut_ptr() as usize, bytes.len())? };
-                self.run_code(|| images::load(bytes, image.start, symbols, &libraries))
+                self.run_code(|| images::load(bytes, image.start, symbols, &libraries)).map_err(Failure::from)
             }
-            Request::Unload { module } => self.run_code(|| images::unload(module)).map(nothing),
-            Request::Allocate { size, host } => MEMORY.lock().allocate(size, host).map(|block| vec![block]),
+            Request::Unload { module } => done(self.run_code(|| images::unload(module))),
+            Request::Allocate { size, host } => {
+                MEMORY.lock().allocate(size, host).map(|block| vec![block]).map_err(Failure::from)
+            }
             Request::Share { path, address, size } => {
-                MEMORY.lock().share(&path, address, size).map(nothing).map_err(|error| error.to_string())
+                done(MEMORY.lock().share(&path, address, size).map_err(|error| error.to_string()))
             }
-            Request::Free { block } => MEMORY.lock().free(block).map(nothing),
+            Request::Free { block } => done(MEMORY.lock().free(block).map(|overruns| *sightings = overruns)),
             Request::Write { to, size } => {
                 // SAFETY: the program asks for these bytes of the device to be overwritten.
                 copy(to..to + size, true, |at| unsafe { protocol::receive_memory(socket, at, size) })?
@@ -121,12 +119,20 @@ impl Channel {
             Request::Read { from, size } => {
                 copy(from..from + size, false, |at| protocol::send_memory(socket, at, size))?
             }
+            Request::Launch(launching) => {
+                let launched = self.run_code(|| images::launch(launching));
+                sightings.append(&mut MEMORY.lock().sightings);
+                done(launched)
+            }
             // Another thread of the program may not have waited for its kernel.
             Request::Finish if CHANNELS.lock().iter().any(|c| c.is_running_code.load(Ordering::Relaxed)) => {
                 Ok(Vec::new())
             }
-            Request::Finish => self.run_code(images::unload_all).map(nothing),
-            Request::Launch(launching) => self.run_code(|| images::launch(launching)).map(nothing),
+            Request::Finish => {
+                let unloaded = self.run_code(images::unload_all);
+                *sightings = MEMORY.lock().inspect_all();
+                done(unloaded)
+            }
         })
     }
 
@@ -156,13 +162,16 @@ fn start(setup: Setup) -> Result<(), String> {
 
 /// `stream` moves the bytes at the address that it is given, and tells whether they were all there.
 fn copy(bytes: Range<usize>, is_write: bool, stream: impl Fn(usize) -> io::Result<bool>) -> io::Result<Answer> {
-    let pinned = MEMORY.lock().pin(&bytes, is_write);
-    if let Err(reason) = pinned {
+    let is_pinned = MEMORY.lock().pin(&bytes, is_write);
+    let is_whole = if is_pinned {
+        let streamed = stream(bytes.start);
+        MEMORY.lock().unpin(&bytes);
+        streamed?
+    } else {
         // The program streams all the same, and nothing is at address 0.
         stream(0)?;
-        return Ok(Err(reason));
-    }
-    let is_whole = stream(bytes.start);
-    MEMORY.lock().unpin(&bytes);
-    Ok(if is_whole? { Ok(Vec::new()) } else { Err(memory::not_device_memory(&bytes)) })
+        false
+    };
+    let reason = || format!("the {} bytes at {:#x} are not all in this device's memory", bytes.len(), bytes.start);
+    Ok(if is_whole { Ok(Vec::new()) } else { Err(Failure { reason: reason(), fault_address: bytes.start }) })
 }

@@ -4,7 +4,7 @@
 use crate::{context::Context, images, instruction, memory::MEMORY, server};
 use omptarget_strict::{
     Offence, Sighting,
-    pages::{pages_of, set_accessible},
+    pages::{page_at, set_accessible},
 };
 use std::{
     cell::Cell,
@@ -31,6 +31,7 @@ const NO_STEP: Step = Step { opened: [0; MOST_OPEN_PAGES], count: 0, suspect: No
 
 thread_local! {
     static STEP: Cell<Step> = const { Cell::new(NO_STEP) };
+    /// The address of the last fault that was in no watch.
     static RETRIED: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
@@ -71,7 +72,7 @@ fn on_fault(info: &libc::siginfo_t, context: &mut Context<'_>) {
         return;
     }
     let offence = if info.si_code == libc::SI_KERNEL { Offence::WildPointer } else { Offence::Fault };
-    let code = images::instruction_at(context.instruction()).map(|(code, _)| code);
+    let code = images::instruction_of(context).map(|(code, _)| code);
     let reason = match offence {
         Offence::Fault => format!("it touched {address:#x}, which is not device memory"),
         _ => "it used a pointer that is no address".into(),
@@ -90,7 +91,7 @@ fn begin_step(address: usize, context: &mut Context<'_>) -> bool {
     let mut step = STEP.get();
     watch.steps_left = watch.steps_left.saturating_sub(1);
     let is_last = !Context::CAN_STEP || !can_afford || watch.steps_left == 0 || step.count == MOST_OPEN_PAGES;
-    if is_last || !set_accessible(&pages_of(&(address..address + 1)), true) {
+    if is_last || !set_accessible(&page_at(address), true) {
         watch.lift();
     }
     if !Context::CAN_STEP {
@@ -102,9 +103,9 @@ fn begin_step(address: usize, context: &mut Context<'_>) -> bool {
     }
 
     // The C library reads round what it is asked to, and copies padding.
-    if let Some((code, bytes)) = images::instruction_at(context.instruction()) {
+    if let Some((code, bytes)) = images::instruction_of(context) {
         let is_write = context.is_write();
-        let is_read = !is_write || instruction::accumulates(bytes);
+        let is_read = !is_write || instruction::accumulates(&bytes);
         let sighting = |offence, is_write| Sighting { offence, address, is_write, code: Some(code) };
         let is_stale = memory.variables.take_stale(address);
         match memory.block_at(address) {
@@ -112,7 +113,8 @@ fn begin_step(address: usize, context: &mut Context<'_>) -> bool {
                 let offence = Offence::Outside { block: block.data.start };
                 memory.note(sighting(offence, is_write));
             }
-            Some(block) if is_read && block.is_unwritten(address, instruction::evidence_bytes(bytes)) => {
+            // SAFETY: the page has been opened, or its watch lifted, under the lock that is still held.
+            Some(block) if is_read && unsafe { block.is_unwritten(address, instruction::evidence_bytes(&bytes)) } => {
                 step.suspect = Some(sighting(Offence::Unwritten { block: block.data.start }, false));
             }
             Some(block) => step.store = (is_write && block.unwritten.contains(&address)).then_some(address),
@@ -130,22 +132,23 @@ fn finish_step(context: &mut Context<'_>) {
     let step = STEP.replace(NO_STEP);
     let mut memory = MEMORY.lock();
     if let Some(suspect) = step.suspect
-        && !images::instruction_at(context.instruction()).is_some_and(|(_, bytes)| instruction::masks(bytes))
+        && !images::instruction_of(context).is_some_and(|(_, bytes)| instruction::masks(&bytes))
     {
         memory.note(suspect);
     }
     // A program that stores the poison's own value leaves no way to tell what it has written.
     if let Some(address) = step.store
         && let Some(block) = memory.block_at(address)
- // Another thread's step may have closed the page again.
- && set_accessible(&pages_of(&(address..address + 1)), true)
- && block.is_unwritten(address, instruction::SCALAR_BYTES)
+        // Another thread's step may have closed the page again.
+        && set_accessible(&page_at(address), true)
+        // SAFETY: the page has just been opened, under the lock.
+        && unsafe { block.is_unwritten(address, instruction::SCALAR_BYTES) }
     {
         block.unwritten = 0..0;
     }
     for &address in &step.opened[..step.count] {
         if memory.watch_at(address).is_some() {
-            set_accessible(&pages_of(&(address..address + 1)), false);
+            set_accessible(&page_at(address), false);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! All the findings of a run, with repeats folded, also across its processes.
 
-use crate::diagnostic::{Diagnostic, Location, Resolver};
+use super::diagnostic::{Diagnostic, Location, Resolver};
 use omptarget_check_findings::{Kind, Record, Severity};
 use serde_json::{Value, json};
 use std::{collections::HashMap, os::unix::process::ExitStatusExt, process::ExitStatus};
@@ -20,6 +20,7 @@ impl Report {
             return None;
         };
         let new = resolver.resolve(finding);
+        // Notes have no variable, and differ only in their words.
         let subject = if new.severity == Severity::Note { Some(new.message.clone()) } else { new.variable.clone() };
         let end = self.diagnostics.len();
         let index = *self.indices.entry((new.kind, new.location.clone(), subject)).or_insert(end);
@@ -51,5 +52,39 @@ impl Report {
             "program": { "status": status.code(), "signal": status.signal() },
             "findings": self.diagnostics,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use omptarget_check_findings::{Finding, Place};
+
+    /// Scripts read these fields.
+    #[test]
+    fn repeats_fold_into_the_released_form() {
+        let at = |line| Place::Source { file: "no \"such\" file.c".into(), line, column: 1 };
+        let finding = Finding {
+            kind: Kind::StaleData,
+            place: at(9),
+            variable: Some("a".into()),
+            message: "it is stale".into(),
+            notes: vec![(at(4), "it was mapped here".into())],
+            fix: None,
+        };
+        let (mut report, mut resolver) = (Report::default(), Resolver::default());
+        let records = [1, 2].map(|count| Record::Found { finding: finding.clone(), count });
+        assert_eq!(records.map(|record| report.add(record, &mut resolver).is_some()), [true, false]);
+        report.add(Record::DeviceStarted, &mut resolver);
+
+        let location = |line| json!({ "file": "no \"such\" file.c", "line": line, "column": 1, "text": null });
+        let expected = json!({
+            "errors": 0, "warnings": 1, "used_a_device": true, "program": { "status": 0, "signal": null },
+            "findings": [{
+                "severity": "warning", "kind": "stale-data", "message": "it is stale", "variable": "a", "fix": null,
+                "location": location(9), "notes": [{ "message": "it was mapped here", "location": location(4) }], "count": 3,
+            }],
+        });
+        assert_eq!(report.json(ExitStatus::default()), expected);
     }
 }

@@ -1,21 +1,20 @@
 //! What has been found, before any name or place is looked up.
 
-use crate::region::{Region, Spot};
-use omptarget_listener::Name;
+use crate::region::{Names, Region};
+use omptarget_listener::{Name, Spot};
 use omptarget_strict::Code;
-use std::{
-    mem::{self, Discriminant},
-    ops::Range,
-};
+use std::mem::{self, Discriminant};
 
 pub enum Issue {
-    /// `argument` is the kernel's pointer to the target, if it has one that was not mapped.
+    /// `argument` is the kernel's pointer to the target, if it has one that was not mapped. There is no `at` if the
+    /// access came to light after its launch.
     Kernel {
-        at: Spot,
+        at: Option<Spot>,
         access: Access,
         target: Target,
         argument: Name,
     },
+    /// `stack` has an address in each frame's instruction, innermost first.
     HostAccess {
         stack: Vec<usize>,
         address: usize,
@@ -83,6 +82,11 @@ impl Target {
             Self::Host { .. } | Self::Wild => None,
         }
     }
+
+    /// Where to report an access by `kernel`, which may not be known.
+    pub fn spot(&self, kernel: Option<Spot>) -> Spot {
+        kernel.or(self.region().map(|region| region.last_kernel.unwrap_or(region.created))).unwrap_or(Spot::UNKNOWN)
+    }
 }
 
 /// How a kernel came by a host address.
@@ -94,10 +98,21 @@ pub enum Pointer {
 /// The regions are those that the address in question is or was in.
 pub enum Refusal {
     NotPresent(Option<Region>),
-    Extension { wanted: Range<usize>, present: Range<usize>, mapped: Option<Region> },
+    Extension {
+        wanted_bytes: usize,
+        present_bytes: usize,
+        mapped: Option<Region>,
+    },
     BadDevice,
     BadHostMemory(Option<Region>),
-    BadFree { address: usize, region: Option<Region> },
+    /// The device has found that a copy cannot read or write its host side.
+    BadHostSide {
+        is_destination: bool,
+    },
+    BadFree {
+        address: usize,
+        region: Option<Region>,
+    },
     PastBlock(Option<Region>),
     FreedBlock(Option<Region>),
     BadCopy(Option<Region>),
@@ -111,25 +126,26 @@ pub struct Key {
     target: Option<Discriminant<Target>>,
     refusal: Option<Discriminant<Refusal>>,
     at: Spot,
-    names: [Name; 4],
+    names: Names,
+    argument: Name,
 }
 
 impl Issue {
     pub fn key(&self) -> Key {
-        let key = |at, names| Key { issue: mem::discriminant(self), target: None, refusal: None, at, names };
+        let issue = mem::discriminant(self);
+        let key = |at, names| Key { issue, target: None, refusal: None, at, names, argument: Name::default() };
         match self {
             Self::Kernel { at, target, argument, .. } => {
-                let names =
-                    target.region().map_or(Default::default(), |r| [r.names[0], r.names[1], r.names[2], *argument]);
-                Key { target: Some(mem::discriminant(target)), ..key(*at, names) }
+                let names = target.region().map(|region| region.names).unwrap_or_default();
+                Key { target: Some(mem::discriminant(target)), argument: *argument, ..key(target.spot(*at), names) }
             }
-            Self::HostAccess { stack, .. } => key(Spot::Call(stack.first().copied().unwrap_or(0)), Default::default()),
+            Self::HostAccess { stack, .. } => key(Spot::Call(stack.first().copied().unwrap_or(0)), Names::default()),
             Self::Refused { at, variable, refusal, .. } => {
-                Key { refusal: Some(mem::discriminant(refusal)), ..key(*at, [*variable; 4]) }
+                Key { refusal: Some(mem::discriminant(refusal)), argument: *variable, ..key(*at, Names::default()) }
             }
             Self::Discarded { region, .. } | Self::NeverReleased { region, .. } => key(region.created, region.names),
             Self::Overwritten { region, at } | Self::Stale { region, at, .. } => key(*at, region.names),
-            Self::FewerChecks { .. } => key(Spot::UNKNOWN, Default::default()),
+            Self::FewerChecks { .. } => key(Spot::UNKNOWN, Names::default()),
         }
     }
 }

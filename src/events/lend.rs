@@ -1,0 +1,141 @@
+//! The events as plain data, for listeners that are libraries of their own.
+
+use super::{Caller, Copying, Event, Launching, Place};
+use crate::{
+    devices::{Device, MemoryKind},
+    error::Cause,
+    mapping::{Item, MapType, Mapping, Role, Rows, Touch},
+    registry,
+    source::Name,
+};
+use omptarget_listener::{self as lent, HOST, What};
+use smallvec::SmallVec;
+
+const _: () = assert!(
+    MapType::MEMBER.bits() as u64 == lent::Item::MEMBER
+        && MapType::CAPTURE.bits() as u64 == lent::Item::CAPTURE
+        && MapType::MAPPER_SPAN.bits() as u64 == lent::Item::MAPPER_SPAN
+);
+
+fn list<T, U>(values: &[T], convert: impl Fn(&T) -> U) -> SmallVec<[U; 16]> {
+    values.iter().map(convert).collect()
+}
+
+fn name(name: Name) -> lent::Name {
+    lent::Name(name.address())
+}
+
+fn item(item: &Item) -> lent::Item {
+    lent::Item { base: item.base, name: name(item.name), kind: item.kind.bits().into(), touch: item.touch }
+}
+
+fn touch(touch: &Touch) -> lent::Touch {
+    lent::Touch {
+        begin: touch.begin,
+        size: touch.size(),
+        address: touch.device(),
+        item: touch.item,
+        is_new: touch.role.contains(Role::STORED),
+        is_private: touch.role.contains(Role::PRIVATE),
+    }
+}
+
+fn variable(mapping: &Mapping) -> lent::Variable {
+    let &Mapping { begin, end, device: address, .. } = mapping;
+    lent::Variable { begin, size: end - begin, address, name: name(mapping.name) }
+}
+
+fn number(device: Option<&Device>) -> i32 {
+    device.map_or(HOST, |device| device.number)
+}
+
+fn copying(copy: &Copying) -> lent::Copying {
+    let place = |place: Place| lent::Place { device: number(place.device), address: place.address };
+    let Rows { width, count, pitch } = copy.rows.unwrap_or(Rows { width: copy.size, count: 1, pitch: copy.size });
+    let (to, from) = (place(copy.to), place(copy.from));
+    lent::Copying { to, from, width, rows: count, pitch, name: name(copy.name), attaches: copy.attaches }
+}
+
+fn cause(cause: &Cause) -> lent::Cause<'_> {
+    match cause {
+        Cause::NotPresent { wanted, .. } => lent::Cause::NotPresent { begin: wanted.0.start, size: wanted.0.len() },
+        Cause::Extension { wanted, mapped, .. } => {
+            lent::Cause::Extension { size: wanted.0.len(), mapped_begin: mapped.0.start, mapped_size: mapped.0.len() }
+        }
+        Cause::BadDevice { .. } => lent::Cause::BadDevice,
+        Cause::BadHostMemory(span) => lent::Cause::BadHostMemory { begin: span.0.start },
+        &Cause::BadFree { address, .. } => lent::Cause::BadFree { address },
+        &Cause::PastBlock { block, .. } => lent::Cause::PastBlock { block },
+        &Cause::FreedBlock(address) => lent::Cause::FreedBlock { address },
+        Cause::Device { reason, fault_address, .. } | Cause::Kernel { reason, fault_address, .. } => {
+            lent::Cause::Device {
+                in_kernel: matches!(cause, Cause::Kernel { .. }),
+                fault_address: fault_address.unwrap_or(0),
+                reason: reason.as_str().into(),
+            }
+        }
+        _ => lent::Cause::Other,
+    }
+}
+
+fn with_clauses(items: &[Item], touches: &[Touch], then: &dyn Fn(lent::Clauses<'_>)) {
+    let (items, touches) = (list(items, item), list(touches, touch));
+    then(lent::Clauses { items: items[..].into(), touches: touches[..].into() });
+}
+
+fn with_launch(launch: &Launching<'_>, then: &dyn Fn(lent::Launching<'_>)) {
+    let kernel = name(launch.kernel);
+    with_clauses(launch.items, launch.touches, &|clauses| then(lent::Launching { kernel, clauses }));
+}
+
+/// Calls `hear` with the event's plain form, if it has one.
+pub fn lend(event: &Event<'_>, hear: &dyn Fn(&lent::Event<'_>)) {
+    let send = |device: i32, caller: Caller, what: What<'_>| {
+        let (site, routine) = (lent::Site(caller.site.address()), caller.routine.unwrap_or_default().into());
+        hear(&lent::Event { device, caller: lent::Caller { site, routine }, what });
+    };
+    let nobody = Caller::default();
+    match *event {
+        Event::DeviceStarted { device } => {
+            let (flags, requires) = (device.properties.flags, registry::requires());
+            send(device.number, nobody, What::DeviceStarted { flags, requires });
+        }
+        Event::ImageLoaded { device, variables, .. } => {
+            send(device.number, nobody, What::ImageLoaded(list(variables, variable)[..].into()));
+        }
+        Event::ImageUnloaded { device, variables, .. } => {
+            send(device.number, nobody, What::ImageUnloaded(list(variables, variable)[..].into()));
+        }
+        Event::ConstructBegan { device, caller, kind, .. } => send(device.number, caller, What::ConstructBegan(kind)),
+        Event::ConstructEnded { device, caller, kind } => send(device.number, caller, What::ConstructEnded(kind)),
+        Event::Entered { device, caller, items, touches } => {
+            with_clauses(items, touches, &|clauses| send(device.number, caller, What::Entered(clauses)));
+        }
+        Event::Unmapping { device, caller, touch, .. } => {
+            send(device.number, caller, What::Unmapping { address: touch.device() });
+        }
+        Event::CopyBegan { caller, copy } => send(number(copy.device()), caller, What::CopyBegan(copying(copy))),
+        Event::CopyEnded { caller, copy } => send(number(copy.device()), caller, What::CopyEnded(copying(copy))),
+        Event::LaunchBegan { caller, launch } => {
+            with_launch(launch, &|lent| send(launch.device.number, caller, What::LaunchBegan(lent)));
+        }
+        Event::LaunchEnded { caller, launch } => {
+            with_launch(launch, &|lent| send(launch.device.number, caller, What::LaunchEnded(lent)));
+        }
+        Event::Allocating { device, caller } => send(device.number, caller, What::Allocating),
+        Event::Allocated { device, caller, kind, address, size } => {
+            let is_host_accessible = !matches!(kind, MemoryKind::Device);
+            send(device.number, caller, What::Allocated { address, size, is_host_accessible });
+        }
+        Event::Freed { device, caller, address, .. } => send(device.number, caller, What::Freed { address }),
+        Event::Filled { device, caller, address, size } => send(device.number, caller, What::Filled { address, size }),
+        Event::Revealed { device, caller, address } => send(device.number, caller, What::Revealed { address }),
+        Event::Failed { caller, error } => {
+            let (cause, variable, message) = (cause(&error.0.cause), name(error.0.variable), error.to_string());
+            send(HOST, caller, What::Failed { cause, variable, message: message.as_str().into() });
+        }
+        Event::Forked => send(HOST, nobody, What::Forked),
+        Event::ProgramEnded => send(HOST, nobody, What::ProgramEnded),
+        Event::Released { .. } | Event::Located { .. } | Event::Associated { .. } | Event::Disassociated { .. } => {}
+    }
+}
