@@ -73,7 +73,9 @@ class Profile(Case):
         released = SOURCES / "profile-0.1.0.json"
         report = self.report("profile", "-o", "again.json", released)
         self.assertEqual((report["processes"][0]["rank"], report["totals"]["to_device"]["bytes"]), (1, 20000))
-        self.assertEqual({it["kind"]: it["count"] for it in report["waste"]}, {"repeated_allocation": 4, "sent_again": 4})
+        self.assertEqual(
+            {it["kind"]: it["count"] for it in report["waste"]}, {"repeated_allocation": 4, "sent_again": 4}
+        )
         before, after = (json.loads(path.read_text()) for path in (released, self.folder / "again.json"))
         self.assertEqual(after["traceEvents"], before["traceEvents"])
         self.assertEqual(after["omptarget"]["processes"], before["omptarget"]["processes"])
