@@ -49,7 +49,7 @@ pub struct Images {
 
 /// Never held while device code runs, so a signal handler may take it.
 static IMAGES: Lock<Images> = Lock::new(Images { loaded: Vec::new(), launched_kernels: BTreeSet::new() });
-/// Held while an image loads, so that the newest object is that image, and while one unloads, so that it does so once.
+/// Held while an image loads, so that the newest object is that image.
 static LOADING: Lock<()> = Lock::new(());
 
 pub fn pause_loading() -> Guard<'static, ()> {
@@ -134,28 +134,15 @@ fn newest_image() -> Text {
 }
 
 pub fn unload(table: usize) -> Result<(), String> {
-    let _loading = LOADING.lock();
-    // `unload_all` may have come first.
-    if IMAGES.lock().loaded.iter().all(|image| image.table != table) {
-        return Ok(());
-    }
-    // SAFETY: the table came from `load`, and is still listed. Its destructors run, so it leaves the list afterwards.
+    // SAFETY: the table came from `load`, and the runtime unloads it once.
     let unloaded = succeeded(unsafe { CPUS.unload_binary(DEVICE, table as _) });
     IMAGES.lock().loaded.retain(|image| image.table != table);
     unloaded
 }
 
-pub fn unload_all() -> Result<(), String> {
-    let tables: Vec<usize> = IMAGES.lock().loaded.iter().map(|image| image.table).collect();
-    tables.into_iter().rev().try_for_each(unload)
-}
-
 pub fn launch(launching: Launching) -> Result<(), String> {
     let Launching { kernel, flags, mut arguments, teams, threads, trips, info_flags, mut stale } = launching;
     CPUS.set_info_flag(info_flags);
-    if IMAGES.lock().loaded.is_empty() {
-        return Err("the program has ended".into());
-    }
     let is_first = IMAGES.lock().launched_kernels.insert(kernel);
     // The runtime lists `indirect` functions among the variables.
     stale.retain(|bytes| IMAGES.lock().loaded.iter().all(|image| !image.text.range.contains(&bytes.start)));

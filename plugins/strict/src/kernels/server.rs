@@ -38,7 +38,7 @@ pub fn serve(mut control: UnixStream) {
                     let _ = channel.socket.shutdown(std::net::Shutdown::Both);
                 }
             }
-            Purpose::Fork if fork() => {
+            Purpose::Fork if fork() == 0 => {
                 control = socket;
                 let _ = control.write_all(&[0]);
             }
@@ -47,19 +47,30 @@ pub fn serve(mut control: UnixStream) {
     }
 }
 
-/// Tells whether this is the child, which has a copy of the device and no channels.
-fn fork() -> bool {
+/// Gives what the system's does. The child has a copy of the device and no channels.
+fn fork() -> libc::pid_t {
     let _loading = images::pause_loading();
     let (mut channels, _memory, _images) = (CHANNELS.lock(), MEMORY.lock(), images::hold());
     // SAFETY: this thread holds every lock that the child needs.
-    let is_child = unsafe { libc::fork() } == 0;
-    if is_child {
+    let pid = unsafe { libc::fork() };
+    if pid == 0 {
         for channel in channels.drain(..) {
             // SAFETY: the channel is leaked, and its thread did not come along.
             unsafe { libc::close(channel.socket.as_raw_fd()) };
         }
     }
-    is_child
+    pid
+}
+
+/// The images' destructors run in a child that exits, since the program's other threads may still launch kernels here.
+fn run_destructors() {
+    flush_output();
+    match fork() {
+        0 => std::process::exit(0),
+        // SAFETY: no status is asked for. With SIGCHLD ignored, the call fails once the child has ended.
+        child @ 1.. => _ = unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) },
+        _ => {}
+    }
 }
 
 /// Ends the process, and tells why to each thread of the program that waits for a kernel.
@@ -124,14 +135,10 @@ impl Channel {
                 sightings.append(&mut MEMORY.lock().sightings);
                 done(launched)
             }
-            // Another thread of the program may not have waited for its kernel.
-            Request::Finish if CHANNELS.lock().iter().any(|c| c.is_running_code.load(Ordering::Relaxed)) => {
-                Ok(Vec::new())
-            }
             Request::Finish => {
-                let unloaded = self.run_code(images::unload_all);
+                run_destructors();
                 *sightings = MEMORY.lock().inspect_all();
-                done(unloaded)
+                Ok(Vec::new())
             }
         })
     }
