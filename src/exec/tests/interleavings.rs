@@ -224,6 +224,11 @@ fn a_kernel_races_the_last_exit() {
 }
 
 #[test]
+fn an_exit_races_the_kernel_that_brings_its_mapping() {
+    race(nothing, &[add_to_x, exit_x], x_is_home_with::<1>);
+}
+
+#[test]
 fn three_exits_race_for_two_counts() {
     race(
         |system| [enter_x, enter_and_add_to_x].iter().for_each(|step| step(system)),
