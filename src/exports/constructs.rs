@@ -22,6 +22,21 @@ unsafe fn caller(location: *const ident_t, nowait: bool) -> Caller {
     Caller { site: unsafe { Site::new(location) }, routine: None, nowait }
 }
 
+/// Loose parameters, in the form that launches have had since Clang 15.
+#[inline(always)]
+fn version_1(
+    count: u32,
+    bases: Pointers,
+    begins: Pointers,
+    sizes: *mut i64,
+    types: *mut i64,
+    names: *mut map_name_t,
+    mappers: *mut __tgt_mapper_fn,
+    trips: u64,
+) -> __tgt_kernel_arguments_v1 {
+    __tgt_kernel_arguments_v1 { version: 1, count, bases, begins, sizes, types, names, mappers, trips }
+}
+
 macro_rules! data_constructs {
     ($($kind:ident: [$(($nowait:literal, $with_mappers:ident, $legacy:ident)),*];)*) => {$(
         $(
@@ -31,8 +46,7 @@ macro_rules! data_constructs {
                 location: *const ident_t, device: i64, count: u32, bases: Pointers, begins: Pointers, sizes: *mut i64,
                 types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn,
             ) {
-                let (version, trips) = (1, 0);
-                let arrays = __tgt_kernel_arguments_v1 { version, count, bases, begins, sizes, types, names, mappers, trips };
+                let arrays = version_1(count, bases, begins, sizes, types, names, mappers, 0);
                 let clauses = RawClauses::of(&arrays);
                 // SAFETY: the arguments are a compiler's.
                 unsafe {
@@ -134,8 +148,7 @@ macro_rules! loose_launches {
             sizes: *mut i64, types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn, teams: i32,
             threads: i32,
         ) -> i32 {
-            let (version, trips) = (1, NEXT_TRIPS.take());
-            let arguments = __tgt_kernel_arguments_v1 { version, count, bases, begins, sizes, types, names, mappers, trips };
+            let arguments = version_1(count, bases, begins, sizes, types, names, mappers, NEXT_TRIPS.take());
             // SAFETY: the arguments are a compiler's.
             unsafe { $versioned(location, device, teams, threads, region, (&raw const arguments).cast()) }
         }
@@ -145,8 +158,7 @@ macro_rules! loose_launches {
             location: *const ident_t, device: i64, region: *const c_void, count: u32, bases: Pointers, begins: Pointers,
             sizes: *mut i64, types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn,
         ) -> i32 {
-            let (version, trips) = (1, 0);
-            let arguments = __tgt_kernel_arguments_v1 { version, count, bases, begins, sizes, types, names, mappers, trips };
+            let arguments = version_1(count, bases, begins, sizes, types, names, mappers, 0);
             // SAFETY: the arguments are a compiler's.
             unsafe { $versioned(location, device, RawLaunch::NO_TEAMS, 0, region, (&raw const arguments).cast()) }
         }
