@@ -33,6 +33,7 @@ class Workload:
 
 WORKLOADS = (
     Workload("solver", "Solver in C, a block's time step", 100, {22: 15, 14: None}, "solver.c"),
+    Workload("irregular", "Solver in C whose sections never repeat, a visit", 20_000, {22: 15}, "irregular.c"),
     Workload("particles", "Particles in Fortran, a patch's time step", 50, {22: 15}, "particles.f90"),
     Workload("launch", "Launch with one resident argument", 200_000, {22: 25, 14: 8}),
     Workload("resident", "Launch with 8 arguments among 1,000 mappings", 50_000, {22: 30, 14: 15}),
