@@ -36,7 +36,8 @@ class Archives(InstallationCase):
 
     def test_lintian_finds_nothing(self) -> None:
         options = ["--allow-root", "--display-info", "--pedantic", "--fail-on=error,warning,info,pedantic"]
-        self.execute("lintian", *options, package(".deb"))
+        # That check takes bytes of machine code for words, so its findings change with every build.
+        self.execute("lintian", *options, "--suppress-tags=spelling-error-in-binary", package(".deb"))
 
     def test_rpmlint_finds_nothing(self) -> None:
         self.assertIn(" 0 errors, 0 warnings", self.execute("rpmlint", "--strict", package(".rpm")).stdout)
