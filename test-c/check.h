@@ -1,4 +1,4 @@
-/* Expectations for the test programs. One that fails prints its line, and the program's status becomes 1. */
+/* Expectations for the test programs. One that fails prints its place, and the program's status becomes 1. */
 #ifndef CHECK_H
 #define CHECK_H
 
@@ -24,7 +24,7 @@ static inline void expect_equal(long long got, long long want, const char *text,
 #define HOST omp_get_initial_device()
 #define PRESENT(address) (omp_target_is_present((void *)(address), DEVICE) != 0)
 
-/* Gives `block`, which the test need not free: a list leads to it, so a leak checker finds only the runtime's losses. */
+/* Gives `block`, which the test need not free. A list leads to it, so that a leak checker passes over it. */
 static inline void *until_exit(void *block) {
   static void **volatile list;
   void **link = (void **)malloc(2 * sizeof(void *));

@@ -21,7 +21,8 @@ int __tgt_target_kernel(ident_t *, int64_t device, int32_t teams, int32_t thread
 
 unsigned __llvmPushCallConfiguration(__tgt_dim3 grid, __tgt_dim3 block, size_t shared, void *stream);
 unsigned __llvmPopCallConfiguration(__tgt_dim3 *grid, __tgt_dim3 *block, size_t *shared, void **stream);
-unsigned llvmLaunchKernel(void *kernel, __tgt_dim3 grid, __tgt_dim3 block, void *arguments, size_t shared, void *stream);
+unsigned llvmLaunchKernel(void *kernel, __tgt_dim3 grid, __tgt_dim3 block, void *arguments, size_t shared,
+                          void *stream);
 
 omp_interop_t __tgt_interop_get(ident_t *, int32_t type, int64_t device, int32_t preferences,
                                 __tgt_interop_preference *, __tgt_interop_context *, __tgt_dependences *);

@@ -58,9 +58,11 @@ CASE(descriptor_image_and_entries) {
   if (__clang_major__ >= 15 && __clang_major__ <= 17) {
     const __tgt_container_header *header = image->start;
     CHECK(memcmp(header->magic, "\x10\xff\x10\xad", 4) == 0 && header->version == 1);
-    CHECK(header->size == (uint64_t)((char *)image->end - bytes) && header->entry_size == sizeof(__tgt_container_entry));
+    EXPECT(header->size, (char *)image->end - bytes);
+    EXPECT(header->entry_size, sizeof(__tgt_container_entry));
     const __tgt_container_entry *entry = (const void *)(bytes + header->entry_offset);
-    CHECK(entry->image_kind == 1 && entry->offload_kind == 1 && entry->image_offset + entry->image_size <= header->size);
+    CHECK(entry->image_kind == 1 && entry->offload_kind == 1);
+    CHECK(entry->image_offset + entry->image_size <= header->size);
     bytes += entry->image_offset;
   }
   CHECK(memcmp(bytes, ELFMAG, SELFMAG) == 0);
@@ -124,7 +126,8 @@ CASE(launch_arguments) {
   int value = 7, private[3] = {0}, out[1];
 #pragma omp target teams distribute num_teams(1) thread_limit(2) firstprivate(value, private)
   for (int i = 0; i < 123; i++) out[0] = value + private[i % 3];
-  EXPECT(seen.launch.common.version, __clang_major__ == 15 ? 1 : __clang_major__ < 19 ? 2 : __clang_major__ < 23 ? 3 : 5);
+  int release = __clang_major__;
+  EXPECT(seen.launch.common.version, release == 15 ? 1 : release < 19 ? 2 : release < 23 ? 3 : 5);
   EXPECT(seen.launch.common.trips, 123);
   CHECK(seen.bases[0] == out && seen.begins[0] == out && seen.sizes[0] == sizeof out);
   EXPECT(seen.types[0], TGT_MAP_IMPLICIT | TGT_MAP_TARGET_PARAM | TGT_MAP_TO | TGT_MAP_FROM);
@@ -142,7 +145,7 @@ CASE(launch_arguments) {
 // PASSES-ON-HOST:
 CASE(dependences) {
   int a[5];
-  omp_depend_t object;
+  omp_depend_t object = {0};
 #pragma omp depobj(object) depend(inout : a)
   const kmp_depend_info *record = (const kmp_depend_info *)object;
   CHECK(record->address == (intptr_t)a && record->length == sizeof a && record->flags == 3);

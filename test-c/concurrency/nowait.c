@@ -127,7 +127,7 @@ CASE(a_running_kernel_does_not_hold_the_helper_thread) {
 
 CASE(asynchronous_routines_honour_their_dependences) {
   int in[4] = {0}, out[4] = {0}, *block = omp_target_alloc(sizeof in, DEVICE);
-  omp_depend_t reads_in, on_block, writes_out;
+  omp_depend_t reads_in = {0}, on_block = {0}, writes_out = {0};
 #pragma omp depobj(reads_in) depend(in : in)
 #pragma omp depobj(on_block) depend(inout : block)
 #pragma omp depobj(writes_out) depend(out : out)

@@ -169,9 +169,11 @@ CASE(teams_loops_and_reductions) {
   }
   EXPECT(sum, 5 + (long long)COUNT * (COUNT - 1) / 2);
   CHECK(largest == COUNT && on_host == 0);
-  for (volatile int none = 0, round = 0; round < 1; round++) {
+
+  // A loop without iterations leaves the sum as it was.
+  volatile int none = 0;
+  long long before = sum;
 #pragma omp target teams distribute parallel for reduction(+ : sum)
-    for (int i = 0; i < none; i++) sum = 0;
-  }
-  CHECK(sum > 5);
+  for (int i = 0; i < none; i++) sum += 1;
+  EXPECT(sum, before);
 }

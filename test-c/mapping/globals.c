@@ -112,7 +112,7 @@ CASE(each_device_has_its_own) {
 
 #if __clang_major__ >= 18
 int add_counter(int x) { return x + counter; }
-#if _OPENMP >= 202111
+#if __clang_major__ >= 19 // for OpenMP 5.2
 #pragma omp declare target enter(add_counter) indirect
 #else
 #pragma omp declare target to(add_counter) indirect

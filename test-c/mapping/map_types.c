@@ -365,12 +365,15 @@ CASE(every_size_makes_the_round_trip) {
 #pragma omp target data map(tofrom : p[0:size])
       {
 #pragma omp target
-        for (size_t i = 0; i < size; i += 1 + i / 8) p[i] += 2;
+        {
+          for (size_t i = 0; i < size - 1; i += 1 + i / 8) p[i] += 2;
+          p[size - 1] += 2;
+        }
         EXPECT(p[0], size == 1 ? 7 : 1);
         p[size - 1] = 0;
       }
       EXPECT(p[0], size == 1 ? 9 : 3);
-      CHECK(p[size - 1] == 7 || p[size - 1] == 9);
+      EXPECT(p[size - 1], 9);
       CHECK(p[-1] == 0xee && p[size] == 0xee);
     }
   }

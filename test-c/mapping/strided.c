@@ -8,8 +8,8 @@ static int within(int index, int first, int count, int step) {
   return index >= first && (index - first) % step == 0 && (index - first) / step < count;
 }
 
-// Both directions of one update. The host's cells hold 1, and the device's their index + 2. In `MOVED`, p, r and c are a
-// cell's plane, row and column, and i is its index.
+// Both directions of one update. The host's cells hold 1, and the device's their index + 2. In `MOVED`, p, r and c are
+// a cell's plane, row and column, and i is its index.
 #define PRAGMA(text) _Pragma(#text)
 #define CHECK_SECTION(type, array, section, MOVED)                                     \
   for (int to_device = 0; to_device < 2; to_device++) {                                \

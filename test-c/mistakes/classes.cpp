@@ -1,3 +1,4 @@
+// Mistakes with C++ members and lambdas.
 // FLAGS: -g -O0
 // NEEDS: checker
 // EXIT: 3

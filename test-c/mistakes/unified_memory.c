@@ -1,3 +1,4 @@
+// Under unified shared memory an unmapped pointer is no mistake, and the checker says what it cannot do.
 // FLAGS: -g
 // NEEDS: checker
 // STDOUT: note: the program requires unified shared memory, so its kernels run in its own process

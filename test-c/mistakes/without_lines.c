@@ -1,3 +1,4 @@
+// An optimised program without debugging information still gets its finding.
 // FLAGS: -O2
 // NEEDS: checker
 // EXIT: 3

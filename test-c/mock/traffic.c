@@ -3,7 +3,9 @@
 #include "cases.h"
 #include "mock.h"
 
-static uint64_t transfers(void) { return MOCK(calls)("copy") + MOCK(calls)("copy_batch") + MOCK(calls)("copy_strided"); }
+static uint64_t transfers(void) {
+  return MOCK(calls)("copy") + MOCK(calls)("copy_batch") + MOCK(calls)("copy_strided");
+}
 
 // How much `counter` grows while `statement` runs.
 #define GROWTH(counter, statement) ({ uint64_t before = (counter); statement; (counter) - before; })

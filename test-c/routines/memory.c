@@ -151,7 +151,8 @@ CASE(association) {
 
 // NEEDS: unified
 CASE(host_and_shared_memory) {
-  int *host = ROUTINE(llvm_omp_target_alloc_host)(64, DEVICE), *shared = ROUTINE(llvm_omp_target_alloc_shared)(64, DEVICE);
+  int *host = ROUTINE(llvm_omp_target_alloc_host)(64, DEVICE);
+  int *shared = ROUTINE(llvm_omp_target_alloc_shared)(64, DEVICE);
   int *device = ROUTINE(llvm_omp_target_alloc_device)(64, DEVICE);
   host[15] = 1, shared[15] = 2;
 #pragma omp target is_device_ptr(host, shared, device)

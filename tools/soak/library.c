@@ -1,6 +1,10 @@
 // The library that the soak opens and closes. Its builds differ in MARK, and have kernels of the same name.
 #include <omp.h>
 
+#ifndef MARK
+#define MARK 1
+#endif
+
 #pragma omp declare target
 static int mark = MARK;
 #pragma omp end declare target
