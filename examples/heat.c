@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SIDE = 65, CELLS = SIDE * SIDE, MOST_STEPS = 20000 };
+enum { SIDE = 33, CELLS = SIDE * SIDE, MOST_STEPS = 20000 };
 
 // One Jacobi step. Gives the largest change of a cell.
 static double relax(const double *now, double *next) {
@@ -34,7 +34,7 @@ int main(void) {
   double *a = calloc(CELLS, sizeof *a), *b = calloc(CELLS, sizeof *b);
   for (int column = 0; column < SIDE; column++) a[column] = b[column] = 100;
   int steps = 0;
-#pragma omp target data map(tofrom : a[0:CELLS]) map(to : b[0:CELLS])
+#pragma omp target data map(tofrom : a[0:CELLS], b[0:CELLS])
   do {
     relax(a, b);
     steps += 2;

@@ -15,7 +15,7 @@ enum { ROWS = 62, COLUMNS = 64, STEPS = 40 };
 
 typedef double row[COLUMNS];
 
-// Rows 1 to `count` of a strip are its own. Rows 0 and `count + 1` are its halo: a neighbour's row, or the plate's edge.
+// A strip owns rows 1 to `count`. Rows 0 and `count + 1` are its halo: a neighbour's row, or the plate's edge.
 static row *new_strip(int rows_above, int count) {
   row *strip = malloc((count + 2) * sizeof *strip);
   for (int r = 0; r < count + 2; r++)
@@ -84,7 +84,7 @@ int main(int argc, char **argv) {
 
   // No device is named anywhere: with --bind, the rank has only its own.
   row *a = new_strip(starts[rank], count), *b = new_strip(starts[rank], count);
-#pragma omp target data map(tofrom : a[0:count + 2]) map(to : b[0:count + 2])
+#pragma omp target data map(tofrom : a[0:count + 2], b[0:count + 2])
   for (int step = 0; step < STEPS; step++) {
     // STEPS is even, so the result ends in `a`.
     row *now = step % 2 ? b : a, *next = step % 2 ? a : b;
