@@ -22,7 +22,7 @@ from pathlib import Path
 from compiler import ROOT, BuildError, Compiler, execute
 from programs import describe
 from run_tests import add_runtime_option
-from toolchain import CONDA_RELEASES, RELEASES, SYSTEM_RELEASE, Toolchain, is_fortran
+from toolchain import RELEASES, SYSTEM_RELEASE, Toolchain, is_fortran
 
 C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx")
 
@@ -61,8 +61,11 @@ class Suite:
     seconds: float
     failure_text: str | None = None
 
+    def toolchain_for(self, source: Path) -> Toolchain:
+        return Toolchain(SYSTEM_RELEASE) if is_fortran(source) else self.toolchain
+
     def build(self, source: Path, name: str, flags: Sequence[str]) -> Path:
-        toolchain = Toolchain(SYSTEM_RELEASE) if is_fortran(source) else self.toolchain
+        toolchain = self.toolchain_for(source)
         command = toolchain.command(source, "-O1", *flags, runtime=self.runtime)
         return self.compiler.build(command, source, name, toolchain.search_path)
 
@@ -75,7 +78,7 @@ class Suite:
         lines = (outcome.stdout + outcome.stderr).splitlines()
         return next((line for line in lines if self.failure_text and re.search(self.failure_text, line)), None)
 
-    def compare(self, source: Path, flags: Sequence[str], settings: Mapping[str, str]) -> Comparison:
+    def compare(self, source: Path, flags: Sequence[str]) -> Comparison:
         """Both runtimes get the same binary and the same libomp."""
         text = source.read_text(errors="replace")
         flags = [*flags, *directive(text, "FLAGS")]
@@ -88,9 +91,9 @@ class Suite:
             why = last_line(cause[0] if cause else str(error))
             return Comparison(source, why, why, built=False)
         own = {name: value for name, _, value in (word.partition("=") for word in directive(text, "ENV"))}
-        toolchain = Toolchain(SYSTEM_RELEASE) if is_fortran(source) else self.toolchain
+        toolchain = self.toolchain_for(source)
         ours, llvm = (
-            self.failure(command, {**settings, **own, "LD_LIBRARY_PATH": toolchain.library_path(runtime)})
+            self.failure(command, {**own, "LD_LIBRARY_PATH": toolchain.library_path(runtime)})
             for runtime in (self.runtime, None)
         )
         return Comparison(source, ours, llvm)
@@ -109,7 +112,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path)
     parser.add_argument("flags", nargs="*", help="for the compilers, after `--`")
     add_runtime_option(parser)
-    with_runtime = [release for release in RELEASES if release not in CONDA_RELEASES]
+    with_runtime = [release for release in RELEASES if Toolchain(release).has_runtime]
     parser.add_argument("--release", type=int, default=SYSTEM_RELEASE, choices=with_runtime, help="of Clang and LLVM")
     parser.add_argument("--seconds", type=float, default=20, help="the limit for one run (default: 20)")
     parser.add_argument("--failure", metavar="REGEX", help="output that marks a failure whatever the exit status")
@@ -126,7 +129,7 @@ def main() -> int:
     suite = Suite(options.runtime, Toolchain(options.release), compiler, options.seconds, options.failure)
     counts: Counter[str] = Counter()
     with ThreadPoolExecutor(options.jobs) as pool:
-        for comparison in pool.map(lambda source: suite.compare(source, flags, {}), sources):
+        for comparison in pool.map(lambda source: suite.compare(source, flags), sources):
             counts[comparison.kind] += 1
             report(comparison, folder)
     kinds = ("pass on both", "pass only on ours", "pass only on LLVM's", "fail on both", "not built")
