@@ -10,7 +10,7 @@ SUITE_OPTIONS ?=
 BUILD_TOOLS = $(PYTHON) tools/toolchain.py 22 --no-fortran --apt build-essential libclang1-22
 MOCK_PLUGIN = $(BUILD)/test/mock/libomptarget.rtl.mock.so
 SETUPS += setup-compilers
-CHECKS += check-rust check-library check-programs check-mock
+CHECKS += check-rust check-library check-programs check-demo check-mock
 
 .PHONY: demo setup setup-python setup-build setup-compilers
 setup-python:
@@ -23,12 +23,15 @@ setup-compilers: setup-build
 setup: setup-build
 	$(MAKE) -j1 $(SETUPS)
 
+$(BUILD)/heat: examples/heat.c
+	@mkdir -p $(@D)
+	clang-22 -O2 -g -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu $< -o $@
+
 demo: setup-build
-	$(MAKE) all
-	clang-22 -O2 -fopenmp -fopenmp-targets=x86_64-pc-linux-gnu examples/heat.c -o $(BUILD)/heat
+	$(MAKE) all $(BUILD)/heat
 	LD_LIBRARY_PATH=$(LIB) $(BUILD)/heat
 
-.PHONY: check check-all check-rust check-library check-programs check-mock
+.PHONY: check check-all check-rust check-library check-programs check-demo check-mock
 ifdef SUITE
 check: setup-compilers
 	$(MAKE) all
@@ -52,6 +55,10 @@ check-programs: all
 	$(PYTHON) tools/run_tests.py test-c examples/*.c --runtime $(LIB) --platform cpu --releases $(RELEASES)
 	$(PYTHON) tools/run_tests.py test-c examples/*.c --runtime $(LIB) --platform host --releases 22
 
+# It is the first program that people give the checker, which must find nothing.
+check-demo: all $(BUILD)/heat
+	OMP_WAIT_POLICY=passive $(BUILD)/bin/omptarget check -- $(BUILD)/heat
+
 # The mock is never among the products.
 .PHONY: $(MOCK_PLUGIN)
 $(MOCK_PLUGIN):
@@ -60,24 +67,3 @@ $(MOCK_PLUGIN):
 
 check-mock: all $(MOCK_PLUGIN)
 	$(PYTHON) tools/run_mock_tests.py --runtime $(LIB)
-
-LINTERS = $(BUILD)/linters
-# Files that git tracks, or would. Shell scripts are known by their first line.
-PYTHON_SCRIPTS = $(shell git ls-files --cached --others --exclude-standard '*.py')
-SHELL_SCRIPTS = $(shell git grep --untracked -nIE '^.!(/usr/bin/env |/bin/)(ba)?sh$$' | sed -n 's/:1:.*//p')
-
-$(LINTERS)/complete: | setup-python
-	$(PYTHON) tools/toolchain.py --apt git python3-venv shellcheck
-	@echo 'Installing with pip in $(LINTERS): ruff mypy'
-	$(PYTHON) -m venv $(LINTERS)
-	$(LINTERS)/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
-	touch $@
-
-.PHONY: lint
-lint: setup-build $(LINTERS)/complete
-	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
-	$(LINTERS)/bin/ruff check $(PYTHON_SCRIPTS)
-	$(LINTERS)/bin/ruff format --check $(PYTHON_SCRIPTS)
-	$(LINTERS)/bin/mypy --strict $(filter-out test-c/%,$(PYTHON_SCRIPTS))
-	shellcheck $(SHELL_SCRIPTS)

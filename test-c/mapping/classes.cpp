@@ -160,7 +160,6 @@ CASE(virtual_calls_on_an_object_built_on_the_device) {
   EXPECT(got, 9);
 }
 
-#pragma clang diagnostic ignored "-Wopenmp-mapping"
 // RELEASES: 23-
 // NEEDS: cpu
 CASE(virtual_calls_on_a_mapped_object) {

@@ -1,0 +1,41 @@
+# `make lint`. Like the tests, it installs what is missing.
+LINTERS = $(BUILD)/linters
+# Files that git tracks, or would. Shell scripts are known by their first line.
+sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
+PYTHON_SCRIPTS = $(call sources,'*.py')
+SHELL_SCRIPTS = $(shell git grep --untracked -nIE '^.!(/usr/bin/env |/bin/)(ba)?sh$$' | sed -n 's/:1:.*//p')
+
+# Kernel launches in CUDA's syntax are not C++.
+C_SOURCES = $(shell grep -L '<<<' $(call sources,'*.c' '*.cpp'))
+# Tests use the deprecated directives that old compilers need, and map objects that have virtual methods.
+C_LINT = clang-22 -fsyntax-only -fopenmp -fopenmp-version=61 \
+  -Wall -Werror -Wno-c23-extensions -Wno-deprecated -Wno-openmp-mapping \
+  $(addprefix -I,$(sort $(dir $(call sources,'*.h')))) $(shell mpicc.openmpi --showme:compile)
+
+$(LINTERS)/complete: | setup-python
+	$(PYTHON) tools/toolchain.py --apt git python3-venv shellcheck
+	@echo 'Installing with pip in $(LINTERS): ruff mypy'
+	$(PYTHON) -m venv $(LINTERS)
+	$(LINTERS)/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
+	touch $@
+
+.PHONY: lint lint-rust lint-c lint-scripts
+lint: lint-rust lint-c lint-scripts
+
+# fuzz/ is a workspace of its own. Clippy links nothing, so any path will keep libFuzzer from being compiled.
+lint-rust: setup-build fuzz/Cargo.lock
+	$(CARGO) fmt --all --check
+	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	CUSTOM_LIBFUZZER_PATH=/dev/null \
+	  $(CARGO) clippy --manifest-path fuzz/Cargo.toml --all-targets --all-features -- -D warnings
+
+lint-c: setup-mpi
+	@echo 'clang-22 -Wall -Werror on each C and C++ file'
+	@$(C_LINT) $(C_SOURCES)
+
+lint-scripts: $(LINTERS)/complete
+	$(LINTERS)/bin/ruff check $(PYTHON_SCRIPTS)
+	$(LINTERS)/bin/ruff format --check $(PYTHON_SCRIPTS)
+	$(LINTERS)/bin/mypy --strict $(filter-out test-c/%,$(PYTHON_SCRIPTS))
+	shellcheck $(SHELL_SCRIPTS)
