@@ -18,6 +18,7 @@ PACKAGED = Path("/usr/lib/omptarget")
 # Those whose programs ask for the soname of their own release.
 TOOLCHAINS = [toolchain for toolchain in map(Toolchain, RELEASES) if toolchain.has_runtime]
 IMPLICIT_RUNPATH = (14, 15, 16)
+AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
 
 
 def setUpModule() -> None:
@@ -92,6 +93,16 @@ class System(InstallationCase):
             self.assert_ran_on_llvms(self.execute(build("loaded.c", f"-Wl,--{tags}-new-dtags,-rpath,{LLVM.lib}")))
         self.assert_ran_on(PACKAGED, self.execute(build("loaded.c", "-Wl,-rpath,/opt/other")))
 
+    def test_a_set_user_id_program_is_reached_and_takes_no_settings(self) -> None:
+        self.system("on")
+        copy = Path(shutil.copy(program(), "/usr/local/bin"))
+        self.addCleanup(copy.unlink)
+        for mode, obeys in [(0o755, True), (0o4755, False)]:
+            copy.chmod(mode)
+            outcome = self.execute(*AS_NOBODY, copy, LIBOMPTARGET_DEBUG="1")
+            self.assert_ran_on(PACKAGED, outcome)
+            self.assertEqual("omptarget debug:" in outcome.stderr, obeys)
+
     def test_an_upgrade_keeps_it_on_and_removal_switches_it_off(self) -> None:
         self.system("on")
         self.execute("dpkg", "--install", package(".deb"))
@@ -131,8 +142,7 @@ class System(InstallationCase):
         self.assert_is_off()
 
     def test_a_failure_changes_nothing(self) -> None:
-        nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-        self.assertIn("takes root", self.execute(*nobody, "omptarget", "system", "on", status=125).stderr)
+        self.assertIn("takes root", self.execute(*AS_NOBODY, "omptarget", "system", "on", status=125).stderr)
         self.make("install", "PREFIX=~/build#2")
         self.assertIn("ldconfig needs", self.execute("build#2/bin/omptarget", "system", "on", status=125).stderr)
         # ldconfig writes its cache under this name first.
