@@ -68,6 +68,7 @@ class Profile(Case):
         sent = {(row["place"]["line"], row["name"]): row["count"] for row in rows if row["operation"] == "to_device"}
         first, second = marked_line("steps.f90", "first"), marked_line("steps.f90", "second")
         self.assertEqual(sent, {(first, "density"): 3, (second, "density"): 1})
+        self.assertEqual({row["place"]["function"] for row in rows}, {"main"})
 
     def test_a_profile_of_the_first_release_opens_whole(self) -> None:
         released = SOURCES / "profile-0.1.0.json"

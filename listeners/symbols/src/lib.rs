@@ -16,7 +16,7 @@ pub struct Line {
     pub line: u32,
     /// 0 if it is not known.
     pub column: u32,
-    /// The symbol's name, which may be mangled or empty.
+    /// The symbol's name, which may be empty, or mangled if it is C++.
     pub function: String,
 }
 
@@ -49,13 +49,18 @@ impl Symbols {
         let mut lines = Vec::new();
         while let Ok(Some(frame)) = frames.next() {
             if let Some(addr2line::Location { file: Some(file), line: Some(line @ 1..), column }) = frame.location {
-                let function = frame.function.and_then(|name| Some(name.raw_name().ok()?.into_owned()));
+                let function = frame.function.and_then(|name| Some(fortran_procedure(&name.raw_name().ok()?).into()));
                 let (column, function) = (column.unwrap_or(0), function.unwrap_or_default());
                 lines.push(Line { file: file.into(), line, column, function });
             }
         }
         Some(lines)
     }
+}
+
+/// Flang's symbols have the scopes' names in lower case, each after a capital letter. Other symbols stay as they are.
+fn fortran_procedure(symbol: &str) -> &str {
+    symbol.strip_prefix("_Q").and_then(|scopes| scopes.rsplit(char::is_uppercase).next()).unwrap_or(symbol)
 }
 
 fn read(object: &Path, image: Option<Range<u64>>) -> Option<Context> {
