@@ -13,11 +13,10 @@ use omptarget_check_findings::{Record, VARIABLE};
 use omptarget_listener::{Caller, Cause, ConstructKind, Event, Listener, Name, Runtime, Spot, Spots, What};
 use omptarget_sdk::{
     ffi,
-    support::{lock::Lock, message},
+    support::{lock::Lock, message, setting},
 };
 use omptarget_strict::Offence;
 use std::{
-    env,
     path::PathBuf,
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering},
 };
@@ -54,7 +53,7 @@ fn bit(device: i32) -> u64 {
 
 impl Listener for Checker {
     fn start(runtime: &'static Runtime) -> Option<Self> {
-        let Some(path) = env::var_os(VARIABLE).map(PathBuf::from).filter(|path| path.is_absolute()) else {
+        let Some(path) = setting::raw(VARIABLE).map(PathBuf::from).filter(|path| path.is_absolute()) else {
             message::warning(format_args!("{VARIABLE} is for the command to set: run `omptarget check -- PROGRAM`"));
             return None;
         };
