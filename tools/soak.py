@@ -4,6 +4,7 @@
 import argparse
 import random
 import signal
+import statistics
 import sys
 from pathlib import Path
 
@@ -16,12 +17,12 @@ from toolchain import SYSTEM_RELEASE, Toolchain
 SOURCES = ROOT / "tools/soak"
 CPU_DEVICES, MOCK_DEVICES = 3, 1
 LIBRARY_RELEASES = (SYSTEM_RELEASE, 14)
-# In less time the warm-up does not reach the peaks that chance brings later, and only descriptors are judged.
+# In less time the warm-up is too brief for threads and tables to reach their size, and only descriptors are judged.
 SHORTEST_FOR_FLATNESS = 120
-# How far a figure's peak may exceed the warm-up's. The pools fill by chance, up to their limits.
+# How far a figure's median may exceed the warm-up's. Its peak tells little: the pools fill and empty by chance.
 RISE_AT_WORK = 1.4
 # The program's figures in its order, and how far each may rise with the pools emptied. Threads start on demand, so a
-# rare burst adds a few, each with a stack and a megabyte of libomp's.
+# rare burst adds a few, each with a stack and records of its own.
 RISES_AT_REST = {
     "resident memory, KiB": 8 << 10,
     "heap in use, KiB": 4 << 10,
@@ -69,11 +70,11 @@ def loss(outcome: Outcome) -> str | None:
 def show_holdings(outcome: Outcome, is_long: bool) -> list[str]:
     """Prints a table, and gives what has grown too much."""
     holdings, grown = records(outcome, "holdings"), []
-    print(f"{'':22}{'most between rounds':>30}{'with the pools emptied':>26}")
+    print(f"{'':22}{'median between rounds':>30}{'with the pools emptied':>26}")
     print(f"{'':22}{'warm-up':>10}{'middle':>10}{'last third':>11}{'after warm-up':>15}{'at end':>10}")
     for column, (name, rise) in enumerate(RISES_AT_REST.items(), 1):
         first, middle, late, warm, end = (
-            max(int(record[column]) for record in holdings if record[0] == phase)
+            statistics.median_high(int(record[column]) for record in holdings if record[0] == phase)
             for phase in ("warm-up", "middle", "late", "warm", "end")
         )
         print(f"{name:22}{first:10}{middle:10}{late:11}{warm:15}{end:10}")

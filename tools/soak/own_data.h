@@ -21,7 +21,12 @@ static void temporaries_on_the_stack(void) {
     }
     EXPECT(total, expected);
     EXPECT(count_wrong(in, count, first) + count_wrong(out, count, first + 7) + count_wrong(private, 6, repeat), 0);
-    CHECK(!omp_target_is_present(in, device));
+    // Whatever the runtime keeps for the next round of the loop, `in` is gone, and an update of it does nothing.
+    if (below(4) == 0) {
+#pragma omp target update from(in[0:count]) device(device)
+      EXPECT(count_wrong(in, count, first), 0);
+      CHECK(!omp_target_is_present(in, device));
+    }
   }
 }
 

@@ -51,6 +51,30 @@ static void settle_counters(int device) {
   }
 }
 
+// ---- Tables whose values never change, so that threads may copy them either way while others map and unmap them.
+// An update holds no reference: if the storage goes in the middle of one, it copies another mapping's bytes.
+
+enum { TABLES = 4, LONGEST_TABLE = 30000 };
+static int tables[TABLES][LONGEST_TABLE];
+
+static void tables_that_come_and_go(void) {
+  int index = below(TABLES), *table = tables[index], count = index < 1 ? 50 : LONGEST_TABLE, device = any_device();
+  int first = index * LONGEST_TABLE;
+  if (below(2)) {
+#pragma omp target enter data map(to : table[0:count]) device(device)
+    if (below(2)) give_way();
+    int wrong = -1, start = below(count - 16);
+#pragma omp target map(from : wrong) device(device)
+    wrong = count_wrong(table + start, 16, first + start) + UNLESS_ON(device);
+    EXPECT(wrong, 0);
+#pragma omp target exit data map(release : table[0:count]) device(device)
+  } else {
+#pragma omp target update to(table[0:count]) device(device)
+#pragma omp target update from(table[0:count]) device(device)
+    EXPECT(count_wrong(table, count, first), 0);
+  }
+}
+
 // ---- Plots of one array, which threads take in turn. A thread comes back to an address that it has used, and finds
 // that another has meanwhile unmapped it, or mapped it elsewhere or to another extent.
 
@@ -202,6 +226,7 @@ static void attached_pointers(void) {
 
 static void prepare_shared_data(void) {
   if (!field) {
+    for (int i = 0; i < TABLES; i++) fill(tables[i], LONGEST_TABLE, i * LONGEST_TABLE);
     char *boundary = (char *)until_exit(aligned_alloc(FIELD_ALIGNMENT, 2 * FIELD_ALIGNMENT)) + FIELD_ALIGNMENT;
     field = (int *)boundary - (PLOTS + 1) * PLOT_LENGTH / 2;
   }

@@ -55,6 +55,7 @@ static struct workload {
     WORKLOAD(mappers, 8),
     WORKLOAD(shared_resident_data, 20),
     WORKLOAD(shared_passing_data, 20),
+    WORKLOAD(tables_that_come_and_go, 10),
     WORKLOAD(mappings_that_change_hands, 20),
     WORKLOAD(blocks_that_change_hands, 20),
     WORKLOAD(attached_pointers, 20),
