@@ -1,6 +1,6 @@
 //! What the process knows about a host address.
 
-use omptarget_support::objects;
+use omptarget_support::{objects, page};
 use std::{ffi::c_void, io, ops::Range};
 
 /// No object lies below this address.
@@ -10,8 +10,7 @@ pub const NULL_PAGE: usize = 4096;
 pub fn is_mapped(range: &Range<usize>) -> bool {
     // Not `msync`, which Valgrind takes for a read of the range.
     let mut residence = [0; 4096];
-    // SAFETY: `sysconf` has no precondition.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page::size();
     let step = page * residence.len();
     let mut is_there = |start: usize| {
         // SAFETY: the call reads no memory, and writes a byte for each page.

@@ -37,6 +37,8 @@ pub struct Binary {
     pub descriptor: usize,
     /// Where the executable or library lies.
     pub range: Range<usize>,
+    /// The parts of that which can be read.
+    segments: Vec<Range<usize>>,
     pub is_executable: bool,
     pub images: Vec<Image>,
     /// What is wrong with the images that are left out, or with the whole.
@@ -58,9 +60,11 @@ impl Binary {
     /// # Safety
     /// What is there stays readable during the call, and for good if the descriptor is the executable's.
     pub unsafe fn decode(descriptor: *const ffi::__tgt_bin_desc) -> Self {
-        let (is_executable, range) =
-            objects::at(descriptor as usize, |object| (object.position == 0, object.span())).unwrap_or_default();
-        let mut binary = Self { descriptor: descriptor as usize, is_executable, range, ..Self::default() };
+        let (is_executable, range, segments) = objects::at(descriptor as usize, |object| {
+            (object.position == 0, object.span(), object.segments(libc::PF_R).collect())
+        })
+        .unwrap_or_default();
+        let mut binary = Self { descriptor: descriptor as usize, is_executable, range, segments, ..Self::default() };
         // SAFETY: the caller's duty.
         if let Err(damage) = unsafe { binary.read() } {
             let damage = vec![format!("the offload descriptor is not usable: {damage}")];
@@ -70,7 +74,7 @@ impl Binary {
     }
 
     fn holds(&self, range: &Range<usize>) -> bool {
-        self.range.start <= range.start && range.end <= self.range.end
+        self.segments.iter().any(|segment| segment.start <= range.start && range.end <= segment.end)
     }
 
     /// # Safety

@@ -72,8 +72,8 @@ pub fn listen(event: &Event<'_>) {
             arguments(device, caller, kind, items)
         }
         Event::Entered { device, items, touches, .. } => mappings(device, items, touches, Counting::Raised),
-        Event::Released { device, items, touches, .. } => mappings(device, items, touches, Counting::Lowered),
-        Event::Located { device, items, touches, .. } => mappings(device, items, touches, Counting::Untouched),
+        Event::Released { device, items, touches } => mappings(device, items, touches, Counting::Lowered),
+        Event::Located { device, items, touches } => mappings(device, items, touches, Counting::Untouched),
         Event::Unmapping { device, touch, name: variable, .. }
             if wants(info::MAPPING_CHANGED) && touch.role.contains(Role::LEAVING) =>
         {

@@ -127,7 +127,7 @@ pub fn lend(event: &Event<'_>, hear: &dyn Fn(&lent::Event<'_>)) {
             let is_host_accessible = !matches!(kind, MemoryKind::Device);
             send(device.number, caller, What::Allocated { address, size, is_host_accessible });
         }
-        Event::Freed { device, caller, address, .. } => send(device.number, caller, What::Freed { address }),
+        Event::Freed { device, caller, address } => send(device.number, caller, What::Freed { address }),
         Event::Filled { device, caller, address, size } => send(device.number, caller, What::Filled { address, size }),
         Event::Revealed { device, caller, address } => send(device.number, caller, What::Revealed { address }),
         Event::Failed { caller, error } => {

@@ -105,14 +105,12 @@ pub enum Event<'a> {
     /// The counts are lowered, and nothing has been copied out. What is about to go has a `Role::FREES_STORAGE` bit.
     Released {
         device: &'static Device,
-        caller: Caller,
         items: &'a [Item],
         touches: &'a [Touch],
     },
     /// An update has found its items.
     Located {
         device: &'static Device,
-        caller: Caller,
         items: &'a [Item],
         touches: &'a [Touch],
     },
@@ -157,7 +155,6 @@ pub enum Event<'a> {
         device: &'static Device,
         caller: Caller,
         address: usize,
-        size: usize,
     },
     Filled {
         device: &'static Device,
@@ -173,12 +170,10 @@ pub enum Event<'a> {
     },
     Associated {
         device: &'static Device,
-        caller: Caller,
         mapping: &'a Mapping,
     },
     Disassociated {
         device: &'static Device,
-        caller: Caller,
         mapping: &'a Mapping,
     },
     /// Its message follows. A construct then aborts.

@@ -124,11 +124,10 @@ pub(super) fn carry_out(device: &'static Device, workspace: &mut Workspace, work
         Work::Data(_) => construct.update(),
         Work::Target(launch) => {
             let kernel = &kernels.find(device, launch.region).unwrap_or_else(|error| error.abort(*caller)).kernel;
-            let mut was_launched = false;
+            let mut may_have_failed = false;
             let outcome = construct.target(
                 #[inline(always)]
                 |backend, plan, items| {
-                    was_launched = true;
                     collect_arguments(kernel, launch, arguments, plan, items);
                     let mut queue = |mover: &mut Mover<'_>| {
                         let queue = &mut mover.state.queue;
@@ -136,16 +135,22 @@ pub(super) fn carry_out(device: &'static Device, workspace: &mut Workspace, work
                             queue_kernel(device, queue, kernel, launch.convention, &launch.geometry, arguments)
                         })
                     };
-                    if backend.is_observed {
+                    let queued = if backend.is_observed {
                         trace::launch(backend, kernel, &launch.geometry, plan, items, &mut queue)
                     } else {
                         queue(&mut backend.mover)
-                    }
+                    };
+                    may_have_failed = queued.is_err() || !backend.mover.is_idle();
+                    queued
                 },
             );
-            // A fault surfaces in whatever call comes next.
+            // The fault of a kernel that was still queued surfaces in whatever call comes next.
             outcome.map_err(|error| {
-                if was_launched { fault::blame(error, kernel, construct.plan, &construct.clauses.items) } else { error }
+                if may_have_failed {
+                    fault::blame(error, kernel, construct.plan, &construct.clauses.items)
+                } else {
+                    error
+                }
             })
         }
     };

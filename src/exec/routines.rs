@@ -68,10 +68,10 @@ pub fn free(caller: Caller, device: &'static Device, address: usize) -> Result<(
 /// Before the block is free, or another thread's allocation of it could be heard first.
 #[cold]
 fn announce_free(caller: Caller, device: &'static Device, address: usize) {
-    if let Some(UserBlock::Live { start, size }) = describe(device, address)
+    if let Some(UserBlock::Live { start, .. }) = describe(device, address)
         && start == address
     {
-        events::emit(|| Event::Freed { device, caller, address, size });
+        events::emit(|| Event::Freed { device, caller, address });
     }
 }
 
@@ -122,14 +122,7 @@ pub fn is_accessible(device: &Device, address: usize, size: usize) -> bool {
     }
 }
 
-pub fn associate(
-    caller: Caller,
-    device: &'static Device,
-    host: usize,
-    size: usize,
-    block: usize,
-    offset: usize,
-) -> Result<()> {
+pub fn associate(device: &'static Device, host: usize, size: usize, block: usize, offset: usize) -> Result<()> {
     let end = host.checked_add(size).filter(|_| host != 0 && block != 0 && size != 0);
     let end = end.ok_or_else(|| {
         Error::bad_argument("both pointers and the size must be other than 0, and the range must not wrap")
@@ -138,7 +131,7 @@ pub fn associate(
     let mapping = Mapping::permanent(host..end, block.wrapping_add(offset), Name::default(), Origin::Association);
     let added = device.table.view().add(mapping);
     match added {
-        Ok(()) => events::emit(|| Event::Associated { device, caller, mapping: &mapping }),
+        Ok(()) => events::emit(|| Event::Associated { device, mapping: &mapping }),
         Err(other) if (other.begin, other.end, other.device) == (host, end, mapping.device) => {}
         Err(other) => {
             let (wanted, mapped) = (Span(host..end), Span(other.begin..other.end));
@@ -151,7 +144,7 @@ pub fn associate(
     Ok(())
 }
 
-pub fn disassociate(caller: Caller, device: &'static Device, host: usize) -> Result<()> {
+pub fn disassociate(device: &'static Device, host: usize) -> Result<()> {
     let is_removable =
         |mapping: &Mapping| mapping.origin == Origin::Association && mapping.begin == host && mapping.hold_count == 0;
     let mut backoff = Backoff::default();
@@ -159,7 +152,7 @@ pub fn disassociate(caller: Caller, device: &'static Device, host: usize) -> Res
         let found = device.table.view().remove_if(host, |mapping| is_removable(mapping) && !mapping.is_in_use());
         match found {
             Some((mapping, true)) => {
-                events::emit(|| Event::Disassociated { device, caller, mapping: &mapping });
+                events::emit(|| Event::Disassociated { device, mapping: &mapping });
                 return Ok(());
             }
             Some((mapping, _)) if is_removable(&mapping) => backoff.pause(),

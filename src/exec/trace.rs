@@ -19,8 +19,8 @@ pub fn step(device: &'static Device, caller: Caller, step: Step, plan: &Plan, it
     let touches = &plan.touches;
     match step {
         Step::Entered => events::emit(|| Event::Entered { device, caller, items, touches }),
-        Step::Released => events::emit(|| Event::Released { device, caller, items, touches }),
-        Step::Located => events::emit(|| Event::Located { device, caller, items, touches }),
+        Step::Released => events::emit(|| Event::Released { device, items, touches }),
+        Step::Located => events::emit(|| Event::Located { device, items, touches }),
         Step::Freeing => {
             for touch in touches.iter().rev().filter(|touch| touch.role.intersects(Role::FREES_STORAGE)) {
                 events::emit(|| Event::Unmapping { device, caller, touch, name: items[touch.item as usize].name });

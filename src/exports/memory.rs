@@ -110,16 +110,14 @@ extern "C" fn omp_target_associate_ptr(
     offset: usize,
     device: c_int,
 ) -> c_int {
-    status("omp_target_associate_ptr", |caller| {
-        routines::associate(caller, other_than_host(device)?, host as usize, size, block as usize, offset)
+    status("omp_target_associate_ptr", |_| {
+        routines::associate(other_than_host(device)?, host as usize, size, block as usize, offset)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn omp_target_disassociate_ptr(host: *const c_void, device: c_int) -> c_int {
-    status("omp_target_disassociate_ptr", |caller| {
-        routines::disassociate(caller, other_than_host(device)?, host as usize)
-    })
+    status("omp_target_disassociate_ptr", |_| routines::disassociate(other_than_host(device)?, host as usize))
 }
 
 #[unsafe(no_mangle)]

@@ -6,5 +6,6 @@ pub mod libomp;
 pub mod lock;
 pub mod message;
 pub mod objects;
+pub mod page;
 pub mod rank;
 pub mod setting;

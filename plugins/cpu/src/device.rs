@@ -3,7 +3,8 @@
 use crate::{Kernel, MOST_DEVICES, Module, bindings, copy, memory};
 use omptarget_sdk::{
     Device, Direction, Entry, Error, Identity, Image, Interop, Launch, MemoryKind, Queue, Result, Strided, ffi,
-    info_flags, support::info,
+    info_flags,
+    support::{info, page},
 };
 use std::{convert::Infallible, ffi::CStr, ptr};
 
@@ -100,7 +101,7 @@ impl Device for Cpu {
     }
 
     fn details(&self) -> Vec<(&'static str, String)> {
-        vec![("Processors", copy::usable_processors().to_string()), ("Page size", memory::page_size().to_string())]
+        vec![("Processors", copy::usable_processors().to_string()), ("Page size", page::size().to_string())]
     }
 }
 

@@ -1,19 +1,14 @@
 //! Device memory, straight from the system: the core pools it. The page before each block records the block's length.
 
-use omptarget_sdk::{Error, Result};
+use omptarget_sdk::{Error, Result, support::page};
 use std::{ffi::c_void, io, ptr};
 
 const HUGE_PAGE: usize = 2 << 20;
 
-pub fn page_size() -> usize {
-    // SAFETY: `sysconf` has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
 pub fn installed_bytes() -> u64 {
     // SAFETY: `sysconf` has no preconditions.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
-    pages.max(0) as u64 * page_size() as u64
+    pages.max(0) as u64 * page::size() as u64
 }
 
 pub fn allocate(size: usize) -> Result<usize> {
@@ -21,7 +16,7 @@ pub fn allocate(size: usize) -> Result<usize> {
     if size > isize::MAX as usize {
         return Err(refused(io::Error::from_raw_os_error(libc::ENOMEM)));
     }
-    let page = page_size();
+    let page = page::size();
     let length = size.max(1).next_multiple_of(page);
     let alignment = if length >= HUGE_PAGE { HUGE_PAGE } else { page };
     let (protection, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
@@ -46,7 +41,7 @@ pub fn allocate(size: usize) -> Result<usize> {
 /// # Safety
 /// `block` came from `allocate`, and nothing uses it any more.
 pub unsafe fn free(block: usize) -> Result<()> {
-    let header = block - page_size();
+    let header = block - page::size();
     // SAFETY: the header page and the length that it records belong to the block.
     unsafe { unmap(header, block + *(header as *const usize)) }
         .map_err(|cause| Error::new(format_args!("the system did not take back the block at {block:#x}: {cause}")))
@@ -69,9 +64,9 @@ mod tests {
 
     #[test]
     fn blocks_are_aligned_and_writable_to_their_ends() {
-        for size in [0, 1, page_size(), HUGE_PAGE - 1, HUGE_PAGE, 3 * HUGE_PAGE + 5] {
+        for size in [0, 1, page::size(), HUGE_PAGE - 1, HUGE_PAGE, 3 * HUGE_PAGE + 5] {
             let block = allocate(size).unwrap();
-            assert_eq!(block % if size >= HUGE_PAGE { HUGE_PAGE } else { page_size() }, 0, "{size}");
+            assert_eq!(block % if size >= HUGE_PAGE { HUGE_PAGE } else { page::size() }, 0, "{size}");
             // SAFETY: the block has `size` bytes, and is freed once.
             unsafe {
                 ptr::write_bytes(block as *mut u8, 0xff, size);

@@ -1,11 +1,7 @@
 //! The pages of a device's arena, in either process.
 
+pub use omptarget_sdk::support::page::size as page_size;
 use std::{io, ops::Range};
-
-pub fn page_size() -> usize {
-    // SAFETY: it has no precondition.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
 
 /// The pages that hold any of the bytes.
 pub fn pages_of(bytes: &Range<usize>) -> Range<usize> {

@@ -102,11 +102,11 @@ pub fn listen(event: &Event<'_>) {
             open.done(DataOp::from_host(ffi::OMPT_OP_ALLOC, device, 0, address, size))
         }
         Event::Freed { device, address, .. } => open.done(DataOp::delete(device, address)),
-        Event::Associated { device, mapping, .. } => {
+        Event::Associated { device, mapping } => {
             let size = mapping.end - mapping.begin;
             open.done(DataOp::from_host(ffi::OMPT_OP_ASSOCIATE, device, mapping.begin, mapping.device, size));
         }
-        Event::Disassociated { device, mapping, .. } => {
+        Event::Disassociated { device, mapping } => {
             open.done(DataOp::from_host(ffi::OMPT_OP_DISASSOCIATE, device, mapping.begin, 0, 0))
         }
         _ => {}
