@@ -19,16 +19,16 @@ CPU_DEVICES, MOCK_DEVICES = 3, 1
 LIBRARY_RELEASES = (SYSTEM_RELEASE, 14)
 # In less time the warm-up is too brief for threads and tables to reach their size, and only descriptors are judged.
 SHORTEST_FOR_FLATNESS = 120
-# How far a figure's median may exceed the warm-up's. Its peak tells little: the pools fill and empty by chance.
-RISE_AT_WORK = 1.4
-# The program's figures in its order, and how far each may rise with the pools emptied. Threads start on demand, so a
-# rare burst adds a few, each with a stack and records of its own.
+# How far a figure's median may exceed the warm-up's. The pools fill further when the machine is less busy.
+RISE_AT_WORK = 2
+# The program's figures in its order, and how far each may rise with the pools emptied: in any case, and for each
+# added thread. A burst of `nowait` constructs starts a few, and libomp may give each a megabyte.
 RISES_AT_REST = {
-    "resident memory, KiB": 8 << 10,
-    "heap in use, KiB": 4 << 10,
-    "threads": 8,
-    "file descriptors": 0,
-    "memory mappings": 40,
+    "resident memory, KiB": (8 << 10, 1 << 10),
+    "heap in use, KiB": (4 << 10, 1 << 10),
+    "threads": (24, 0),
+    "file descriptors": (0, 0),
+    "memory mappings": (20, 4),
 }
 
 
@@ -70,13 +70,18 @@ def loss(outcome: Outcome) -> str | None:
 def show_holdings(outcome: Outcome, is_long: bool) -> list[str]:
     """Prints a table, and gives what has grown too much."""
     holdings, grown = records(outcome, "holdings"), []
+
+    def medians(name: str) -> list[int]:
+        column = 1 + list(RISES_AT_REST).index(name)
+        phases = ("warm-up", "middle", "late", "warm", "end")
+        return [statistics.median_high(int(it[column]) for it in holdings if it[0] == phase) for phase in phases]
+
+    *_, threads_before, threads_after = medians("threads")
     print(f"{'':22}{'median between rounds':>30}{'with the pools emptied':>26}")
     print(f"{'':22}{'warm-up':>10}{'middle':>10}{'last third':>11}{'after warm-up':>15}{'at end':>10}")
-    for column, (name, rise) in enumerate(RISES_AT_REST.items(), 1):
-        first, middle, late, warm, end = (
-            statistics.median_high(int(record[column]) for record in holdings if record[0] == phase)
-            for phase in ("warm-up", "middle", "late", "warm", "end")
-        )
+    for name, (in_any_case, for_each_thread) in RISES_AT_REST.items():
+        first, middle, late, warm, end = medians(name)
+        rise = in_any_case + for_each_thread * (threads_after - threads_before)
         print(f"{name:22}{first:10}{middle:10}{late:11}{warm:15}{end:10}")
         has_grown = max(middle, late) > first * RISE_AT_WORK or end - warm > rise
         if has_grown and (is_long or rise == 0):
