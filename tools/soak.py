@@ -22,7 +22,7 @@ SHORTEST_FOR_FLATNESS = 120
 # How far a figure's median may exceed the warm-up's. The pools fill further when the machine is less busy.
 RISE_AT_WORK = 2
 # The program's figures in its order, and how far each may rise with the pools emptied: in any case, and for each
-# added thread. A burst of `nowait` constructs starts a few, and libomp may give each a megabyte.
+# added thread. A burst of `nowait` constructs starts a few, each with a stack and records of its own.
 RISES_AT_REST = {
     "resident memory, KiB": (8 << 10, 1 << 10),
     "heap in use, KiB": (4 << 10, 1 << 10),
@@ -50,6 +50,7 @@ def run(runtime: Path, seconds: float, seed: int) -> Outcome:
         "LIBOMPTARGET_PLUGIN_PATH": str(variants(runtime)),
         "MOCK_DEVICES": str(MOCK_DEVICES),
         "MOCK_STAGING_BYTES": "64K",
+        "KMP_MALLOC_POOL_INCR": "32K",  # by default libomp's heap grows by a megabyte for each thread, at any time
     }
     # The program's own alarm finds a hang long before this limit.
     return execute([str(word) for word in (program, seconds, seed, *libraries)], env, program.parent, seconds + 600)

@@ -60,15 +60,17 @@ static void resident_data(void) {
 // Chains of `nowait` constructs run side by side, each on its own device.
 static void nowait_chains(void) {
   enum { CHAINS = 3 };
+  // libomp keeps a record of each address that a thread has named in a dependence, so these stay the same.
+  static char tokens[CHAINS];
   int count = any_count(below(8) ? 10 : 15), first = any_value(), links = any_count(3), *arrays[CHAINS];
   for (int chain = 0; chain < CHAINS; chain++) {
     int *values = arrays[chain] = new_values(count, first), device = any_device();
-#pragma omp target enter data map(to : values[0:count]) device(device) nowait depend(out : values[0])
+#pragma omp target enter data map(to : values[0:count]) device(device) nowait depend(out : tokens[chain])
     for (int link = 0; link < links; link++) {
-#pragma omp target map(alloc : values[0:count]) device(device) nowait depend(inout : values[0])
+#pragma omp target map(alloc : values[0:count]) device(device) nowait depend(inout : tokens[chain])
       fill(values, count, count_wrong(values, count, first + link) ? -1 : first + link + 1 + UNLESS_ON(device));
     }
-#pragma omp target exit data map(from : values[0:count]) device(device) nowait depend(inout : values[0])
+#pragma omp target exit data map(from : values[0:count]) device(device) nowait depend(inout : tokens[chain])
   }
 #pragma omp taskwait
   for (int chain = 0; chain < CHAINS; chain++) {
