@@ -3,7 +3,7 @@
 //! Unlike `BTreeMap` it finds the nearest key below in one descent, and allocates nothing once it has grown.
 #![forbid(unsafe_code)]
 
-use std::{cell::Cell, ops::Range};
+use std::{cell::Cell, iter, ops::Range};
 
 const WIDTH: usize = 32;
 
@@ -143,6 +143,14 @@ impl Index {
             node = &self.nodes[node.pairs[rank - 1].1];
         }
         node.pairs().get(node.rank(key)).copied().or_else(|| self.floor(next_subtree?.0))
+    }
+
+    /// Gives up the nodes that are not needed.
+    pub fn shrink(&mut self) {
+        let mut rebuilt = Self::default();
+        let pairs = iter::successors(self.floor(0).or_else(|| self.above(0)), |pair| self.above(pair.0));
+        pairs.for_each(|(key, value)| rebuilt.insert(key, value));
+        *self = rebuilt;
     }
 
     pub fn get(&self, key: usize) -> Option<usize> {

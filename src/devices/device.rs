@@ -135,7 +135,7 @@ impl Device {
     /// Gives back all memory that is not in use. The caller holds no pool's lock.
     pub fn give_back_memory(&self) {
         if self.is_usable() {
-            self.free(0, self.table.evict_resting().into_iter());
+            self.free(0, self.table.give_back().into_iter());
             MemoryKind::ALL.into_iter().map(|kind| self.memory(kind)).for_each(|memory| memory.pool.drain(&memory));
         }
     }

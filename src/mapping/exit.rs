@@ -54,10 +54,10 @@ impl Plan {
     pub fn release(&mut self, view: &mut View<'_>, items: &[Item], device_is_idle: bool) -> Result<bool, Stop> {
         let mut unsettled = false;
         for touch in self.touches[1..].iter_mut().filter(|touch| touch.role.intersects(Role::COUNTED | Role::PINNED)) {
-            let mapping = view.try_record(touch.id)?;
-            if !touch.role.contains(Role::PINNED) && !pin_again(touch, mapping)? {
+            if !touch.role.contains(Role::PINNED) && !pin_again(touch, view)? {
                 continue;
             }
+            let mapping = view.try_record(touch.id)?;
             let (dynamic, hold) = counts_after(touch.role, mapping);
             let leaves = dynamic | hold == 0;
             if leaves || touch.role.contains(Role::ALWAYS_FROM) {
@@ -105,12 +105,14 @@ impl Plan {
 
 /// A construct that had to wait has let go meanwhile. Gives false if another has removed the mapping since.
 #[cold]
-fn pin_again(touch: &mut Touch, mapping: &mut Mapping) -> Result<bool, Stop> {
-    if (mapping.begin, mapping.end, mapping.device) != (touch.begin, touch.end, touch.device()) || mapping.is_resting()
-    {
+fn pin_again(touch: &mut Touch, view: &mut View<'_>) -> Result<bool, Stop> {
+    // The shard may have shrunk, too.
+    let record = view.held.try_get(touch.id.shard())?.records.get_mut(touch.id.slot());
+    let is_same = |it: &&mut Mapping| (it.begin, it.end, it.device) == (touch.begin, touch.end, touch.device());
+    let Some(mapping) = record.filter(|mapping| is_same(mapping) && mapping.is_live()) else {
         touch.role = Role::empty();
         return Ok(false);
-    }
+    };
     if mapping.fence != Fence::Open {
         return Err(Stop::Fenced);
     }

@@ -15,6 +15,7 @@ pub mod quick;
 mod reach;
 mod record;
 mod resting;
+mod shard;
 mod table;
 
 pub use attach::WORD;

@@ -6,7 +6,8 @@
 use super::{
     item::Item,
     record::{Fence, Id, Mapping, Origin, Storage},
-    table::{Shard, Table, View, spans_granules},
+    shard::Shard,
+    table::{Table, View, spans_granules},
 };
 use std::collections::VecDeque;
 
@@ -71,12 +72,11 @@ impl Shard {
         self.resting.get_or_insert_default().evicted.push(mapping.storage());
     }
 
-    /// Evicts the oldest until at most `keep` bytes are left, and moves all that was evicted to `unused`.
-    fn shorten_queue(&mut self, keep: usize, unused: &mut Vec<Storage>) {
-        while let Some(resting) = &mut self.resting {
-            let Some((oldest, bytes)) = (resting.bytes > keep).then(|| resting.queue.pop_front()).flatten() else {
-                return unused.append(&mut resting.evicted);
-            };
+    /// Evicts the oldest until at most `keep` bytes are left.
+    pub(super) fn shorten_queue(&mut self, keep: usize) {
+        while let Some(resting) = self.resting.as_mut().filter(|resting| resting.bytes > keep)
+            && let Some((oldest, bytes)) = resting.queue.pop_front()
+        {
             resting.bytes -= bytes as usize;
             // The slot may have another mapping by now, which then merely loses its turn.
             self.records[oldest.slot()].is_queued = false;
@@ -113,18 +113,20 @@ impl View<'_> {
             let (resting, bytes) = (shard.resting.get_or_insert_default(), storage.size.max(SMALLEST));
             resting.queue.push_back((id, bytes as u32));
             resting.bytes += bytes;
-            shard.shorten_queue(MOST_BYTES, unused);
+            shard.shorten_queue(MOST_BYTES);
+            unused.append(&mut shard.resting.get_or_insert_default().evicted);
         }
     }
 }
 
 impl Table {
-    /// Evicts all that rests in shards that nobody holds, and gives the storage to be freed. It waits for no lock.
-    pub fn evict_resting(&self) -> Vec<Storage> {
+    /// Evicts all that rests in the shards that nobody holds, and shrinks them. Gives the storage to be freed.
+    pub fn give_back(&self) -> Vec<Storage> {
         let mut unused = Vec::new();
         self.shards.for_each_free(|shard| {
-            shard.shorten_queue(0, &mut unused);
-            shard.resting = None;
+            shard.shorten_queue(0);
+            unused.extend(shard.resting.take().into_iter().flat_map(|resting| resting.evicted));
+            shard.shrink_if_sparse();
         });
         unused
     }

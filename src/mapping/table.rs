@@ -4,9 +4,8 @@
 //! different locks. A mapping's record lives in the shard of its first byte, and is listed in each shard that it touches.
 
 use super::{
-    reach::Reaches,
     record::{Fence, Id, Mapping},
-    resting::Resting,
+    shard::{Listing, Shard},
 };
 use crate::{
     index::Index,
@@ -20,38 +19,6 @@ use std::{
 /// Smaller than any thread's stack or heap arena, and large enough that most mappings lie in one granule.
 const GRANULE_BITS: u32 = 20;
 
-/// A mapping's id and, if that fits in the other half of the word, its size: most searches then read no record.
-#[derive(Clone, Copy)]
-struct Listing(usize);
-
-impl Listing {
-    const HUGE: usize = u32::MAX as usize;
-
-    #[inline(always)]
-    fn new(id: Id, size: usize) -> Self {
-        Self(size.min(Self::HUGE) << u32::BITS | id.0 as usize)
-    }
-
-    #[inline(always)]
-    fn id(self) -> Id {
-        Id(self.0 as u32)
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Shard {
-    /// From `begin` to a `Listing`.
-    listed: Index,
-    pub records: Vec<Mapping>,
-    /// The first vacant slot; `records.len()` if there is none.
-    vacant: u32,
-    /// From the host address of each attached word of this shard's records to its value on the device.
-    pub attachments: Index,
-    /// Built by the first search that needs it.
-    pub reaches: Option<Box<Reaches>>,
-    pub resting: Option<Box<Resting>>,
-}
-
 #[derive(Default)]
 pub struct Table {
     pub(super) shards: Shards<Shard>,
@@ -63,6 +30,12 @@ impl Table {
     #[inline]
     pub fn view(&self) -> View<'_> {
         View { table: self, held: self.shards.hold() }
+    }
+
+    /// Data that wanders through memory would otherwise leave each shard at the size of its own peak.
+    #[cold]
+    fn shrink_sparse_shards(&self) {
+        self.shards.for_each_free(Shard::shrink_if_sparse);
     }
 }
 
@@ -198,6 +171,9 @@ impl View<'_> {
     #[inline(always)]
     pub(super) fn insert(&mut self, mapping: Mapping) -> Id {
         let home = shard_of(mapping.begin);
+        if self.held.get(home).is_about_to_grow() {
+            self.table.shrink_sparse_shards();
+        }
         let id = self.held.get(home).insert(home, &mapping);
         if mapping.reaches_out() {
             self.note_reach(id);
@@ -245,51 +221,6 @@ impl View<'_> {
             self.for_other_shards(begin, end, move |listed| listed.remove(begin));
         }
         self.held.get(id.shard()).remove(id, begin);
-    }
-}
-
-impl Shard {
-    #[inline(always)]
-    fn insert(&mut self, own_index: usize, mapping: &Mapping) -> Id {
-        let slot = self.vacant as usize;
-        if let Some(record) = self.records.get_mut(slot) {
-            self.vacant = record.touch;
-            *record = *mapping;
-        } else {
-            assert!(slot < Id::MOST_SLOTS, "a device holds at most 2^26 mappings in one shard of its table");
-            self.records.push(*mapping);
-            self.vacant += 1;
-        }
-        let id = Id::new(own_index, slot);
-        self.listed.insert(mapping.begin, Listing::new(id, mapping.end - mapping.begin).0);
-        id
-    }
-
-    #[inline(always)]
-    pub fn remove(&mut self, id: Id, begin: usize) {
-        self.forget_extras(id);
-        let record = &mut self.records[id.slot()];
-        (record.begin, record.end, record.fence, record.touch) = (0, 0, Fence::Open, self.vacant);
-        self.vacant = id.slot() as u32;
-        self.listed.remove(begin);
-    }
-
-    /// Records a word's device value. Gives false if it has that already.
-    pub fn attach(&mut self, holder: Id, address: usize, value: usize) -> bool {
-        self.records[holder.slot()].has_attachments = true;
-        self.attachments.set(address, value) != Some(value)
-    }
-
-    /// Forgets a mapping's attachments, and where it reaches.
-    #[inline(always)]
-    pub fn forget_extras(&mut self, id: Id) {
-        let record = &mut self.records[id.slot()];
-        if let Some(reaches) = self.reaches.as_mut().filter(|_| record.reaches_out()) {
-            reaches.remove(record, id);
-        }
-        if std::mem::take(&mut record.has_attachments) {
-            self.attachments.remove_range(record.begin..record.end);
-        }
     }
 }
 
@@ -365,5 +296,30 @@ impl View<'_> {
                 }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{mapping::Origin, source::Name};
+
+    #[test]
+    fn wandering_mappings_leave_no_room_behind_and_lose_no_neighbour() {
+        const MAPPINGS: usize = 1000;
+        let table = Table::default();
+        let add = |begin| table.view().add(Mapping::permanent(begin..begin + 8, 1, Name::default(), Origin::Image));
+        let starts = (1..200).map(|granule| granule << GRANULE_BITS);
+        starts.clone().try_for_each(add).unwrap();
+        for start in starts.clone() {
+            let passing = (1..MAPPINGS).map(|number| start + 16 * number);
+            passing.clone().try_for_each(add).unwrap();
+            passing.for_each(|begin| assert!(table.view().remove_if(begin, |_| true).is_some()));
+        }
+        let mut room = 0;
+        table.shards.for_each_free(|shard| room += shard.records.capacity());
+        assert!(room < 4 * MAPPINGS, "there is room for {room} records");
+        assert!(starts.clone().all(|start| table.view().contains(start) && !table.view().contains(start + 16)));
+        assert_eq!(table.view().all().len(), starts.len());
     }
 }

@@ -10,7 +10,6 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdbool.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 enum { WORKERS = 8, CROWD = 40, ROUND_MILLISECONDS = 50, HANG_SECONDS = 120 };
@@ -161,24 +160,6 @@ static void play_round(pthread_t workers[WORKERS]) {
   settle_shared_data();
 }
 
-// Each part of a device's table keeps the most room that it has ever needed. Left to chance, the parts would reach
-// their size over many minutes, and that would look like a leak. Nothing is copied, so the addresses need no memory.
-static void stretch_the_tables(void) {
-  enum { MEGABYTES = 384, MAPPINGS = 2048 };
-  size_t bytes = (size_t)MEGABYTES << 20;
-  char *space = mmap(NULL, bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  for (int device = 0; device < HOST; device++)
-    for (char *start = space; start < space + bytes; start += 1 << 20) {
-      for (int i = 0; i < MAPPINGS; i++) {
-#pragma omp target enter data map(alloc : start[16 * i:16]) device(device)
-      }
-      for (int i = 0; i < MAPPINGS; i++) {
-#pragma omp target exit data map(release : start[16 * i:16]) device(device)
-      }
-    }
-  munmap(space, bytes);
-}
-
 static int entries_of(const char *path) {
   int count = 0;
   DIR *folder = opendir(path);
@@ -241,7 +222,6 @@ int main(int argc, char **argv) {
   prepare_shared_data();
   for (int i = WORKLOADS - 1; i >= 0; i--) run(&workloads[i]);
   settle_shared_data();
-  stretch_the_tables();
 
   pthread_t workers[WORKERS];
   pthread_barrier_init(&start, NULL, WORKERS + 1);

@@ -227,7 +227,7 @@ impl System {
 
     /// Once the resting mappings are evicted, the live storage is that of the mappings.
     pub fn assert_nothing_leaked(&self) {
-        let (mappings, resting) = (self.assert_at_rest(), self.table.evict_resting());
+        let (mappings, resting) = (self.assert_at_rest(), self.table.give_back());
         self.machine().free(resting.into_iter());
         let expected = mappings.iter().map(|m| Storage { host: m.begin..m.end, device: m.device, private_to: None });
         let mut live = self.machine().live.clone();

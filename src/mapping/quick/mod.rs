@@ -16,7 +16,8 @@ use super::{
     item::{Item, MapType},
     motion::for_each_unattached,
     record::{Block, Id, Mapping, Storage},
-    table::{Shard, Table, View},
+    shard::Shard,
+    table::{Table, View},
 };
 use crate::source::Name;
 use arrayvec::ArrayVec;
