@@ -30,17 +30,18 @@ static int do_nothing(void) { return 0; }
 static int running;
 
 static void *offload_for_ever(void *unused) {
-  for (;;) {
+  for (int is_first = 1;; is_first = 0) {
     if (doubled(3) != 6) _exit(1);
-    __atomic_store_n(&running, 1, __ATOMIC_RELAXED);
+    if (is_first) __atomic_fetch_add(&running, 1, __ATOMIC_RELAXED);
   }
   return unused;
 }
 
+// It waits for both, because libomp crashes if it first meets a thread while the program exits.
 static void start_busy_threads(void) {
   pthread_t thread;
   for (int i = 0; i < 2; i++) pthread_create(&thread, NULL, offload_for_ever, NULL);
-  while (!__atomic_load_n(&running, __ATOMIC_RELAXED)) usleep(100);
+  while (__atomic_load_n(&running, __ATOMIC_RELAXED) < 2) usleep(100);
 }
 
 CASE(exit_while_other_threads_offload) { start_busy_threads(); }
