@@ -12,7 +12,8 @@ from pathlib import Path
 
 import bench_report as report
 from bench_report import Comparison, Growth
-from compiler import ROOT, BuildError, Compiler, execute
+from compiler import ROOT, BuildError, Compiler
+from process import execute
 from toolchain import SYSTEM_RELEASE, Toolchain, is_fortran
 
 COMPILER = Compiler(ROOT / "build/bench")

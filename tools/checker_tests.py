@@ -6,7 +6,7 @@ import re
 import sys
 
 import run_tests
-from compiler import Outcome
+from process import Outcome
 from programs import ANY_LINES, Case, Program, describe, mismatch
 from run_tests import Build, Platform
 

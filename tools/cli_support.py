@@ -7,7 +7,8 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-from compiler import ROOT, Outcome, execute
+from compiler import ROOT
+from process import Outcome, execute
 from run_tests import SETTINGS, TESTS, Platform
 from toolchain import SYSTEM_RELEASE, Toolchain
 

@@ -5,7 +5,8 @@ from collections import Counter
 from pathlib import Path
 
 from cli_support import LLVM, RUNTIME, SOURCES, Case, build
-from compiler import Compiler, Outcome
+from compiler import Compiler
+from process import Outcome
 
 
 def tool() -> Path:

@@ -1,50 +1,21 @@
 """Runs compilers, and keeps what they build for as long as its inputs stay the same."""
 
-import contextlib
 import fcntl
 import hashlib
 import os
 import re
-import signal
-import subprocess
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from process import execute
 
 ROOT = Path(__file__).resolve().parent.parent
 
 
 class BuildError(Exception):
     """The compiler's output."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    status: int | None  # negative: a signal; None: out of time
-    stdout: str
-    stderr: str
-
-
-def execute(command: Sequence[str], env: Mapping[str, str], folder: Path, seconds: float) -> Outcome:
-    """Runs a command. Out of time, it is killed with its children."""
-    with subprocess.Popen(
-        command,
-        env=env,
-        cwd=folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        errors="replace",
-        start_new_session=True,
-    ) as process:
-        try:
-            stdout, stderr = process.communicate(timeout=seconds)
-        except subprocess.TimeoutExpired:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            return Outcome(None, *process.communicate())
-        return Outcome(process.returncode, stdout, stderr)
 
 
 def inputs(source: Path, folders: Sequence[Path], seen: set[Path]) -> Iterator[Path]:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from compiler import ROOT
-from toolchain import CACHE, SYSTEM_RELEASE, apt_install, conda_install
+from installer import CACHE, apt_install, conda_install
+from toolchain import SYSTEM_RELEASE
 
 # Rust's standard library is built from source, since conda-forge has none for big-endian POWER.
 RUST = CACHE / "cross/rust"

@@ -19,9 +19,10 @@ import run_tests
 from compiler import ROOT
 from cuda_tests import OWN_TESTS, StandIn
 from cuda_toolchain import CUDA, REFERENCE
+from installer import CACHE
 from programs import ANY_LINES, Case, Program
 from run_tests import Build
-from toolchain import CACHE, SYSTEM_RELEASE, Toolchain
+from toolchain import SYSTEM_RELEASE, Toolchain
 
 SOURCES = ROOT / "gpu-bundle"
 LIMIT_BYTES = 60 << 20

@@ -9,7 +9,7 @@ from pathlib import Path
 from compiler import ROOT
 from cuda_toolchain import pip_install
 from gpu_header import compare, constants, layouts, without_comments
-from toolchain import CACHE
+from installer import CACHE
 
 PACKAGE = "nvidia-cuda-runtime==13.5.76"
 OURS = ROOT / "ffi/cuda.h"

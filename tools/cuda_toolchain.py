@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler import Compiler
-from toolchain import CACHE, RELEASES, SYSTEM_RELEASE, Toolchain, apt_install, conda_install
+from installer import CACHE, apt_install, conda_install
+from toolchain import RELEASES, SYSTEM_RELEASE, Toolchain
 
 # CUDA 13's tools are on PyPI, but their cubins need a driver for 13. So the GPU bundle sets CUDA_TOOLS=12, whose
 # linker is only on conda-forge.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from compiler import Outcome
+from process import Outcome
 from programs import Case
 from run_tests import Build, Platform
 from toolchain import Toolchain

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from compiler import Compiler
-from toolchain import CACHE, SYSTEM_RELEASE, Toolchain, apt_install, apt_unpack
+from installer import CACHE, apt_install, apt_unpack
+from toolchain import SYSTEM_RELEASE, Toolchain
 
 CLANG = Toolchain(SYSTEM_RELEASE)
 # No device runtime is packaged, so calls to it stay unresolved.

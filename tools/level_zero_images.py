@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compiler import ROOT, Compiler, Outcome, execute
+from compiler import ROOT, Compiler
 from level_zero_drivers import CLANG, build_spirv, intel_without_gpu, stand_in
+from process import Outcome, execute
 
 RUNTIME = Path(os.environ.get("RUNTIME", ROOT / "build/lib")).resolve()
 SOURCES = ROOT / "plugins/level-zero/test-c/images"

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import run_tests
-from compiler import ROOT, Compiler, Outcome
+from compiler import ROOT, Compiler
 from gpu_platform import Proxied
 from level_zero_drivers import CLANG, INTEL_MODELS, SPIRV_FLAGS, intel_without_gpu, stand_in
+from process import Outcome
 from programs import Case, Program
 from run_tests import Build, Platform
 from toolchain import Toolchain

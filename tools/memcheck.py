@@ -8,7 +8,8 @@ from pathlib import Path
 
 import run_mock_tests
 import run_tests
-from compiler import ROOT, Outcome
+from compiler import ROOT
+from process import Outcome
 from programs import Case, Program
 from run_tests import Build, Platform
 from toolchain import SYSTEM_RELEASE, Toolchain

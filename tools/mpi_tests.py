@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cli_support import COMMAND, RUNTIME, Case
-from compiler import ROOT, Outcome
+from compiler import ROOT
+from process import Outcome
 from run_tests import Platform
 from toolchain import SYSTEM_RELEASE, Toolchain
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Installs what the tests of installations and packages need."""
 
-from toolchain import CACHE, apt_install, apt_unpack
+from installer import CACHE, apt_install, apt_unpack
 
 MODULES = CACHE / "environment-modules"
 

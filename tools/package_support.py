@@ -6,8 +6,9 @@ import shlex
 from pathlib import Path
 
 from cli_support import LLVM, RELEASES, RUNTIME, SOURCES, Case, build
-from compiler import ROOT, Outcome
+from compiler import ROOT
 from package_setup import MODULES
+from process import Outcome
 from toolchain import TRIPLE, Toolchain
 
 BUILD = RUNTIME.parent

@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 from cli_support import LLVM, RELEASES, build
-from compiler import Outcome
 from package_support import BUILD, InstallationCase, package
+from process import Outcome
 from toolchain import Toolchain
 
 CLONE_NEWNS = 0x20000

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compiler import Outcome
+from process import Outcome
 from toolchain import RELEASES, SYSTEM_RELEASE, is_fortran
 
 SUFFIXES = (".c", ".cpp", ".f90")

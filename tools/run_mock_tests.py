@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from compiler import ROOT, Outcome
+from compiler import ROOT
+from process import Outcome
 from programs import Case, Program, describe
 from run_tests import Build, Platform, Result, failure, main
 from toolchain import SYSTEM_RELEASE, Toolchain

@@ -19,7 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler import ROOT, BuildError, Compiler, execute
+from compiler import ROOT, BuildError, Compiler
+from process import execute
 from programs import describe
 from run_tests import add_runtime_option
 from toolchain import RELEASES, SYSTEM_RELEASE, Toolchain, is_fortran

@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import Literal
 
 import programs
-from compiler import ROOT, BuildError, Compiler, Outcome, execute
+from compiler import ROOT, BuildError, Compiler
+from process import Outcome, execute
 from programs import FEATURES, Case, Program
 from toolchain import RELEASES, SYSTEM_RELEASE, Toolchain
 

@@ -8,7 +8,8 @@ import statistics
 import sys
 from pathlib import Path
 
-from compiler import ROOT, Outcome, execute
+from compiler import ROOT
+from process import Outcome, execute
 from programs import describe
 from run_mock_tests import variants
 from run_tests import TESTS, Platform, add_runtime_option, environment_for

@@ -13,8 +13,9 @@ from pathlib import Path
 
 import cuda_toolchain
 import level_zero_drivers
-from compiler import Compiler, execute
+from compiler import Compiler
 from level_zero_drivers import CLANG
+from process import execute
 from run_tests import SETTINGS
 
 KERNELS = Path(__file__).resolve().parent / "kernels.c"
