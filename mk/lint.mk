@@ -30,7 +30,7 @@ lint-rust: setup-build fuzz/Cargo.lock
 	CUSTOM_LIBFUZZER_PATH=/dev/null \
 	  $(CARGO) clippy --manifest-path fuzz/Cargo.toml --all-targets --all-features -- -D warnings
 
-lint-c: setup-mpi
+lint-c: setup-mpi $(LINTERS)/complete
 	@echo 'clang-22 -Wall -Werror on each C and C++ file'
 	@$(C_LINT) $(C_SOURCES)
 
