@@ -30,7 +30,7 @@ pub struct Layout {
     pub block_alignment: usize,
     /// Addresses inside a mapping keep their alignment up to this, even where no type demands it.
     pub inner_alignment: usize,
-    /// A large copy lies half a page off its original. Else the two would compete for the same sets of the processor's
+    /// A large copy lies about half a page off its original. Else the two would compete for the same sets of the processor's
     /// caches, which halves the speed of copying a grid's column.
     pub is_staggered: bool,
     /// If not 0, a construct's small mappings lie side by side in blocks of about this size.
@@ -52,7 +52,8 @@ fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Reques
     // Beyond a page, only a type of at least that size can ask for it.
     let alignment = if alignment > PAGE && alignment > size { PAGE } else { alignment };
     if size >= SMALLEST_STAGGERED && layout.is_staggered && alignment < PAGE {
-        return Request { size, offset: (begin ^ (PAGE / 2)) % PAGE, alignment: PAGE, host: begin };
+        // The lowest bit that may differ does too: a distance that is a round number still costs a fifth.
+        return Request { size, offset: (begin ^ ((PAGE / 2) | alignment)) % PAGE, alignment: PAGE, host: begin };
     }
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }
 }
