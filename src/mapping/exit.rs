@@ -4,7 +4,7 @@ use super::{
     attach::WORD,
     item::{Item, MapType},
     plan::{Plan, Role, Rules, Stop, Touch, not_present},
-    record::{Fence, INFINITE, Id, Mapping, Origin},
+    record::{Fence, Id, Mapping, Origin, lowered},
     table::{Found, View},
 };
 
@@ -123,11 +123,8 @@ fn pin_again(touch: &mut Touch, view: &mut View<'_>) -> Result<bool, Stop> {
 
 #[inline(always)]
 fn counts_after(role: Role, mapping: &Mapping) -> (u32, u32) {
-    let lower = |count: u32, counted: Role, deleted: Role| match count {
-        INFINITE => INFINITE,
-        _ if !role.contains(counted) => count,
-        _ if role.contains(deleted) => 0,
-        _ => count.saturating_sub(1),
+    let lower = |count: u32, counted: Role, deleted: Role| {
+        if role.contains(counted) { lowered(count, role.contains(deleted)) } else { count }
     };
     (
         lower(mapping.dynamic_count, Role::DYNAMIC, Role::DELETE_DYNAMIC),

@@ -6,6 +6,16 @@ use std::ops::Range;
 /// The count of a mapping that no construct can remove.
 pub const INFINITE: u32 = u32::MAX;
 
+/// A count after one release, or after a deletion.
+#[inline(always)]
+pub(super) fn lowered(count: u32, is_deleted: bool) -> u32 {
+    match count {
+        INFINITE => INFINITE,
+        _ if is_deleted => 0,
+        _ => count.saturating_sub(1),
+    }
+}
+
 /// The pool's name for a mapping's storage.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Block(pub u32);
@@ -102,9 +112,13 @@ impl Mapping {
         Storage { device: self.device, size: self.end - self.begin, block: self.block }
     }
 
+    pub(super) fn is_vacant(&self) -> bool {
+        self.begin == self.end
+    }
+
     /// Whether the record is neither vacant nor resting.
     pub(super) fn is_live(&self) -> bool {
-        self.begin != self.end && !self.is_resting()
+        !self.is_vacant() && !self.is_resting()
     }
 
     pub fn is_in_use(&self) -> bool {

@@ -86,11 +86,10 @@ impl Shard {
             return;
         }
         self.shorten_queue(0);
-        let is_vacant = |record: &Mapping| record.begin == record.end;
-        self.records.truncate(self.records.iter().rposition(|record| !is_vacant(record)).map_or(0, |last| last + 1));
+        self.records.truncate(self.records.iter().rposition(|record| !record.is_vacant()).map_or(0, |last| last + 1));
         self.records.shrink_to_fit();
         self.vacant = self.records.len() as u32;
-        for (slot, record) in self.records.iter_mut().enumerate().rev().filter(|(_, record)| is_vacant(record)) {
+        for (slot, record) in self.records.iter_mut().enumerate().rev().filter(|(_, record)| record.is_vacant()) {
             record.touch = std::mem::replace(&mut self.vacant, slot as u32);
         }
         self.listed.shrink();

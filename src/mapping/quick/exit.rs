@@ -6,7 +6,7 @@ use crate::{
     mapping::{
         attach::WORD,
         item::{Item, MapType},
-        record::{Fence, INFINITE, Id, Origin},
+        record::{Fence, Id, Origin, lowered},
     },
 };
 
@@ -83,11 +83,7 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
     #[inline(always)]
     fn release(&mut self, id: Id, is_deleted: bool, is_familiar: bool) -> Option<Release> {
         let mapping = self.view.try_record(id).ok().filter(|mapping| mapping.fence == Fence::Open)?;
-        let dynamic_count = match mapping.dynamic_count {
-            INFINITE => INFINITE,
-            _ if is_deleted => 0,
-            count => count.saturating_sub(1),
-        };
+        let dynamic_count = lowered(mapping.dynamic_count, is_deleted);
         let leaves = dynamic_count | mapping.hold_count == 0;
         if leaves {
             let (begin, end) = (mapping.pins == 0).then_some((mapping.begin, mapping.end))?;
