@@ -1,9 +1,7 @@
 //! The core's environment variables, read once. A bad value is reported, and the default is used.
 
-use omptarget_support::{
-    message,
-    setting::{self, Setting},
-};
+pub use omptarget_support::setting::or_warn;
+use omptarget_support::setting::{self, Setting};
 use once_cell::sync::Lazy;
 use std::{env, path::PathBuf};
 
@@ -29,13 +27,6 @@ pub struct Config {
     pub concerns_libomp: bool,
     /// Drivers start when a binary registers, not at the first offload.
     pub start_early: bool,
-}
-
-pub fn or_warn<T>(setting: Setting<T>) -> Option<T> {
-    setting.unwrap_or_else(|bad| {
-        message::warning(format_args!("{bad}; it is ignored"));
-        None
-    })
 }
 
 fn policy() -> Setting<Policy> {

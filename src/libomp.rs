@@ -7,7 +7,10 @@ use crate::{
 };
 use omptarget_ffi::{ident_t, kmp_depend_info, kmp_task};
 pub use omptarget_support::libomp::symbol;
-use omptarget_support::objects;
+use omptarget_support::{
+    libomp::{LEAST_DEFAULT_THREAD_LIMIT, hidden_helper_threads},
+    objects,
+};
 use once_cell::race::{OnceBox, OnceRef};
 use std::{
     ffi::{CStr, CString, c_int, c_void},
@@ -37,6 +40,7 @@ functions! {
     omp_get_default_device: fn() -> c_int;
     omp_set_default_device: fn(c_int);
     __kmpc_global_num_threads: fn(*const ident_t) -> i32;
+    omp_get_thread_limit: fn() -> c_int;
     omp_in_final: fn() -> c_int;
     __kmpc_global_thread_num: fn(*const ident_t) -> i32;
     __kmpc_omp_has_task_team: fn(i32) -> bool;
@@ -131,11 +135,27 @@ pub fn may_have_tool() -> bool {
     has_started(libomp) || objects::names().iter().any(has_tool)
 }
 
+/// Whether a clause or a setting limits the threads of the current task.
+pub fn has_thread_limit() -> bool {
+    let ask = functions().filter(|libomp| has_started(libomp)).and_then(|libomp| libomp.omp_get_thread_limit);
+    // SAFETY: it has no precondition.
+    ask.is_some_and(|ask| unsafe { ask() } < LEAST_DEFAULT_THREAD_LIMIT)
+}
+
 pub fn set_default_device(number: i32) {
     if let Some(set) = functions().and_then(|libomp| libomp.omp_set_default_device) {
         // SAFETY: it has no precondition.
         unsafe { set(number) }
     }
+}
+
+/// If this is one of libomp's hidden helper threads, how many of them run tasks.
+pub fn helpers_with_this_thread() -> Option<i32> {
+    static HELPERS: OnceBox<i32> = OnceBox::new();
+    let helpers = *HELPERS.get_or_init(|| hidden_helper_threads().into());
+    // SAFETY: it takes a null location.
+    let number = unsafe { functions()?.__kmpc_global_thread_num?(ptr::null()) };
+    (1..=helpers).contains(&number).then_some(helpers - 1)
 }
 
 /// Where the current task keeps a handle that libomp polls until it is null, if the task may finish that way.

@@ -5,7 +5,6 @@
 
 int omp_get_device_num(void);
 int omp_is_initial_device_(void);
-__attribute__((weak)) int omp_get_thread_num(void);
 
 uint64_t counter;
 int opterr = 77;
@@ -33,21 +32,10 @@ void stack_misalignment(uint64_t *out) { *out = (uintptr_t)__builtin_frame_addre
 
 void calls_mathematics(uint64_t *out) { *out = cos(*out); }
 
-void calls_its_own(uint64_t *out) { count(out); }
-
-__attribute__((noinline)) static void ask_libomp(uint64_t *out) { *out = omp_get_thread_num(); }
-
-void calls_libomp(uint64_t *out) { ask_libomp(out); }
-
-void may_call_libomp_through_another(uint64_t *out) {
-  if (*out == 12345) calls_libomp(out);
-}
-
-__attribute__((visibility("protected"))) void (*pointer)(uint64_t *) = count;
-
-void calls_a_pointer(uint64_t *out) { pointer(out); }
-
-void calls_an_argument(uint64_t *out, void (*function)(uint64_t *)) { function(out); }
+#ifdef LIKE_FLANG
+int __kmpc_target_init(void *, void *);
+void without_an_environment(uint64_t *out) { *out = __kmpc_target_init(0, 0); }
+#endif
 
 #ifdef MISSING_IMPORT
 void defined_nowhere(void);

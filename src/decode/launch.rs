@@ -1,7 +1,10 @@
 //! The arguments of a kernel launch, from the loose parameters of Clang 13 to version 5 of Clang 23.
 
 use super::{binary::Conventions, clauses::RawClauses, release::release_at};
-use crate::error::{Cause, Result};
+use crate::{
+    error::{Cause, Result},
+    libomp,
+};
 use omptarget_ffi as ffi;
 use std::slice;
 
@@ -107,6 +110,9 @@ impl RawLaunch<'_> {
             dynamic_shared_bytes: 0,
             trips: self.common.trips,
         };
+        if self.threads > 0 && self.teams == Self::NO_TEAMS && lacks_thread_limit(self.region) {
+            geometry.flags |= ffi::TGT_LAUNCH_NO_THREAD_LIMIT;
+        }
         if let Some(later) = self.later {
             geometry.dynamic_shared_bytes = later.dynamic_shared_bytes;
             geometry.teams[1..].copy_from_slice(&later.teams[1..]);
@@ -129,6 +135,17 @@ impl RawLaunch<'_> {
             ))
         })?;
         Ok(Launch { region: self.region, geometry: self.geometry(), convention })
+    }
+}
+
+/// Of a `target` without `teams`. Its launch has the lesser of `thread_limit` and some `num_threads` within, which need
+/// not be the outermost. Clang takes the clause there from release 16 on, and from 18 on it also tells libomp.
+#[cold]
+fn lacks_thread_limit(region: usize) -> bool {
+    match release_at(region) {
+        Some(..16) => true,
+        Some(18..) => !libomp::has_thread_limit(),
+        _ => false,
     }
 }
 

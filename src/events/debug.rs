@@ -19,10 +19,7 @@ impl Log for Printer {
 }
 
 pub fn start() {
-    const NAME: &str = "LIBOMPTARGET_DEBUG";
-    // LLVM's takes a level.
-    let has_level = setting::number(NAME, 1..=u64::MAX).is_ok_and(|level| level.is_some());
-    if (has_level || or_warn(setting::switch(NAME)) == Some(true)) && log::set_logger(&Printer).is_ok() {
+    if or_warn(setting::debug()) == Some(true) && log::set_logger(&Printer).is_ok() {
         log::set_max_level(LevelFilter::Debug);
     }
 }

@@ -31,7 +31,8 @@ macro_rules! only_in_kernels {
 }
 
 only_in_kernels! {
-    __kmpc_target_init __kmpc_target_deinit __kmpc_parallel_60
+    __kmpc_target_init __kmpc_target_deinit __kmpc_parallel_51 __kmpc_parallel_60
+    __kmpc_alloc_shared __kmpc_free_shared __kmpc_get_shared_variables
     __kmpc_for_static_loop_4u __kmpc_for_static_loop_8u
     __kmpc_distribute_static_loop_4u __kmpc_distribute_static_loop_8u
     __kmpc_distribute_for_static_loop_4u __kmpc_distribute_for_static_loop_8u

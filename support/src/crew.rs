@@ -1,9 +1,8 @@
 //! Threads that run jobs for others. They start on demand and never end, and a forked child starts its own.
 
-use crate::{lock::Backoff, setting};
+use crate::{lock::Backoff, thread};
 use std::{
     collections::VecDeque,
-    ffi::{CString, c_void},
     io, mem, process, ptr,
     sync::{
         Arc, Condvar, Mutex, MutexGuard, PoisonError,
@@ -108,8 +107,8 @@ impl Crew {
         let state = self.state();
         let mut roster = locked(&state.roster);
         if roster.idle <= roster.jobs.len() && roster.threads < self.most_threads {
-            match state.start_thread(self.name) {
-                Ok(()) => (roster.threads, roster.idle) = (roster.threads + 1, roster.idle + 1),
+            match thread::spawn(self.name, thread::kernel_stack_size(), move || state.serve()) {
+                Ok(_) => (roster.threads, roster.idle) = (roster.threads + 1, roster.idle + 1),
                 Err(error) if roster.threads == 0 => return Err(error),
                 Err(_) => {}
             }
@@ -136,29 +135,6 @@ impl Crew {
 }
 
 impl State {
-    /// Not with `std::thread`: its threads begin by taking the loader's lock, to register thread-local destructors,
-    /// and a caller inside `dlopen` or `dlclose` holds that lock while it waits for its job.
-    fn start_thread(&'static self, name: &str) -> io::Result<()> {
-        extern "C" fn serve(state: *mut c_void) -> *mut c_void {
-            // SAFETY: the argument is a state, and none is ever freed.
-            unsafe { &*state.cast::<State>() }.serve()
-        }
-        let name = CString::new(name)?;
-        // SAFETY: the attributes are initialised before their use, and the new thread never ends.
-        unsafe {
-            let (mut thread, mut attributes) = (0, mem::zeroed());
-            libc::pthread_attr_init(&mut attributes);
-            libc::pthread_attr_setstacksize(&mut attributes, stack_size());
-            let status = libc::pthread_create(&mut thread, &attributes, serve, ptr::from_ref(self).cast_mut().cast());
-            libc::pthread_attr_destroy(&mut attributes);
-            if status != 0 {
-                return Err(io::Error::from_raw_os_error(status));
-            }
-            libc::pthread_setname_np(thread, name.as_ptr());
-        }
-        Ok(())
-    }
-
     fn serve(&self) -> ! {
         loop {
             poll(|| self.waiting_jobs.load(Ordering::Relaxed) > 0);
@@ -180,21 +156,6 @@ impl State {
             completion.complete();
         }
     }
-}
-
-/// Kernels run on these threads, so they get as much stack as the main thread or libomp's threads have.
-fn stack_size() -> usize {
-    const USUAL: u64 = 8 << 20;
-    const FOR_UNLIMITED: u64 = 256 << 20;
-    let mut limit = libc::rlimit { rlim_cur: USUAL, rlim_max: 0 };
-    // SAFETY: `limit` is a valid place for the result.
-    unsafe { libc::getrlimit(libc::RLIMIT_STACK, &mut limit) };
-    // libomp reports a bad value. A bare number is in kilobytes.
-    let asked = match setting::number("OMP_STACKSIZE", 0..=u64::MAX >> 10) {
-        Ok(kilobytes) => kilobytes.map(|kilobytes| kilobytes << 10),
-        Err(_) => setting::bytes("OMP_STACKSIZE").unwrap_or_default(),
-    };
-    limit.rlim_cur.clamp(USUAL, FOR_UNLIMITED).max(asked.unwrap_or(0)) as usize
 }
 
 #[cfg(test)]

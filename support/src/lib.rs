@@ -9,3 +9,4 @@ pub mod objects;
 pub mod page;
 pub mod rank;
 pub mod setting;
+pub mod thread;

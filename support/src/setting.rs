@@ -1,5 +1,6 @@
 //! Environment variables, read as people type them: letter case and surrounding spaces do not matter.
 
+use crate::message;
 use std::{env, ffi::OsString, ops::RangeInclusive};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -23,6 +24,29 @@ pub fn raw(name: &str) -> Option<OsString> {
 pub fn text(name: &str) -> Option<String> {
     let value = raw(name)?.to_string_lossy().trim().to_owned();
     (!value.is_empty()).then_some(value)
+}
+
+/// The form of an OpenMP variable that holds for a device: `NAME_DEV_n`, `NAME_DEV`, `NAME_ALL` or `NAME`, whichever is
+/// set first. Without a device's number the first form is passed over.
+pub fn for_device(name: &'static str, device: Option<i32>) -> &'static str {
+    let numbered = device.map(|number| format!("{name}_DEV_{number}"));
+    let mut forms = numbered.into_iter().chain([format!("{name}_DEV"), format!("{name}_ALL")]);
+    // A device reads its settings once.
+    forms.find(|form| text(form).is_some()).map_or(name, |form| form.leak())
+}
+
+/// Reports a bad value, which then counts as unset.
+pub fn or_warn<T>(setting: Setting<T>) -> Option<T> {
+    setting.unwrap_or_else(|bad| {
+        message::warning(format_args!("{bad}; it is ignored"));
+        None
+    })
+}
+
+/// `LIBOMPTARGET_DEBUG`, which is a switch or, as in LLVM, a level.
+pub fn debug() -> Setting<bool> {
+    const NAME: &str = "LIBOMPTARGET_DEBUG";
+    number(NAME, 1..=u64::MAX).map(|level| level.map(|_| true)).or_else(|_| switch(NAME))
 }
 
 /// Reads a variable with `parse`, which gets its text in lower case.

@@ -1,17 +1,54 @@
-//! The routines that answer differently on a device. Images get these in place of libomp's.
+//! The routines that answer differently on each device. Images get these in place of libomp's.
 
-use crate::{MOST_DEVICES, indirect};
-use std::sync::atomic::{AtomicI32, Ordering};
+use crate::{
+    MOST_DEVICES, indirect,
+    libomp::Location,
+    runtime::{self, Controls},
+};
+use once_cell::race::OnceBox;
+use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 
 static NUMBERS: [AtomicI32; MOST_DEVICES] = [const { AtomicI32::new(0) }; MOST_DEVICES];
 
 pub fn set_device_number(device: usize, number: i32) {
-    NUMBERS[device].store(number, Ordering::Relaxed);
+    NUMBERS[device].store(number, Relaxed);
+}
+
+#[inline(never)]
+pub fn controls(device: usize) -> &'static Controls {
+    static CONTROLS: [OnceBox<Controls>; MOST_DEVICES] = [const { OnceBox::new() }; MOST_DEVICES];
+    CONTROLS[device].get_or_init(|| Controls::read(NUMBERS[device].load(Relaxed)).into())
 }
 
 // Any of libomp's threads may call these, so only the function's own address can tell the device.
 extern "C" fn device_number<const DEVICE: usize>() -> i32 {
-    NUMBERS[DEVICE].load(Ordering::Relaxed)
+    NUMBERS[DEVICE].load(Relaxed)
+}
+
+extern "C" fn max_teams<const DEVICE: usize>() -> u32 {
+    controls(DEVICE).teams.load(Relaxed)
+}
+
+extern "C" fn teams_thread_limit<const DEVICE: usize>() -> u32 {
+    controls(DEVICE).teams_thread_limit.load(Relaxed)
+}
+
+extern "C" fn set_num_teams<const DEVICE: usize>(teams: i32) {
+    set_if_positive(&controls(DEVICE).teams, teams);
+}
+
+extern "C" fn set_teams_thread_limit<const DEVICE: usize>(threads: i32) {
+    set_if_positive(&controls(DEVICE).teams_thread_limit, threads);
+}
+
+fn set_if_positive(variable: &AtomicU32, value: i32) {
+    if value > 0 {
+        variable.store(value as u32, Relaxed);
+    }
+}
+
+extern "C" fn push_num_teams<const DEVICE: usize>(_: Location, _thread: i32, teams: i32, thread_limit: i32) {
+    runtime::push_num_teams_on_libomp(controls(DEVICE), teams, thread_limit);
 }
 
 extern "C" fn translate<const DEVICE: usize>(host: usize) -> usize {
@@ -34,11 +71,16 @@ macro_rules! instance {
     }};
 }
 
-pub fn find(device: usize, name: &[u8]) -> Option<usize> {
-    let function = match without_fortran_suffix(name) {
-        b"omp_get_device_num" => instance!(device_number, device),
-        b"omp_is_initial_device" => is_initial_device as _,
-        b"__llvm_omp_indirect_call_lookup" => instance!(translate, device),
+pub fn find(device: usize, name: &[u8], is_on_libomp: bool) -> Option<usize> {
+    let function = match (name, without_fortran_suffix(name)) {
+        (_, b"omp_get_device_num") => instance!(device_number, device),
+        (_, b"omp_is_initial_device") => is_initial_device as _,
+        (_, b"omp_get_max_teams") => instance!(max_teams, device),
+        (_, b"omp_get_teams_thread_limit") => instance!(teams_thread_limit, device),
+        (b"omp_set_num_teams", _) => instance!(set_num_teams, device),
+        (b"omp_set_teams_thread_limit", _) => instance!(set_teams_thread_limit, device),
+        (b"__kmpc_push_num_teams", _) if is_on_libomp => instance!(push_num_teams, device),
+        (b"__llvm_omp_indirect_call_lookup", _) => instance!(translate, device),
         _ => return None,
     };
     Some(function as usize)

@@ -4,7 +4,7 @@ use std::mem;
 
 /// # Safety
 /// `function` is a C function that takes these arguments, as integers or pointers.
-#[inline]
+#[inline(always)]
 pub unsafe fn call(function: usize, arguments: &[u64]) {
     macro_rules! direct {
         ($($argument:ident),*) => {
@@ -12,7 +12,7 @@ pub unsafe fn call(function: usize, arguments: &[u64]) {
         };
         (@word $argument:ident) => { u64 };
     }
-    // SAFETY: the caller's duty.
+    // SAFETY: each arm passes as many arguments as the function takes.
     unsafe {
         match *arguments {
             [] => direct!(),

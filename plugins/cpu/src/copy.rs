@@ -17,7 +17,7 @@ const MOST_THREADS: usize = 8;
 static COPIERS: Crew = Crew::new("omptarget-copy", MOST_THREADS - 1);
 
 /// How many processors the calling thread may use.
-pub fn usable_processors() -> usize {
+fn usable_processors() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 

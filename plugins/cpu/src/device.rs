@@ -1,6 +1,6 @@
 //! One CPU device. Every call finishes its work at once, so no queue is ever set.
 
-use crate::{Kernel, MOST_DEVICES, Module, bindings, copy, memory};
+use crate::{Kernel, MOST_DEVICES, Module, bindings, copy, memory, threads};
 use omptarget_sdk::{
     Device, Direction, Entry, Error, Identity, Image, Interop, Launch, MemoryKind, Queue, Result, Strided, ffi,
     info_flags,
@@ -33,7 +33,7 @@ impl Device for Cpu {
     type Queue = Infallible;
 
     fn load(&self, image: &Image<'_>) -> Result<Module> {
-        Module::load(self.index, image)
+        Module::load(self.index, self.number, image)
     }
 
     fn variable(&self, module: &Module, entry: &Entry<'_>) -> Result<Option<usize>> {
@@ -41,7 +41,7 @@ impl Device for Cpu {
     }
 
     fn kernel(&self, module: &Module, entry: &Entry<'_>) -> Result<Option<Kernel>> {
-        Ok(module.kernel(entry.name))
+        module.kernel(entry.name)
     }
 
     fn unload(&self, module: Module) -> Result<()> {
@@ -49,8 +49,8 @@ impl Device for Cpu {
         Ok(())
     }
 
-    fn allocate(&self, size: usize, _host: usize, _kind: MemoryKind) -> Result<usize> {
-        memory::allocate(size)
+    fn allocate(&self, size: usize, host: usize, _kind: MemoryKind) -> Result<usize> {
+        memory::allocate(size, host)
     }
 
     unsafe fn free(&self, block: usize) -> Result<()> {
@@ -101,7 +101,7 @@ impl Device for Cpu {
     }
 
     fn details(&self) -> Vec<(&'static str, String)> {
-        vec![("Processors", copy::usable_processors().to_string()), ("Page size", page::size().to_string())]
+        vec![("Processors", threads::processors().to_string()), ("Page size", page::size().to_string())]
     }
 }
 

@@ -1,10 +1,9 @@
 //! Checks an image, and makes the copy of it that one device loads.
 
-use crate::reach::{self, Callee, Code};
 use object::{
-    NativeEndian, SymbolIndex, elf,
+    NativeEndian, elf,
     pod::{bytes_of, from_bytes},
-    read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, SectionTable, Sym},
+    read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
 };
 use omptarget_sdk::{Error, Result};
 use std::{collections::BTreeMap, fmt::Display, ops::Range};
@@ -18,10 +17,6 @@ const HOST: (elf::Machine, &str) = (elf::EM_X86_64, "x86_64");
 const HOST: (elf::Machine, &str) = (elf::EM_AARCH64, "aarch64");
 #[cfg(target_arch = "powerpc64")]
 const HOST: (elf::Machine, &str) = (elf::EM_PPC64, if cfg!(target_endian = "little") { "ppc64le" } else { "ppc64" });
-
-/// Only x86-64 code is followed through its slots.
-const SLOT_RELOCATIONS: &[elf::RelocationType] =
-    if cfg!(target_arch = "x86_64") { &[elf::R_X86_64_JUMP_SLOT, elf::R_X86_64_GLOB_DAT] } else { &[] };
 
 pub const ELF_MACHINE: u16 = HOST.0.0;
 pub const ARCHITECTURE: &str = HOST.1;
@@ -39,6 +34,14 @@ fn damaged(cause: impl Display) -> Error {
     Error::new(format_args!("the image is truncated or damaged: {cause}"))
 }
 
+/// A symbol that the image expects from another library.
+#[derive(Clone, Copy)]
+pub struct Import<'a> {
+    pub name: &'a [u8],
+    /// Known only if the symbol has a version.
+    pub library: Option<&'a [u8]>,
+}
+
 pub struct Elf<'a> {
     bytes: &'a [u8],
     table_offset: usize,
@@ -46,7 +49,9 @@ pub struct Elf<'a> {
     table: Vec<(&'a [u8], &'a Symbol)>,
     /// The image's own symbols. Their addresses count from wherever it gets loaded.
     pub symbols: BTreeMap<Box<[u8]>, Range<usize>>,
-    pub code: Code,
+    pub imports: Vec<Import<'a>>,
+    /// The libraries that it is linked against.
+    pub needed: Vec<&'a [u8]>,
 }
 
 impl<'a> Elf<'a> {
@@ -55,16 +60,12 @@ impl<'a> Elf<'a> {
             return Err(Error::new(format_args!("the image is not a shared object for {ARCHITECTURE}")));
         }
         let (header, _) = from_bytes::<Header>(bytes).map_err(|()| damaged("it has no header"))?;
-        let (mut segments, mut code) = (Vec::new(), Code::default());
+        let mut segments = Vec::new();
         for segment in header.program_headers(ENDIAN, bytes).map_err(damaged)? {
             // The system's loader would map such a segment, and fault on touching it.
             segment.data(ENDIAN, bytes).map_err(|_| damaged("a segment lies beyond its end"))?;
             if segment.p_type(ENDIAN) == elf::PT_LOAD {
-                let range = span(segment.p_vaddr(ENDIAN), segment.p_memsz(ENDIAN))?;
-                if segment.p_flags(ENDIAN).contains(elf::PF_X | elf::PF_R) {
-                    code.segments.push(range.clone());
-                }
-                segments.push(range);
+                segments.push(span(segment.p_vaddr(ENDIAN), segment.p_memsz(ENDIAN))?);
             }
         }
 
@@ -76,23 +77,25 @@ impl<'a> Elf<'a> {
             return Err(damaged("its dynamic symbol table is empty"));
         }
         let (mut table, mut defined) = (Vec::with_capacity(symbols.len()), BTreeMap::new());
-        for symbol in symbols.iter() {
+        let (versions, mut imports) =
+            (sections.versions(ENDIAN, bytes).map_err(damaged)?.unwrap_or_default(), Vec::new());
+        for (index, symbol) in symbols.enumerate() {
             let name = symbols.symbol_name(ENDIAN, symbol).map_err(damaged)?;
             table.push((name, symbol));
-            if !symbol.is_undefined(ENDIAN) && !symbol.is_absolute(ENDIAN) && symbol.st_type() != elf::STT_TLS {
+            if symbol.is_undefined(ENDIAN) {
+                let version = versions.version(versions.version_index(ENDIAN, index).index()).map_err(damaged)?;
+                imports.extend((!name.is_empty()).then(|| Import { name, library: version.and_then(|it| it.file()) }));
+            } else if !symbol.is_absolute(ENDIAN) && symbol.st_type() != elf::STT_TLS {
                 let range = span(symbol.st_value(ENDIAN), symbol.st_size(ENDIAN))?;
                 if segments.iter().any(|segment| segment.start <= range.start && range.end <= segment.end) {
                     defined.insert(name.into(), range);
                 }
             }
         }
-        code.slots = known_slots(bytes, &sections, &table).map_err(damaged)?;
-        Ok(Self { bytes, table_offset: section.sh_offset(ENDIAN) as usize, table, symbols: defined, code })
-    }
-
-    /// The names of the symbols that the image expects from other libraries.
-    pub fn imports(&self) -> impl Iterator<Item = &'a [u8]> {
-        self.table.iter().filter(|(_, symbol)| symbol.is_undefined(ENDIAN)).map(|&(name, _)| name)
+        let dynamic = sections.dynamic_table(ENDIAN, bytes).map_err(damaged)?;
+        let needed = dynamic.iter().filter(|entry| entry.tag == elf::DT_NEEDED).map(|entry| dynamic.string(entry));
+        let needed = needed.collect::<object::Result<_>>().map_err(damaged)?;
+        Ok(Self { bytes, table_offset: section.sh_offset(ENDIAN) as usize, table, symbols: defined, imports, needed })
     }
 
     /// A copy that binds to its own definitions, even where the host program exports the same names, and to the
@@ -118,31 +121,6 @@ impl<'a> Elf<'a> {
         }
         copy
     }
-}
-
-/// The slots of the global offset table whose function is known.
-fn known_slots(
-    bytes: &[u8],
-    sections: &SectionTable<'_, Header>,
-    table: &[(&[u8], &Symbol)],
-) -> object::Result<BTreeMap<usize, Callee>> {
-    let versions = sections.versions(ENDIAN, bytes)?.unwrap_or_default();
-    let mut slots = BTreeMap::new();
-    for section in sections.iter().filter(|section| section.sh_flags(ENDIAN).contains(elf::SHF_ALLOC)) {
-        for relocation in section.rela(ENDIAN, bytes)?.map_or(&[][..], |(relocations, _)| relocations) {
-            let index = relocation.r_sym(ENDIAN, false) as usize;
-            let is_slot = SLOT_RELOCATIONS.contains(&relocation.r_type(ENDIAN, false));
-            let Some(&(name, symbol)) = table.get(index).filter(|_| is_slot) else { continue };
-            let callee = if symbol.is_undefined(ENDIAN) {
-                let version = versions.version(versions.version_index(ENDIAN, SymbolIndex(index)).index())?;
-                reach::is_harmless(name, version.and_then(|version| version.file())).then_some(Callee::Harmless)
-            } else {
-                (symbol.st_type() == elf::STT_FUNC).then(|| Callee::Own(symbol.st_value(ENDIAN) as usize))
-            };
-            slots.extend(callee.map(|callee| (relocation.r_offset(ENDIAN) as usize, callee)));
-        }
-    }
-    Ok(slots)
 }
 
 fn span(start: u64, size: u64) -> Result<Range<usize>> {

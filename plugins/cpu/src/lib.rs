@@ -7,20 +7,21 @@ mod call;
 mod copy;
 mod device;
 mod elf;
-mod flang;
+mod image_file;
 mod indirect;
-mod initial_thread;
 mod kernel;
 mod libomp;
 mod library;
 mod memory;
 mod module;
-mod reach;
+mod runtime;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 pub use device::Cpu;
 pub use elf::ELF_MACHINE;
+pub use image_file::is_image_path;
 pub use kernel::Kernel;
 pub use module::Module;
 
@@ -61,8 +62,9 @@ impl Plugin for Cpus {
     }
 
     fn properties(&self, _index: usize) -> Result<Properties> {
+        let exact = if memory::is_checked() { ffi::TGT_DEVICE_EXACT_BLOCKS } else { 0 };
         Ok(Properties {
-            flags: ffi::TGT_DEVICE_CPU | ffi::TGT_DEVICE_SEES_HOST | ffi::TGT_DEVICE_PLAIN_MEMORY,
+            flags: ffi::TGT_DEVICE_CPU | ffi::TGT_DEVICE_SEES_HOST | ffi::TGT_DEVICE_PLAIN_MEMORY | exact,
             memory_bytes: memory::installed_bytes(),
             name: format!("{} CPU", elf::ARCHITECTURE),
             vendor: device::VENDOR.to_string_lossy().into(),

@@ -3,12 +3,18 @@
 //! The first use looks them all up, on the thread that launches. That thread may be inside `dlopen` or `dlclose`, and
 //! then holds a lock that `dlsym` on a kernel's other threads would wait for.
 
-use omptarget_sdk::support::libomp::symbol;
+use omptarget_sdk::{
+    ffi,
+    support::libomp::{hidden_helper_threads, symbol},
+};
 use once_cell::race::OnceBox;
-use std::{ffi::c_void, mem};
+use std::{ffi::c_void, mem, ptr};
 
-/// An `ident_t *`.
-pub type Location = *const c_void;
+/// It may be null.
+pub type Location = *const ffi::ident_t;
+/// For the calls that do not take null.
+pub const NOWHERE: Location =
+    &ffi::ident_t { reserved_1: 0, flags: 2, reserved_2: 0, length: 22, text: c";unknown;unknown;0;0;;".as_ptr() };
 pub type Query = extern "C" fn() -> i32;
 pub type Setter = extern "C" fn(i32);
 type Push = unsafe extern "C" fn(Location, i32, i32);
@@ -17,12 +23,13 @@ macro_rules! functions {
     ($($field:ident: $type:ty = $name:literal;)*) => {
         pub struct Libomp {
             $(pub $field: Option<$type>,)*
+            pub hidden_helper_threads: i32,
         }
 
         #[cold]
         fn look_up() -> Box<Libomp> {
             // SAFETY: each function is listed with its own type, and null becomes `None`.
-            unsafe { Box::new(Libomp { $($field: mem::transmute::<*mut c_void, Option<$type>>(symbol($name)),)* }) }
+            unsafe { Box::new(Libomp { $($field: mem::transmute::<*mut c_void, Option<$type>>(symbol($name)),)* hidden_helper_threads: hidden_helper_threads() }) }
         }
     };
 }
@@ -35,9 +42,11 @@ functions! {
     num_threads: Query = c"omp_get_num_threads";
     thread_num: Query = c"omp_get_thread_num";
     thread_limit: Query = c"omp_get_thread_limit";
-    num_procs: Query = c"omp_get_num_procs";
-    max_teams: Query = c"omp_get_max_teams";
-    teams_thread_limit: Query = c"omp_get_teams_thread_limit";
+    num_places: Query = c"omp_get_num_places";
+    place_num_procs: extern "C" fn(i32) -> i32 = c"omp_get_place_num_procs";
+    place_proc_ids: unsafe extern "C" fn(i32, *mut i32) = c"omp_get_place_proc_ids";
+    global_num_threads: extern "C" fn(Location) -> i32 = c"__kmpc_global_num_threads";
+    global_thread_num: extern "C" fn(Location) -> i32 = c"__kmpc_global_thread_num";
 
     max_threads: Query = c"omp_get_max_threads";
     set_num_threads: Setter = c"omp_set_num_threads";
@@ -47,11 +56,18 @@ functions! {
     set_max_active_levels: Setter = c"omp_set_max_active_levels";
     default_device: Query = c"omp_get_default_device";
     set_default_device: Setter = c"omp_set_default_device";
-    schedule: extern "C" fn(&mut i32, &mut i32) = c"omp_get_schedule";
-    set_schedule: extern "C" fn(i32, i32) = c"omp_set_schedule";
+    schedule: extern "C" fn(&mut u32, &mut i32) = c"omp_get_schedule";
+    set_schedule: extern "C" fn(u32, i32) = c"omp_set_schedule";
     allocator: extern "C" fn() -> usize = c"omp_get_default_allocator";
     set_allocator: extern "C" fn(usize) = c"omp_set_default_allocator";
 
+    alloc: extern "C" fn(i32, usize, usize) -> *mut c_void = c"__kmpc_alloc";
+    aligned_alloc: extern "C" fn(i32, usize, usize, usize) -> *mut c_void = c"__kmpc_aligned_alloc";
+    free: unsafe extern "C" fn(i32, *mut c_void, usize) = c"__kmpc_free";
+    init_allocator: unsafe extern "C" fn(i32, usize, i32, *const c_void) -> usize = c"__kmpc_init_allocator";
+    destroy_allocator: unsafe extern "C" fn(i32, usize) = c"__kmpc_destroy_allocator";
+
+    push_num_teams: unsafe extern "C" fn(Location, i32, i32, i32) = c"__kmpc_push_num_teams";
     push_num_threads: Push = c"__kmpc_push_num_threads";
     push_proc_bind: Push = c"__kmpc_push_proc_bind";
     barrier: unsafe extern "C" fn(Location, i32) = c"__kmpc_barrier";
@@ -67,4 +83,14 @@ pub fn libomp() -> &'static Libomp {
 #[inline]
 pub fn ask(query: Option<Query>, without_libomp: i32) -> i32 {
     query.map_or(without_libomp, |query| query())
+}
+
+/// The calling thread's number in libomp, which meets the thread if it has not.
+pub fn global_thread_number() -> i32 {
+    libomp().global_thread_num.map_or(0, |number| number(ptr::null()))
+}
+
+/// Whether this is one of the threads on which libomp runs `nowait` constructs.
+pub fn is_hidden_helper() -> bool {
+    (1..=libomp().hidden_helper_threads).contains(&global_thread_number())
 }

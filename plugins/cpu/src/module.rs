@@ -1,27 +1,47 @@
 //! An image, loaded for one device.
 
-use crate::{Kernel, bindings, elf::Elf, flang, indirect, initial_thread::Needs, library::Library, reach::Code};
-use omptarget_sdk::{Entry, Error, Image, Result, ffi};
+use crate::{
+    Kernel, bindings,
+    elf::Elf,
+    indirect,
+    library::Library,
+    runtime::{Clauses, FLANG_ENVIRONMENT_SUFFIX, Imports, Program},
+};
+use omptarget_sdk::{
+    Entry, Error, Image, Result, ffi,
+    support::{message, setting},
+};
 use std::{collections::BTreeMap, ffi::CStr, ops::Range, sync::Arc};
 
 pub struct Module {
-    /// Before `_translations`, because the image's destructors may make virtual calls.
     library: Library,
+    /// It outlasts the image's destructors, which may make virtual calls.
     _translations: Option<indirect::Registration>,
     symbols: BTreeMap<Box<[u8]>, Range<usize>>,
-    code: Arc<Code>,
-    needs: Needs,
+    program: Arc<Program>,
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        self.program.as_initial_task(Clauses::default(), || self.library.close());
+    }
 }
 
 impl Module {
-    pub(crate) fn load(device: usize, image: &Image<'_>) -> Result<Self> {
+    pub(crate) fn load(device: usize, device_number: i32, image: &Image<'_>) -> Result<Self> {
         let elf = Elf::parse(image.bytes)?;
-        let has_flang_kernels = elf.imports().any(|name| name == flang::KERNEL_PROLOGUE);
-        let bind = |name: &[u8]| bindings::find(device, name).or_else(|| flang::find(name, has_flang_kernels));
-        let library = Library::load(&elf.private_copy(bind))?;
-        let needs = Needs::of(elf.imports());
-        let code = Arc::new(Code { base: library.base, ..elf.code });
-        let mut module = Self { library, _translations: None, symbols: elf.symbols, code, needs };
+        let has_indirect_functions = image.entries().any(|entry| entry.flags & ffi::TGT_ENTRY_INDIRECT != 0);
+        let imports = Imports::of(&elf, has_indirect_functions);
+        let is_on_libomp = imports.libomp.is_some();
+        if setting::debug() == Ok(Some(true)) {
+            let runtime =
+                imports.libomp.as_ref().map_or("its own threads".into(), |why| format!("libomp, because {why}"));
+            message::print("debug", format_args!("device {device_number} runs the kernels of this image on {runtime}"));
+        }
+        let program = Arc::new(Program::new(imports, bindings::controls(device), image.bytes.len()));
+        let copy = elf.private_copy(|name| bindings::find(device, name, is_on_libomp).or_else(|| program.bind(name)));
+        let library = program.as_initial_task(Clauses::default(), || Library::load(&copy))?;
+        let mut module = Self { library, _translations: None, symbols: elf.symbols, program };
 
         let mut translations = Vec::new();
         for entry in image.entries().filter(holds_an_address) {
@@ -66,10 +86,18 @@ impl Module {
     }
 
     /// The kernel must not be launched once the module has been dropped.
-    pub fn kernel(&self, name: &CStr) -> Option<Kernel> {
-        let address = self.symbol_or_entry(name)?.start;
-        let is_flangs = self.symbol(&[name.to_bytes(), flang::ENVIRONMENT_SUFFIX].concat()).is_some();
-        Some(Kernel::new(name, address, Arc::clone(&self.code), is_flangs, self.needs))
+    pub fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
+        let Some(code) = self.symbol_or_entry(name) else { return Ok(None) };
+        let is_flangs = self.symbol(&[name.to_bytes(), FLANG_ENVIRONMENT_SUFFIX].concat()).is_some();
+        let has_environments = || self.symbols.keys().any(|symbol| symbol.ends_with(FLANG_ENVIRONMENT_SUFFIX));
+        if !is_flangs && self.program.imports().has_flang_kernels && !has_environments() {
+            return Err(Error::new(format_args!(
+                "there is no telling how the kernel {} takes its arguments: its image has code like Flang's, but lacks \
+                 the symbols that mark Flang's kernels",
+                name.to_string_lossy()
+            )));
+        }
+        Ok(Some(Kernel::new(name, code.start, Arc::clone(&self.program), is_flangs)))
     }
 }
 

@@ -22,25 +22,6 @@ CASE(a_lone_host_team_does_not_limit_the_kernel) {
   for (int i = 0; i < 1; i++) EXPECT(threads_in_a_kernel(), 3);
 }
 
-static int kernel_uses_this_stack(void) {
-  uintptr_t frame = 0;
-  int on_host = 1;
-#pragma omp target map(from : frame, on_host)
-  {
-    frame = (uintptr_t)__builtin_frame_address(0);
-    on_host = omp_is_initial_device();
-  }
-  EXPECT(on_host, 0);
-  return (uintptr_t)__builtin_frame_address(0) - frame < (256 << 10);
-}
-
-#ifdef __x86_64__
-CASE(a_kernel_that_avoids_libomp_stays_on_its_callers_thread) {
-#pragma omp parallel num_threads(2)
-  CHECK(kernel_uses_this_stack());
-}
-#endif
-
 CASE(a_taskwait_in_a_kernel_ignores_the_hosts_tasks) {
   int done = 0;
 #pragma omp task shared(done) final(1)

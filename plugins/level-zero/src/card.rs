@@ -30,7 +30,7 @@ impl Card {
         Ok(Self {
             hardware,
             settings,
-            gpu: Gpu { identity, limits: hardware.limits(), settings: omptarget_gpu::Settings::read()? },
+            gpu: Gpu { identity, limits: hardware.limits(), settings: omptarget_gpu::Settings::read(identity.number)? },
             context: hardware.driver.context()?,
             blocks: Blocks::default(),
             lost: OnceCell::new(),

@@ -124,10 +124,9 @@ pub fn load(
     Ok([table].into_iter().chain(values).collect())
 }
 
-/// The CPU device loads images through `/proc`.
 fn newest_image() -> Text {
     let text = |object: &Object<'_>| {
-        let range = object.segments(libc::PF_X).next().filter(|_| object.name.to_bytes().starts_with(b"/proc/"))?;
+        let range = object.segments(libc::PF_X).next().filter(|_| omptarget_cpu::is_image_path(object.name))?;
         Some(Text { load_address: object.bias, range })
     };
     objects::filter_map(text).pop().unwrap_or_default()

@@ -1,0 +1,181 @@
+//! The entry points of Flang's kernels, which it compiles for a CPU as it does for a GPU.
+//!
+//! Each release adds arguments at the end of some, which are not needed here and so not declared.
+
+use super::{
+    Function, Location, nothing, parallel,
+    schedule::Member,
+    task,
+    teams::{self, Request},
+};
+use omptarget_sdk::support::message;
+use smallvec::SmallVec;
+use std::{ffi::c_void, ops::Range, process, slice};
+
+/// What each of Flang's kernels calls first.
+pub const KERNEL_PROLOGUE: &[u8] = b"__kmpc_target_init";
+/// Each of Flang's kernels has a global, named for it with this suffix.
+pub const ENVIRONMENT_SUFFIX: &[u8] = b"_kernel_environment";
+/// Each team is a share of its own, because the threads of any may add to the original of a reduction.
+pub const MOST_TEAMS: u32 = 1024;
+
+pub fn run_teams(function: usize, kernel: &(dyn Fn() + Sync)) {
+    let task = task::current();
+    let clauses = task.group.clauses;
+    let teams = clauses.teams.min(MOST_TEAMS);
+    teams::run(task, Request { fewest: teams, most: teams, thread_limit: clauses.threads }, function, false, kernel);
+}
+
+/// What provides the threads: this runtime, or libomp.
+pub trait Threads {
+    /// `threads` is 0 without a clause. The first two arguments are for the thread's numbers.
+    ///
+    /// # Safety
+    /// `function` takes the arguments.
+    unsafe fn parallel(location: Location, threads: u32, proc_bind: i32, function: usize, arguments: &mut [u64]);
+
+    /// The team's place in a `distribute` loop, which with `by_each_thread` all of its threads have met.
+    fn distribute(trips: u64, by_each_thread: bool) -> Member;
+
+    /// Runs the thread's chunks of a loop.
+    fn share_loop(trips: u64, chunk: u64, run: impl Fn(Range<u64>));
+}
+
+struct Own;
+
+impl Threads for Own {
+    #[inline]
+    unsafe fn parallel(_: Location, threads: u32, _proc_bind: i32, function: usize, arguments: &mut [u64]) {
+        // SAFETY: the same contract.
+        unsafe { parallel::run(task::current(), threads, function, arguments) }
+    }
+
+    #[inline]
+    fn distribute(trips: u64, by_each_thread: bool) -> Member {
+        let task = task::current();
+        task.reducer.spans_teams.set(by_each_thread);
+        task.join_distribute(trips)
+    }
+
+    /// Flang does not tell which loops are `ordered`, so in an image with any the chunks of each end in their order.
+    #[inline]
+    fn share_loop(trips: u64, chunk: u64, run: impl Fn(Range<u64>)) {
+        let task = task::current();
+        let ordered_base = task.group.program.imports.has_ordered.then(|| task.loops.begin_ordered_loop(trips));
+        for chunk in task.join_loop(trips).chunks(trips, chunk) {
+            ordered_base.inspect(|&base| task.begin_turn(base, &chunk));
+            run(chunk);
+            task.end_turn();
+        }
+    }
+}
+
+extern "C" fn target_init() -> i32 {
+    const RUN_THE_BODY: i32 = -1;
+    RUN_THE_BODY
+}
+
+/// # Safety
+/// `function` takes pointers to two thread numbers, and the `count` words at `captures`.
+unsafe extern "C" fn parallel<R: Threads>(
+    location: Location,
+    _thread: i32,
+    condition: i32,
+    num_threads: i32,
+    proc_bind: i32,
+    function: usize,
+    _wrapper: usize,
+    captures: *const u64,
+    count: usize,
+) {
+    let mut arguments = SmallVec::<[u64; 4]>::from_slice(&[0; 2]);
+    if count > 0 {
+        // SAFETY: there are that many.
+        arguments.extend_from_slice(unsafe { slice::from_raw_parts(captures, count) });
+    }
+    let threads = if condition == 0 { 1 } else { num_threads.max(0) as u32 };
+    // SAFETY: these are the function's arguments.
+    unsafe { R::parallel(location, threads, proc_bind, function, &mut arguments) }
+}
+
+/// For a variable that a team's threads share.
+extern "C" fn allocate_shared(size: usize) -> *mut c_void {
+    // SAFETY: it has no precondition.
+    let block = unsafe { libc::malloc(size.max(1)) };
+    if block.is_null() {
+        message::print("error", format_args!("out of memory: a kernel needs {size} bytes for a team's variable"));
+        process::abort();
+    }
+    block
+}
+
+trait Counter: Copy + Into<u64> {
+    fn from_iteration(iteration: u64) -> Self;
+}
+
+impl Counter for u32 {
+    fn from_iteration(iteration: u64) -> Self {
+        iteration as Self
+    }
+}
+
+impl Counter for u64 {
+    fn from_iteration(iteration: u64) -> Self {
+        iteration
+    }
+}
+
+/// The closure of a loop's body is Flang's own, and safe to pass back to it.
+type Body<T> = extern "C" fn(T, usize);
+
+#[inline]
+fn iterate<T: Counter>(chunk: Range<u64>, body: Body<T>, closure: usize) {
+    chunk.for_each(|iteration| body(T::from_iteration(iteration), closure));
+}
+
+extern "C" fn for_loop<R: Threads, T: Counter>(_: Location, body: Body<T>, closure: usize, trips: T, _: T, chunk: T) {
+    R::share_loop(trips.into(), chunk.into(), |chunk| iterate(chunk, body, closure));
+}
+
+extern "C" fn distribute_loop<R: Threads, T: Counter>(_: Location, body: Body<T>, closure: usize, trips: T, chunk: T) {
+    let trips = trips.into();
+    R::distribute(trips, false).chunks(trips, chunk.into()).for_each(|chunk| iterate(chunk, body, closure));
+}
+
+extern "C" fn distribute_for_loop<R: Threads, T: Counter>(
+    _: Location,
+    body: Body<T>,
+    closure: usize,
+    trips: T,
+    _threads: T,
+    team_chunk: T,
+    thread_chunk: T,
+) {
+    let trips = trips.into();
+    for Range { start, end } in R::distribute(trips, true).chunks(trips, team_chunk.into()) {
+        let run = |chunk: Range<u64>| iterate(start + chunk.start..start + chunk.end, body, closure);
+        R::share_loop(end - start, thread_chunk.into(), run);
+    }
+}
+
+pub fn find(name: &[u8]) -> Option<Function> {
+    find_for::<Own>(name)
+}
+
+pub fn find_for<R: Threads>(name: &[u8]) -> Option<Function> {
+    Some(match name.strip_prefix(b"__kmpc_")? {
+        b"target_init" => target_init as _,
+        // Only a wrapper calls the second, for a GPU's waiting threads.
+        b"target_deinit" | b"get_shared_variables" => nothing as _,
+        b"parallel_51" | b"parallel_60" => parallel::<R> as _,
+        b"alloc_shared" => allocate_shared as _,
+        b"free_shared" => libc::free as _,
+        b"for_static_loop_4u" => for_loop::<R, u32> as _,
+        b"for_static_loop_8u" => for_loop::<R, u64> as _,
+        b"distribute_static_loop_4u" => distribute_loop::<R, u32> as _,
+        b"distribute_static_loop_8u" => distribute_loop::<R, u64> as _,
+        b"distribute_for_static_loop_4u" => distribute_for_loop::<R, u32> as _,
+        b"distribute_for_static_loop_8u" => distribute_for_loop::<R, u64> as _,
+        _ => return None,
+    })
+}
