@@ -17,14 +17,14 @@ pub(super) enum Work<L> {
     Target(L),
 }
 
-/// `target data`, `enter data`, `exit data` or `update`.
+/// `target data`, `enter data`, `exit data` or `update`. With `may_move` it may finish later, on another thread.
 ///
 /// # Safety
 /// The clauses are a compiler's.
 #[inline(always)]
-pub unsafe fn data(caller: Caller, device: i64, kind: ConstructKind, raw: &RawClauses) {
+pub unsafe fn data(caller: Caller, device: i64, kind: ConstructKind, raw: &RawClauses, may_move: bool) {
     // SAFETY: the caller's duty.
-    unsafe { run(caller, device, raw, Work::Data(kind)) };
+    unsafe { run(caller, device, raw, Work::Data(kind), may_move) };
 }
 
 /// Gives false if the program is to run the region on the host.
@@ -32,25 +32,31 @@ pub unsafe fn data(caller: Caller, device: i64, kind: ConstructKind, raw: &RawCl
 /// # Safety
 /// The launch and the clauses are a compiler's.
 #[inline(always)]
-pub unsafe fn target(caller: Caller, device: i64, launch: &Launch, raw: &RawClauses) -> bool {
+pub unsafe fn target(caller: Caller, device: i64, launch: &Launch, raw: &RawClauses, may_move: bool) -> bool {
     // SAFETY: the caller's duty.
-    unsafe { run(caller, device, raw, Work::Target(launch)) }
+    unsafe { run(caller, device, raw, Work::Target(launch), may_move) }
 }
 
 #[inline(never)]
-unsafe fn run(caller: Caller, device: i64, raw: &RawClauses, work: Work<&Launch>) -> bool {
+unsafe fn run(caller: Caller, device: i64, raw: &RawClauses, work: Work<&Launch>, may_move: bool) -> bool {
     let device = match roster::for_construct(device) {
         Ok(Target::Device(device)) => device,
         Ok(Target::Host) => return false,
         Err(error) => error.abort(caller),
     };
     // SAFETY: the caller's duty.
-    Workspace::with(caller, |workspace| unsafe { run_in(workspace, device, raw, work) });
+    Workspace::with(caller, |workspace| unsafe { run_in(workspace, device, raw, work, may_move) });
     true
 }
 
 #[inline(always)]
-unsafe fn run_in(workspace: &mut Workspace, device: &'static Device, raw: &RawClauses, work: Work<&Launch>) {
+unsafe fn run_in(
+    workspace: &mut Workspace,
+    device: &'static Device,
+    raw: &RawClauses,
+    work: Work<&Launch>,
+    may_move: bool,
+) {
     // SAFETY: the clauses are a compiler's.
     let decoded = unsafe {
         match work {
@@ -61,10 +67,10 @@ unsafe fn run_in(workspace: &mut Workspace, device: &'static Device, raw: &RawCl
     if let Err(error) = decoded {
         error.abort(workspace.caller);
     }
-    if workspace.caller.nowait {
+    if may_move {
         deferred::run(device, workspace, work);
     } else {
-        carry_out(device, workspace, work, false);
+        carry_out(device, workspace, work);
     }
     if matches!(work, Work::Data(ConstructKind::EnterData)) && workspace.clauses.asks_for_addresses() {
         // SAFETY: there is a result for each item that asked.
@@ -109,14 +115,15 @@ fn device_addresses(workspace: &Workspace) -> impl Iterator<Item = usize> {
 
 /// Aborts on failure.
 #[inline(always)]
-pub(super) fn carry_out(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>, is_deferred: bool) {
+pub(super) fn carry_out(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>) {
     let Workspace { caller, running, lane, clauses, plan, arguments, transfers, kernels, .. } = workspace;
     let kind = if let Work::Data(kind) = work { kind } else { ConstructKind::Target };
     let is_observed = events::is_active();
     if is_observed {
         events::emit(|| Event::ConstructBegan { device, caller: *caller, kind, items: &clauses.items });
     }
-    let backend = OnDevice { mover: Mover { device, state: transfers, lane: *lane, is_deferred }, caller, is_observed };
+    let mover = Mover { device, state: transfers, lane: *lane, is_deferred: caller.nowait };
+    let backend = OnDevice { mover, caller, is_observed };
     let mut construct = Construct { table: &device.table, plan, clauses, rules: device.rules(), backend };
     let outcome = match work {
         Work::Data(ConstructKind::EnterData) => construct.enter_data(),

@@ -1,19 +1,20 @@
-//! `nowait`: the construct moves to one of the runtime's threads, and libomp's helper thread is free for other tasks.
+//! `nowait`. libomp has deferred the construct already, and runs it as a task on one of its hidden helper threads.
 //!
-//! libomp has never met these threads, so a CPU kernel starts on one as an initial thread.
+//! It stays there, as long as another helper is left for other tasks. Moving it to one of the runtime's threads costs
+//! far more than a small kernel: libomp then puts the task back in its queue, wakes its helpers and polls.
 
 use super::{
     construct::{self, Work},
     workspace::Workspace,
 };
-use crate::{decode::Launch, devices::Device, events, libomp};
+use crate::{decode::Launch, devices::Device, events, libomp, mapping::MapType};
 use omptarget_support::crew::{Completion, Crew};
 use std::{
     ffi::c_void,
     ptr,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicI32, Ordering},
     },
     time::{Duration, Instant},
 };
@@ -26,36 +27,41 @@ const LARGEST_KEPT: usize = 64 << 10;
 
 /// A region that took less than this last time is over before another thread could have taken it.
 const BRIEF: Duration = Duration::from_micros(30);
-/// It may take longer this time, so at most half of libomp's usual eight helper threads keep one.
-const MOST_KEPT: usize = 4;
 
 /// By the kernel's key, whether its region was brief last time.
 static WAS_BRIEF: [AtomicBool; 1024] = [const { AtomicBool::new(false) }; 1024];
-static KEPT: AtomicUsize = AtomicUsize::new(0);
+
+/// The helper threads that are in a construct.
+static BUSY_HELPERS: AtomicI32 = AtomicI32::new(0);
+
+/// Runs `construct` and tells it whether this thread can be spared until it has finished.
+#[inline(always)]
+pub fn on_this_thread<T>(construct: impl FnOnce(bool) -> T) -> T {
+    let Some(helpers) = libomp::helpers_with_this_thread() else { return construct(false) };
+    let result = construct(BUSY_HELPERS.fetch_add(1, Ordering::Relaxed) + 1 < helpers);
+    BUSY_HELPERS.fetch_sub(1, Ordering::Relaxed);
+    result
+}
 
 fn was_brief(launch: &Launch) -> &'static AtomicBool {
     &WAS_BRIEF[launch.region % WAS_BRIEF.len()]
 }
 
 #[inline(never)]
-fn carry_out_timed(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>, is_deferred: bool) {
+fn carry_out_timed(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>) {
     let began = Instant::now();
-    construct::carry_out(device, workspace, work, is_deferred);
+    construct::carry_out(device, workspace, work);
     if let Work::Target(launch) = work {
         was_brief(launch).store(began.elapsed() < BRIEF, Ordering::Relaxed);
     }
 }
 
-/// Runs a decoded `nowait` construct here or on another thread.
+/// Runs a decoded construct whose thread cannot well be spared, here or on another thread.
 #[cold]
 pub fn run(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>) {
     let seems_brief = matches!(work, Work::Target(launch) if was_brief(launch).load(Ordering::Relaxed));
-    let take_turn = |kept| (kept < MOST_KEPT).then_some(kept + 1);
-    if seems_brief && KEPT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take_turn).is_ok() {
-        carry_out_timed(device, workspace, work, false);
-        KEPT.fetch_sub(1, Ordering::Relaxed);
-    } else if !hand_off(device, workspace, work) {
-        carry_out_timed(device, workspace, work, false);
+    if seems_brief || !hand_off(device, workspace, work) {
+        carry_out_timed(device, workspace, work);
     }
 }
 
@@ -66,10 +72,14 @@ struct Pending {
 
 /// Gives false if the calling thread is to do the work itself.
 fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>) -> bool {
-    if events::ompt::is_listening() {
+    let clauses = &workspace.clauses;
+    // The task holds the originals of private items, and libomp would run their destructors now and after each poll.
+    let has_private_items = clauses.items.iter().any(|item| item.kind.contains(MapType::PRIVATE));
+    // One of the program's own threads is as good for a CPU's work as any other.
+    let gains_nothing = device.properties.is_cpu() && libomp::helpers_with_this_thread().is_none();
+    if has_private_items || gains_nothing || events::ompt::is_listening() {
         return false;
     }
-    let clauses = &workspace.clauses;
     let is_small =
         || clauses.items.iter().try_fold(LARGEST_KEPT, |room, item| room.checked_sub(item.size.max(64))).is_some();
     let work = match work {
@@ -86,7 +96,7 @@ fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>)
         };
         Workspace::with(caller, |workspace| {
             workspace.clauses = clauses;
-            carry_out_timed(device, workspace, work, true);
+            carry_out_timed(device, workspace, work);
         })
     };
     let Ok(completion) = CREW.spawn(Box::new(job)) else { return false };
@@ -100,7 +110,7 @@ fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>)
 /// # Safety
 /// `handle` is null or came from `hand_off`.
 pub unsafe fn poll(handle: &mut *mut c_void) {
-    // SAFETY: the caller's duty.
+    // SAFETY: `hand_off` left a box there, which only this function frees.
     let Some(pending) = (unsafe { handle.cast::<Pending>().as_ref() }) else { return };
     // libomp asks again at once. A short sleep, in proportion to the wait so far, leaves the cores to the kernels.
     let nap = (pending.since.elapsed() / 16).clamp(Duration::from_micros(20), Duration::from_millis(1));

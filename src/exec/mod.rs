@@ -15,6 +15,6 @@ mod transfer;
 mod workspace;
 
 pub use construct::{data, kernel_language, target};
-pub use deferred::poll;
+pub use deferred::{on_this_thread, poll};
 pub use fault::watch_for_faults;
 pub use workspace::freeze as freeze_workspaces;

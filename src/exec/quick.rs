@@ -100,8 +100,8 @@ unsafe fn attempt(
 /// # Safety
 /// The launch is a compiler's.
 #[inline(always)]
-pub unsafe fn launch(site: Site, device: i64, raw_launch: &RawLaunch<'_>) -> Option<()> {
-    let convention = raw_launch.convention().filter(|_| !raw_launch.is_nowait())?;
+pub unsafe fn launch(site: Site, device: i64, raw_launch: &RawLaunch<'_>, nowait: bool) -> Option<()> {
+    let convention = raw_launch.convention()?;
     let raw = raw_launch.clauses();
     // SAFETY: the caller's duty.
     unsafe {
@@ -129,7 +129,10 @@ pub unsafe fn launch(site: Site, device: i64, raw_launch: &RawLaunch<'_>) -> Opt
                             #[inline(always)]
                             || construct::queue_kernel(device, queue, kernel, convention, &geometry, arguments),
                         );
-                        if queue.queue.is_null() { queued } else { queued.and(device.driver.wait(queue)) }
+                        if queue.queue.is_null() {
+                            return queued;
+                        }
+                        queued.and(if nowait { device.driver.wait_quietly(queue) } else { device.driver.wait(queue) })
                     },
                 );
                 match ending {

@@ -49,12 +49,13 @@ macro_rules! data_constructs {
                 let arrays = version_1(count, bases, begins, sizes, types, names, mappers, 0);
                 let clauses = RawClauses::of(&arrays);
                 // SAFETY: the arguments are a compiler's.
-                unsafe {
+                let run = |stays: bool| unsafe {
                     let (caller, kind) = (caller(location, $nowait), ConstructKind::$kind);
-                    if $nowait || exec::quick::data(caller.site, device, kind, clauses).is_none() {
-                        exec::data(caller, device, kind, clauses);
+                    if !stays || exec::quick::data(caller.site, device, kind, clauses).is_none() {
+                        exec::data(caller, device, kind, clauses, !stays);
                     }
-                }
+                };
+                if $nowait { exec::on_this_thread(run) } else { run(true) }
             }
 
             #[unsafe(no_mangle)]
@@ -99,14 +100,17 @@ unsafe extern "C" fn __tgt_target_kernel(
 ) -> i32 {
     // SAFETY: the arguments are a compiler's.
     unsafe {
-        let launch = RawLaunch::new(region as usize, teams, threads, arguments);
-        if launch.is_some_and(|launch| exec::quick::launch(Site::new(location), device, &launch).is_some()) {
-            return SUCCESS;
+        match RawLaunch::new(region as usize, teams, threads, arguments) {
+            Some(launch) if launch.is_nowait() => {
+                __tgt_target_kernel_nowait(location, device, teams, threads, region, arguments)
+            }
+            Some(launch) if exec::quick::launch(Site::new(location), device, &launch, false).is_some() => SUCCESS,
+            _ => launch_in_general::<false, false>(location, device, teams, threads, region, arguments),
         }
-        launch_in_general::<false>(location, device, teams, threads, region, arguments)
     }
 }
 
+#[inline(never)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __tgt_target_kernel_nowait(
     location: *const ident_t,
@@ -117,11 +121,17 @@ unsafe extern "C" fn __tgt_target_kernel_nowait(
     arguments: Arguments,
 ) -> i32 {
     // SAFETY: the arguments are a compiler's.
-    unsafe { launch_in_general::<true>(location, device, teams, threads, region, arguments) }
+    exec::on_this_thread(|stays| unsafe {
+        match RawLaunch::new(region as usize, teams, threads, arguments) {
+            _ if !stays => launch_in_general::<true, true>(location, device, teams, threads, region, arguments),
+            Some(launch) if exec::quick::launch(Site::new(location), device, &launch, true).is_some() => SUCCESS,
+            _ => launch_in_general::<true, false>(location, device, teams, threads, region, arguments),
+        }
+    })
 }
 
 #[inline(never)]
-unsafe fn launch_in_general<const NOWAIT: bool>(
+unsafe fn launch_in_general<const NOWAIT: bool, const MAY_MOVE: bool>(
     location: *const ident_t,
     device: i64,
     teams: i32,
@@ -131,11 +141,10 @@ unsafe fn launch_in_general<const NOWAIT: bool>(
 ) -> i32 {
     // SAFETY: the arguments are a compiler's.
     unsafe {
-        let raw = RawLaunch::new(region as usize, teams, threads, arguments);
-        let caller = caller(location, NOWAIT || raw.is_some_and(|raw| raw.is_nowait()));
+        let (raw, caller) = (RawLaunch::new(region as usize, teams, threads, arguments), caller(location, NOWAIT));
         let Some(raw) = raw else { Error::bad_argument("a launch has a null pointer for its arguments").abort(caller) };
         let launch = raw.decode().unwrap_or_else(|error| error.abort(caller));
-        if exec::target(caller, device, &launch, raw.clauses()) { SUCCESS } else { FAILURE }
+        if exec::target(caller, device, &launch, raw.clauses(), MAY_MOVE) { SUCCESS } else { FAILURE }
     }
 }
 
