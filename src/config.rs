@@ -25,6 +25,8 @@ pub struct Config {
     pub dump_entries: bool,
     /// A variable is set that libomp acts on when it starts.
     pub concerns_libomp: bool,
+    /// The user has told libomp how to run `nowait` constructs.
+    pub sets_helper_threads: bool,
     /// Drivers start when a binary registers, not at the first offload.
     pub start_early: bool,
 }
@@ -50,6 +52,9 @@ pub static CONFIG: Lazy<Config> = Lazy::new(|| Config {
     concerns_libomp: ["OMP_DEFAULT_DEVICE", "OMP_DISPLAY_ENV", "OMP_TOOL_LIBRARIES", "KMP_SETTINGS"]
         .into_iter()
         .any(|name| env::var_os(name).is_some()),
+    sets_helper_threads: ["LIBOMP_USE_HIDDEN_HELPER_TASK", "LIBOMP_NUM_HIDDEN_HELPER_THREADS"]
+        .into_iter()
+        .any(|name| setting::text(name).is_some()),
     start_early: or_warn(setting::switch("LIBOMPTARGET_START_EARLY")).unwrap_or(false),
     dump_entries: or_warn(setting::switch("OMPTARGET_DUMP_OFFLOAD_ENTRIES")).unwrap_or(false),
 });

@@ -15,6 +15,7 @@ mod libomp;
 mod lifecycle;
 pub mod mapping;
 mod memory;
+mod plt;
 pub mod plugin;
 pub mod registry;
 mod shards;

@@ -17,8 +17,8 @@ use std::{
     mem, ptr,
 };
 
-type TaskEntry = unsafe extern "C" fn(i32, *mut kmp_task) -> i32;
-type Dependences = *const kmp_depend_info;
+pub type TaskEntry = unsafe extern "C" fn(i32, *mut kmp_task) -> i32;
+pub type Dependences = *const kmp_depend_info;
 
 macro_rules! functions {
     ($($name:ident: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
@@ -46,6 +46,9 @@ functions! {
     __kmpc_omp_has_task_team: fn(i32) -> bool;
     __kmpc_omp_get_target_async_handle_ptr: fn(i32) -> *mut *mut c_void;
     __kmpc_omp_target_task_alloc: fn(*const ident_t, i32, i32, usize, usize, TaskEntry, i64) -> *mut kmp_task;
+    __kmpc_omp_task_alloc: fn(*const ident_t, i32, i32, usize, usize, TaskEntry) -> *mut kmp_task;
+    __kmpc_omp_task: fn(*const ident_t, i32, *mut kmp_task) -> i32;
+    __kmpc_omp_taskwait: fn(*const ident_t, i32) -> i32;
     __kmpc_omp_task_with_deps: fn(*const ident_t, i32, *mut kmp_task, i32, Dependences, i32, Dependences) -> i32;
     __kmpc_omp_wait_deps: fn(*const ident_t, i32, i32, Dependences, i32, Dependences);
 }
@@ -147,6 +150,28 @@ pub fn set_default_device(number: i32) {
         // SAFETY: it has no precondition.
         unsafe { set(number) }
     }
+}
+
+#[derive(Clone, Copy)]
+pub struct TaskFunctions {
+    pub allocate: unsafe extern "C" fn(*const ident_t, i32, i32, usize, usize, TaskEntry) -> *mut kmp_task,
+    pub allocate_target: unsafe extern "C" fn(*const ident_t, i32, i32, usize, usize, TaskEntry, i64) -> *mut kmp_task,
+    pub submit: unsafe extern "C" fn(*const ident_t, i32, *mut kmp_task) -> i32,
+    pub submit_with_dependences:
+        unsafe extern "C" fn(*const ident_t, i32, *mut kmp_task, i32, Dependences, i32, Dependences) -> i32,
+    pub wait: unsafe extern "C" fn(*const ident_t, i32) -> i32,
+}
+
+#[inline]
+pub fn task_functions() -> Option<TaskFunctions> {
+    let libomp = functions()?;
+    Some(TaskFunctions {
+        allocate: libomp.__kmpc_omp_task_alloc?,
+        allocate_target: libomp.__kmpc_omp_target_task_alloc?,
+        submit: libomp.__kmpc_omp_task?,
+        submit_with_dependences: libomp.__kmpc_omp_task_with_deps?,
+        wait: libomp.__kmpc_omp_taskwait?,
+    })
 }
 
 /// If this is one of libomp's hidden helper threads, how many of them run tasks.

@@ -4,7 +4,7 @@ use crate::{
     config::{CONFIG, Policy},
     decode::Binary,
     devices::{self, roster, survey},
-    events, fork, registry,
+    events, exec, fork, registry,
 };
 use omptarget_ffi::TGT_DEVICE_KEEPS_IMAGES;
 use std::{
@@ -29,6 +29,7 @@ pub fn register(binary: Binary) {
     if CONFIG.policy != Policy::Disabled && (CONFIG.start_early || binary.has_device_destructors()) {
         survey::Survey::of(&binary);
     }
+    exec::undeferred::intercept(&binary);
     registry::add(binary);
     devices::choose_default_device();
 }
@@ -47,6 +48,7 @@ pub fn unregister(descriptor: usize) {
         });
     }
     registry::remove(&binary);
+    exec::undeferred::forget_tasks();
     roster::started().for_each(|device| device.unload(&binary));
     survey::announce(&binary, false);
     watch_for_exit();

@@ -96,6 +96,11 @@ impl RawLaunch<'_> {
         self.later.is_some_and(|later| later.flags & ffi::TGT_KERNEL_NOWAIT != 0)
     }
 
+    /// Whether the region is a `distribute` loop and nothing else.
+    pub fn is_loop(&self) -> bool {
+        self.teams != Self::NO_TEAMS && self.common.trips != 0
+    }
+
     #[inline(always)]
     pub fn clauses(&self) -> &RawClauses {
         RawClauses::of(self.common)

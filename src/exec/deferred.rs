@@ -5,9 +5,15 @@
 
 use super::{
     construct::{self, Work},
+    undeferred,
     workspace::Workspace,
 };
-use crate::{decode::Launch, devices::Device, events, libomp, mapping::MapType};
+use crate::{
+    decode::Launch,
+    devices::{Device, Target, roster},
+    events, libomp,
+    mapping::MapType,
+};
 use omptarget_support::crew::{Completion, Crew};
 use std::{
     ffi::c_void,
@@ -36,8 +42,14 @@ static BUSY_HELPERS: AtomicI32 = AtomicI32::new(0);
 
 /// Runs `construct` and tells it whether this thread can be spared until it has finished.
 #[inline(always)]
-pub fn on_this_thread<T>(construct: impl FnOnce(bool) -> T) -> T {
-    let Some(helpers) = libomp::helpers_with_this_thread() else { return construct(false) };
+pub fn on_this_thread<T>(device: i64, is_loop_or_transfer: bool, construct: impl FnOnce(bool) -> T) -> T {
+    let construct =
+        |stays| if is_loop_or_transfer { undeferred::plain_work(|| construct(stays)) } else { construct(stays) };
+    let Some(helpers) = libomp::helpers_with_this_thread() else {
+        // One of the program's own threads is as good for a CPU's work as any other.
+        let is_cpu = |target: Target<&Device>| matches!(target, Target::Device(device) if device.properties.is_cpu());
+        return construct(roster::for_construct(device).is_ok_and(is_cpu));
+    };
     let result = construct(BUSY_HELPERS.fetch_add(1, Ordering::Relaxed) + 1 < helpers);
     BUSY_HELPERS.fetch_sub(1, Ordering::Relaxed);
     result
@@ -75,9 +87,7 @@ fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>)
     let clauses = &workspace.clauses;
     // The task holds the originals of private items, and libomp would run their destructors now and after each poll.
     let has_private_items = clauses.items.iter().any(|item| item.kind.contains(MapType::PRIVATE));
-    // One of the program's own threads is as good for a CPU's work as any other.
-    let gains_nothing = device.properties.is_cpu() && libomp::helpers_with_this_thread().is_none();
-    if has_private_items || gains_nothing || events::ompt::is_listening() {
+    if has_private_items || events::ompt::is_listening() {
         return false;
     }
     let is_small =

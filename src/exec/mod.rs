@@ -12,6 +12,7 @@ pub mod routines;
 pub mod tests;
 mod trace;
 mod transfer;
+pub mod undeferred;
 mod workspace;
 
 pub use construct::{data, kernel_language, target};

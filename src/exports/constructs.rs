@@ -55,7 +55,7 @@ macro_rules! data_constructs {
                         exec::data(caller, device, kind, clauses, !stays);
                     }
                 };
-                if $nowait { exec::on_this_thread(run) } else { run(true) }
+                if $nowait { exec::on_this_thread(device, true, run) } else { run(true) }
             }
 
             #[unsafe(no_mangle)]
@@ -121,8 +121,10 @@ unsafe extern "C" fn __tgt_target_kernel_nowait(
     arguments: Arguments,
 ) -> i32 {
     // SAFETY: the arguments are a compiler's.
-    exec::on_this_thread(|stays| unsafe {
-        match RawLaunch::new(region as usize, teams, threads, arguments) {
+    let launch = unsafe { RawLaunch::new(region as usize, teams, threads, arguments) };
+    // SAFETY: the arguments are a compiler's.
+    exec::on_this_thread(device, launch.is_some_and(|launch| launch.is_loop()), |stays| unsafe {
+        match launch {
             _ if !stays => launch_in_general::<true, true>(location, device, teams, threads, region, arguments),
             Some(launch) if exec::quick::launch(Site::new(location), device, &launch, true).is_some() => SUCCESS,
             _ => launch_in_general::<true, false>(location, device, teams, threads, region, arguments),

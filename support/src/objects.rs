@@ -25,10 +25,17 @@ impl Object<'_> {
     /// Those that have all of `permissions`, which are `PF_` bits.
     pub fn segments(&self, permissions: u32) -> impl Iterator<Item = Range<usize>> {
         let wanted = self.headers.iter().filter(move |h| h.p_type == libc::PT_LOAD && !h.p_flags & permissions == 0);
-        wanted.map(|header| {
-            let start = self.bias.wrapping_add(header.p_vaddr as usize);
-            start..start + header.p_memsz as usize
-        })
+        wanted.map(|header| self.range_of(header))
+    }
+
+    /// The first that has this `PT_` type.
+    pub fn segment_of_type(&self, kind: u32) -> Option<Range<usize>> {
+        self.headers.iter().find(|header| header.p_type == kind).map(|header| self.range_of(header))
+    }
+
+    fn range_of(&self, header: &libc::Elf64_Phdr) -> Range<usize> {
+        let start = self.bias.wrapping_add(header.p_vaddr as usize);
+        start..start + header.p_memsz as usize
     }
 
     /// From its first segment to its last, with any gaps.

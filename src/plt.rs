@@ -1,0 +1,81 @@
+//! Redirects the calls that a loaded binary makes through its procedure linkage table.
+
+use object::{NativeEndian, elf};
+use omptarget_support::{
+    objects::{self, Object},
+    page,
+};
+use std::{
+    ffi::{CStr, c_char},
+    slice,
+};
+
+const ENDIAN: NativeEndian = NativeEndian {};
+
+pub const HOST_MACHINE: u16 = if cfg!(target_arch = "x86_64") {
+    elf::EM_X86_64.0
+} else if cfg!(target_arch = "aarch64") {
+    elf::EM_AARCH64.0
+} else {
+    elf::EM_PPC64.0
+};
+
+/// Each imported function's name, and the address of the slot that leads to it.
+fn slots<'a>(object: &Object<'a>) -> Option<impl Iterator<Item = (&'a CStr, usize)>> {
+    let dynamic = object.segment_of_type(libc::PT_DYNAMIC)?;
+    let count = dynamic.len() / size_of::<elf::Dyn64<NativeEndian>>();
+    // SAFETY: the loader has read this segment as such entries.
+    let entries = unsafe { slice::from_raw_parts(dynamic.start as *const elf::Dyn64<NativeEndian>, count) };
+    let value =
+        |tag| entries.iter().find(|entry| entry.d_tag.get(ENDIAN) == tag).map(|it| it.d_val.get(ENDIAN) as usize);
+    // glibc turns these into addresses, unless the segment is read-only.
+    let address = |tag| value(tag).filter(|address| object.span().contains(address));
+    let (symbols, names) =
+        (address(elf::DT_SYMTAB)? as *const libc::Elf64_Sym, address(elf::DT_STRTAB)? as *const c_char);
+    let count = value(elf::DT_PLTRELSZ)? / size_of::<elf::Rela64<NativeEndian>>();
+    // SAFETY: every supported processor has relocations of this form, and the loader has walked them.
+    let relocations =
+        unsafe { slice::from_raw_parts(address(elf::DT_JMPREL)? as *const elf::Rela64<NativeEndian>, count) };
+    let bias = object.bias;
+    Some(relocations.iter().map(move |relocation| {
+        let symbol = relocation.r_sym(ENDIAN, false) as usize;
+        // SAFETY: the loader trusts the same index and offset.
+        let name = unsafe { CStr::from_ptr(names.add((*symbols.add(symbol)).st_name as usize)) };
+        (name, bias.wrapping_add(relocation.r_offset.get(ENDIAN) as usize))
+    }))
+}
+
+/// Leads the calls of the binary at `address` to other functions, if it makes any of them and `is_ready` agrees. A call
+/// that cannot be redirected stays as it is.
+///
+/// # Safety
+/// Each function can stand in for the one named, and no other thread runs the binary's code.
+pub unsafe fn redirect(address: usize, calls: &[(&CStr, *const ())], is_ready: impl FnOnce() -> bool) {
+    // There a slot holds a whole function descriptor.
+    if cfg!(target_abi = "elfv1") {
+        return;
+    }
+    let find = |object: &Object<'_>| {
+        let replacement = |(name, slot)| calls.iter().find(|call| call.0 == name).map(|call| (slot, call.1));
+        let found: Vec<_> = slots(object)?.filter_map(replacement).collect();
+        Some((found, object.segment_of_type(libc::PT_GNU_RELRO).unwrap_or_default()))
+    };
+    let Some((found, relro)) =
+        objects::at(address, find).flatten().filter(|(found, _)| !found.is_empty() && is_ready())
+    else {
+        return;
+    };
+    let page_of = |address: usize| address - address % page::size();
+    for (slot, function) in found {
+        // The loader protects only the pages that end within that segment.
+        let is_protected = (page_of(relro.start)..page_of(relro.end)).contains(&slot);
+        // SAFETY: the slot is a word of the binary's, and its page gets back the protection that it had.
+        unsafe {
+            let protect = |access| !is_protected || libc::mprotect(page_of(slot) as _, page::size(), access) == 0;
+            if protect(libc::PROT_READ | libc::PROT_WRITE) {
+                *(slot as *mut *const ()) = function;
+                protect(libc::PROT_READ);
+            }
+        }
+    }
+}
