@@ -57,10 +57,8 @@ impl Member {
     /// Its part of an even split, in which the first members get what is left over.
     #[inline]
     pub fn block(self, trips: u64) -> Range<u64> {
-        if self.count == 1 {
-            return 0..trips;
-        }
-        let (each, extra) = (trips / self.count, trips % self.count);
+        let each = if self.count.is_power_of_two() { trips >> self.count.ilog2() } else { trips / self.count };
+        let extra = trips - each * self.count;
         let start = self.number * each + self.number.min(extra);
         start..start + each + u64::from(self.number < extra)
     }

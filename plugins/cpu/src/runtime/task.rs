@@ -189,7 +189,7 @@ impl<'a> Task<'a> {
     #[inline]
     pub fn thread_limit(&self) -> u32 {
         match self.group.share {
-            Some(share) => share.geometry_for_threads().thread_limit,
+            Some(share) => share.geometry_for_threads().thread_limit(),
             None => self.thread_limit_of_target(),
         }
     }

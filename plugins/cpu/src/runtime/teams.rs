@@ -36,7 +36,14 @@ pub struct Geometry {
     pub teams: u32,
     /// For a `parallel` without a clause.
     pub threads: u32,
-    pub thread_limit: u32,
+    /// From a clause or a setting.
+    thread_limit: u32,
+}
+
+impl Geometry {
+    pub fn thread_limit(self) -> u32 {
+        self.thread_limit.min(MOST_THREADS / self.teams).max(self.threads)
+    }
 }
 
 impl Group<'_> {
@@ -75,10 +82,9 @@ impl Group<'_> {
             0 => controls.teams_thread_limit.load(Relaxed),
             clause => clause,
         };
-        let threads = (usual_threads / teams).max(1);
-        let most = (MOST_THREADS / teams).max(threads).min(controls.thread_limit.unwrap_or(u32::MAX));
-        let thread_limit = if asked == 0 { most } else { most.min(asked) };
-        Geometry { teams, threads: threads.min(thread_limit), thread_limit }
+        let thread_limit = controls.thread_limit.unwrap_or(u32::MAX).min(if asked == 0 { u32::MAX } else { asked });
+        let threads = if teams >= usual_threads { 1 } else { (usual_threads / teams).min(thread_limit) };
+        Geometry { teams, threads, thread_limit }
     }
 }
 

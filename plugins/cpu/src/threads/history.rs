@@ -6,7 +6,7 @@ use std::{
 };
 
 /// Nanoseconds of work that repay one more thread. Handing a share over and fetching its data take about half of it.
-const WORK_OF_A_THREAD: f32 = 2500.0;
+const WORK_OF_A_THREAD: f32 = 1400.0;
 /// What it costs the launching thread to invite each of the others.
 const INVITATION: f32 = 100.0;
 /// A region that seems this close to repaying a second thread is timed in every run.

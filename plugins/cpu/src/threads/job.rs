@@ -72,8 +72,8 @@ unsafe impl Sync for Job<'_> {}
 type FloatingPointModes = MaybeUninit<[u64; 2]>;
 
 unsafe extern "C" {
-    safe fn omptarget_cpu_get_floating_point_modes(modes: &mut FloatingPointModes);
-    fn omptarget_cpu_set_floating_point_modes(modes: &FloatingPointModes);
+    fn omptarget_cpu_get_floating_point_modes(modes: *mut FloatingPointModes);
+    fn omptarget_cpu_set_floating_point_modes(modes: *const FloatingPointModes);
 }
 
 struct ThisThread {
@@ -161,16 +161,17 @@ impl<'a> Job<'a> {
             self.is_nested.set(thread.is_reserved.get());
             (thread.takes_a_sample(), thread.number.get())
         });
-        let mut modes = MaybeUninit::uninit();
-        omptarget_cpu_get_floating_point_modes(&mut modes);
-        self.modes.set(modes);
+        // SAFETY: no other thread knows of the job yet.
+        unsafe { omptarget_cpu_get_floating_point_modes(self.modes.as_ptr()) };
         self.has_started.set(true);
         // SAFETY: `finish` ends the watch. Each thread has room for a job within a job.
         self.watch.set(unsafe { watchdog::watch(self, 2 * number) });
         if self.watch.get().is_none() {
             self.add_threads(self.shares.count, 0);
         }
-        self.timed_from.set((forecast.needs_timing || is_sampled).then(Instant::now));
+        if forecast.threads == 1 && (forecast.needs_timing || is_sampled) {
+            self.timed_from.set(Some(Instant::now()));
+        }
         forecast
     }
 
@@ -309,13 +310,26 @@ impl<'a> Job<'a> {
 
     /// Runs shares on a thread other than the launching one. `position` counts such threads from 1.
     pub(super) fn help(&self, position: u32) {
+        self.prefetch();
         // SAFETY: `begin` has filled them in.
-        unsafe { omptarget_cpu_set_floating_point_modes(&self.modes.get()) };
+        unsafe { omptarget_cpu_set_floating_point_modes(self.modes.as_ptr()) };
         let is_reserved = THIS_THREAD.with(|thread| thread.is_reserved.replace(true));
         let began = Instant::now();
         self.run_unclaimed(self.own_shares(position));
         self.nanoseconds.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
         THIS_THREAD.with(|thread| thread.is_reserved.set(is_reserved));
+    }
+
+    /// The job, its region's arguments and the variables that they point at lie close together on the launching thread's
+    /// stack. Fetched as the pointers are followed, they would be a dozen cache misses in a row.
+    #[inline]
+    fn prefetch(&self) {
+        #[cfg(target_arch = "x86_64")]
+        for offset in (-256..1536).step_by(64) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a prefetch never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(self).cast::<i8>().wrapping_offset(offset)) };
+        }
     }
 
     /// What a thread tries first, so that it finds its data in its cache from one kernel to the next.
