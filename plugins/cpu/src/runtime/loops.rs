@@ -101,7 +101,7 @@ impl Task<'_> {
     pub fn join_distribute(&self, trips: u64) -> Member {
         let member = self.group.member();
         if self.group.clauses.trips == 0 && self.number == 0 {
-            self.group.share.and_then(|share| share.job_if_first()).inspect(|job| job.note_loop(trips));
+            self.group.share.inspect(|share| share.note_loop(trips));
         }
         member
     }
@@ -125,7 +125,43 @@ extern "C" fn static_init<T: Bound>(
         *is_last = 1;
         return;
     }
+    if schedule == code::DISTRIBUTE && step.into() == 1 {
+        return distribute_evenly(is_last, lower, upper, stride);
+    }
     cut_statically(schedule, is_last, lower, upper, stride, [step, chunk]);
+}
+
+/// Where the caller has the whole loop's bounds, and gets its own.
+struct Bounds<'a, T: Bound> {
+    is_last: &'a mut i32,
+    lower: &'a mut T,
+    upper: &'a mut T,
+    stride: &'a mut T::Step,
+}
+
+impl<T: Bound> Bounds<'_, T> {
+    /// The stride should be as short as will do, because the caller adds it to its bounds, which might overflow.
+    #[inline(always)]
+    fn set(self, space: Space, first: Range<u64>, stride: u64, has_last: bool) {
+        if space.trips > 0 {
+            (*self.lower, *self.upper) = (space.value(first.start), space.value(first.end - 1));
+        }
+        (*self.stride, *self.is_last) = (T::Step::wrap(stride.wrapping_mul(space.step)), has_last.into());
+    }
+
+    #[inline(always)]
+    fn set_block(self, space: Space, member: Member) {
+        let Range { start, end } = member.block(space.trips);
+        self.set(space, start..end, (end - start).max(1), end == space.trips && start < end);
+    }
+}
+
+/// These two take loose arguments, which fit in registers, so that `static_init` needs no frame.
+#[inline(never)]
+fn distribute_evenly<T: Bound>(is_last: &mut i32, lower: &mut T, upper: &mut T, stride: &mut T::Step) {
+    let bounds = Bounds { is_last, lower, upper, stride };
+    let space = Space::new(*bounds.lower, *bounds.upper, T::Step::wrap(1));
+    bounds.set_block(space, task::current().join_distribute(space.trips));
 }
 
 #[inline(never)]
@@ -137,30 +173,21 @@ fn cut_statically<T: Bound>(
     stride: &mut T::Step,
     [step, chunk]: [T::Step; 2],
 ) {
-    let (task, space) = (task::current(), Space::new(*lower, *upper, step));
+    let bounds = Bounds { is_last, lower, upper, stride };
+    let (task, space) = (task::current(), Space::new(*bounds.lower, *bounds.upper, step));
     let trips = space.trips;
     let member = match schedule {
         code::DISTRIBUTE | code::DISTRIBUTE_CHUNKED => task.join_distribute(trips),
         _ => task.join_loop(trips),
     };
-    // The stride is as short as will do, because the caller adds it to its bounds, which might overflow.
-    let (first, to_next, has_last) = match schedule {
-        code::STATIC_CHUNKED | code::SIMD_STATIC_CHUNKED | code::DISTRIBUTE_CHUNKED if trips > 0 => {
-            let chunk = (chunk.into().max(1) as u64).min(trips);
-            let chunks = trips.div_ceil(chunk);
-            let start = if member.number < chunks { member.number * chunk } else { trips };
-            let first = start..start.saturating_add(chunk).min(trips);
-            (first, chunk * member.count.min(chunks), (chunks - 1) % member.count == member.number)
-        }
-        _ => {
-            let block = member.block(trips);
-            (block.clone(), (block.end - block.start).max(1), block.end == trips && !block.is_empty())
-        }
-    };
-    if trips > 0 {
-        (*lower, *upper) = (space.value(first.start), space.value(first.end - 1));
+    if trips == 0 || !matches!(schedule, code::STATIC_CHUNKED | code::SIMD_STATIC_CHUNKED | code::DISTRIBUTE_CHUNKED) {
+        return bounds.set_block(space, member);
     }
-    (*stride, *is_last) = (T::Step::wrap(to_next.wrapping_mul(space.step)), has_last.into());
+    let chunk = (chunk.into().max(1) as u64).min(trips);
+    let chunks = trips.div_ceil(chunk);
+    let start = if member.number < chunks { member.number * chunk } else { trips };
+    let (first, stride) = (start..start.saturating_add(chunk).min(trips), chunk * member.count.min(chunks));
+    bounds.set(space, first, stride, (chunks - 1) % member.count == member.number);
 }
 
 /// Where a thread's chunks come from.

@@ -4,7 +4,7 @@
 //! thread waits for its turn with its stack as it is.
 
 use super::{
-    Function, Location,
+    ALONE, Function, Location,
     task::{self, Task, Thread},
     teams::Share,
 };
@@ -38,16 +38,23 @@ pub struct Reducer {
 }
 
 impl Share<'_> {
+    #[inline(always)]
     fn take_turn(&self) {
         self.job.inspect(|job| job.history().note(Traits::REDUCES));
         self.wait_for_lower_shares();
     }
 
-    /// The first team runs the share's other teams from here, so that the share takes only one turn.
-    ///
+    /// The first team runs the share's other teams from its reduction, so that the share takes only one turn.
+    #[inline(never)]
+    fn fold_remaining_teams(&self, thread: Thread, fold: Fold) {
+        self.fold.set(Some(fold));
+        self.run_remaining_teams(thread);
+        self.fold.set(None);
+    }
+
     /// # Safety
     /// `combiner` takes two lists like `copies`.
-    #[inline(never)]
+    #[inline(always)]
     unsafe fn reduce(&self, thread: Thread, copies: *mut c_void, combiner: Combiner) -> i32 {
         match self.fold.get() {
             Some(fold) if fold.combiner == combiner as usize => {
@@ -57,11 +64,7 @@ impl Share<'_> {
             }
             Some(_) => {}
             None if !self.has_remaining_teams() => {}
-            None => {
-                self.fold.set(Some(Fold { copies, combiner: combiner as usize }));
-                self.run_remaining_teams(thread);
-                self.fold.set(None);
-            }
+            None => self.fold_remaining_teams(thread, Fold { copies, combiner: combiner as usize }),
         }
         self.take_turn();
         ADD_TO_ORIGINAL
@@ -93,7 +96,7 @@ impl Task<'_> {
 /// The arguments are a compiler's.
 unsafe extern "C" fn reduce(
     location: Location,
-    _thread: i32,
+    thread: i32,
     _count: i32,
     _list_size: usize,
     copies: *mut c_void,
@@ -110,12 +113,13 @@ unsafe extern "C" fn reduce(
     // race, but a harmless one on LLVM's runtime, which makes one team.
     let may_race = share.is_some_and(|share| share.league.may_lack_reduction());
     if task.team.is_none() && !task.reducer.spans_teams.get() {
-        if !may_race {
-            return ADD_TO_ORIGINAL;
-        }
         // SAFETY: a compiler's location is null or readable.
-        if unsafe { location.as_ref() }.is_some_and(|ident| ident.flags & HAS_ATOMIC_FORM != 0) {
+        if may_race && unsafe { location.as_ref() }.is_some_and(|ident| ident.flags & HAS_ATOMIC_FORM != 0) {
             return ADD_ATOMICALLY;
+        }
+        // Only Flang lacks that form, and it never passes `ALONE`.
+        if !may_race || thread == ALONE {
+            return ADD_TO_ORIGINAL;
         }
     }
     task.wait_for_reduction(may_race.then_some(lock));
@@ -123,7 +127,14 @@ unsafe extern "C" fn reduce(
 }
 
 /// It has no barrier, unlike libomp's: where a construct needs one, the compilers call that too.
-extern "C" fn end_reduce(_: Location, _thread: i32, lock: &AtomicU32) {
+extern "C" fn end_reduce(_: Location, thread: i32, lock: &AtomicU32) {
+    if thread != ALONE {
+        pass_on(lock);
+    }
+}
+
+#[inline(never)]
+fn pass_on(lock: &AtomicU32) {
     let task = task::current();
     if task.reducer.holds_lock.take() {
         threads::unlock(lock);

@@ -122,7 +122,7 @@ pub struct Share<'a> {
 
 impl Share<'_> {
     /// For code that shares work among teams, or asks for their number.
-    #[inline]
+    #[inline(always)]
     pub fn geometry_for_teams(&self) -> Geometry {
         self.league.geometry.get().unwrap_or_else(|| self.start_other_teams())
     }
@@ -148,10 +148,10 @@ impl Share<'_> {
         })
     }
 
-    /// The job, for its launching thread.
-    #[inline]
-    pub fn job_if_first(&self) -> Option<&Job<'_>> {
-        self.job.filter(|_| self.index == 0)
+    /// For a `distribute` loop whose trips the launch did not have.
+    #[inline(never)]
+    pub fn note_loop(&self, trips: u64) {
+        self.job.filter(|_| self.index == 0).inspect(|job| job.note_loop(trips));
     }
 
     #[inline(always)]
@@ -208,7 +208,7 @@ impl League<'_> {
 }
 
 /// Runs `body`, which calls `function`, as each team. With `may_fold`, a reduction can be folded along a share's teams.
-#[inline]
+#[inline(always)]
 pub fn run(encountering: &Task<'_>, request: Request, function: usize, may_fold: bool, body: &(dyn Fn() + Sync)) {
     let outer = encountering.group;
     let (usual_threads, history) = (outer.program.controls.usual_threads(), outer.program.histories.of(function));

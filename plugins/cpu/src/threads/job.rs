@@ -128,7 +128,7 @@ impl<'a> Job<'a> {
     }
 
     /// Runs every share.
-    #[inline]
+    #[inline(always)]
     pub fn run(&self) {
         let forecast = self.begin();
         if forecast.threads > 1 || self.history().traits().contains(Traits::BLOCKS) {
@@ -153,7 +153,7 @@ impl<'a> Job<'a> {
         self.add_helpers(self.begin());
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&self) -> Forecast {
         let history = self.history();
         let forecast = history.forecast(if self.trips.get() == 0 { history.last_trips() } else { self.trips.get() });
@@ -175,13 +175,13 @@ impl<'a> Job<'a> {
         forecast
     }
 
-    #[inline]
+    #[inline(always)]
     fn lead(&self) {
         (self.shares.run)(self, 0);
         self.run_the_rest();
     }
 
-    #[inline]
+    #[inline(always)]
     fn run_the_rest(&self) {
         self.run_unclaimed(0..0);
         self.stop_timing();
@@ -347,7 +347,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn run_unclaimed(&self, first: Range<u32>) {
         for Range { mut start, end } in [first, 1..self.shares.count] {
             while let Some(share) = self.claimed.first_missing(start, end) {
@@ -372,7 +372,7 @@ impl<'a> Job<'a> {
     }
 
     /// Counts the launching thread's time, before it waits for the others. The watchdog has timed a long run roughly.
-    #[inline]
+    #[inline(always)]
     fn stop_timing(&self) {
         let nanoseconds = match self.timed_from.take() {
             Some(began) => began.elapsed().as_nanos(),
@@ -383,7 +383,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&self) {
         self.watch.get().inspect(|watch| watch.end(self));
         if self.helpers.load(Acquire) != 0 {
