@@ -205,7 +205,7 @@ enum {
   TGT_LAUNCH_PACKED = 0x8,           /* `arguments` is `count` bytes, laid out as the kernel's parameters */
   TGT_LAUNCH_SHARED_OR_NULL = 0x10,  /* if dynamic_shared_bytes do not fit, launch without them */
   TGT_LAUNCH_SHARED_OR_GLOBAL = 0x20, /* if they do not fit, take them from device memory */
-  TGT_LAUNCH_NO_THREAD_LIMIT = 0x40   /* `threads` is known to come from num_threads alone, not from thread_limit */
+  TGT_LAUNCH_NO_THREAD_LIMIT = 0x40   /* `threads` comes only from clauses of teams and parallel, not of target */
 };
 
 typedef struct __tgt_launch {

@@ -115,7 +115,7 @@ impl RawLaunch<'_> {
             dynamic_shared_bytes: 0,
             trips: self.common.trips,
         };
-        if self.threads > 0 && self.teams == Self::NO_TEAMS && lacks_thread_limit(self.region) {
+        if self.threads > 0 && lacks_thread_limit(self.region) {
             geometry.flags |= ffi::TGT_LAUNCH_NO_THREAD_LIMIT;
         }
         if let Some(later) = self.later {
@@ -143,8 +143,8 @@ impl RawLaunch<'_> {
     }
 }
 
-/// Of a `target` without `teams`. Its launch has the lesser of `thread_limit` and some `num_threads` within, which need
-/// not be the outermost. Clang takes the clause there from release 16 on, and from 18 on it also tells libomp.
+/// Of `target` itself, as against `teams`. A launch has the lesser of `thread_limit` and some `num_threads` within, which
+/// need not be the outermost. Clang takes the clause on `target` from release 16 on, and from 18 on it also tells libomp.
 #[cold]
 fn lacks_thread_limit(region: usize) -> bool {
     match release_at(region) {

@@ -67,6 +67,10 @@ functions! {
     init_allocator: unsafe extern "C" fn(i32, usize, i32, *const c_void) -> usize = c"__kmpc_init_allocator";
     destroy_allocator: unsafe extern "C" fn(i32, usize) = c"__kmpc_destroy_allocator";
 
+    static_init_4: unsafe extern "C" fn() = c"__kmpc_for_static_init_4";
+    static_init_4u: unsafe extern "C" fn() = c"__kmpc_for_static_init_4u";
+    static_init_8: unsafe extern "C" fn() = c"__kmpc_for_static_init_8";
+    static_init_8u: unsafe extern "C" fn() = c"__kmpc_for_static_init_8u";
     push_num_teams: unsafe extern "C" fn(Location, i32, i32, i32) = c"__kmpc_push_num_teams";
     push_num_threads: Push = c"__kmpc_push_num_threads";
     push_proc_bind: Push = c"__kmpc_push_proc_bind";

@@ -9,7 +9,7 @@ use super::{
 use std::{cell::Cell, ops::Range, sync::atomic::Ordering::Relaxed};
 
 /// libomp's numbers for the schedules.
-mod code {
+pub mod code {
     pub const STATIC_CHUNKED: i32 = 33;
     pub const STATIC: i32 = 34;
     pub const DYNAMIC: i32 = 35;
@@ -28,7 +28,7 @@ mod code {
 }
 
 /// The type of a loop's bounds.
-trait Bound: Copy + Into<i128> {
+pub trait Bound: Copy + Into<i128> {
     type Step: Bound;
     fn wrap(value: u64) -> Self;
 

@@ -35,9 +35,10 @@ pub struct Program {
 /// What a launch tells of its construct. A count is 0 where there is no clause.
 #[derive(Clone, Copy, Default)]
 pub struct Clauses {
+    /// Clang also gives one team to a region that is only `parallel` or `simd`.
     has_teams: bool,
     teams: u32,
-    /// The lesser of `thread_limit` and `num_threads`, which a launch does not tell apart.
+    /// The limit that the kernel's own calls may not tell.
     threads: u32,
     trips: u64,
 }
@@ -117,6 +118,12 @@ const PERHAPS_NOT_ALONE: i32 = 1;
 #[inline(always)]
 fn set_thread_number(arguments: &mut [u64], number: &'static i32) {
     arguments[..2].fill(std::ptr::from_ref(number) as u64);
+}
+
+/// Of limits where 0 stands for none.
+#[inline(always)]
+fn least_limit(limits: impl IntoIterator<Item = u32>) -> u32 {
+    limits.into_iter().filter(|&limit| limit != 0).fold(i32::MAX as u32, u32::min)
 }
 
 /// For the calls that need nothing done, whatever their arguments.

@@ -7,6 +7,8 @@ use super::{
     Clauses, Controls, Function, Imports, Location, Program,
     controls::MOST_THREADS,
     flang::{self, Threads},
+    least_limit,
+    loops::{Bound, code},
     schedule::Member,
 };
 use crate::{
@@ -20,7 +22,7 @@ use omptarget_sdk::{
 };
 use once_cell::race::OnceNonZeroUsize;
 use smallvec::SmallVec;
-use std::{cell::Cell, num::NonZero, ops::Range, ptr, slice, sync::atomic::Ordering::Relaxed};
+use std::{cell::Cell, mem, num::NonZero, ops::Range, ptr, slice, sync::atomic::Ordering::Relaxed};
 
 /// Kernels may wait for each other, so none waits for a thread. There are never more than there are host threads.
 static INITIAL_THREADS: Crew = Crew::new("omptarget-cpu", usize::MAX);
@@ -64,16 +66,13 @@ pub fn launch(program: &Program, clauses: Clauses, is_flangs: bool, kernel: &(dy
 }
 
 fn run(controls: &Controls, clauses: Clauses, is_flangs: bool, kernel: &dyn Fn()) {
-    let limit = |threads: u32| {
-        let limits = [threads, controls.thread_limit.unwrap_or(0)];
-        limits.into_iter().filter(|&limit| limit > 0).min().map_or(i32::MAX, |limit| limit as i32)
-    };
-    if !clauses.has_teams {
+    let limit = |threads: u32| least_limit([threads, controls.thread_limit.unwrap_or(0)]) as i32;
+    if !is_flangs || !clauses.has_teams {
+        // A kernel with a clause pushes its counts itself.
+        if clauses.has_teams && clauses.teams == 0 {
+            push_num_teams(controls, 0, 0);
+        }
         return as_member(Group { team: None, thread_limit: limit(clauses.threads) }, kernel);
-    }
-    if !is_flangs {
-        push_num_teams(controls, 0, 0);
-        return as_member(Group { team: None, thread_limit: limit(0) }, kernel);
     }
     let (teams, threads) = with_defaults(controls, clauses.teams, clauses.threads);
     let teams = teams.clamp(1, flang::MOST_TEAMS);
@@ -229,6 +228,36 @@ extern "C" fn push_num_threads(location: Location, thread: i32, threads: i32) {
     libomp().push_num_threads.inspect(|push| unsafe { push(location, thread, threads.min(GROUP.get().thread_limit)) });
 }
 
+/// libomp gives a lone thread the whole loop as one chunk. Clang's code for `distribute parallel for schedule(static, 1)`
+/// takes each chunk to be one iteration, and would skip all but the first.
+///
+/// # Safety
+/// The arguments are a compiler's, and `INDEX` is the place of `T` among libomp's four functions.
+unsafe extern "C" fn static_init<T: Bound, const INDEX: usize>(
+    location: Location,
+    thread: i32,
+    schedule: i32,
+    is_last: *mut i32,
+    lower: *mut T,
+    upper: *mut T,
+    stride: *mut T::Step,
+    step: T::Step,
+    chunk: T::Step,
+) {
+    type Init<T, S> = unsafe extern "C" fn(Location, i32, i32, *mut i32, *mut T, *mut T, *mut S, S, S);
+    let libomp = libomp();
+    let all = [libomp.static_init_4, libomp.static_init_4u, libomp.static_init_8, libomp.static_init_8u];
+    // SAFETY: libomp's function for this type has this signature, and gets the caller's own arguments.
+    unsafe {
+        let init = all[INDEX].map(|init| mem::transmute::<unsafe extern "C" fn(), Init<T, T::Step>>(init));
+        init.inspect(|init| init(location, thread, schedule, is_last, lower, upper, stride, step, chunk));
+        let is_cyclic = schedule & code::KIND == code::STATIC_CHUNKED && chunk.into() == 1 && step.into() == 1;
+        if is_cyclic && (*lower).into() < (*upper).into() {
+            (*upper, *stride) = (*lower, step);
+        }
+    }
+}
+
 struct Libomp;
 
 impl Threads for Libomp {
@@ -273,6 +302,10 @@ pub fn find(name: &[u8], imports: &Imports) -> Option<Function> {
     Some(match without_fortran_suffix(name) {
         b"__kmpc_fork_call" => omptarget_cpu_fork_call_on_libomp as _,
         b"__kmpc_push_num_threads" => push_num_threads as _,
+        b"__kmpc_for_static_init_4" => static_init::<i32, 0> as _,
+        b"__kmpc_for_static_init_4u" => static_init::<u32, 1> as _,
+        b"__kmpc_for_static_init_8" => static_init::<i64, 2> as _,
+        b"__kmpc_for_static_init_8u" => static_init::<u64, 3> as _,
         b"omp_get_thread_limit" => thread_limit as _,
         b"omp_get_team_num" if imports.has_flang_kernels => team_number as _,
         b"omp_get_num_teams" if imports.has_flang_kernels => team_count as _,

@@ -3,6 +3,7 @@
 use super::{
     Clauses, Program,
     controls::{Icvs, MOST_THREADS},
+    least_limit,
     loops::LoopState,
     parallel::Team,
     reduction::Reducer,
@@ -197,6 +198,6 @@ impl<'a> Task<'a> {
     fn thread_limit_of_target(&self) -> u32 {
         let Group { program, clauses, .. } = self.group;
         let device = program.controls.thread_limit.unwrap_or_else(|| MOST_THREADS.max(threads::processors()));
-        if clauses.threads == 0 { device } else { device.min(clauses.threads) }
+        least_limit([device, clauses.threads])
     }
 }

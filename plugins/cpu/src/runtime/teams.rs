@@ -3,6 +3,7 @@
 use super::{
     ALONE, Function, Location,
     controls::{Icvs, MOST_THREADS},
+    least_limit,
     reduction::Fold,
     schedule::Member,
     set_thread_number, task,
@@ -82,7 +83,8 @@ impl Group<'_> {
             0 => controls.teams_thread_limit.load(Relaxed),
             clause => clause,
         };
-        let thread_limit = controls.thread_limit.unwrap_or(u32::MAX).min(if asked == 0 { u32::MAX } else { asked });
+        let limits = [controls.thread_limit.unwrap_or(0), asked, self.clauses.threads];
+        let thread_limit = least_limit(limits);
         let threads = if teams >= usual_threads { 1 } else { (usual_threads / teams).min(thread_limit) };
         Geometry { teams, threads, thread_limit }
     }
