@@ -235,14 +235,17 @@ class Writer:
 
 def differences(seed: int, release: int, runtime: Path, counts: list[int]) -> Iterator[str | None]:
     """For each number of threads, None or what went wrong."""
-    toolchain, source, text = Toolchain(release), FOLDER / f"nest{seed}-{release}.c", Writer(seed).program()
+    toolchain, source, writer = Toolchain(release), FOLDER / f"nest{seed}-{release}.c", Writer(seed)
+    text = writer.program()
     if not source.exists() or source.read_text() != text:
         source.write_text(text)
     command = toolchain.command(source, "-O1", "-w", runtime=runtime)
     program = Compiler().build(command, source, source.stem, toolchain.search_path)
     for threads in counts:
         schedule = ("static,3", "monotonic:dynamic", "guided,2")[(seed + threads) % 3]
-        settings = {"OMP_NUM_THREADS": str(threads), "OMP_SCHEDULE": schedule, "KMP_TEAMS_THREAD_LIMIT": "8192"}
+        # libomp cuts teams down to this many threads in all, which only a program that asks for numbers can tell.
+        most = 8 * threads if writer.asks else threads
+        settings = {"OMP_NUM_THREADS": str(threads), "OMP_SCHEDULE": schedule, "KMP_TEAMS_THREAD_LIMIT": str(most)}
         env = environment_for(toolchain, runtime) | settings
         ours, libomps = (
             execute([str(program), str(threads)], env | side, FOLDER, 120)

@@ -1,5 +1,6 @@
 //! The file from which the system loads an image, and in which debuggers and profilers then look for its symbols.
 
+use crate::tools;
 use omptarget_sdk::{Error, Result, support::setting};
 use std::{
     env,
@@ -9,11 +10,12 @@ use std::{
     mem,
     os::{
         fd::{AsRawFd, FromRawFd},
-        unix::{ffi::OsStringExt, fs::MetadataExt},
+        unix::{ffi::OsStrExt, fs::MetadataExt},
     },
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
+use tempfile::TempPath;
 
 const NAME: &CStr = c"omptarget-image";
 const FOLDER_VARIABLE: &str = "LIBOMPTARGET_CPU_IMAGE_DIR";
@@ -27,36 +29,45 @@ pub fn is_image_path(path: &CStr) -> bool {
 
 pub struct ImageFile {
     pub path: CString,
-    /// `None` for a file on disk.
-    in_memory: Option<MemoryFile>,
+    /// For messages.
+    pub folder: PathBuf,
+    storage: Storage,
 }
 
-/// `perf report` reads a program's files after its end. `perf` sets that variable for the command that it runs.
-fn folder() -> Option<PathBuf> {
-    setting::text(FOLDER_VARIABLE)
-        .map(PathBuf::from)
-        .or_else(|| setting::raw("PERF_BUILDID_DIR").map(|_| env::temp_dir()))
+/// What is closed or removed when the image is unloaded, or sooner.
+enum Storage {
+    Memory(#[expect(dead_code, reason = "it is only dropped")] MemoryFile),
+    /// Valgrind reads symbols only from a file with a name, and does so as the file is mapped.
+    UntilLoaded(#[expect(dead_code, reason = "it is only dropped")] TempPath),
+    Nothing,
 }
 
 impl ImageFile {
     pub fn holding(bytes: &[u8]) -> Result<Self> {
-        match folder() {
-            Some(folder) => Self::on_disk(&folder, bytes).map_err(|cause| {
-                Error::new(format_args!(
-                    "cannot write the image in {}: {cause}; set {FOLDER_VARIABLE} to another folder",
-                    folder.display()
-                ))
-            }),
-            None => Self::in_memory(bytes)
-                .map_err(|cause| Error::new(format_args!("cannot make a memory file for the image: {cause}"))),
+        // `perf report` reads a program's files after its end.
+        let asked = setting::text(FOLDER_VARIABLE).map(PathBuf::from);
+        let stays = asked.is_some() || tools::is_under_perf();
+        if !stays && !tools::is_under_valgrind() {
+            return Self::in_memory(bytes)
+                .map_err(|cause| Error::new(format_args!("cannot make a memory file for the image: {cause}")));
         }
+        let folder = asked.unwrap_or_else(env::temp_dir);
+        Self::on_disk(&folder, bytes, stays).map_err(|cause| {
+            let folder = folder.display();
+            Error::new(format_args!(
+                "cannot write the image in {folder}: {cause}; set {FOLDER_VARIABLE} to another folder"
+            ))
+        })
     }
 
-    fn on_disk(folder: &Path, bytes: &[u8]) -> io::Result<Self> {
+    fn on_disk(folder: &Path, bytes: &[u8], stays: bool) -> io::Result<Self> {
         let prefix = format!("{}-", NAME.to_string_lossy());
         let mut file = tempfile::Builder::new().prefix(&prefix).suffix(".so").tempfile_in(folder)?;
         file.write_all(bytes)?;
-        Ok(Self { path: CString::new(file.keep()?.1.into_os_string().into_vec())?, in_memory: None })
+        let path = CString::new(file.path().as_os_str().as_bytes())?;
+        let storage =
+            if stays { file.keep().map(|_| Storage::Nothing)? } else { Storage::UntilLoaded(file.into_temp_path()) };
+        Ok(Self { path, folder: folder.into(), storage })
     }
 
     /// A debugger opens the path too, so it names the process by its number and not as `self`.
@@ -67,21 +78,16 @@ impl ImageFile {
         let (file, process) = (MemoryFile::holding(bytes)?, fs::read_link("/proc/self")?);
         let inode = format!("{:b}", file.identity.1).replace('1', "./").replace('0', "/");
         let path = CString::new(format!("/proc/{}/fd/{inode}{}", process.display(), file.descriptor))?;
-        Ok(Self { path, in_memory: Some(file) })
+        Ok(Self { path, folder: "/proc/self/fd".into(), storage: Storage::Memory(file) })
     }
 
-    /// For messages.
-    pub fn place(&self) -> String {
-        if self.in_memory.is_some() { "/proc/self/fd".into() } else { self.path.to_string_lossy().into() }
-    }
-
-    /// Once the image is loaded, its descriptor serves only tools, so images get an eighth of those allowed.
-    pub fn spare_descriptor(&mut self) {
+    /// From then on a descriptor serves only debuggers, so images get an eighth of those that the process may have.
+    pub fn has_been_loaded(&mut self) {
         let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: `limit` is a valid place for the result.
         unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-        if OPEN_FILES.load(Relaxed) > limit.rlim_cur / 8 {
-            self.in_memory = None;
+        if !matches!(self.storage, Storage::Memory(_)) || OPEN_FILES.load(Relaxed) > limit.rlim_cur / 8 {
+            self.storage = Storage::Nothing;
         }
     }
 }

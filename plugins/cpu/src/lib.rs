@@ -18,6 +18,7 @@ mod runtime;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod tools;
 
 pub use device::Cpu;
 pub use elf::ELF_MACHINE;
@@ -62,7 +63,7 @@ impl Plugin for Cpus {
     }
 
     fn properties(&self, _index: usize) -> Result<Properties> {
-        let exact = if memory::is_checked() { ffi::TGT_DEVICE_EXACT_BLOCKS } else { 0 };
+        let exact = if tools::check_memory() { ffi::TGT_DEVICE_EXACT_BLOCKS } else { 0 };
         Ok(Properties {
             flags: ffi::TGT_DEVICE_CPU | ffi::TGT_DEVICE_SEES_HOST | ffi::TGT_DEVICE_PLAIN_MEMORY | exact,
             memory_bytes: memory::installed_bytes(),

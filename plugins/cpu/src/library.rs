@@ -26,9 +26,12 @@ impl Library {
             let (cause, path) =
                 (unsafe { CStr::from_ptr(libc::dlerror()) }.to_string_lossy(), file.path.to_string_lossy());
             let cause = cause.trim_start_matches(&*path).trim_start_matches(": ");
-            return Err(Error::new(format_args!("the system cannot load the image from {}: {cause}", file.place())));
+            return Err(Error::new(format_args!(
+                "the system cannot load the image from {}: {cause}",
+                file.folder.display()
+            )));
         }
-        file.spare_descriptor();
+        file.has_been_loaded();
         let mut link_map = ptr::null::<usize>();
         // SAFETY: the request cannot fail for a live handle, and the base is a `link_map`'s first field.
         let base = unsafe {

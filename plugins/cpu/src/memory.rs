@@ -1,11 +1,8 @@
 //! Device memory, which the core pools. Large blocks come straight from the system, and start at a page boundary, with
 //! their length in the page before. Small ones come from `malloc`, and never start at one.
 
-use omptarget_sdk::{
-    Error, Result,
-    support::{objects, page},
-};
-use once_cell::race::OnceBool;
+use crate::tools;
+use omptarget_sdk::{Error, Result, support::page};
 use std::{ffi::c_void, io, ptr};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -17,22 +14,6 @@ const LEAST_ALIGNMENT: usize = 16;
 const MOST_ALIGNMENT: usize = 64 << 10;
 const VECTOR: usize = 64;
 
-/// Whether Valgrind's Memcheck or a sanitizer watches `malloc`. It can then see a kernel overrun a block, provided that
-/// each comes from there with its exact size.
-pub fn is_checked() -> bool {
-    static IS_CHECKED: OnceBool = OnceBool::new();
-    IS_CHECKED.get_or_init(|| {
-        let is_memcheck = |name: &std::ffi::CString| name.to_string_lossy().contains("/vgpreload_memcheck-");
-        // SAFETY: the name is a C string, and the symbol is not used. The program's next `dlerror` is not to hear of it.
-        let is_defined = |name: &std::ffi::CStr| unsafe {
-            let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-            libc::dlerror();
-            !symbol.is_null()
-        };
-        [c"__asan_init", c"__hwasan_init"].into_iter().any(is_defined) || objects::names().iter().any(is_memcheck)
-    })
-}
-
 pub fn installed_bytes() -> u64 {
     // SAFETY: `sysconf` has no preconditions.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
@@ -43,7 +24,7 @@ pub fn installed_bytes() -> u64 {
 pub fn allocate(size: usize, host: usize) -> Result<usize> {
     let block = match size {
         _ if size > isize::MAX as usize => Err(io::Error::from_raw_os_error(libc::ENOMEM)),
-        _ if is_checked() => allocate_exactly(size, host),
+        _ if tools::check_memory() => allocate_exactly(size, host),
         ..SMALLEST_FROM_SYSTEM => allocate_small(size),
         _ => allocate_pages(size),
     };
@@ -59,6 +40,8 @@ fn allocate_aligned(size: usize, alignment: usize) -> io::Result<usize> {
     }
 }
 
+/// For a memory checker, which sees an overrun only if the block ends where the data does.
+///
 /// As far from a multiple of `VECTOR` as the original is, and at least as aligned. The bytes before it are slack, in
 /// which an access goes unseen.
 fn allocate_exactly(size: usize, host: usize) -> io::Result<usize> {
@@ -97,8 +80,8 @@ fn allocate_pages(size: usize) -> io::Result<usize> {
 /// # Safety
 /// `block` came from `allocate`, and nothing uses it any more.
 pub unsafe fn free(block: usize) -> Result<()> {
-    if is_checked() || !block.is_multiple_of(page::size()) {
-        let start = if is_checked() { block - block % VECTOR } else { block - LEAST_ALIGNMENT };
+    if tools::check_memory() || !block.is_multiple_of(page::size()) {
+        let start = if tools::check_memory() { block - block % VECTOR } else { block - LEAST_ALIGNMENT };
         // SAFETY: that undoes the offset that the block was given.
         unsafe { libc::free(start as *mut c_void) };
         return Ok(());

@@ -69,9 +69,9 @@ CASE(a_dynamic_loop_without_a_reduction_follows_timing_once_it_has_run) {
 // The clause is missing from `teams`, which is harmless on LLVM's one team.
 // ENV: OMP_NUM_THREADS=4
 CASE(threads_of_several_teams_may_add_to_one_variable) {
-  long total = 0;
+  long total = 0, rows = HOST > 0 ? 200000 : 1;
 #pragma omp target teams distribute map(total)
-  for (int row = 0; row < 200000; row++) {
+  for (int row = 0; row < rows; row++) {
 #pragma omp parallel for reduction(+ : total)
     for (int i = 0; i < 2; i++) total += !omp_is_initial_device();
   }

@@ -126,7 +126,7 @@ CASE(a_thread_may_spin_for_a_later_one) {
 #pragma omp target parallel num_threads(6) map(turn)
     {
       // The first launches teach the runtime that the region is brief.
-      while (launch > 10 && __atomic_load_n(&turn, __ATOMIC_ACQUIRE) != 5 - omp_get_thread_num()) sched_yield();
+      while (launch > 10 && !omp_is_initial_device() && __atomic_load_n(&turn, __ATOMIC_ACQUIRE) != 5 - omp_get_thread_num()) sched_yield();
       __atomic_fetch_add(&turn, 1 + omp_is_initial_device(), __ATOMIC_RELEASE);
     }
     EXPECT(turn, 6);
@@ -151,9 +151,9 @@ CASE(locks_exclude_the_threads_of_all_teams) {
 // NEEDS: large
 CASE(a_loop_may_have_nearly_as_many_trips_as_an_int_holds) {
   long trips = 0;
-  int last = 0;
+  int last = 0, count = HOST > 0 ? 0x7ffffff0 : 1;
 #pragma omp target teams distribute parallel for reduction(+ : trips) lastprivate(last) num_teams(5) map(last)
-  for (int i = 0; i < 0x7ffffff0; i++) trips += !omp_is_initial_device(), last = i;
+  for (int i = 0; i < count; i++) trips += !omp_is_initial_device(), last = i;
   CHECK(trips == 0x7ffffff0 && last == 0x7fffffef);
 }
 

@@ -1,0 +1,35 @@
+//! The tools that may be watching the process, and need a little help to see into kernels.
+
+use omptarget_sdk::support::{objects, setting};
+use once_cell::race::OnceBool;
+use std::ffi::CStr;
+
+fn has_preloaded(library: &str) -> bool {
+    objects::find_map(|object| object.name.to_string_lossy().contains(library).then_some(())).is_some()
+}
+
+fn is_defined(name: &CStr) -> bool {
+    // SAFETY: the name is a C string, and the symbol is not used. The program's next `dlerror` is not to hear of it.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+        libc::dlerror();
+        !symbol.is_null()
+    }
+}
+
+pub fn is_under_valgrind() -> bool {
+    has_preloaded("/vgpreload_core-")
+}
+
+/// It sets this variable for the command that it runs.
+pub fn is_under_perf() -> bool {
+    setting::raw("PERF_BUILDID_DIR").is_some()
+}
+
+/// Whether Valgrind's Memcheck or a sanitizer checks accesses to what `malloc` gives.
+pub fn check_memory() -> bool {
+    static ANSWER: OnceBool = OnceBool::new();
+    ANSWER.get_or_init(|| {
+        is_defined(c"__asan_init") || is_defined(c"__hwasan_init") || has_preloaded("/vgpreload_memcheck-")
+    })
+}
