@@ -3,7 +3,8 @@
 #include <stdlib.h>
 
 #pragma omp declare target
-__attribute__((noinline)) double relax(const double *cells, int i, long steps) {
+// Static, because Clang would call a copy of an external function, and that copy has no symbol.
+__attribute__((noinline)) static double relax(const double *cells, int i, long steps) {
   double value = cells[i]; // READ
   for (long step = 0; step < steps; step++) value = value * 0.999 + 1;
   return value;

@@ -74,6 +74,8 @@ functions! {
     push_num_teams: unsafe extern "C" fn(Location, i32, i32, i32) = c"__kmpc_push_num_teams";
     push_num_threads: Push = c"__kmpc_push_num_threads";
     push_proc_bind: Push = c"__kmpc_push_proc_bind";
+    serialized_parallel: unsafe extern "C" fn(Location, i32) = c"__kmpc_serialized_parallel";
+    end_serialized_parallel: unsafe extern "C" fn(Location, i32) = c"__kmpc_end_serialized_parallel";
     barrier: unsafe extern "C" fn(Location, i32) = c"__kmpc_barrier";
     fork_call: unsafe extern "C" fn(Location, i32, *const (), ...) = c"__kmpc_fork_call";
 }

@@ -55,6 +55,8 @@ pub struct Imports {
     pub has_tasks: bool,
     /// Whether its code can learn which team or thread it is, or how many there are.
     pub asks_for_numbers: bool,
+    /// Whether its code can tell that it runs within a parallel region of the host's, or asks for a count of threads.
+    pub notices_nesting: bool,
 }
 
 fn starts_with_any(name: &[u8], prefixes: &[&str]) -> bool {
@@ -82,7 +84,11 @@ impl Imports {
             elf.imports.iter().find_map(|&import| why_libomp(import, &elf.needed))
         };
         let numbers = ["omp_get_team", "omp_get_num_teams", "omp_get_thread_", "omp_get_ancestor_"];
+        let levels =
+            ["omp_get_level", "omp_get_active_level", "omp_in_parallel", "omp_get_ancestor_", "omp_get_team_size"];
+        let counts = ["__kmpc_push_num_threads", "__kmpc_parallel_", "omp_set_num_threads", "omp_get_thread_limit"];
         Self {
+            notices_nesting: has(&levels) || has(&counts),
             libomp,
             has_flang_kernels,
             has_regions,

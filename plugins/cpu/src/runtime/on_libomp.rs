@@ -1,6 +1,6 @@
 //! Runs the kernels of an image that needs libomp.
 //!
-//! Such a kernel starts on a thread that libomp takes for an initial thread, with its device's control variables. Flang's
+//! Such a kernel starts as an initial thread, as far as it can tell, with its device's control variables. Flang's
 //! teams run one after another, each with all the threads, because libomp has no way to order their reductions.
 
 use super::{
@@ -60,9 +60,27 @@ pub fn launch(program: &Program, clauses: Clauses, is_flangs: bool, kernel: &(dy
         isolated();
         return Ok(());
     }
+    // Moving costs far more than a small kernel. In a parallel region it then has one thread, as on LLVM's runtime. But
+    // libomp 14 runs only part of a `distribute` loop there, so this takes a libomp that is known to be newer.
+    if !program.imports.notices_nesting && libomp().in_explicit_task.is_some() {
+        in_team_of_one(isolated);
+        return Ok(());
+    }
     INITIAL_THREADS
         .run_beside(1, &isolated, || {})
         .map_err(|cause| Error::new(format_args!("cannot start a thread for the kernel: {cause}")))
+}
+
+/// Apart from the host's team and tasks.
+fn in_team_of_one(work: impl FnOnce()) {
+    let region = libomp().serialized_parallel.zip(libomp().end_serialized_parallel);
+    let thread = libomp::global_thread_number();
+    // SAFETY: both get the calling thread's own number, and they pair up.
+    unsafe {
+        region.inspect(|(begin, _)| begin(libomp::NOWHERE, thread));
+        work();
+        region.inspect(|(_, end)| end(libomp::NOWHERE, thread));
+    }
 }
 
 fn run(controls: &Controls, clauses: Clauses, is_flangs: bool, kernel: &dyn Fn()) {

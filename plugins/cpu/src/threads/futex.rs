@@ -4,7 +4,10 @@ use super::pool;
 use omptarget_sdk::support::setting;
 use once_cell::race::OnceBox;
 use std::{
-    hint, ptr,
+    cell::Cell,
+    hint,
+    ops::Range,
+    ptr,
     sync::atomic::{
         AtomicU32,
         Ordering::{Acquire, Relaxed, Release, SeqCst},
@@ -15,6 +18,8 @@ use std::{
 
 /// A waiter offers its processor to other threads after this long.
 const YIELD_AFTER: Duration = Duration::from_micros(10);
+/// A yield that took this long went to another thread, and not for that one's whole time slice.
+const BRIEF_SWITCH: Range<Duration> = Duration::from_nanos(1500)..Duration::from_micros(200);
 const EVERY_CHANNEL: u32 = u32::MAX;
 
 /// How long a waiter stays awake.
@@ -34,12 +39,18 @@ fn patience() -> Duration {
 
 /// Gives false when it is time to sleep. A thread that is `in_the_way` of others yields from the start.
 pub fn spin_until(in_the_way: bool, ready: impl Fn() -> bool) -> bool {
+    thread_local! {
+        /// Whether the last wait ended while another thread briefly had this processor. On a busy machine the system
+        /// may put the threads of one team on one processor, and then spinning only delays the awaited one.
+        static SHARES_PROCESSOR: Cell<bool> = const { Cell::new(false) };
+    }
     let pause_until_ready = || {
         (0..32).any(|_| {
             hint::spin_loop();
             ready()
         })
     };
+    let in_the_way = SHARES_PROCESSOR.take() || in_the_way;
     if !in_the_way && pause_until_ready() {
         return true;
     }
@@ -49,8 +60,12 @@ pub fn spin_until(in_the_way: bool, ready: impl Fn() -> bool) -> bool {
     {
         if in_the_way || waited >= YIELD_AFTER {
             thread::yield_now();
+            if ready() {
+                SHARES_PROCESSOR.set(BRIEF_SWITCH.contains(&(began.elapsed() - waited)));
+                return true;
+            }
         }
-        if if in_the_way { ready() } else { pause_until_ready() } {
+        if !in_the_way && pause_until_ready() {
             return true;
         }
     }
