@@ -49,6 +49,9 @@ DISPATCH_INIT(4u, uint32_t, int32_t)
 DISPATCH_INIT(8, int64_t, int64_t)
 DISPATCH_INIT(8u, uint64_t, int64_t)
 
+void *omptarget_cpu_allocate_shared(void *site, size_t size);
+void *omptarget_cpu_alloc_shared(size_t size) { return omptarget_cpu_allocate_shared(__builtin_return_address(0), size); }
+
 _Static_assert(sizeof(femode_t) <= 16, "FloatingPointModes in threads/job.rs has 16 bytes");
 
 void omptarget_cpu_get_floating_point_modes(femode_t *modes) { fegetmode(modes); }

@@ -5,12 +5,11 @@
 use super::{
     Function, Location, nothing, parallel,
     schedule::Member,
-    task,
+    shared_variables, task,
     teams::{self, Request},
 };
-use omptarget_sdk::support::message;
 use smallvec::SmallVec;
-use std::{ffi::c_void, ops::Range, process, slice};
+use std::{ops::Range, slice};
 
 /// What each of Flang's kernels calls first.
 pub const KERNEL_PROLOGUE: &[u8] = b"__kmpc_target_init";
@@ -98,17 +97,6 @@ unsafe extern "C" fn parallel<R: Threads>(
     unsafe { R::parallel(location, threads, proc_bind, function, &mut arguments) }
 }
 
-/// For a variable that a team's threads share.
-extern "C" fn allocate_shared(size: usize) -> *mut c_void {
-    // SAFETY: it has no precondition.
-    let block = unsafe { libc::malloc(size.max(1)) };
-    if block.is_null() {
-        message::print("error", format_args!("out of memory: a kernel needs {size} bytes for a team's variable"));
-        process::abort();
-    }
-    block
-}
-
 trait Counter: Copy + Into<u64> {
     fn from_iteration(iteration: u64) -> Self;
 }
@@ -168,14 +156,12 @@ pub fn find_for<R: Threads>(name: &[u8]) -> Option<Function> {
         // Only a wrapper calls the second, for a GPU's waiting threads.
         b"target_deinit" | b"get_shared_variables" => nothing as _,
         b"parallel_51" | b"parallel_60" => parallel::<R> as _,
-        b"alloc_shared" => allocate_shared as _,
-        b"free_shared" => libc::free as _,
         b"for_static_loop_4u" => for_loop::<R, u32> as _,
         b"for_static_loop_8u" => for_loop::<R, u64> as _,
         b"distribute_static_loop_4u" => distribute_loop::<R, u32> as _,
         b"distribute_static_loop_8u" => distribute_loop::<R, u64> as _,
         b"distribute_for_static_loop_4u" => distribute_for_loop::<R, u32> as _,
         b"distribute_for_static_loop_8u" => distribute_for_loop::<R, u64> as _,
-        _ => return None,
+        _ => return shared_variables::find(name),
     })
 }

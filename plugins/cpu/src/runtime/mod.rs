@@ -13,6 +13,7 @@ mod parallel;
 mod queries;
 mod reduction;
 mod schedule;
+mod shared_variables;
 mod task;
 mod teams;
 
