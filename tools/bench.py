@@ -33,9 +33,16 @@ class Workload:
 
 
 WORKLOADS = (
-    Workload("solver", "Solver in C, a block's time step", 100, {22: 15, 14: None}, "solver.c"),
-    Workload("irregular", "Solver in C whose sections never repeat, a visit", 20_000, {22: 15}, "irregular.c"),
-    Workload("particles", "Particles in Fortran, a patch's time step", 50, {22: 15}, "particles.f90"),
+    Workload("axpy", "Teams loop over 1,024 elements", 40_000, {22: 10, 14: 5}, "kernels.c"),
+    Workload("dot", "Teams reduction over 256 elements", 40_000, {22: 15, 14: 6}, "kernels.c"),
+    Workload("nested", "Teams over 32 rows, two parallel loops in each", 3000, {22: 30, 14: 30}, "kernels.c"),
+    Workload("chain", "Teams loop in a chain of nowait kernels", 10_000, {22: 2}, "kernels.c"),
+    Workload("poisson", "Conjugate gradients, an iteration of 5 teams loops", 50, {22: 15, 14: None}, "poisson.c"),
+    Workload("medium", "Teams loop over 65,536 elements", 8000, {22: 1.2, 14: 1}, "kernels.c"),
+    Workload("alternate", "Teams loop, then a parallel loop on the host", 8000, {22: 1, 14: 1}, "kernels.c"),
+    Workload("solver", "Block solver in C, serial kernels, a time step", 100, {22: 15, 14: None}, "solver.c"),
+    Workload("irregular", "The like, with sections that never repeat, a visit", 20_000, {22: 15}, "irregular.c"),
+    Workload("particles", "Particles in Fortran, serial kernels, a time step", 50, {22: 15}, "particles.f90"),
     Workload("launch", "Launch with one resident argument", 200_000, {22: 25, 14: 8}),
     Workload("resident", "Launch with 8 arguments among 1,000 mappings", 50_000, {22: 30, 14: 15}),
     Workload("roundtrip", "Three small arrays there and back", 50_000, {22: 20, 14: 5}),
