@@ -72,7 +72,7 @@ class Memcheck(Watched):
 
 
 class ExactBlocks(Memcheck, run_mock_tests.Mock):
-    """Memcheck sees a pool as one live block. Here each block comes from `malloc`, and the mock checks each copy."""
+    """The mock gives exact blocks too, and checks each copy."""
 
     features = frozenset({"devices", "fortran", "unified"})
 

@@ -89,7 +89,9 @@ class Writer:
             head = f"for ({kind} {index} = {first}; {index} < {end}; {index} += {step})"
         if may_collapse and self.random.random() < 0.25:
             inner = self.name("j")
-            return Loop(f"{head} for (int {inner} = -1; {inner} < 2; {inner}++)", " collapse(2)", f"({index} * 3 + {inner})")
+            return Loop(
+                f"{head} for (int {inner} = -1; {inner} < 2; {inner}++)", " collapse(2)", f"({index} * 3 + {inner})"
+            )
         return Loop(head, "", index)
 
     def schedule(self) -> str:
@@ -104,7 +106,12 @@ class Writer:
         """A declaration, a clause, a statement for the loop and an expression for the result."""
         name = self.name("r")
         if self.random.random() < 0.25:
-            return f"word {name}[3] = {{1, 2, 3}};", f" reduction(+ : {name})", f"{name}[(word){value} % 3] += {value};", f"mix({name}[0], mix({name}[1], {name}[2]))"
+            return (
+                f"word {name}[3] = {{1, 2, 3}};",
+                f" reduction(+ : {name})",
+                f"{name}[(word){value} % 3] += {value};",
+                f"mix({name}[0], mix({name}[1], {name}[2]))",
+            )
         operator = self.random.choice(["+", "^", "max", "plus"])
         statement = {"^": "{0} ^= {1};", "max": "{0} = {0} > {1} ? {0} : {1};"}.get(operator, "{0} += {1};")
         return f"word {name} = 5;", f" reduction({operator} : {name})", statement.format(name, f"mix({value}, 1)"), name
@@ -187,10 +194,14 @@ class Writer:
         return f"{{ {' '.join(shared)} {region} {' '.join(after)} }}"
 
     def teams_kernel(self) -> str:
-        counts = " num_teams(teams) thread_limit(n)" if self.asks else self.maybe(" num_teams(teams * 20) thread_limit(64)")
+        counts = (
+            " num_teams(teams) thread_limit(n)" if self.asks else self.maybe(" num_teams(teams * 20) thread_limit(64)")
+        )
         is_combined = self.random.random() < 0.6
         loop = self.loop(3000 if is_combined else 12)
-        distribution = self.maybe(f" dist_schedule(static{self.maybe(f', {self.random.choice([1, 3, 40])}', 0.8)})", 0.3)
+        distribution = self.maybe(
+            f" dist_schedule(static{self.maybe(f', {self.random.choice([1, 3, 40])}', 0.8)})", 0.3
+        )
         clauses, body = distribution + loop.collapse, self.mark(loop.value)
         if self.asks and ", " in distribution:
             body += self.mark(f"mix({loop.value}, omp_get_team_num())")
@@ -209,7 +220,8 @@ class Writer:
         before, after = f"{declaration} word last = 9;", f"{self.mark(result)} {self.mark('last')}"
         mapped = f"map(cells[0 : CELLS], last, {declaration.split()[1].partition('[')[0]})"
         if last:
-            target = f"#pragma omp target {mapped}\n#pragma omp teams distribute{clauses}{counts}{reduction} lastprivate(last)"
+            teams = f"#pragma omp teams distribute{clauses}{counts}{reduction} lastprivate(last)"
+            target = f"#pragma omp target {mapped}\n{teams}"
         elif self.random.random() < 0.6:
             target = f"#pragma omp target teams distribute{clauses}{counts}{reduction} {mapped}"
         else:
@@ -273,7 +285,7 @@ def main() -> int:
     jobs = [(options.first + seed, release) for release in options.releases for seed in range(options.count)]
     passed: Counter[bool] = Counter()
     with ThreadPoolExecutor(2) as pool:
-        for found in pool.map(lambda job: list(differences(*job, options.runtime, options.threads)), jobs):
+        for found in pool.map(lambda job: list(differences(job[0], job[1], options.runtime, options.threads)), jobs):
             passed.update(difference is None for difference in found)
             print(*(f"FAILED {difference}\n" for difference in found if difference), sep="", end="", flush=True)
     print(f"{passed[True]} passed, {passed[False]} failed")

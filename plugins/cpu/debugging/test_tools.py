@@ -18,7 +18,11 @@ def place(mark: str) -> str:
 class Tools(Case):
     def setUp(self) -> None:
         super().setUp()
-        self.env |= {"LD_LIBRARY_PATH": LLVM.library_path(RUNTIME), "TMPDIR": str(self.folder), "PATH": LLVM.search_path}
+        self.env |= {
+            "LD_LIBRARY_PATH": LLVM.library_path(RUNTIME),
+            "TMPDIR": str(self.folder),
+            "PATH": LLVM.search_path,
+        }
         self.env |= {"DEBUGINFOD_URLS": "", "HOME": str(self.folder)}
         self.program = Platform(RUNTIME).compile(LLVM, SOURCE, "overrun", ["-O1", "-gdwarf-4"])
 
@@ -50,7 +54,9 @@ class Tools(Case):
         if "refused" in self.execute("sh", "-c", "perf record -e cpu-clock:u -o trial true || echo refused").stdout:
             self.skipTest("the system does not allow perf")
         self.execute("perf", "record", "-e", "cpu-clock:u", "-o", "samples", self.program, "0", "200000")
-        self.assertRegex(self.execute("perf", "report", "-i", "samples", "--stdio").stdout, r"omptarget-image-\S+ +\[\.\] relax")
+        self.assertRegex(
+            self.execute("perf", "report", "-i", "samples", "--stdio").stdout, r"omptarget-image-\S+ +\[\.\] relax"
+        )
 
 
 if __name__ == "__main__":
