@@ -35,5 +35,6 @@ extern "C" fn after_fork_in_parent() {
 extern "C" fn after_fork_in_child() {
     after_fork_in_parent();
     roster::started().for_each(|device| device.resume_in_child());
+    exec::undeferred::forget_other_threads();
     events::emit(|| events::Event::Forked);
 }

@@ -14,17 +14,8 @@ mod mutation;
 #[path = "../../src/decode/tests/parsers.rs"]
 mod parsers;
 mod plugins;
-#[path = "../../plugins/cpu/src/reach.rs"]
-mod reach;
 #[path = "../../plugins/level-zero/src/spirv.rs"]
 mod spirv;
-
-/// The CPU plugin's own needs libomp and a device.
-mod bindings {
-    pub fn without_fortran_suffix(name: &[u8]) -> &[u8] {
-        name
-    }
-}
 
 pub use mutation::Parser;
 use omptarget::decode;

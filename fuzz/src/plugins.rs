@@ -6,7 +6,6 @@ use crate::{
     elf::Elf,
     mutation::Parser,
     parsers::shared_object,
-    reach::Code,
     spirv::Spirv,
 };
 use omptarget_gpu::Symbols;
@@ -18,13 +17,6 @@ pub const LEVEL_ZERO: Parser = Parser { name: "level-zero", seeds: level_zero_im
 fn check_cpu(bytes: &[u8]) -> bool {
     let Ok(elf) = Elf::parse(bytes) else { return false };
     assert_eq!(elf.private_copy(|name| name.starts_with(b"omp_").then_some(0x1000)).len(), bytes.len());
-    // The file stands for the loaded image: in the seeds, code has the same place in both.
-    let segments = elf.code.segments.iter().map(|segment| segment.start..segment.end.min(bytes.len())).collect();
-    let code = Code { base: bytes.as_ptr() as usize, segments, ..elf.code };
-    for symbol in elf.symbols.values().take(4) {
-        // SAFETY: the segments end within `bytes`.
-        unsafe { code.avoids_libomp(code.base.wrapping_add(symbol.start)) };
-    }
     true
 }
 

@@ -41,7 +41,8 @@ impl Device for Cpu {
     }
 
     fn kernel(&self, module: &Module, entry: &Entry<'_>) -> Result<Option<Kernel>> {
-        module.kernel(entry.name)
+        module.check_convention(entry.name)?;
+        Ok(module.kernel(entry.name))
     }
 
     fn unload(&self, module: Module) -> Result<()> {

@@ -86,18 +86,23 @@ impl Module {
     }
 
     /// The kernel must not be launched once the module has been dropped.
-    pub fn kernel(&self, name: &CStr) -> Result<Option<Kernel>> {
-        let Some(code) = self.symbol_or_entry(name) else { return Ok(None) };
+    pub fn kernel(&self, name: &CStr) -> Option<Kernel> {
+        let address = self.symbol_or_entry(name)?.start;
         let is_flangs = self.symbol(&[name.to_bytes(), FLANG_ENVIRONMENT_SUFFIX].concat()).is_some();
+        Some(Kernel::new(name, address, Arc::clone(&self.program), is_flangs))
+    }
+
+    /// Flang's and Clang's kernels take their arguments differently, and only a symbol beside each tells them apart.
+    pub(crate) fn check_convention(&self, kernel: &CStr) -> Result<()> {
         let has_environments = || self.symbols.keys().any(|symbol| symbol.ends_with(FLANG_ENVIRONMENT_SUFFIX));
-        if !is_flangs && self.program.imports().has_flang_kernels && !has_environments() {
-            return Err(Error::new(format_args!(
-                "there is no telling how the kernel {} takes its arguments: its image has code like Flang's, but lacks \
-                 the symbols that mark Flang's kernels",
-                name.to_string_lossy()
-            )));
+        if !self.program.imports().has_flang_kernels || has_environments() {
+            return Ok(());
         }
-        Ok(Some(Kernel::new(name, code.start, Arc::clone(&self.program), is_flangs)))
+        Err(Error::new(format_args!(
+            "there is no telling how the kernel {} takes its arguments: its image has code like Flang's, but lacks the \
+             symbols that mark Flang's kernels",
+            kernel.to_string_lossy()
+        )))
     }
 }
 

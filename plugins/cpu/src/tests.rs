@@ -38,7 +38,7 @@ fn run(module: &Module, name: &CStr, flags: u32, others: &[u64]) -> u64 {
     let arguments = &mut [&[&raw mut result as u64], others].concat();
     let launch = Launch { flags, arguments, ..Launch::default() };
     // SAFETY: each test passes what its kernel takes.
-    unsafe { module.kernel(name).unwrap().unwrap().launch(launch) }.unwrap();
+    unsafe { module.kernel(name).unwrap().launch(launch) }.unwrap();
     result
 }
 
@@ -53,7 +53,7 @@ fn each_device_has_its_own_number_and_variables() {
 fn an_image_binds_to_its_own_definitions_and_resolves_no_others() {
     let module = load(2, &IMAGE);
     assert_eq!(run(&module, c"read_a_name_that_libc_has", 0, &[]), 77);
-    assert!(module.kernel(c"cos").unwrap().is_none());
+    assert!(module.kernel(c"cos").is_none());
     let counter = |size| Entry { name: c"counter", host_address: 0, size, flags: 0 };
     assert!(module.variable(&counter(8)).unwrap().is_some());
     assert!(module.variable(&counter(9)).unwrap_err().to_string().contains("counter has 9 bytes on the host"));
@@ -82,7 +82,7 @@ fn any_number_of_arguments_arrives_in_order() {
 
 #[test]
 fn a_kernel_whose_compiler_cannot_be_told_is_refused_by_name() {
-    let error = load(5, &build(&["-DLIKE_FLANG"])).kernel(c"count").err().unwrap().to_string();
+    let error = load(5, &build(&["-DLIKE_FLANG"])).check_convention(c"count").unwrap_err().to_string();
     assert!(error.contains("how the kernel count takes its arguments"), "{error}");
 }
 

@@ -32,7 +32,7 @@ pub struct Cuda {
 
 impl Cuda {
     pub(crate) fn open(card: Card, identity: Identity) -> Result<Self> {
-        let settings = Settings::read(identity.number)?;
+        let settings = Settings::read_for(Some(identity.number))?;
         let context = Context::retain(card, &settings)?;
         let sees_host = card.sees_host();
         // Such a program still runs if its kernels keep to managed memory, as with LLVM.

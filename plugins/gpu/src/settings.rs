@@ -41,12 +41,16 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub fn read(device_number: i32) -> Result<Self> {
+    /// Those that hold for every device.
+    pub fn read() -> Result<Self> {
+        Self::read_for(None)
+    }
+
+    pub fn read_for(device_number: Option<i32>) -> Result<Self> {
         let unset = Self::default();
         // LLVM takes 0 as no limit.
-        let limit = |name| {
-            number(setting::for_device(name, Some(device_number)), 0).map(|limit| limit.filter(|&limit| limit > 0))
-        };
+        let limit =
+            |name| number(setting::for_device(name, device_number), 0).map(|limit| limit.filter(|&limit| limit > 0));
         Ok(Self {
             max_teams: limit("OMP_NUM_TEAMS")?.unwrap_or(unset.max_teams),
             max_threads: limit("OMP_TEAMS_THREAD_LIMIT")?.unwrap_or(unset.max_threads),

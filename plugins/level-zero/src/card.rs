@@ -30,7 +30,11 @@ impl Card {
         Ok(Self {
             hardware,
             settings,
-            gpu: Gpu { identity, limits: hardware.limits(), settings: omptarget_gpu::Settings::read(identity.number)? },
+            gpu: Gpu {
+                identity,
+                limits: hardware.limits(),
+                settings: omptarget_gpu::Settings::read_for(Some(identity.number))?,
+            },
             context: hardware.driver.context()?,
             blocks: Blocks::default(),
             lost: OnceCell::new(),

@@ -98,6 +98,11 @@ static MADE: AtomicUsize = AtomicUsize::new(0);
 static FINISHED: AtomicUsize = AtomicUsize::new(0);
 static RUNNING_PLAIN: AtomicUsize = AtomicUsize::new(0);
 
+/// For a forked child, in which the parent's tasks never finish.
+pub fn forget_other_threads() {
+    [&MADE, &FINISHED, &RUNNING_PLAIN].into_iter().for_each(|count| count.store(0, Relaxed));
+}
+
 /// Sleeps until as many tasks have finished as have been made. Gives false if they stall: they may wait for this thread.
 fn wait_for_tasks() -> bool {
     const NAP: Duration = Duration::from_micros(200);

@@ -1,7 +1,9 @@
 //! `parallel`, and the constructs by which a team's threads wait for each other.
 
 use super::{
-    ALONE, Function, Location, PERHAPS_NOT_ALONE, nothing, set_thread_number,
+    ALONE, Function, Location, PERHAPS_NOT_ALONE,
+    controls::Icvs,
+    nothing, set_thread_number,
     task::{self, Task, Thread},
 };
 use crate::{
@@ -104,7 +106,9 @@ impl Task<'_> {
         let body = || unsafe { call(function, arguments) };
         let wanted = self.threads_wanted(num_threads);
         let nested = (self.active_level > 0 && wanted > 1).then(|| self.take_nested_threads(wanted));
-        let (size, icvs) = (nested.map_or(wanted, |added| 1 + added), self.icvs.get());
+        let size = nested.map_or(wanted, |added| 1 + added);
+        // The default may depend on the calling thread's place among the host's, so it is found here, once.
+        let icvs = Icvs { threads: self.max_threads(), ..self.icvs.get() };
         if size == 1 {
             return self.child(icvs, None, 0, self.thread).run(body);
         }
