@@ -94,6 +94,16 @@ CASE(geometry_of_every_release) {
   reductions();
 }
 
+// ENV: CUDA_STAND_IN_TRACE=/dev/stdout KMP_WARNINGS=off
+// ENV: OMP_NUM_TEAMS=9 OMP_NUM_TEAMS_DEV=7 OMP_NUM_TEAMS_DEV_1=5 OMP_TEAMS_THREAD_LIMIT_ALL=64
+// STDOUT: combined_loop && grid 7,1,1, block 64,1,1
+// STDOUT: combined_loop && grid 5,1,1, block 64,1,1
+CASE(each_device_has_its_own_limits) {
+  combined_loop(1 << 20);
+  omp_set_default_device(1);
+  combined_loop(1 << 20);
+}
+
 // ENV: KMP_WARNINGS=off
 // RUN: OMP_DEFAULT_DEVICE=0
 // RUN: LIBOMPTARGET_DEVICE_RTL_DEBUG=3
