@@ -1,14 +1,20 @@
 //! A construct's parallel arrays, turned into a list of items.
 
-use super::{mapper, strided};
+use super::{
+    fortran,
+    mapper::{self, Mapper},
+    strided, structs,
+};
 use crate::{
     error::{Cause, Error, Result},
+    events::ConstructKind,
     host_memory::NULL_PAGE,
-    mapping::{Clauses, Item, MapType, WORD},
+    mapping::{Clauses, Item, MapType, Returned, WORD},
     source::{Name, Site},
 };
 use omptarget_ffi as ffi;
-use std::{ffi::c_void, ptr};
+use smallvec::SmallVec;
+use std::{ffi::c_void, ops::Range, ptr};
 
 /// The compilers' bits that `MapType` has in the same place.
 const SHARED_BITS: u64 = 0xf7ff;
@@ -47,44 +53,157 @@ impl RawClauses {
         !self.0.mappers.is_null()
     }
 
+    #[inline(always)]
+    pub(super) fn has_names(&self) -> bool {
+        !self.0.names.is_null()
+    }
+
+    /// What the start and the end of a `target data` region have in common.
+    pub(super) fn identity(&self) -> (usize, i32) {
+        (self.0.bases.addr(), self.count())
+    }
+
+    /// # Safety
+    /// As for `decode`, and there is at least one item.
+    #[inline(always)]
+    pub(super) unsafe fn is_flangs(&self) -> bool {
+        // SAFETY: the first name is that of a running construct.
+        unsafe { fortran::is_flangs(self.name(0)) }
+    }
+
+    /// For a launch.
+    ///
     /// # Safety
     /// The arrays are a compiler's: `count` long, with readable pointers where the types say so.
     #[inline(always)]
     pub unsafe fn decode(&self, site: Site, clauses: &mut Clauses) -> Result<()> {
-        // SAFETY: the caller's duty.
-        unsafe { self.decode_each(site, clauses, |raw| raw) }
+        // SAFETY: the same conditions.
+        unsafe { self.decode_each(ConstructKind::Target, site, clauses, |raw| raw) }
+    }
+
+    /// For any other construct. The arrays of an exit may be those that the region's start wrote device addresses into.
+    ///
+    /// # Safety
+    /// As for `decode`.
+    pub unsafe fn decode_data(&self, kind: ConstructKind, site: Site, clauses: &mut Clauses) -> Result<()> {
+        let forget_base = |raw: RawItem| if raw.has(ffi::TGT_MAP_RETURN_PARAM) { raw.without_base() } else { raw };
+        // SAFETY: the same conditions.
+        unsafe {
+            match kind {
+                ConstructKind::ExitData => {
+                    self.close_region(clauses, |clauses| self.decode_each(kind, site, clauses, forget_base))
+                }
+                _ => self.decode_each(kind, site, clauses, |raw| raw),
+            }
+        }
     }
 
     #[inline(always)]
-    unsafe fn decode_each(&self, site: Site, clauses: &mut Clauses, adjust: impl Fn(RawItem) -> RawItem) -> Result<()> {
+    unsafe fn decode_each(
+        &self,
+        kind: ConstructKind,
+        site: Site,
+        clauses: &mut Clauses,
+        adjust: impl Fn(RawItem) -> RawItem,
+    ) -> Result<()> {
         clauses.clear();
         if self.count() <= 0 || !self.has_arrays() {
             return if self.count() == 0 { Ok(()) } else { Err(self.unusable()) };
         }
-        for index in 0..self.count() as usize {
-            // SAFETY: the caller's duty.
-            unsafe {
-                let raw = adjust(RawItem { name: self.name(index), ..self.nameless_item(index) });
-                match if self.has_mappers() { *self.0.mappers.add(index) } else { None } {
-                    None if raw.is_plain() => clauses.items.push(Item { touch: index as u32 + 1, ..raw.plain_item() }),
-                    mapper => raw.decode_unusual(index, mapper, site, clauses)?,
+        let mut pointees = SmallVec::new();
+        // SAFETY: the arrays are a compiler's, and each index is below their count.
+        unsafe {
+            if self.is_flangs() {
+                return fortran::decode(self, kind, clauses);
+            }
+            for index in 0..self.count() as usize {
+                let raw = adjust(self.item(index));
+                match self.mapper(index) {
+                    None if raw.is_plain() => clauses.items.push(raw.plain_item()),
+                    _ => self.decode_unusual(raw, index, site, clauses, &mut pointees)?,
                 }
             }
+        }
+        if pointees.len() > 1 {
+            clauses.enclose_pointees(&mut pointees);
         }
         Ok(())
     }
 
-    /// The same for the end of `target data`, whose arrays may be those that its start wrote device addresses into.
+    /// `pointees` gets the item's place if it is one.
     ///
     /// # Safety
-    /// As for `decode`.
-    pub unsafe fn decode_exit(&self, site: Site, clauses: &mut Clauses) -> Result<()> {
-        let forget_base = |raw: RawItem| match raw.bits & ffi::TGT_MAP_RETURN_PARAM {
-            0 => raw,
-            _ => RawItem { base: raw.begin, bits: raw.bits & !ffi::TGT_MAP_PTR_AND_OBJ, ..raw },
-        };
-        // SAFETY: the caller's duty.
-        unsafe { self.decode_each(site, clauses, forget_base) }
+    /// As for `nameless_item`.
+    #[inline(never)]
+    unsafe fn decode_unusual(
+        &self,
+        raw: RawItem,
+        index: usize,
+        site: Site,
+        clauses: &mut Clauses,
+        pointees: &mut SmallVec<[usize; 8]>,
+    ) -> Result<()> {
+        raw.check_bits()?;
+        // SAFETY: the items and the mapper are the compiler's, and the indices are below the count.
+        unsafe {
+            let mapper = self.mapper(index);
+            if raw.has(ffi::TGT_MAP_NON_CONTIG) {
+                return strided::decode(&raw, mapper, site, clauses).map_err(|error| error.about(raw.name));
+            }
+            if let Some(parent) = raw.parent().filter(|parent| parent + 1 == index)
+                && let Some((span, item)) = self.span_of(parent).zip(clauses.items.last_mut())
+            {
+                (item.begin, item.size) = (span.start, span.len());
+            }
+            // Its first member gives it another size.
+            let is_reversed = raw.size < 0 && self.span_of(index).is_some();
+            let mut item = RawItem { size: if is_reversed { 0 } else { raw.size }, ..raw }.item()?;
+            // `delete` is for the pointee: it would take the struct or the table that the pointer is in along.
+            if item.kind.contains(MapType::DELETE) && index + 1 < self.count() as usize {
+                let parent = raw.parent().filter(|&parent| parent < index).map(|parent| self.nameless_item(parent));
+                item.kind.set(MapType::DELETE, !structs::is_base_pointer(&raw, &self.nameless_item(index + 1), parent));
+            }
+            if item.kind.contains(MapType::RETURNED) {
+                clauses.returned.push(Returned { slot: index, descriptor: 0..0 });
+                // With no map clause beside it, it counts nothing.
+                item.kind.set(
+                    MapType::LOOKUP,
+                    raw.size == 0 && raw.bits & !ffi::TGT_MAP_FB_NULLIFY == ffi::TGT_MAP_RETURN_PARAM,
+                );
+            }
+            match mapper {
+                Some(mapper) if !item.kind.intersects(MapType::UNMAPPED) => {
+                    return mapper::expand(mapper, &raw, &item, clauses);
+                }
+                _ if item.kind.contains(MapType::ATTACH) && item.size > WORD => {
+                    note_descriptor_words(item.pointer, item.size, item.name, clauses)?;
+                    clauses.descriptor_words.sort_unstable();
+                }
+                _ => pointees
+                    .extend((item.kind.contains(MapType::POINTEE) && item.size != 0).then_some(clauses.items.len())),
+            }
+            clauses.items.push(item);
+        }
+        Ok(())
+    }
+
+    /// What an item should span, if it is a struct's parent.
+    ///
+    /// # Safety
+    /// As for `nameless_item`.
+    unsafe fn span_of(&self, index: usize) -> Option<Range<usize>> {
+        const NO_PARENT: u64 = ffi::TGT_MAP_TO
+            | ffi::TGT_MAP_FROM
+            | ffi::TGT_MAP_PRIVATE
+            | ffi::TGT_MAP_LITERAL
+            | ffi::TGT_MAP_RETURN_PARAM;
+        // SAFETY: the indices are below the count.
+        let (parent, mapper) = unsafe { (self.nameless_item(index), self.mapper(index)) };
+        // SAFETY: as above.
+        let later = (index + 1..self.count() as usize).map(|index| unsafe { self.nameless_item(index) });
+        let members = later.filter(|raw| raw.parent().is_some()).take_while(|raw| raw.parent() == Some(index));
+        let is_parent = !parent.has(NO_PARENT) && parent.size != 0 && mapper.is_none();
+        is_parent.then(|| structs::span(&parent, members)).flatten()
     }
 
     #[inline(always)]
@@ -113,6 +232,22 @@ impl RawClauses {
     /// # Safety
     /// As for `nameless_item`.
     #[inline(always)]
+    pub(super) unsafe fn item(&self, index: usize) -> RawItem {
+        // SAFETY: the index is below the count.
+        unsafe { RawItem { name: self.name(index), ..self.nameless_item(index) } }
+    }
+
+    /// # Safety
+    /// As for `nameless_item`.
+    #[inline(always)]
+    pub(super) unsafe fn mapper(&self, index: usize) -> Option<Mapper> {
+        // SAFETY: the array, if there is one, holds this index.
+        if self.has_mappers() { unsafe { *self.0.mappers.add(index) } } else { None }
+    }
+
+    /// # Safety
+    /// As for `nameless_item`.
+    #[inline(always)]
     pub(super) unsafe fn name(&self, index: usize) -> Name {
         // SAFETY: the caller's duty.
         if self.0.names.is_null() { Name::default() } else { unsafe { Name::new(*self.0.names.add(index)) } }
@@ -123,25 +258,59 @@ impl RawClauses {
         Error::bad_argument(format_args!("a construct has {} map items and no usable arrays for them", self.count()))
     }
 
-    /// Hands the device addresses of `use_device_ptr` and `use_device_addr` back to the program.
+    /// Gives the base that was there.
     ///
     /// # Safety
-    /// The arrays are those that were decoded, and `results` has a value for each item that asked.
-    pub unsafe fn write_results(&self, results: impl Iterator<Item = usize>) {
-        // SAFETY: the caller's duty.
-        unsafe {
-            let asking = (0..self.count() as usize)
-                .filter(|&index| *self.0.types.add(index) as u64 & ffi::TGT_MAP_RETURN_PARAM != 0);
-            asking.zip(results).for_each(|(index, result)| *self.0.bases.add(index) = result as *mut c_void);
-        }
+    /// As for `nameless_item`.
+    pub(super) unsafe fn replace_base(&self, index: usize, base: usize) -> usize {
+        // SAFETY: the index is below the count, and compilers keep the bases where the runtime can write.
+        unsafe { self.0.bases.add(index).replace(base as *mut c_void) as usize }
     }
 }
 
 impl RawItem {
+    /// For a mapper, an item that has no pointer.
+    pub(super) fn of(item: &Item) -> Self {
+        let bits = u64::from(item.kind.bits()) & SHARED_BITS;
+        Self { base: item.base, begin: item.begin, size: item.size as i64, bits, name: item.name }
+    }
+
+    /// Whether it has any of these bits.
+    #[inline(always)]
+    pub(super) fn has(&self, bits: u64) -> bool {
+        self.bits & bits != 0
+    }
+
+    /// The index of the item that it is a member of.
+    #[inline(always)]
+    pub(super) fn parent(&self) -> Option<usize> {
+        ((self.bits >> ffi::TGT_MAP_MEMBER_OF.trailing_zeros()) as usize).checked_sub(1)
+    }
+
+    /// Empty if the size is negative.
+    #[inline(always)]
+    pub(super) fn range(&self) -> Range<usize> {
+        self.begin..self.begin.saturating_add(self.size.max(0) as usize)
+    }
+
+    /// For one whose base has been overwritten with a device address.
+    pub(super) fn without_base(&self) -> Self {
+        Self { base: self.begin, bits: self.bits & !ffi::TGT_MAP_PTR_AND_OBJ, ..*self }
+    }
+
+    #[inline(always)]
+    pub(super) fn check_bits(&self) -> Result<()> {
+        if self.bits & !KNOWN_BITS == 0 {
+            return Ok(());
+        }
+        Err(Cause::Unsupported(format!("map type {:#x} has bits that no Clang up to 23 emits", self.bits))
+            .about(self.name))
+    }
+
     /// Whether `plain_item` is all that it takes.
     #[inline(always)]
     fn is_plain(&self) -> bool {
-        const UNUSUAL: u64 = !SHARED_BITS | HAS_POINTER;
+        const UNUSUAL: u64 = !SHARED_BITS | HAS_POINTER | ffi::TGT_MAP_RETURN_PARAM | ffi::TGT_MAP_DELETE;
         self.bits & UNUSUAL == 0 && (self.has_valid_range() || self.bits & ffi::TGT_MAP_LITERAL != 0)
     }
 
@@ -156,39 +325,6 @@ impl RawItem {
         kind.set(MapType::MEMBER, self.bits & ffi::TGT_MAP_MEMBER_OF != 0);
         let size = if kind.contains(MapType::LITERAL) { 0 } else { self.size as usize };
         Item { base: self.base, begin: self.begin, size, pointer: 0, name: self.name, kind, touch: 0 }
-    }
-
-    /// # Safety
-    /// As for `RawClauses::decode`.
-    #[inline(never)]
-    unsafe fn decode_unusual(
-        self,
-        index: usize,
-        mapper: ffi::__tgt_mapper_fn,
-        site: Site,
-        clauses: &mut Clauses,
-    ) -> Result<()> {
-        if self.bits & !KNOWN_BITS != 0 {
-            let text = format!("map type {:#x} has bits that no Clang up to 23 emits", self.bits);
-            return Err(Cause::Unsupported(text).about(self.name));
-        }
-        // SAFETY: the caller's duty.
-        unsafe {
-            if self.bits & ffi::TGT_MAP_NON_CONTIG != 0 {
-                return strided::decode(&self, mapper, site, clauses).map_err(|error| error.about(self.name));
-            }
-            let item = Item { touch: index as u32 + 1, ..self.item()? };
-            widen_parent(&item, (self.bits >> ffi::TGT_MAP_MEMBER_OF.trailing_zeros()) as u32, &mut clauses.items);
-            match mapper {
-                Some(mapper) if !item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH) => {
-                    return mapper::expand(mapper, &self, &item, clauses);
-                }
-                _ if item.kind.contains(MapType::ATTACH) => read_descriptor(&item, clauses)?,
-                _ => {}
-            }
-            clauses.items.push(item);
-        }
-        Ok(())
     }
 
     /// # Safety
@@ -225,42 +361,24 @@ impl RawItem {
     }
 }
 
-/// A struct's parent item is meant to span the members that are named, but compilers sometimes end it too early.
-/// Until it is planned, an item's `touch` is its place in the compiler's arrays plus one, as `parent` is.
-fn widen_parent(member: &Item, parent: u32, items: &mut [Item]) {
-    /// A pointer farther off than this is not taken for a part of the struct.
-    const FARTHEST_POINTER: usize = 1 << 16;
-    let is_span =
-        |item: &&mut Item| item.size != 0 && !item.kind.intersects(MapType::TO | MapType::FROM | MapType::PRIVATE);
-    let found = (parent != 0).then(|| items.iter_mut().rev().find(|item| item.touch == parent)).flatten();
-    let Some(parent) = found.filter(is_span) else { return };
-    let (begin, end, belongs) = if member.kind.contains(MapType::POINTEE) {
-        (member.pointer, member.pointer + WORD, member.pointer.saturating_sub(parent.end()) < FARTHEST_POINTER)
-    } else {
-        (member.begin, member.end(), member.base == parent.base && member.size != 0 && member.pointer == 0)
-    };
-    if belongs && begin >= parent.base {
-        let end = end.max(parent.end());
-        parent.begin = parent.begin.min(begin);
-        parent.size = end - parent.begin;
-    }
-}
-
-/// An attached descriptor's bounds travel with its address.
+/// An attached descriptor's bounds travel with its address. The caller sorts the list.
 ///
 /// # Safety
-/// The item's `size` bytes at `pointer` are readable.
-unsafe fn read_descriptor(item: &Item, clauses: &mut Clauses) -> Result<()> {
+/// The `size` bytes at `descriptor` are readable.
+pub(super) unsafe fn note_descriptor_words(
+    descriptor: usize,
+    size: usize,
+    name: Name,
+    clauses: &mut Clauses,
+) -> Result<()> {
     const LARGEST: usize = 4096;
-    if item.size > LARGEST || !item.size.is_multiple_of(WORD) {
-        return Err(Cause::BadSize { begin: item.pointer, size: item.size as i64 }.about(item.name));
+    if size > LARGEST || !size.is_multiple_of(WORD) {
+        return Err(Cause::BadSize { begin: descriptor, size: size as i64 }.about(name));
     }
-    let words = &mut clauses.descriptor_words;
-    for address in (item.pointer..item.pointer + item.size).step_by(WORD).skip(1) {
-        if let Err(place) = words.binary_search_by_key(&address, |word| word.0) {
-            // SAFETY: the caller's duty.
-            words.insert(place, (address, unsafe { (address as *const usize).read_unaligned() }));
-        }
-    }
+    let addresses = (1..size / WORD).map(|number| descriptor + number * WORD);
+    // SAFETY: each word lies in those bytes.
+    clauses
+        .descriptor_words
+        .extend(addresses.map(|address| (address, unsafe { (address as *const usize).read_unaligned() })));
     Ok(())
 }

@@ -4,14 +4,18 @@
 mod binary;
 mod clauses;
 pub mod entries;
+mod fortran;
 pub mod image;
 mod launch;
 mod mapper;
 mod quick;
+mod region;
 mod release;
 mod strided;
+mod structs;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 pub use binary::{Binary, Conventions, Image};
 pub use clauses::RawClauses;

@@ -31,11 +31,23 @@ impl RawClauses {
     #[inline(always)]
     pub unsafe fn quick_items(&self) -> Option<RawItems<'_>> {
         let is_quick = !self.has_mappers() && self.count() as usize <= MOST_ITEMS;
-        (is_quick && (self.has_arrays() || self.count() == 0)).then_some(RawItems(self))
+        let items = (is_quick && (self.has_arrays() || self.count() == 0)).then_some(RawItems(self))?;
+        // SAFETY: the arrays are a compiler's, and are not empty.
+        let is_flangs = self.has_names() && self.count() != 0 && unsafe { self.is_flangs() };
+        (!is_flangs || items.has_only_arrays()).then_some(items)
     }
 }
 
 impl RawItems<'_> {
+    /// For Flang's: whether there is no descriptor, no empty array and no absent optional among them.
+    #[inline(never)]
+    fn has_only_arrays(self) -> bool {
+        (0..self.count()).filter_map(|index| self.raw(index)).all(|raw| {
+            raw.bits & !(BARE | ffi::TGT_MAP_DELETE) == 0
+                && (raw.has(ffi::TGT_MAP_LITERAL) || raw.size > 0 && raw.base != 0)
+        })
+    }
+
     #[inline(always)]
     fn raw(&self, index: usize) -> Option<RawItem> {
         // SAFETY: the arrays are a compiler's, and hold this index.

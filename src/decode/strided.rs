@@ -33,12 +33,12 @@ fn is_last(dialect: Dialect, records: &[Record], size: u64) -> bool {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-struct Section {
+pub(super) struct Section {
     /// Of the first element, from the base.
-    offset: usize,
-    element: usize,
+    pub offset: usize,
+    pub element: usize,
     /// Count and stride, outermost first.
-    dimensions: SmallVec<[(usize, usize); 4]>,
+    pub dimensions: SmallVec<[(usize, usize); 4]>,
 }
 
 fn section(dialect: Dialect, records: &[Record]) -> Section {
@@ -97,13 +97,40 @@ impl Section {
     }
 
     /// From the first byte to past the last.
-    fn extent(&self) -> Option<usize> {
+    pub fn extent(&self) -> Option<usize> {
         let add = |sum: usize, &(count, stride): &(usize, usize)| sum.checked_add((count - 1).checked_mul(stride)?);
         self.dimensions.iter().try_fold(self.element, add).filter(|&extent| extent <= isize::MAX as usize)
     }
 
+    pub fn is_contiguous(&self) -> bool {
+        let grow = |size: usize, &(count, stride): &(usize, usize)| {
+            (count == 1 || stride == size).then(|| size.saturating_mul(count))
+        };
+        self.dimensions.iter().rev().try_fold(self.element, grow).is_some()
+    }
+
+    /// Adds items like `whole` for the elements, the first of which is at `first`.
+    pub fn push_rows(self, first: usize, whole: Item, clauses: &mut Clauses) -> Result<()> {
+        let mut section = self.simplified();
+        let width = section.element;
+        let rows = section
+            .dimensions
+            .last()
+            .map(|&(count, pitch)| Rows { width, count, pitch })
+            .filter(|rows| rows.pitch >= width);
+        section.dimensions.truncate(section.dimensions.len() - usize::from(rows.is_some()));
+        section.for_each_offset(|offset| {
+            let (size, kind) = rows.map_or((width, whole.kind), |rows| {
+                ((rows.count - 1) * rows.pitch + width, whole.kind | MapType::STRIDED)
+            });
+            clauses.items.push(Item { begin: first + offset, size, kind, ..whole });
+            clauses.rows.extend(rows);
+            Ok(())
+        })
+    }
+
     /// Calls `each` with the offset of every index of the dimensions that are left.
-    fn for_each_offset(&self, mut each: impl FnMut(usize) -> Result<()>) -> Result<()> {
+    pub fn for_each_offset(&self, mut each: impl FnMut(usize) -> Result<()>) -> Result<()> {
         let total = self.dimensions.iter().try_fold(1usize, |total, dimension| total.checked_mul(dimension.0));
         let total = total.filter(|&total| total <= MOST_PIECES);
         let total = total
@@ -153,21 +180,7 @@ pub(super) unsafe fn decode(
             unsafe { mapper::expand(mapper, &raw, &item, clauses) }
         });
     }
-    let mut section = section.simplified();
-    let width = section.element;
-    let rows = section
-        .dimensions
-        .last()
-        .map(|&(count, pitch)| Rows { width, count, pitch })
-        .filter(|rows| rows.pitch >= width);
-    section.dimensions.truncate(section.dimensions.len() - usize::from(rows.is_some()));
-    section.for_each_offset(|offset| {
-        let (size, kind) = rows
-            .map_or((width, whole.kind), |rows| ((rows.count - 1) * rows.pitch + width, whole.kind | MapType::STRIDED));
-        clauses.items.push(Item { begin: first + offset, size, kind, ..whole });
-        clauses.rows.extend(rows);
-        Ok(())
-    })
+    section.push_rows(first, whole, clauses)
 }
 
 #[cfg(test)]

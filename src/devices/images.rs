@@ -49,6 +49,8 @@ struct Module {
     /// By the host's key.
     kernels: Vec<(usize, Kernel)>,
     variables: Vec<Mapping>,
+    /// Under unified memory, the host's own variables, which are present without a copy.
+    unified: Vec<Mapping>,
     destructors: Vec<usize>,
 }
 
@@ -203,6 +205,11 @@ impl Device {
                 module.variables.push(variable(host..host + entry.size as usize, address));
             }
         }
+        if registry::requires_unified_memory() {
+            module.unified.extend(binary.unified_variables().into_iter().map(|(place, host)| {
+                Mapping::permanent(host.clone(), host.start, binary.symbols[place].name, Origin::Unified)
+            }));
+        }
         module.kernels.sort_by_key(|kernel| kernel.0);
         constructors.into_iter().try_for_each(|constructor| self.run_alone(constructor))
     }
@@ -224,6 +231,7 @@ impl Device {
                 false
             }
         });
+        module.unified.retain(|variable| self.table.view().add(*variable).is_ok());
         let Some((variable, other)) = conflict else { return Ok(()) };
         self.unmap_variables(module);
         let (wanted, mapped) = (Span(variable.begin..variable.end), Span(other.begin..other.end));
@@ -231,7 +239,7 @@ impl Device {
     }
 
     fn unmap_variables(&self, module: &Module) {
-        for variable in &module.variables {
+        for variable in module.variables.iter().chain(&module.unified) {
             let mut backoff = Backoff::default();
             let is_in_use = || {
                 matches!(self.table.view().remove_if(variable.begin, |mapping| !mapping.is_in_use()), Some((_, false)))

@@ -60,8 +60,8 @@ unsafe fn run_in(
     // SAFETY: the clauses are a compiler's.
     let decoded = unsafe {
         match work {
-            Work::Data(ConstructKind::ExitData) => raw.decode_exit(workspace.caller.site, &mut workspace.clauses),
-            _ => raw.decode(workspace.caller.site, &mut workspace.clauses),
+            Work::Data(kind) => raw.decode_data(kind, workspace.caller.site, &mut workspace.clauses),
+            Work::Target(_) => raw.decode(workspace.caller.site, &mut workspace.clauses),
         }
     };
     if let Err(error) = decoded {
@@ -72,9 +72,11 @@ unsafe fn run_in(
     } else {
         carry_out(device, workspace, work);
     }
-    if matches!(work, Work::Data(ConstructKind::EnterData)) && workspace.clauses.asks_for_addresses() {
-        // SAFETY: there is a result for each item that asked.
-        unsafe { raw.write_results(device_addresses(workspace)) };
+    if matches!(work, Work::Data(ConstructKind::EnterData))
+        && (!workspace.caller.nowait || workspace.clauses.asks_for_addresses())
+    {
+        // SAFETY: the clauses are these arrays', and this thread has just entered them with the plan.
+        unsafe { raw.open_region(&workspace.clauses, &workspace.plan) };
     }
 }
 
@@ -105,12 +107,6 @@ pub(super) unsafe fn finish_launch(
     if let Err(error) = outcome {
         fault::blame(error, kernel, plan, &clauses.items).abort(*caller);
     }
-}
-
-fn device_addresses(workspace: &Workspace) -> impl Iterator<Item = usize> {
-    workspace.clauses.items.iter().filter(|item| item.kind.contains(MapType::RETURNED)).map(|item| {
-        if item.touch == 0 && item.kind.contains(MapType::NULL_IF_ABSENT) { 0 } else { workspace.plan.translate(item) }
-    })
 }
 
 /// Aborts on failure.

@@ -68,14 +68,16 @@ impl Side<'_> {
         let (mut pitch, mut first, mut last, mut pitches) = (element, 0, 0, SmallVec::new());
         for (index, ((&count, &offset), &extent)) in volume.iter().zip(self.offsets).zip(self.extents).enumerate().rev()
         {
-            let end = offset.checked_add(count).filter(|&end| end <= extent).ok_or_else(|| {
-                Error::bad_argument(format_args!(
+            let too_large = || Error::bad_argument("the array is larger than memory");
+            let end = offset.checked_add(count).ok_or_else(too_large)?;
+            // No address depends on the outermost extent, and programs often understate it.
+            if index != 0 && end > extent {
+                return Err(Error::bad_argument(format_args!(
                     "in dimension {index}, {count} elements at offset {offset} do not fit in {extent}"
-                ))
-            })?;
+                )));
+            }
             pitches.push(pitch);
-            let outer_pitch =
-                pitch.checked_mul(extent).ok_or_else(|| Error::bad_argument("the array is larger than memory"))?;
+            let outer_pitch = pitch.checked_mul(extent.max(end)).ok_or_else(too_large)?;
             (first, last, pitch) = (first + offset * pitch, last + (end - 1) * pitch, outer_pitch);
         }
         Ok((checked(self.place, first, last - first + element)?, pitches))

@@ -53,7 +53,7 @@ impl<B: Backend> Construct<'_, B> {
     #[inline(always)]
     pub fn enter_data(&mut self) -> Result<()> {
         let mut view = self.table.view();
-        self.enter(&mut view)?;
+        self.enter(&mut view, true)?;
         self.or_undo(&mut view, |construct| construct.backend.wait())?;
         self.plan.finish(&mut view);
         Ok(())
@@ -91,7 +91,7 @@ impl<B: Backend> Construct<'_, B> {
     #[inline(always)]
     pub fn target(&mut self, launch: impl FnOnce(&mut B, &Plan, &[Item]) -> Result<()>) -> Result<()> {
         let mut view = self.table.view();
-        self.enter(&mut view)?;
+        self.enter(&mut view, false)?;
         if !self.backend.is_idle() && self.backend.is_contended() {
             self.or_undo(&mut view, |construct| construct.backend.wait())?;
         }
@@ -116,12 +116,12 @@ impl<B: Backend> Construct<'_, B> {
     }
 
     #[inline(always)]
-    fn enter(&mut self, view: &mut View<'_>) -> Result<()> {
+    fn enter(&mut self, view: &mut View<'_>, outlasts: bool) -> Result<()> {
         self.until_planned(
             view,
             Plan::undo_claim,
             #[inline(always)]
-            |this, view| this.plan.claim(view, &mut this.clauses.items, this.rules),
+            |this, view| this.plan.claim(view, this.clauses, this.rules, outlasts),
         )?;
         if self.plan.roles.intersects(Role::NEEDS_STORAGE)
             && let Err(error) = self.backend.allocate(self.plan, &self.clauses.items)
@@ -139,7 +139,7 @@ impl<B: Backend> Construct<'_, B> {
         let mut outcome = Ok(());
         let mut backoff = Backoff::default();
         let has_more = loop {
-            match self.plan.release(view, &self.clauses.items, self.backend.is_idle()) {
+            match self.plan.release(view, self.clauses, self.rules, self.backend.is_idle()) {
                 Ok(has_more) => break has_more,
                 Err(Stop::Busy) => view.take_missed(),
                 Err(_) => outcome = outcome.and(self.stand_back(view, &mut backoff)),
@@ -191,6 +191,7 @@ impl<B: Backend> Construct<'_, B> {
             match stop {
                 Stop::Busy => view.take_missed(),
                 Stop::Fenced => self.pause(view, &mut backoff),
+                Stop::Overlap => self.clauses.enclose_overlapping(),
                 Stop::Failed(error) => return Err(error),
             }
         }

@@ -20,6 +20,14 @@ impl Plan {
         for turn in 0..self.late.len() {
             let index = self.late[turn] as usize;
             let item = &mut items[index];
+            if item.kind.intersects(MapType::DESCRIPTOR | MapType::LOOKUP) {
+                if item.kind.contains(MapType::DESCRIPTOR) {
+                    self.link_descriptor(view, &items[index], &items[index - 1], index)?;
+                } else if let Some(id) = view.find_pointee(item.begin)? {
+                    item.touch = self.touch(view.try_record(id)?, id, index)?.0;
+                }
+                continue;
+            }
             let mut holder = None;
             if item.kind.intersects(MapType::ATTACH | MapType::CAPTURE) {
                 let private = std::mem::take(&mut item.touch);
@@ -37,13 +45,7 @@ impl Plan {
                 holder = holder.filter(|_| private != 0 || item.touch != 0);
             } else {
                 if item.size == 0 && item.touch == 0 {
-                    match view.find_pointee(item.begin)? {
-                        Some(id) => item.touch = self.count(view, id, item.kind, index)?,
-                        None if item.kind.contains(MapType::PRESENT) && !rules.unified_memory => {
-                            return Err(not_present(item, false));
-                        }
-                        None => {}
-                    }
+                    self.follow(view, item, index, rules)?;
                 }
                 if item.kind.contains(MapType::POINTEE) {
                     holder = self.map_base_pointer(view, item, index, rules)?;
@@ -52,6 +54,23 @@ impl Plan {
             self.links.extend(holder.map(|holder| Link { item: index as u32, holder }));
         }
         Ok(())
+    }
+
+    /// An item of size 0 that lay in no mapping. One whose extended range holds it serves to translate it, but is not
+    /// counted: that mapping is another section's.
+    #[inline(never)]
+    fn follow(&mut self, view: &mut View<'_>, item: &mut Item, index: usize, rules: Rules) -> Result<(), Stop> {
+        let mut was_present = false;
+        if let Some(id) = view.find_pointee(item.begin)? {
+            let mapping = view.try_record(id)?;
+            was_present = !self.has_created(mapping, id);
+            item.touch = match mapping.holds(item.begin, 0) {
+                true => self.count(view, id, item.kind, index)?,
+                false => self.touch(mapping, id, index)?.0,
+            };
+        }
+        let is_missed = !was_present && item.kind.contains(MapType::PRESENT) && !rules.unified_memory;
+        if is_missed { Err(not_present(item, false)) } else { Ok(()) }
     }
 
     /// The storage that the item's pointer is in, if any: a private closure, or a mapping.
@@ -88,6 +107,7 @@ impl Plan {
             Found::Within(id) => Some(self.touch(view.try_record(id)?, id, index)?.0),
             Found::Absent if rules.unified_memory => None,
             Found::Absent => Some(self.create(view, &pointer, index, Origin::BasePointer)),
+            Found::Partly(id) if rules.unified_memory && view.try_record(id)?.is_hosts() => None,
             Found::Partly(id) => return Err(self.extension(view, &pointer, id)),
         })
     }
@@ -98,6 +118,10 @@ impl Plan {
         for turn in 0..self.links.len() {
             let link = self.links[turn];
             let item = &clauses.items[link.item as usize];
+            if item.kind.contains(MapType::DESCRIPTOR) {
+                self.attach_descriptor(view, clauses, link);
+                continue;
+            }
             let is_new = |place: u32| self.touches[place as usize].role.intersects(Role::NEEDS_STORAGE);
             let is_asked = rules.always_attach || item.kind & (MapType::ATTACH | MapType::ALWAYS) != MapType::ATTACH;
             if !(is_asked || is_new(link.holder) || is_new(item.touch)) {
@@ -105,9 +129,7 @@ impl Plan {
             }
             self.set_word(view, link, item.pointer, self.translate(item), item.touch != 0);
             if item.kind.contains(MapType::ATTACH) && item.size > WORD {
-                let words = &clauses.descriptor_words;
-                let tail = words[words.partition_point(|word| word.0 <= item.pointer)..].iter();
-                for &(address, value) in tail.take_while(|word| word.0 < item.pointer + item.size) {
+                for &(address, value) in clauses.words_after(item.pointer, item.size) {
                     self.set_word(view, link, address, value, true);
                 }
             }
@@ -115,7 +137,7 @@ impl Plan {
     }
 
     /// With nothing to attach to, the word gets the host's value if it was attached or has no value yet.
-    fn set_word(&mut self, view: &mut View<'_>, link: Link, address: usize, value: usize, attaches: bool) {
+    pub(super) fn set_word(&mut self, view: &mut View<'_>, link: Link, address: usize, value: usize, attaches: bool) {
         let holder = &mut self.touches[link.holder as usize];
         if !holder.role.contains(Role::PRIVATE) {
             let shard = view.held.get(holder.id.shard());

@@ -8,23 +8,31 @@ use super::{
     plan::{Plan, Role, Rules, Stop, Touch, not_present},
     record::{Fence, INFINITE, Id, Mapping, Origin},
     table::{Found, View},
+    unified::stays_on_host,
 };
 use crate::error::{Cause, Span};
 
 impl Plan {
-    /// After an error the caller must `undo_claim`.
+    /// `outlasts` is false for a launch, which leaves again at once. After an error the caller must `undo_claim`.
     #[inline(always)]
-    pub fn claim(&mut self, view: &mut View<'_>, items: &mut [Item], rules: Rules) -> Result<(), Stop> {
-        const UNUSUAL: MapType = MapType::LITERAL
-            .union(MapType::PRIVATE)
-            .union(MapType::ATTACH)
-            .union(MapType::CAPTURE)
-            .union(MapType::POINTEE);
+    pub fn claim(
+        &mut self,
+        view: &mut View<'_>,
+        clauses: &mut Clauses,
+        rules: Rules,
+        outlasts: bool,
+    ) -> Result<(), Stop> {
+        const UNUSUAL: MapType = MapType::UNMAPPED
+            .union(MapType::POINTEE)
+            .union(MapType::PRESENT)
+            .union(MapType::DESCRIPTOR)
+            .union(MapType::SPARSE);
         // A mapper's span that met a smaller mapping.
         let mut short_span = None;
+        let Clauses { items, is_enclosed, .. } = clauses;
         for (index, item) in items.iter_mut().enumerate() {
             item.touch = 0;
-            if item.kind.intersects(UNUSUAL) && !self.sort_unusual(item, index) {
+            if item.kind.intersects(UNUSUAL) && !self.sort_unusual(view, item, index, rules)? {
                 continue;
             }
             let found = if item.size == 0 {
@@ -42,6 +50,9 @@ impl Plan {
                 }
                 Found::Absent => {
                     if rules.unified_memory && stays_on_host(item.kind) {
+                        if outlasts {
+                            item.touch = self.create_unified(view, item, index);
+                        }
                         continue;
                     }
                     if item.kind.contains(MapType::PRESENT) {
@@ -50,25 +61,73 @@ impl Plan {
                     if let Some((span, id)) = short_span {
                         refuse_if_within(view, item, &span, id)?;
                     }
-                    item.touch = self.create(view, item, index, Origin::Clause);
+                    let origin = if item.kind.contains(MapType::SPARSE) { Origin::Sparse } else { Origin::Clause };
+                    item.touch = self.create(view, item, index, origin);
                 }
-                Found::Partly(id) if item.kind.contains(MapType::IMPLICIT) => {
+                Found::Partly(id) if !*is_enclosed && self.has_created(view.try_record(id)?, id) => {
+                    return Err(Stop::Overlap);
+                }
+                Found::Partly(id) if item.kind.contains(MapType::IMPLICIT) && !has_gaps(view, id, item)? => {
                     item.touch = self.count(view, id, item.kind, index)?;
                     if item.kind.contains(MapType::MAPPER_SPAN) {
                         short_span = Some((*item, id));
                     }
                 }
+                Found::Partly(id) if rules.unified_memory && view.try_record(id)?.is_hosts() => {}
                 Found::Partly(id) => return Err(self.extension(view, item, id)),
             }
         }
         if self.late.is_empty() { Ok(()) } else { self.claim_late(view, items, rules) }
     }
 
+    /// `present` asks about the time before the construct, so what the construct has created does not count.
+    #[inline(never)]
+    fn require_earlier(&self, view: &mut View<'_>, item: &Item) -> Result<(), Stop> {
+        match view.find_item(item)? {
+            Some(id) if self.has_created(view.try_record(id)?, id) => Err(not_present(item, false)),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn has_created(&self, mapping: &Mapping, id: Id) -> bool {
+        self.touch_of(mapping, id).is_some_and(|touch| touch.role.contains(Role::CREATED))
+    }
+
+    /// Strided arrays may interleave, and one cannot use the gaps of another. So it waits while only launches have that.
+    #[inline(never)]
+    fn avoid_gaps(&self, view: &mut View<'_>, item: &Item) -> Result<(), Stop> {
+        let (Found::Within(id) | Found::Partly(id)) = view.find(item.begin, item.end())? else { return Ok(()) };
+        let mapping = view.try_record(id)?;
+        let is_passing = mapping.hold_count == 0 && mapping.dynamic_count <= mapping.pins;
+        let must_wait = mapping.origin == Origin::Sparse && is_passing && self.touch_of(mapping, id).is_none();
+        if must_wait { Err(Stop::Fenced) } else { Ok(()) }
+    }
+
     /// Gives whether the item also maps its range in the usual way.
-    #[inline]
-    fn sort_unusual(&mut self, item: &mut Item, index: usize) -> bool {
-        if item.kind.intersects(MapType::ATTACH | MapType::CAPTURE | MapType::POINTEE) {
+    #[inline(always)]
+    fn sort_unusual(&mut self, view: &mut View<'_>, item: &mut Item, index: usize, rules: Rules) -> Result<bool, Stop> {
+        const LATE: MapType = MapType::ATTACH
+            .union(MapType::CAPTURE)
+            .union(MapType::POINTEE)
+            .union(MapType::DESCRIPTOR)
+            .union(MapType::LOOKUP);
+        if item.kind.intersects(LATE) {
             self.late.push(index as u32);
+        }
+        if !item.kind.intersects(MapType::UNMAPPED | MapType::PRESENT | MapType::SPARSE) {
+            return Ok(true);
+        }
+        if item.kind.contains(MapType::SPARSE) {
+            self.avoid_gaps(view, item)?;
+        }
+        if item.kind.contains(MapType::ENCLOSING) {
+            return Ok(view.find(item.begin, item.end())? == Found::Absent);
+        }
+        if item.kind & (MapType::PRESENT | MapType::UNMAPPED) == MapType::PRESENT
+            && self.roles.contains(Role::CREATED)
+            && !rules.unified_memory
+        {
+            self.require_earlier(view, item)?;
         }
         if item.kind.contains(MapType::PRIVATE) && item.size != 0 {
             // A private pointer that is attached has its own bytes at `pointer`, and the kernel gets their address.
@@ -78,7 +137,7 @@ impl Plan {
             self.touches.push(Touch { begin, end, id, item: index as u32, role, ..Touch::HOST });
             self.roles |= role;
         }
-        !item.kind.intersects(MapType::UNMAPPED)
+        Ok(!item.kind.intersects(MapType::UNMAPPED))
     }
 
     /// Raises the mapping's count, unless this construct has done so.
@@ -136,7 +195,7 @@ impl Plan {
     #[cold]
     pub fn undo_claim(&mut self, view: &mut View<'_>) {
         for touch in self.touches[1..].iter_mut().filter(|touch| touch.id != Id::NONE) {
-            if touch.role.contains(Role::CREATED) {
+            if touch.role.intersects(Role::CREATED | Role::CREATED_UNIFIED) {
                 view.remove(touch.id, touch.begin, touch.end);
                 continue;
             }
@@ -171,12 +230,21 @@ impl Plan {
                 self.upload(view, item, index);
             }
         }
+        if !clauses.rows.is_empty() {
+            self.move_strided(view, clauses, MapType::TO, |role, kind| {
+                role.contains(Role::CREATED) || kind.contains(MapType::ALWAYS)
+            });
+        }
+        if rules.unified_memory {
+            self.spare_host_storage();
+        }
     }
 }
 
-/// Under unified memory only `close` makes a copy, and a member cannot leave its parent.
-fn stays_on_host(kind: MapType) -> bool {
-    !kind.contains(MapType::CLOSE) || kind & (MapType::MEMBER | MapType::POINTEE) == MapType::MEMBER
+/// An implicit item may use a part that is mapped, but a strided array's elements may all lie in another's gaps.
+#[inline(always)]
+fn has_gaps(view: &mut View<'_>, id: Id, item: &Item) -> Result<bool, Stop> {
+    Ok(item.kind.contains(MapType::SPARSE) && view.try_record(id)?.origin == Origin::Sparse)
 }
 
 /// Elements that a mapper's span covers must share its mapping: a kernel reaches them all from one address.

@@ -2,7 +2,7 @@
 
 use super::{
     attach::WORD,
-    item::{Item, MapType},
+    item::{Clauses, Item, MapType},
     plan::{Plan, Role, Rules, Stop, Touch, not_present},
     record::{Fence, Id, Mapping, Origin, lowered},
     table::{Found, View},
@@ -17,6 +17,8 @@ impl Plan {
                 continue;
             }
             match view.find_item(item)? {
+                // The extended range of another section's mapping.
+                Some(id) if item.size == 0 && !view.try_record(id)?.holds(item.begin, 0) => {}
                 Some(id) => item.touch = self.mark(view, id, item.kind, index)?,
                 None if item.kind.contains(MapType::PRESENT) && !rules.unified_memory => {
                     return Err(not_present(item, false));
@@ -51,7 +53,13 @@ impl Plan {
     /// With `device_is_idle`, a mapping that simply stays is let go of at once. The others change together, or, after
     /// an error, not at all; the caller then tries again.
     #[inline(always)]
-    pub fn release(&mut self, view: &mut View<'_>, items: &[Item], device_is_idle: bool) -> Result<bool, Stop> {
+    pub fn release(
+        &mut self,
+        view: &mut View<'_>,
+        clauses: &Clauses,
+        rules: Rules,
+        device_is_idle: bool,
+    ) -> Result<bool, Stop> {
         let mut unsettled = false;
         for touch in self.touches[1..].iter_mut().filter(|touch| touch.role.intersects(Role::COUNTED | Role::PINNED)) {
             if !touch.role.contains(Role::PINNED) && !pin_again(touch, view)? {
@@ -75,13 +83,16 @@ impl Plan {
             }
         }
         if unsettled {
-            self.depart(view, items);
+            self.depart(view, clauses);
+            if rules.unified_memory {
+                self.spare_host_storage();
+            }
         }
         Ok(unsettled || !device_is_idle)
     }
 
     #[inline(always)]
-    fn depart(&mut self, view: &mut View<'_>, items: &[Item]) {
+    fn depart(&mut self, view: &mut View<'_>, clauses: &Clauses) {
         for touch in self.touches[1..].iter_mut().filter(|touch| touch.role.intersects(Role::COUNTED)) {
             let mapping = view.record(touch.id);
             (mapping.dynamic_count, mapping.hold_count) = counts_after(touch.role, mapping);
@@ -93,14 +104,20 @@ impl Plan {
             }
         }
         self.bytes = 0;
-        for (index, item) in items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::FROM)) {
-            let wanted =
-                if item.kind.contains(MapType::ALWAYS) { Role::LEAVING | Role::ALWAYS_FROM } else { Role::LEAVING };
-            if self.touches[item.touch as usize].role.intersects(wanted) && !item.kind.contains(MapType::ATTACH) {
+        for (index, item) in clauses.items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::FROM)) {
+            if is_copied_out(self.touches[item.touch as usize].role, item.kind) {
                 self.download(view, item, index);
             }
         }
+        if !clauses.rows.is_empty() {
+            self.move_strided(view, clauses, MapType::FROM, is_copied_out);
+        }
     }
+}
+
+#[inline(always)]
+fn is_copied_out(role: Role, kind: MapType) -> bool {
+    role.intersects(if kind.contains(MapType::ALWAYS) { Role::LEAVING | Role::ALWAYS_FROM } else { Role::LEAVING })
 }
 
 /// A construct that had to wait has let go meanwhile. Gives false if another has removed the mapping since.

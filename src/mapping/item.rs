@@ -2,6 +2,7 @@
 
 use crate::source::Name;
 use omptarget_ffi as ffi;
+use std::{collections::BTreeMap, ops::Range};
 
 bitflags::bitflags! {
     /// The compilers' bits, and above them some that only the decoder sets.
@@ -32,9 +33,22 @@ bitflags::bitflags! {
         const STRIDED = 1 << 18;
         /// All that a mapper was called for. Compilers mark it implicit, but it may not be extended.
         const MAPPER_SPAN = 1 << 19;
+        /// A Fortran descriptor, which is attached to the item before it. That item's base is the descriptor's.
+        const DESCRIPTOR = 1 << 20;
+        /// The item maps and counts nothing: it finds the mapping that holds it, if there is one.
+        const LOOKUP = 1 << 21;
+        /// It is mapped only if it is wholly absent, so that the later items within it share one mapping.
+        const ENCLOSING = 1 << 22;
+        /// The program has named only some of its bytes: those of a strided array's elements.
+        const SPARSE = 1 << 23;
 
-        /// The kinds that put nothing in the table.
-        const UNMAPPED = Self::LITERAL.bits() | Self::PRIVATE.bits() | Self::ATTACH.bits() | Self::CAPTURE.bits();
+        /// The kinds that an exit and an update pass over.
+        const UNMAPPED = Self::LITERAL.bits()
+            | Self::PRIVATE.bits()
+            | Self::ATTACH.bits()
+            | Self::CAPTURE.bits()
+            | Self::LOOKUP.bits()
+            | Self::ENCLOSING.bits();
     }
 }
 
@@ -68,20 +82,43 @@ pub struct Rows {
     pub pitch: usize,
 }
 
+/// Where the device address of a `use_device_ptr` or `use_device_addr` goes.
+#[derive(Debug, Clone)]
+pub struct Returned {
+    /// The place in the compiler's arrays.
+    pub slot: usize,
+    /// If this is not empty, the program expects a copy of this descriptor with the device address in it.
+    pub descriptor: Range<usize>,
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Clauses {
     pub items: Vec<Item>,
     /// One for each `STRIDED` item, in order.
     pub rows: Vec<Rows>,
-    /// The words after the first of each `ATTACH` item that is longer than a pointer: (host address, value).
+    /// The words after the first of each descriptor, by address: (host address, value).
     pub descriptor_words: Vec<(usize, usize)>,
+    /// Whether `enclose_overlapping` has run.
+    pub is_enclosed: bool,
+    /// One for each `RETURNED` item, in order.
+    pub returned: Vec<Returned>,
+    /// What the decoder has learnt of mappers. It outlasts a construct.
+    pub mappers: KnownMappers,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct KnownMappers {
+    /// The registry's, since a library that is closed takes its mappers along.
+    pub epoch: u64,
+    /// By a mapper's address, whether it does no more than a plain copy.
+    pub is_flat: BTreeMap<usize, bool>,
 }
 
 impl Clauses {
     /// Whether there is a `use_device_ptr` or a `use_device_addr`.
     #[inline]
     pub fn asks_for_addresses(&self) -> bool {
-        self.items.iter().any(|item| item.kind.contains(MapType::RETURNED))
+        !self.returned.is_empty()
     }
 
     #[inline]
@@ -89,5 +126,7 @@ impl Clauses {
         self.items.clear();
         self.rows.clear();
         self.descriptor_words.clear();
+        self.returned.clear();
+        self.is_enclosed = false;
     }
 }

@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod attach;
+mod descriptor;
+mod enclose;
 mod enter;
 mod exit;
 mod item;
@@ -17,9 +19,10 @@ mod record;
 mod resting;
 mod shard;
 mod table;
+mod unified;
 
 pub use attach::WORD;
-pub use item::{Clauses, Item, MapType, Rows};
+pub use item::{Clauses, Item, MapType, Returned, Rows};
 pub use plan::{Patch, Plan, Role, Rules, Stop, StridedTransfer, Touch, Transfer};
 pub use record::{Block, INFINITE, Mapping, Origin, Storage};
 pub use table::{Table, View};

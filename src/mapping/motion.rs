@@ -3,7 +3,7 @@
 use super::{
     attach::WORD,
     item::{Clauses, Item, MapType, Rows},
-    plan::{Patch, Plan, Rules, Stop, StridedTransfer, Transfer, not_present},
+    plan::{Patch, Plan, Role, Rules, Stop, StridedTransfer, Transfer, not_present},
     record::Id,
     table::{Found, View},
 };
@@ -74,12 +74,12 @@ fn push_around(list: &mut Vec<Transfer>, whole: Transfer, attachments: &Index, s
 }
 
 impl Plan {
-    /// The part of the item that is in its mapping.
+    /// The part of the item that is in its mapping. A strided item moves by `move_rows` alone.
     #[inline(always)]
     fn transfer_for(&mut self, item: &Item, index: usize) -> Option<(Transfer, Id)> {
         let touch = &self.touches[item.touch as usize];
         let (host, end) = (item.begin.max(touch.begin), item.end().min(touch.end));
-        if host >= end || item.kind.contains(MapType::ATTACH) {
+        if host >= end || item.kind.intersects(MapType::ATTACH | MapType::STRIDED) {
             return None;
         }
         self.bytes = self.bytes.saturating_add(end - host);
@@ -128,6 +128,9 @@ impl Plan {
                 None => self.update_range(view, item, index, rules)?,
             }
         }
+        if rules.unified_memory {
+            self.spare_host_storage();
+        }
         Ok(())
     }
 
@@ -156,28 +159,61 @@ impl Plan {
     ) -> Result<(), Stop> {
         match view.find(item.begin, item.end())? {
             Found::Absent => self.update_range(view, item, index, rules),
-            Found::Within(id)
-                if view.attachments(id).and_then(|all| first_attached(all, item.begin, item.end())).is_none() =>
-            {
-                let (place, touch) = self.touch(view.try_record(id)?, id, index)?;
-                item.touch = place;
-                let device = item.begin.wrapping_add(touch.shift);
-                let span = Transfer { host: item.begin, device, size: item.size, item: index as u32, touch: place };
-                for (direction, list) in
-                    [(MapType::TO, &mut self.strided_uploads), (MapType::FROM, &mut self.strided_downloads)]
-                {
-                    list.extend(item.kind.contains(direction).then_some(StridedTransfer(span, rows)));
+            Found::Within(id) => {
+                item.touch = self.touch(view.try_record(id)?, id, index)?.0;
+                for direction in (item.kind & (MapType::TO | MapType::FROM)).iter() {
+                    self.move_rows(view, item, index, rows, direction);
                 }
-                self.bytes = self.bytes.saturating_add(rows.count * rows.width);
                 Ok(())
             }
-            // The rows lie in several mappings, or hold attached pointers.
-            Found::Within(_) | Found::Partly(_) => (0..rows.count).try_for_each(|number| {
-                let mut row = Item { begin: item.begin + number * rows.pitch, size: rows.width, ..*item };
+            // The rows may lie in several mappings.
+            Found::Partly(_) => rows.of(*item).try_for_each(|mut row| {
                 self.update_range(view, &mut row, index, rules)?;
                 item.touch = item.touch.max(row.touch);
                 Ok(())
             }),
         }
+    }
+
+    /// For an entry or an exit: moves the strided items that `moves` picks by their kind and their mapping's role.
+    #[inline(never)]
+    pub(super) fn move_strided(
+        &mut self,
+        view: &mut View<'_>,
+        clauses: &Clauses,
+        direction: MapType,
+        moves: fn(Role, MapType) -> bool,
+    ) {
+        let strided = clauses.items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::STRIDED));
+        for ((index, item), &rows) in strided.zip(&clauses.rows) {
+            if item.touch != 0
+                && item.kind.contains(direction)
+                && moves(self.touches[item.touch as usize].role, item.kind)
+            {
+                self.move_rows(view, item, index, rows, direction);
+            }
+        }
+    }
+
+    fn move_rows(&mut self, view: &mut View<'_>, item: &Item, index: usize, rows: Rows, direction: MapType) {
+        let touch = self.touches[item.touch as usize];
+        let attached = view.attachments(touch.id).and_then(|all| first_attached(all, item.begin, item.end()));
+        if attached.is_some() || item.begin < touch.begin || touch.end < item.end() {
+            let move_row = if direction == MapType::TO { Self::upload } else { Self::download };
+            return rows.of(*item).for_each(|row| move_row(self, view, &row, index));
+        }
+        let device = item.begin.wrapping_add(touch.shift);
+        let span = Transfer { host: item.begin, device, size: item.size, item: index as u32, touch: item.touch };
+        let list = if direction == MapType::TO { &mut self.strided_uploads } else { &mut self.strided_downloads };
+        list.push(StridedTransfer(span, rows));
+        self.bytes = self.bytes.saturating_add(rows.count * rows.width);
+    }
+}
+
+impl Rows {
+    /// Each row of a strided item, as an item of its own.
+    fn of(self, item: Item) -> impl Iterator<Item = Item> {
+        let (size, kind) = (self.width, item.kind - MapType::STRIDED);
+        (0..self.count).map(move |number| Item { begin: item.begin + number * self.pitch, size, kind, ..item })
     }
 }

@@ -25,6 +25,8 @@ pub enum Stop {
     Busy,
     /// Another construct has a mapping's fence, or a pin on one that must leave.
     Fenced,
+    /// An item runs out of a mapping that an earlier one has created. With `enclose_overlapping` they may share one.
+    Overlap,
     Failed(Error),
 }
 
@@ -55,6 +57,9 @@ bitflags::bitflags! {
         const LEAVING = 1 << 9;
         /// It has been given storage.
         const STORED = 1 << 10;
+        /// In place of `CREATED` and `LEAVING`, for a mapping whose storage is the host's.
+        const CREATED_UNIFIED = 1 << 11;
+        const LEAVING_UNIFIED = 1 << 12;
 
         const COUNTED = Self::DYNAMIC.bits() | Self::HOLD.bits();
         const NEEDS_STORAGE = Self::CREATED.bits() | Self::PRIVATE.bits();
@@ -233,10 +238,15 @@ impl Plan {
         self.downloads.len() | self.strided_downloads.len() != 0
     }
 
+    #[inline(always)]
+    pub(super) fn touch_of(&self, mapping: &Mapping, id: Id) -> Option<&Touch> {
+        self.touches.get(mapping.touch as usize).filter(|touch| touch.id == id)
+    }
+
     /// The construct's touch of a mapping. The first one pins it.
     #[inline(always)]
     pub(super) fn touch(&mut self, mapping: &mut Mapping, id: Id, item: usize) -> Result<(u32, &mut Touch), Stop> {
-        if self.touches.get(mapping.touch as usize).is_none_or(|touch| touch.id != id) {
+        if self.touch_of(mapping, id).is_none() {
             if mapping.fence != Fence::Open {
                 return Err(Stop::Fenced);
             }
@@ -262,7 +272,7 @@ impl Plan {
     #[inline(always)]
     pub fn finish(&mut self, view: &mut View<'_>) {
         for touch in &mut self.touches[1..] {
-            if touch.role.contains(Role::LEAVING) {
+            if touch.role.intersects(Role::LEAVING | Role::LEAVING_UNIFIED) {
                 view.remove(touch.id, touch.begin, touch.end);
             } else if touch.role.intersects(Role::PINNED | Role::FENCED) {
                 touch.let_go(view.record(touch.id));

@@ -49,6 +49,10 @@ pub enum Origin {
     Image,
     /// `omp_target_associate_ptr`.
     Association,
+    /// The span of a strided array, whose gaps hold nothing.
+    Sparse,
+    /// Under unified memory: data that is present, and is its own corresponding storage.
+    Unified,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -19,6 +19,14 @@ pub(super) struct Claim {
     pub is_new: bool,
 }
 
+impl Claim {
+    /// `present` asks about the time before the construct.
+    #[inline(always)]
+    pub fn allowing(self, kind: MapType) -> Option<Self> {
+        (!self.is_new || !kind.contains(MapType::PRESENT)).then_some(self)
+    }
+}
+
 #[inline(always)]
 fn may_create(item: &Item, room: usize) -> Option<()> {
     (room != 0 && !item.kind.contains(MapType::PRESENT)).then_some(())
@@ -94,7 +102,7 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
             return Some(item.base);
         }
         let claim = match self.notes.hints.recall(&mut self.view, item.begin, item.size) {
-            Some((id, mapping)) if mapping.pins == 0 => {
+            Some((id, mapping)) if mapping.pins == 0 && (IS_LAUNCH || item.size != 0) => {
                 self.notes.count(mapping, id);
                 self.parent = id;
                 return Some(mapping.translate(item.base));
@@ -121,10 +129,12 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
     /// A member must lie in the mapping of the last item that was none.
     #[inline(never)]
     fn claim_member<const IS_LAUNCH: bool>(&mut self, index: usize) -> Option<usize> {
-        let item = self.items.get(index).filter(|item| !item.kind.intersects(MapType::LITERAL | MapType::PRIVATE))?;
+        let item = self.items.get(index).filter(|item| {
+            !item.kind.intersects(MapType::LITERAL | MapType::PRIVATE) && (IS_LAUNCH || item.size != 0)
+        })?;
         let parent = Some(self.parent).filter(|&id| id != Id::NONE)?;
         let mapping = self.view.try_record(parent).ok().filter(|mapping| mapping.holds(item.begin, item.size))?;
-        let claim = self.notes.look_at(mapping, parent)?;
+        let claim = self.notes.look_at(mapping, parent)?.allowing(item.kind)?;
         self.move_item::<IS_LAUNCH>(&item, claim)
     }
 
@@ -154,7 +164,9 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
                 }
                 claim
             }
-            Some(id) => self.count(id)?,
+            // The end of a data region must know whether its start has counted an empty section.
+            _ if !IS_LAUNCH && size == 0 => return None,
+            Some(id) => self.count(id)?.allowing(kind)?,
             None if size != 0 => self.create(index)?,
             None if kind.contains(MapType::POINTEE) => return None,
             None => {

@@ -63,8 +63,15 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         } else if found != Some(self.parent) {
             return None;
         }
-        let Some(id) = found else { return (size != 0 && !kind.contains(MapType::PRESENT)).then_some(()) };
+        if size == 0 {
+            return None;
+        }
+        let Some(id) = found else { return (!kind.contains(MapType::PRESENT)).then_some(()) };
         let is_deleted = kind.contains(MapType::DELETE);
+        // It may be the base pointer of what is deleted, which takes the decoder.
+        if is_deleted && size == WORD {
+            return None;
+        }
         let leaves = match releases.iter().find(|release| release.id == id) {
             Some(earlier) => (earlier.is_deleted || !is_deleted).then_some(earlier.leaves)?,
             None => {
@@ -73,7 +80,7 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
                 release.leaves
             }
         };
-        if kind.contains(MapType::FROM) && (leaves || kind.contains(MapType::ALWAYS)) && size != 0 {
+        if kind.contains(MapType::FROM) && (leaves || kind.contains(MapType::ALWAYS)) {
             self.spend(size)?;
             self.notes.downloads.push(Part { id, host: begin, device: self.view.record(id).translate(begin), size });
         }
@@ -86,7 +93,8 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         let dynamic_count = lowered(mapping.dynamic_count, is_deleted);
         let leaves = dynamic_count | mapping.hold_count == 0;
         if leaves {
-            let (begin, end) = (mapping.pins == 0).then_some((mapping.begin, mapping.end))?;
+            let (begin, end) =
+                (mapping.pins == 0 && mapping.origin != Origin::Unified).then_some((mapping.begin, mapping.end))?;
             self.view.try_cover_rest(begin, end).ok()?;
         }
         Some(Release { id, is_deleted, dynamic_count, leaves, is_familiar })

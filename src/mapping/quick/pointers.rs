@@ -11,6 +11,10 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
     /// Notes the attachment of a pointee. The pointer must lie in its parent, or in what the program itself has mapped.
     #[inline(never)]
     pub(super) fn note_pointee(&mut self, pointer: usize, kind: MapType, value: usize) -> Option<()> {
+        // Two parts of one pointee must share a mapping, which takes the decoder.
+        if self.notes.attachments.iter().any(|noted| noted.pointer == pointer && noted.value != value) {
+            return None;
+        }
         let holder = match kind.contains(MapType::MEMBER) {
             true => Some(self.parent).filter(|&id| id != Id::NONE)?,
             false => self.notes.hints.find(&mut self.view, pointer, WORD)??,
@@ -67,7 +71,7 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         let Some(id) = self.view.find_pointee(item.begin).ok()? else {
             return (!item.kind.contains(MapType::PRESENT)).then_some(());
         };
-        let shift = self.count(id)?.shift;
+        let shift = self.count(id)?.allowing(item.kind)?.shift;
         if let Some(place) = self.notes.arguments.get_mut(argument).filter(|_| item.kind.contains(MapType::ARGUMENT)) {
             *place = item.base.wrapping_add(shift) as u64;
         }
