@@ -1,6 +1,6 @@
 //! An executable or a library that has registered its device code.
 
-use super::{entries, image};
+use super::{entries, fortran, image};
 use crate::{host_memory, source::Name};
 use omptarget_ffi as ffi;
 use omptarget_support::objects;
@@ -60,6 +60,7 @@ impl Binary {
     /// # Safety
     /// What is there stays readable during the call, and for good if the descriptor is the executable's.
     pub unsafe fn decode(descriptor: *const ffi::__tgt_bin_desc) -> Self {
+        fortran::forget_names();
         let (is_executable, range, segments) = objects::at(descriptor as usize, |object| {
             (object.position == 0, object.span(), object.segments(libc::PF_R).collect())
         })

@@ -66,9 +66,9 @@ impl RawClauses {
     /// # Safety
     /// As for `decode`, and there is at least one item.
     #[inline(always)]
-    pub(super) unsafe fn is_flangs(&self) -> bool {
+    pub(super) unsafe fn is_flangs(&self, site: Site) -> bool {
         // SAFETY: the first name is that of a running construct.
-        unsafe { fortran::is_flangs(self.name(0)) }
+        self.has_names() && unsafe { fortran::is_flangs(self.name(0), site) }
     }
 
     /// For a launch.
@@ -113,7 +113,7 @@ impl RawClauses {
         let mut pointees = SmallVec::new();
         // SAFETY: the arrays are a compiler's, and each index is below their count.
         unsafe {
-            if self.is_flangs() {
+            if self.is_flangs(site) {
                 return fortran::decode(self, kind, clauses);
             }
             for index in 0..self.count() as usize {

@@ -7,7 +7,7 @@ use crate::{
         Item, MapType, WORD,
         quick::{Items, MOST_ITEMS},
     },
-    source::Name,
+    source::{Name, Site},
 };
 use omptarget_ffi as ffi;
 
@@ -29,11 +29,11 @@ impl RawClauses {
     /// # Safety
     /// As for `decode`, while the result is used.
     #[inline(always)]
-    pub unsafe fn quick_items(&self) -> Option<RawItems<'_>> {
+    pub unsafe fn quick_items(&self, site: Site) -> Option<RawItems<'_>> {
         let is_quick = !self.has_mappers() && self.count() as usize <= MOST_ITEMS;
         let items = (is_quick && (self.has_arrays() || self.count() == 0)).then_some(RawItems(self))?;
         // SAFETY: the arrays are a compiler's, and are not empty.
-        let is_flangs = self.has_names() && self.count() != 0 && unsafe { self.is_flangs() };
+        let is_flangs = self.has_names() && self.count() != 0 && unsafe { self.is_flangs(site) };
         (!is_flangs || items.has_only_arrays()).then_some(items)
     }
 }

@@ -82,7 +82,7 @@ unsafe fn attempt(
 ) -> Option<()> {
     let device = roster::ready_for_construct(device).filter(|device| !device.rules().always_attach)?;
     // SAFETY: the caller's duty.
-    let items = unsafe { raw.quick_items() }.filter(|_| !events::is_active())?;
+    let items = unsafe { raw.quick_items(site) }.filter(|_| !events::is_active())?;
     Workspace::with_own(
         Caller { site, routine: None, nowait: false },
         #[inline(always)]

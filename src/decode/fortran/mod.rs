@@ -9,7 +9,7 @@ mod mapper;
 mod name;
 mod shape;
 
-pub(super) use name::is_flangs;
+pub(super) use name::{forget_names, is_flangs};
 
 use super::{
     clauses::{RawClauses, RawItem, note_descriptor_words},

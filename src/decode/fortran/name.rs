@@ -1,20 +1,74 @@
 //! Flang's names for list items. It passes them with or without `-g`, and they tell what its sizes do not.
 
-use crate::source::Name;
-use std::ffi::{CStr, c_char};
+use crate::source::{Name, Site};
+use std::{
+    ffi::{CStr, c_char},
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
-/// Whether Flang wrote a name: `;/path/file;item;line;column;;`. Clang's begins with the item, and no C expression
-/// begins with a slash. A place that is not one line of one file is in MLIR's notation.
+/// The addresses of names whose compiler is known, doubled, plus 1 for Flang's.
+static JUDGED: [AtomicUsize; 1024] = [const { AtomicUsize::new(0) }; 1024];
+
+/// A new binary may lie where a closed one did.
+pub fn forget_names() {
+    JUDGED.iter().filter(|slot| slot.load(Ordering::Relaxed) != 0).for_each(|slot| slot.store(0, Ordering::Relaxed));
+}
+
+/// Whether Flang compiled the construct that has this name. Only the text tells: any shape of items, and any bytes of a
+/// descriptor, may be a C program's as well.
 ///
 /// # Safety
-/// The name is null, or its binary is loaded.
+/// The name is null, or that of a running construct.
 #[inline(always)]
-pub unsafe fn is_flangs(name: Name) -> bool {
-    let starts_with = |prefix: &[u8]| {
-        // SAFETY: the bytes before this one have matched, so the string has not ended.
-        prefix.iter().enumerate().all(|(index, &byte)| unsafe { *(name.address() as *const u8).add(index) } == byte)
+pub unsafe fn is_flangs(name: Name, site: Site) -> bool {
+    let slot = &JUDGED[name.address() / 16 % JUDGED.len()];
+    match slot.load(Ordering::Relaxed).wrapping_sub(name.address() << 1) {
+        0 => false,
+        1 => true,
+        // SAFETY: the name is as required above.
+        _ => unsafe { judge(name, site, slot) },
+    }
+}
+
+#[cold]
+unsafe fn judge(name: Name, site: Site, slot: &AtomicUsize) -> bool {
+    // SAFETY: a running construct's binary is loaded.
+    let is_flangs =
+        unsafe { text_of(name) }.is_some_and(|text| is_flangs_text(text, || site.location().map(|place| place.file)));
+    slot.store(name.address() << 1 | usize::from(is_flangs), Ordering::Relaxed);
+    is_flangs
+}
+
+/// Up to 22 Flang writes `;/path;item;line;column;;`, and no C expression begins with a slash. Flang 23 puts the item
+/// first, as Clang does, but Clang passes no names for a construct that has no file.
+fn is_flangs_text(text: &[u8], construct_file: impl FnOnce() -> Option<String>) -> bool {
+    const EXTENSIONS: [&str; 11] = ["f", "for", "fpp", "ftn", "f77", "f90", "f95", "f03", "f08", "f18", "cuf"];
+    let is_fortran = |file: &[u8]| {
+        let extension = file.rsplit(|&byte| byte == b'.').next().filter(|extension| extension.len() < file.len());
+        extension.is_some_and(|it| EXTENSIONS.iter().any(|known| known.as_bytes().eq_ignore_ascii_case(it)))
     };
-    name.address() != 0 && (starts_with(b";/") || starts_with(b"loc("))
+    let Some((first, second)) = fields(text) else {
+        // A place that is not one line of one file is in MLIR's notation.
+        return text.starts_with(b"loc(");
+    };
+    first.starts_with(b"/")
+        || second.starts_with(b"/")
+            && (is_fortran(second) || construct_file().is_none_or(|it| is_fortran(it.as_bytes())))
+}
+
+/// The two before the line and the column. One is a path, which may hold semicolons.
+fn fields(text: &[u8]) -> Option<(&[u8], &[u8])> {
+    let both = text.strip_prefix(b";")?.strip_suffix(b";;")?.rsplitn(3, |&byte| byte == b';').nth(2)?;
+    let mut separators = both.iter().enumerate().filter(|(_, byte)| **byte == b';');
+    let (place, _) = if both.starts_with(b"/") { separators.next_back() } else { separators.next() }?;
+    Some((&both[..place], &both[place + 1..]))
+}
+
+/// # Safety
+/// The name is null, or its binary stays loaded while the result is used.
+unsafe fn text_of<'a>(name: Name) -> Option<&'a [u8]> {
+    // SAFETY: a name that is not null is a C string in that binary.
+    (name.address() != 0).then(|| unsafe { CStr::from_ptr(name.address() as *const c_char) }.to_bytes())
 }
 
 /// A list item as the program wrote it, such as `grid%cells(2:n,:)`.
@@ -81,9 +135,9 @@ impl Designator<'_> {
     /// # Safety
     /// The name is null, or its binary stays loaded while the result is used.
     pub unsafe fn of(name: Name) -> Option<Self> {
-        // SAFETY: a name that is not null is a C string in that binary.
-        let text = (name.address() != 0).then(|| unsafe { CStr::from_ptr(name.address() as *const c_char) })?;
-        let item = text.to_bytes().rsplit(|&byte| byte == b';').nth(4)?;
+        // SAFETY: the name is as required above.
+        let (first, second) = fields(unsafe { text_of(name) }?)?;
+        let item = if first.starts_with(b"/") { second } else { first };
         str::from_utf8(item).ok().filter(|item| !matches!(*item, "" | "unknown")).map(Self)
     }
 
@@ -115,11 +169,17 @@ mod tests {
 
     #[test]
     fn no_name_of_clangs_passes_for_flangs() {
-        for (text, expected) in
-            [(c";/src/a.f90;a;1;1;;", true), (c";s.f;/src/a.c;1;1;;", false), (c";", false), (c"", false)]
-        {
-            // SAFETY: the name is in the test's executable.
-            assert_eq!(unsafe { is_flangs(name(text)) }, expected, "{text:?}");
+        for (text, construct_file, expected) in [
+            (";/src/a.f90;a;1;1;;", None, true),
+            (";a;/src;2/a.F90;1;1;;", Some("a.F90"), true),
+            (";a;/src/common.h;1;1;;", Some("a.f"), true),
+            (";a;/src/common.h;1;1;;", None, true),
+            (";a;/src/common.h;1;1;;", Some("a.c"), false),
+            (";s.f;/src/f;1;1;;", Some("f"), false),
+            (";unknown;unknown;0;0;;", None, false),
+            ("counter", None, false),
+        ] {
+            assert_eq!(is_flangs_text(text.as_bytes(), || construct_file.map(String::from)), expected, "{text}");
         }
     }
 
