@@ -1,6 +1,6 @@
 //! Each binary's image on a device: loading it, mapping its variables, finding its kernels, unloading it.
 
-use super::{Device, roster};
+use super::{Device, replicas::Replica, roster};
 use crate::{
     decode::{Binary, Conventions, Geometry},
     error::{Cause, Error, Result, Span},
@@ -11,9 +11,11 @@ use crate::{
     source::Name,
 };
 use omptarget_ffi as ffi;
-use omptarget_support::lock::Backoff;
+use omptarget_support::{lock::Backoff, objects};
 use std::{
     cell::Cell,
+    collections::BTreeMap,
+    mem,
     ops::Range,
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
@@ -27,6 +29,8 @@ pub struct Kernel {
     pub device: i32,
     pub name: Name,
     pub conventions: Conventions,
+    /// Its launches need `exchange_replicas` before and after.
+    pub has_replicas: bool,
 }
 
 #[derive(Default)]
@@ -51,6 +55,9 @@ struct Module {
     variables: Vec<Mapping>,
     /// Under unified memory, the host's own variables, which are present without a copy.
     unified: Vec<Mapping>,
+    /// The host addresses of the variables that are constants, sorted.
+    constants: Vec<usize>,
+    replicas: Vec<Replica>,
     destructors: Vec<usize>,
 }
 
@@ -184,7 +191,10 @@ impl Device {
             let (host, flags, name) = (entry.addr as usize, entry.flags as u32, symbol.name);
             let variable = |host: Range<usize>, device| Mapping::permanent(host, device, name, Origin::Image);
             if entry.size == 0 && flags & RUNS_BY_ITSELF == 0 {
-                module.kernels.push((host, Kernel { handle: address, device: self.number, name, conventions }));
+                module.kernels.push((
+                    host,
+                    Kernel { handle: address, device: self.number, name, conventions, has_replicas: false },
+                ));
             } else if address == 0 || host == 0 {
                 // The compiler drops what no device code uses.
             } else if flags & ffi::TGT_ENTRY_CONSTRUCTOR != 0 {
@@ -197,12 +207,20 @@ impl Device {
                 unsafe { self.driver.copy_now(ffi::TGT_TO_HOST, &raw mut function as usize, address, WORD)? };
                 // One byte, since a function may be shorter than the entry says.
                 module.variables.push(variable(host..host + 1, function));
+                module.constants.push(host);
             } else if flags & ffi::TGT_ENTRY_VTABLE == 0 {
                 if let Some(value) = symbol.host_reference.filter(|_| registry::requires_unified_memory()) {
                     // SAFETY: the image has a pointer at that address.
                     unsafe { self.driver.copy_now(ffi::TGT_TO_DEVICE, address, &raw const value as usize, WORD)? };
                 }
                 module.variables.push(variable(host..host + entry.size as usize, address));
+                // Under unified memory a reference has the same value in every image.
+                let is_shared = symbol.host_reference.is_some() && flags & ffi::TGT_ENTRY_LINK == 0;
+                if is_shared
+                    || self.table.view().contains(host) && objects::at(host, |it| it.is_writable(host)) != Some(true)
+                {
+                    module.constants.push(host);
+                }
             }
         }
         if registry::requires_unified_memory() {
@@ -210,6 +228,7 @@ impl Device {
                 Mapping::permanent(host.clone(), host.start, binary.symbols[place].name, Origin::Unified)
             }));
         }
+        module.constants.sort_unstable();
         module.kernels.sort_by_key(|kernel| kernel.0);
         constructors.into_iter().try_for_each(|constructor| self.run_alone(constructor))
     }
@@ -221,21 +240,39 @@ impl Device {
         self.driver.blocking(|queue| unsafe { self.driver.launch(kernel, &mut [], 0, -1, &geometry, queue) })
     }
 
-    /// Keeps only the variables that this image is the first to have: binaries may share one.
+    /// A variable that an earlier image has mapped becomes a replica.
     fn map_variables(&self, module: &mut Module) -> Result<()> {
-        let mut conflict = None;
+        let (mut conflict, mut repeated) = (None, BTreeMap::new());
         module.variables.retain(|variable| match self.table.view().add(*variable) {
             Ok(()) => true,
             Err(other) => {
                 conflict = conflict.or((other.origin != Origin::Image).then_some((*variable, other)));
+                if other.device != variable.device && module.constants.binary_search(&variable.begin).is_err() {
+                    repeated.insert(variable.begin, *variable);
+                }
                 false
             }
         });
         module.unified.retain(|variable| self.table.view().add(*variable).is_ok());
-        let Some((variable, other)) = conflict else { return Ok(()) };
-        self.unmap_variables(module);
-        let (wanted, mapped) = (Span(variable.begin..variable.end), Span(other.begin..other.end));
-        Err(Cause::Extension { wanted, mapped, mapped_name: other.name }.about(variable.name))
+        let replicas = match conflict {
+            None => repeated.into_values().map(|variable| Replica::new(self, variable)).collect(),
+            Some((variable, other)) => {
+                let (wanted, mapped) = (Span(variable.begin..variable.end), Span(other.begin..other.end));
+                Err(Cause::Extension { wanted, mapped, mapped_name: other.name }.about(variable.name))
+            }
+        };
+        module.replicas = replicas.inspect_err(|_| self.unmap_variables(module))?;
+        module.kernels.iter_mut().for_each(|(_, kernel)| kernel.has_replicas = !module.replicas.is_empty());
+        Ok(())
+    }
+
+    /// Brings the replicas of a kernel's image and the variables in the table to one value.
+    #[cold]
+    pub fn exchange_replicas(&self, region: usize) -> Result<()> {
+        let mut images = self.images.lock();
+        let mut modules = images.loaded.iter_mut().filter_map(|loaded| loaded.module.as_mut().ok());
+        let module = modules.find(|module| module.kernels.binary_search_by_key(&region, |kernel| kernel.0).is_ok());
+        module.into_iter().flat_map(|module| &mut module.replicas).try_for_each(|replica| replica.exchange(self))
     }
 
     fn unmap_variables(&self, module: &Module) {
@@ -255,6 +292,7 @@ impl Device {
         if !self.is_usable() {
             return;
         }
+        module.replicas.iter().for_each(|replica| drop(replica.restore(self)));
         module.destructors.iter().rev().for_each(|&destructor| drop(self.run_alone(destructor)));
         if let Some((_image, table)) = module.handles {
             // SAFETY: the table came from `load`, and its kernels can no longer be found.
@@ -280,16 +318,20 @@ impl Device {
     pub fn run_destructors(&self, binary: &Arc<Binary>) {
         let mut images = self.images.lock();
         let module = images.position(binary).and_then(|place| images.loaded[place].module.as_mut().ok());
-        let destructors = module.map(|module| std::mem::take(&mut module.destructors)).unwrap_or_default();
+        let ending = module.filter(|module| !module.destructors.is_empty()).map(|module| Module {
+            destructors: mem::take(&mut module.destructors),
+            replicas: mem::take(&mut module.replicas),
+            ..Module::default()
+        });
         drop(images);
-        self.discard(Module { destructors, ..Module::default() });
+        self.discard(ending.unwrap_or_default());
     }
 
     /// The very end: lets the plugin run the image's own destructors.
     pub fn finish_image(&self, binary: &Arc<Binary>) {
         let mut images = self.images.lock();
         let module = images.position(binary).map(|place| &mut images.loaded[place].module);
-        let module = module.map(|module| std::mem::replace(module, Err("the program has ended".into())));
+        let module = module.map(|module| mem::replace(module, Err("the program has ended".into())));
         drop(images);
         if let Some(Ok(module)) = module {
             registry::advance_epoch();

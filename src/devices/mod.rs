@@ -2,6 +2,7 @@
 
 mod device;
 mod images;
+mod replicas;
 pub mod roster;
 mod selection;
 mod selector;

@@ -138,13 +138,18 @@ pub(super) fn carry_out(device: &'static Device, workspace: &mut Workspace, work
                             queue_kernel(device, queue, kernel, launch.convention, &launch.geometry, arguments)
                         })
                     };
+                    let exchange =
+                        |mover: &mut Mover<'_>| mover.wait().and_then(|()| device.exchange_replicas(launch.region));
+                    if kernel.has_replicas {
+                        exchange(&mut backend.mover)?;
+                    }
                     let queued = if backend.is_observed {
                         trace::launch(backend, kernel, &launch.geometry, plan, items, &mut queue)
                     } else {
                         queue(&mut backend.mover)
                     };
                     may_have_failed = queued.is_err() || !backend.mover.is_idle();
-                    queued
+                    if kernel.has_replicas { queued.and_then(|()| exchange(&mut backend.mover)) } else { queued }
                 },
             );
             // The fault of a kernel that was still queued surfaces in whatever call comes next.

@@ -114,7 +114,7 @@ pub unsafe fn launch(site: Site, device: i64, raw_launch: &RawLaunch<'_>, nowait
                 let Workspace { running, lane, notes, transfers, kernels, .. } = workspace;
                 let cached = kernels.find(device, raw_launch.region).ok()?;
                 if cached.pause != 0 {
-                    cached.pause -= 1;
+                    cached.pause -= u8::from(!cached.kernel.has_replicas);
                     return None;
                 }
                 let (kernel, queue) = (&cached.kernel, &mut transfers.queue);

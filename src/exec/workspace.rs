@@ -49,7 +49,8 @@ impl KernelCache {
 impl CachedKernel {
     #[cold]
     fn look_up(&mut self, device: &Device, region: usize) -> Result<()> {
-        *self = Self { region, epoch: registry::epoch(), pause: 0, kernel: device.kernel(region)? };
+        let (epoch, kernel) = (registry::epoch(), device.kernel(region)?);
+        *self = Self { region, epoch, pause: kernel.has_replicas.into(), kernel };
         Ok(())
     }
 }

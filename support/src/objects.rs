@@ -38,6 +38,15 @@ impl Object<'_> {
         start..start + header.p_memsz as usize
     }
 
+    /// Whether the address is in data that the loader has left writable.
+    pub fn is_writable(&self, address: usize) -> bool {
+        let is_relro = |header: &libc::Elf64_Phdr| {
+            let offset = address.wrapping_sub(self.bias).wrapping_sub(header.p_vaddr as usize);
+            header.p_type == libc::PT_GNU_RELRO && offset < header.p_memsz as usize
+        };
+        self.segments(libc::PF_W).any(|segment| segment.contains(&address)) && !self.headers.iter().any(is_relro)
+    }
+
     /// From its first segment to its last, with any gaps.
     pub fn span(&self) -> Range<usize> {
         self.segments(0).reduce(|all, next| all.start..next.end).unwrap_or_default()

@@ -3,7 +3,7 @@
 use object::{
     NativeEndian, elf,
     pod::{bytes_of, from_bytes},
-    read::elf::{FileHeader, ProgramHeader, SectionHeader, Sym},
+    read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, Sym},
 };
 use omptarget_sdk::{Error, Result};
 use std::{collections::BTreeMap, fmt::Display, ops::Range};
@@ -42,6 +42,13 @@ pub struct Import<'a> {
     pub library: Option<&'a [u8]>,
 }
 
+/// A word of the image's data that gets the address of an import, plus `addend`.
+#[derive(Clone, Copy)]
+pub struct Relocation {
+    pub offset: usize,
+    pub addend: usize,
+}
+
 pub struct Elf<'a> {
     bytes: &'a [u8],
     table_offset: usize,
@@ -50,6 +57,7 @@ pub struct Elf<'a> {
     /// The image's own symbols. Their addresses count from wherever it gets loaded.
     pub symbols: BTreeMap<Box<[u8]>, Range<usize>>,
     pub imports: Vec<Import<'a>>,
+    pub data_relocations: Vec<Relocation>,
     /// The libraries that it is linked against.
     pub needed: Vec<&'a [u8]>,
 }
@@ -60,12 +68,14 @@ impl<'a> Elf<'a> {
             return Err(Error::new(format_args!("the image is not a shared object for {ARCHITECTURE}")));
         }
         let (header, _) = from_bytes::<Header>(bytes).map_err(|()| damaged("it has no header"))?;
-        let mut segments = Vec::new();
+        let (mut segments, mut data_segments) = (Vec::new(), Vec::new());
         for segment in header.program_headers(ENDIAN, bytes).map_err(damaged)? {
             // The system's loader would map such a segment, and fault on touching it.
             segment.data(ENDIAN, bytes).map_err(|_| damaged("a segment lies beyond its end"))?;
             if segment.p_type(ENDIAN) == elf::PT_LOAD {
-                segments.push(span(segment.p_vaddr(ENDIAN), segment.p_memsz(ENDIAN))?);
+                let range = span(segment.p_vaddr(ENDIAN), segment.p_memsz(ENDIAN))?;
+                data_segments.extend((segment.p_flags(ENDIAN) == elf::PF_R | elf::PF_W).then(|| range.clone()));
+                segments.push(range);
             }
         }
 
@@ -92,10 +102,35 @@ impl<'a> Elf<'a> {
                 }
             }
         }
+        let mut data_relocations = Vec::new();
+        for section in sections.iter() {
+            let of_symbols = section.rela(ENDIAN, bytes).map_err(damaged)?.filter(|it| it.1 == symbols.section());
+            for relocation in of_symbols.map_or(&[][..], |it| it.0) {
+                let (offset, addend) = (relocation.r_offset(ENDIAN) as usize, relocation.r_addend(ENDIAN) as usize);
+                let is_data =
+                    |segment: &Range<usize>| segment.contains(&offset) && offset.is_multiple_of(size_of::<usize>());
+                if let Some((name, symbol)) = table.get(relocation.r_sym(ENDIAN, false) as usize)
+                    && !name.is_empty()
+                    && symbol.is_undefined(ENDIAN)
+                    && matches!(symbol.st_type(), elf::STT_NOTYPE | elf::STT_OBJECT)
+                    && data_segments.iter().any(is_data)
+                {
+                    data_relocations.push(Relocation { offset, addend });
+                }
+            }
+        }
         let dynamic = sections.dynamic_table(ENDIAN, bytes).map_err(damaged)?;
         let needed = dynamic.iter().filter(|entry| entry.tag == elf::DT_NEEDED).map(|entry| dynamic.string(entry));
         let needed = needed.collect::<object::Result<_>>().map_err(damaged)?;
-        Ok(Self { bytes, table_offset: section.sh_offset(ENDIAN) as usize, table, symbols: defined, imports, needed })
+        Ok(Self {
+            bytes,
+            table_offset: section.sh_offset(ENDIAN) as usize,
+            table,
+            symbols: defined,
+            imports,
+            data_relocations,
+            needed,
+        })
     }
 
     /// A copy that binds to its own definitions, even where the host program exports the same names, and to the

@@ -19,6 +19,7 @@ mod runtime;
 mod tests;
 mod threads;
 mod tools;
+mod variables;
 
 pub use device::Cpu;
 pub use elf::ELF_MACHINE;

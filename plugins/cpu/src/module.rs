@@ -6,30 +6,33 @@ use crate::{
     indirect,
     library::Library,
     runtime::{Clauses, FLANG_ENVIRONMENT_SUFFIX, Imports, Program},
+    variables::{self, Variable},
 };
 use omptarget_sdk::{
     Entry, Error, Image, Result, ffi,
     support::{message, setting},
 };
-use std::{collections::BTreeMap, ffi::CStr, ops::Range, sync::Arc};
+use std::{collections::BTreeMap, ffi::CStr, mem, ops::Range, sync::Arc};
 
 pub struct Module {
     library: Library,
     /// It outlasts the image's destructors, which may make virtual calls.
     _translations: Option<indirect::Registration>,
+    variables: Option<variables::Registration>,
     symbols: BTreeMap<Box<[u8]>, Range<usize>>,
     program: Arc<Program>,
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
+        self.variables = None;
         self.program.as_initial_task(Clauses::default(), || self.library.close());
     }
 }
 
 impl Module {
     pub(crate) fn load(device: usize, device_number: i32, image: &Image<'_>) -> Result<Self> {
-        let elf = Elf::parse(image.bytes)?;
+        let mut elf = Elf::parse(image.bytes)?;
         let has_indirect_functions = image.entries().any(|entry| entry.flags & ffi::TGT_ENTRY_INDIRECT != 0);
         let imports = Imports::of(&elf, has_indirect_functions);
         let is_on_libomp = imports.libomp.is_some();
@@ -39,9 +42,22 @@ impl Module {
             message::print("debug", format_args!("device {device_number} runs the kernels of this image on {runtime}"));
         }
         let program = Arc::new(Program::new(imports, bindings::controls(device), image.bytes.len()));
-        let copy = elf.private_copy(|name| bindings::find(device, name, is_on_libomp).or_else(|| program.bind(name)));
+        let copy = elf.private_copy(|name| {
+            bindings::find(device, name, is_on_libomp)
+                .or_else(|| program.bind(name))
+                .or_else(|| variables::find(device, name))
+        });
         let library = program.as_initial_task(Clauses::default(), || Library::load(&copy))?;
-        let mut module = Self { library, _translations: None, symbols: elf.symbols, program };
+        let mut module =
+            Self { library, _translations: None, variables: None, symbols: mem::take(&mut elf.symbols), program };
+
+        let is_variable = |entry: &Entry<'_>| entry.size != 0 && !holds_an_address(entry);
+        let defined = image.entries().filter(is_variable).filter_map(|entry| {
+            let variable = Variable { host: entry.host_address, device: module.symbol_or_entry(entry.name)?.start };
+            Some((entry.name.to_bytes().into(), variable))
+        });
+        // SAFETY: the module drops the registration before it closes the library.
+        module.variables = Some(unsafe { variables::register(device, module.library.base, &elf, defined.collect()) });
 
         let mut translations = Vec::new();
         for entry in image.entries().filter(holds_an_address) {

@@ -1,0 +1,78 @@
+//! Binds an image's `extern` variables to those that the device's other images define, and not to the host's.
+
+use crate::elf::{Elf, Relocation};
+use omptarget_sdk::support::{lock::Lock, page};
+use std::{collections::BTreeMap, ffi::CString};
+
+/// A `declare target` variable.
+#[derive(Clone, Copy)]
+pub struct Variable {
+    pub host: usize,
+    pub device: usize,
+}
+
+struct Loaded {
+    device: usize,
+    base: usize,
+    defined: BTreeMap<Box<[u8]>, Variable>,
+    imports: Vec<Relocation>,
+}
+
+/// In the order of loading, which is that in which the core picks among several definitions.
+static LOADED: Lock<Vec<Loaded>> = Lock::new(Vec::new());
+
+/// The device's address for an import, if an image that is loaded already defines it.
+pub fn find(device: usize, name: &[u8]) -> Option<usize> {
+    let loaded = LOADED.lock();
+    let of_device = loaded.iter().filter(|image| image.device == device);
+    let candidates: Vec<Variable> = of_device.filter_map(|image| image.defined.get(name).copied()).collect();
+    drop(loaded);
+    let name = CString::new(name).ok().filter(|_| !candidates.is_empty())?;
+    // SAFETY: the name is a C string, and this only looks it up.
+    match unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize {
+        // A library that is opened locally comes just after those that it needs.
+        0 => candidates.last(),
+        host => candidates.iter().find(|variable| variable.host == host),
+    }
+    .map(|variable| variable.device)
+}
+
+/// It withdraws an image when it is dropped.
+pub struct Registration(usize);
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        LOADED.lock().retain(|image| image.base != self.0);
+    }
+}
+
+/// Offers an image's variables to later images, and rebinds the earlier ones that have found only the host's: a
+/// library is loaded before the program whose variables it uses.
+///
+/// # Safety
+/// The image stays loaded at `base` while the result lives.
+pub unsafe fn register(
+    device: usize,
+    base: usize,
+    elf: &Elf<'_>,
+    defined: BTreeMap<Box<[u8]>, Variable>,
+) -> Registration {
+    let by_host: BTreeMap<usize, usize> = defined.values().map(|variable| (variable.host, variable.device)).collect();
+    let mut loaded = LOADED.lock();
+    for image in loaded.iter().filter(|image| image.device == device && !by_host.is_empty()) {
+        for &Relocation { offset, addend } in &image.imports {
+            let word = image.base + offset;
+            // SAFETY: a registered image is loaded, and the word is aligned and lies in one of its data segments. The
+            // loader may have made that read-only since.
+            unsafe {
+                if let Some(address) = by_host.get(&(*(word as *const usize)).wrapping_sub(addend))
+                    && libc::mprotect((word & !(page::size() - 1)) as _, 1, libc::PROT_READ | libc::PROT_WRITE) == 0
+                {
+                    *(word as *mut usize) = address.wrapping_add(addend);
+                }
+            }
+        }
+    }
+    loaded.push(Loaded { device, base, defined, imports: elf.data_relocations.clone() });
+    Registration(base)
+}
