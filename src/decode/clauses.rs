@@ -155,14 +155,19 @@ impl RawClauses {
             {
                 (item.begin, item.size) = (span.start, span.len());
             }
+            if raw.has(ffi::TGT_MAP_PTR_AND_OBJ) && raw.size != 0 && index != 0 {
+                let before = self.nameless_item(index - 1);
+                let parent = before.parent().filter(|&parent| parent < index).map(|parent| self.nameless_item(parent));
+                // They are meant for the pointee. `delete` would take the struct or table round the pointer along.
+                if structs::is_base_pointer(&before, &raw, parent)
+                    && let Some(pointer) = clauses.items.last_mut().filter(|item| item.begin == before.begin)
+                {
+                    pointer.kind -= MapType::DELETE | MapType::FROM;
+                }
+            }
             // Its first member gives it another size.
             let is_reversed = raw.size < 0 && self.span_of(index).is_some();
             let mut item = RawItem { size: if is_reversed { 0 } else { raw.size }, ..raw }.item()?;
-            // `delete` is for the pointee: it would take the struct or the table that the pointer is in along.
-            if item.kind.contains(MapType::DELETE) && index + 1 < self.count() as usize {
-                let parent = raw.parent().filter(|&parent| parent < index).map(|parent| self.nameless_item(parent));
-                item.kind.set(MapType::DELETE, !structs::is_base_pointer(&raw, &self.nameless_item(index + 1), parent));
-            }
             if item.kind.contains(MapType::RETURNED) {
                 clauses.returned.push(Returned { slot: index, descriptor: 0..0 });
                 // With no map clause beside it, it counts nothing.
@@ -310,7 +315,7 @@ impl RawItem {
     /// Whether `plain_item` is all that it takes.
     #[inline(always)]
     fn is_plain(&self) -> bool {
-        const UNUSUAL: u64 = !SHARED_BITS | HAS_POINTER | ffi::TGT_MAP_RETURN_PARAM | ffi::TGT_MAP_DELETE;
+        const UNUSUAL: u64 = !SHARED_BITS | HAS_POINTER | ffi::TGT_MAP_RETURN_PARAM;
         self.bits & UNUSUAL == 0 && (self.has_valid_range() || self.bits & ffi::TGT_MAP_LITERAL != 0)
     }
 

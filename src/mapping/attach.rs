@@ -122,7 +122,8 @@ impl Plan {
                 self.attach_descriptor(view, clauses, link);
                 continue;
             }
-            let is_new = |place: u32| self.touches[place as usize].role.intersects(Role::NEEDS_STORAGE);
+            let is_new =
+                |place: u32| self.touches[place as usize].role.intersects(Role::NEEDS_STORAGE | Role::CREATED_UNIFIED);
             let is_asked = rules.always_attach || item.kind & (MapType::ATTACH | MapType::ALWAYS) != MapType::ATTACH;
             if !(is_asked || is_new(link.holder) || is_new(item.touch)) {
                 continue;

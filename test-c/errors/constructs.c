@@ -20,6 +20,14 @@ CASE(present_on_entry) {
 #pragma omp target enter data map(present, to : forces[4:2]) // HERE
 }
 
+// STDERR: ^omptarget message: && \balias\[ && {here} && {absent map}
+// STDERR: {fatal}
+CASE(present_although_the_construct_maps_it) {
+  double forces[48] = {0}, *whole = forces, *alias = forces;
+#pragma omp target data map(whole[0:48]) map(present, tofrom : alias[4:2]) // HERE
+  ;
+}
+
 // STDERR: ^omptarget message: && \bforces\b && {here} && {absent map}
 // STDERR: {fatal}
 CASE(present_on_exit) {

@@ -97,6 +97,22 @@ contains
     deallocate(list)
   end subroutine
 
+  subroutine of_an_element_of_a_section()
+    allocate(world%blocks(3))
+    !$omp target enter data map(to: world%blocks(1:2))
+    allocate(world%blocks(2)%p(3), source=1d0)
+    !$omp target enter data map(to: world%blocks(2)%p)
+    call expect(.not. is_present(loc(world%blocks(3))), 'an element beyond the section is present')
+    !$omp target map(world%blocks(2)%p)
+    world%blocks(2)%p(3) = 6
+    !$omp end target
+    !$omp target exit data map(from: world%blocks(2)%p)
+    call expect(world%blocks(2)%p(3) == 6 .and. is_present(loc(world%blocks(1))), 'wrong component within a section')
+    deallocate(world%blocks(2)%p)
+    !$omp target exit data map(release: world%blocks(1:2))
+    deallocate(world%blocks)
+  end subroutine
+
   subroutine at_depth()
     allocate(world%blocks(2), world%link)
     allocate(world%blocks(2)%h(3), world%link%p(4), source=1d0)
@@ -199,6 +215,7 @@ program components
   call update_of_one_member()
   call delete_keeps_the_record()
   call of_two_elements()
+  call of_an_element_of_a_section()
   call at_depth()
   call member_of_an_element(3)
   call first_component()

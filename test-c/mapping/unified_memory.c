@@ -82,3 +82,31 @@ CASE(host_memory_is_accessible) {
   int x = 0;
   CHECK(omp_get_num_devices() > 0 && ROUTINE(omp_target_is_accessible)(&x, sizeof x, 0));
 }
+
+#pragma omp declare target
+int shared_table[8];
+#pragma omp end declare target
+
+CASE(mapped_data_is_present_without_a_copy) {
+  int *a = sequence(8, 0);
+  CHECK(PRESENT(&shared_counter) && PRESENT(&shared_table[7]) && !PRESENT(a));
+#pragma omp target enter data map(to : a[0:4], shared_table)
+#pragma omp target data map(a[2:6])
+#pragma omp target data map(a[0:4])
+  CHECK(PRESENT(&a[3]) && ROUTINE(omp_get_mapped_ptr)(&a[3], DEVICE) == &a[3]);
+  CHECK(PRESENT(a));
+#pragma omp target exit data map(from : a[0:4], shared_table)
+  CHECK(!PRESENT(a) && PRESENT(shared_table));
+}
+
+CASE(close_uses_the_storage_that_is_present) {
+  int *a = sequence(8, 0), on_host = 1;
+#pragma omp target data map(a[0:4])
+  {
+#pragma omp target map(close, alloc : a[0:4], shared_table) map(from : on_host)
+    a[2] = shared_table[1] = 10 + a[1], on_host = omp_is_initial_device();
+#pragma omp target map(close, to : a[2:4])
+    a[5] = 50;
+  }
+  CHECK(!on_host && a[2] == 11 && shared_table[1] == 11 && a[5] == 50);
+}

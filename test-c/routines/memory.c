@@ -104,6 +104,14 @@ CASE(rectangles_that_are_flat_whole_or_empty) {
   omp_target_free(block, DEVICE);
 }
 
+CASE(the_outermost_extent_of_a_rectangle_may_be_understated) {
+  int *values = sequence(32, 100), *block = upload(sequence(32, 0), 32, DEVICE);
+  const size_t zeros[] = {0, 0}, volume[] = {3, 2}, offsets[] = {2, 1}, extents[] = {1, 4};
+  EXPECT(omp_target_memcpy_rect(block, values, 4, 2, volume, zeros, offsets, extents, extents, DEVICE, HOST), 0);
+  CHECK(peek(block, DEVICE) == 109 && peek(block + 9, DEVICE) == 118 && peek(block + 10, DEVICE) == 10);
+  omp_target_free(block, DEVICE);
+}
+
 CASE(filling) {
   enum { COUNT = 3 * 1000 * 1000 };
   int *block = upload(sequence(COUNT, 0), COUNT, DEVICE);

@@ -127,15 +127,13 @@ impl Decoder<'_> {
     ) -> Result<Option<Expansion>> {
         // SAFETY: the pair is the running construct's.
         let (mut whole, name) = unsafe { (Self::passed(raws, pair), designator(raws, pair)) };
-        if let Some(held) = &held {
-            let span = whole.begin.min(held.start)..whole.end().max(held.end);
-            if span.len() != whole.size {
-                self.clauses.items.push(whole.enclosed_in(span));
-            }
+        if let Some(held) = held {
+            let span = whole.enclosed_in(whole.begin.min(held.start)..whole.end().max(held.end));
             if name.is_none() && mapper.is_none() && !whole.kind.contains(MapType::IMPLICIT) {
-                self.push_unnamed_record(whole);
+                self.push_unnamed_records(whole, span, held);
                 return Ok(None);
             }
+            self.clauses.items.extend((span.size != whole.size).then_some(span));
         }
         // SAFETY: as above.
         let elements = match unsafe { self.part(raws, pair)? } {
@@ -173,18 +171,20 @@ impl Decoder<'_> {
         Ok(Some(Expansion { whole, elements, mapper }))
     }
 
-    /// For `map(r%c)`, Flang adds the record that `r` leads to. Before 23 it gives that the component's map type, which
-    /// would overwrite or delete the other components.
-    fn push_unnamed_record(&mut self, record: Item) {
-        let kept = record.kind & (MapType::CLOSE | MapType::HOLD);
-        let kind = match self.kind {
-            ConstructKind::Update => return,
-            ConstructKind::ExitData => kept,
-            ConstructKind::EnterData => kept | MapType::TO,
+    /// For `map(r%c)` Flang adds the record that `r` leads to, and for `map(r(i)%c)` that element or the whole array.
+    /// Before 23 it gives them the component's map type, which would overwrite or delete the other components.
+    fn push_unnamed_records(&mut self, records: Item, span: Item, held: Range<usize>) {
+        let kind = MapType::IMPLICIT | records.kind & (MapType::CLOSE | MapType::HOLD);
+        let held = Item { begin: held.start, size: held.len(), kind, ..records };
+        let span = Item { kind: span.kind | MapType::TO, ..span };
+        match self.kind {
+            ConstructKind::Update => {}
             // What the kernel leaves alone comes back as it went.
-            ConstructKind::Target => kept | MapType::TO | record.kind & MapType::FROM,
-        };
-        self.clauses.items.push(Item { kind, ..record });
+            ConstructKind::Target if records.kind.contains(MapType::FROM) => {
+                self.clauses.items.extend([span, Item { kind: kind | DIRECTIONS, ..records }, held]);
+            }
+            _ => self.clauses.items.extend([span, held]),
+        }
     }
 
     /// The same as `data` and `expand` for a mapper's component, whose own mapper has been called already.

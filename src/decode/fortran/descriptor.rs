@@ -243,7 +243,10 @@ fn exactly(dividend: usize, divisor: usize) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Subscript::*, *};
+    use super::{
+        Subscript::{Element, Whole},
+        *,
+    };
 
     const ADDRESS: usize = 1 << 20;
     const INTEGER: i8 = 9;
@@ -296,7 +299,7 @@ mod tests {
     #[test]
     fn strings_and_extended_types_get_their_true_size() {
         assert_eq!(section((40, 5), &[(4, 5)], 1, 2, &[Subscript::UNKNOWN]).unwrap(), [5, 10]);
-        let two = Range { first: Some(2), length: Some(2), step: 1 };
+        let two = Subscript::Range { first: Some(2), length: Some(2), step: 1 };
         assert_eq!(section((DERIVED, 32), &[(4, 32)], 4, 8, &[two]).unwrap(), [32, 64]);
         assert_eq!(section((DERIVED, 32), &[(4, 32)], 4, 8, &[Subscript::UNKNOWN]), Err(Obscure::ElementSize));
     }

@@ -5,8 +5,8 @@ use crate::{
     error::{Cause, Result},
     exec::protocol::{Backend, Construct, Step},
     mapping::{
-        self, Block, Clauses, Item, MapType, Mapping, Patch, Plan, Role, Rules, StridedTransfer, Table, Transfer,
-        quick::Notes,
+        self, Block, Clauses, Item, MapType, Mapping, Origin, Patch, Plan, Role, Rules, StridedTransfer, Table,
+        Transfer, quick::Notes,
     },
     memory::staging::{Content, Cursor, Runs},
 };
@@ -229,7 +229,11 @@ impl System {
     pub fn assert_nothing_leaked(&self) {
         let (mappings, resting) = (self.assert_at_rest(), self.table.give_back());
         self.machine().free(resting.into_iter());
-        let expected = mappings.iter().map(|m| Storage { host: m.begin..m.end, device: m.device, private_to: None });
+        let expected = mappings.iter().filter(|m| m.origin != Origin::Unified).map(|m| Storage {
+            host: m.begin..m.end,
+            device: m.device,
+            private_to: None,
+        });
         let mut live = self.machine().live.clone();
         live.sort_by_key(|storage| storage.host.start);
         assert_eq!(live, expected.collect::<Vec<_>>(), "the live storage is not the table's");
@@ -312,13 +316,16 @@ impl<'a> Device<'a> {
 }
 
 impl Backend for Device<'_> {
-    fn allocate(&mut self, plan: &mut Plan, _: &[Item]) -> Result<()> {
+    fn allocate(&mut self, plan: &mut Plan, items: &[Item]) -> Result<()> {
         self.call()?;
+        // The enclosing items that the rules have added come first, and are not the program's.
+        let added = items.iter().take_while(|item| item.kind.contains(MapType::ENCLOSING)).count();
         let packs = self.system.traits.staging_bytes != 0;
         let mut new: Vec<_> = plan.touches.iter_mut().filter(|t| t.role.intersects(Role::NEEDS_STORAGE)).collect();
         for neighbours in new.chunks_mut(if packs { usize::MAX } else { 1 }) {
-            let ranges =
-                neighbours.iter().map(|t| (t.begin..t.end, t.role.contains(Role::PRIVATE).then_some(t.item as _)));
+            let ranges = neighbours
+                .iter()
+                .map(|t| (t.begin..t.end, t.role.contains(Role::PRIVATE).then(|| t.item as usize - added)));
             let addresses = self.system.machine().allocate(ranges);
             for (touch, &(address, block)) in neighbours.iter_mut().zip(&addresses) {
                 touch.store_at(address, block);

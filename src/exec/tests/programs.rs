@@ -123,6 +123,7 @@ impl Program {
         let mut clauses = Clauses::default();
         // Half of all constructs are as plain as most real ones.
         let is_plain = rng.bool();
+        let mut described = Vec::new();
         for pointer in pointers.into_iter().take(rng.usize(1..=4)) {
             let mut item = self.item(rng, directive, is_plain);
             let mut member = None;
@@ -148,6 +149,12 @@ impl Program {
                 7 if directive == Target && item.size != 0 => {
                     item.kind = MapType::PRIVATE | MapType::ARGUMENT | item.kind & MapType::TO
                 }
+                10 if !is_plain => {
+                    let descriptor = self.descriptor(rng, directive, pointer, &mut item, &mut clauses);
+                    // Rows are in the order of their items, and nothing may part a descriptor from its data.
+                    described.extend([item].into_iter().chain(descriptor));
+                    continue;
+                }
                 8 | 9 if (STEP..WINDOW).contains(&item.size) => member = Some(member_of(rng, &item)),
                 _ => {}
             }
@@ -156,8 +163,38 @@ impl Program {
             let place = if directive == Update { last } else { rng.usize(..=last) };
             clauses.items.splice(place..place, [item].into_iter().chain(member));
         }
+        clauses.items.append(&mut described);
         clauses.descriptor_words.sort_unstable();
         Statement { directive, clauses }
+    }
+
+    /// Makes `data` a Fortran array's, and gives the items that follow it: its descriptor, and its rows if it is strided.
+    fn descriptor(
+        &self,
+        rng: &mut Rng,
+        directive: Directive,
+        begin: usize,
+        data: &mut Item,
+        clauses: &mut Clauses,
+    ) -> Vec<Item> {
+        data.kind -= MapType::ARGUMENT;
+        let mut rows = None;
+        if data.size == 0 {
+            (data.kind, data.base, data.begin) =
+                if rng.bool() { (MapType::LOOKUP, 0, 0) } else { (MapType::LOOKUP, data.base, data.begin) };
+        } else if one_in(rng, 3) {
+            let item = rows.insert(*data);
+            stride(rng, item, clauses);
+            (data.size, data.kind) = (item.size, (data.kind - MapType::TO - MapType::FROM) | MapType::SPARSE);
+        }
+        let kind = match (directive, rng.bool()) {
+            (Directive::ExitData, _) => MapType::empty(),
+            (Directive::Target, true) => MapType::DESCRIPTOR | MapType::TO | MapType::PRIVATE | MapType::ARGUMENT,
+            (_, true) => MapType::DESCRIPTOR | MapType::LOOKUP,
+            (_, false) => MapType::DESCRIPTOR | MapType::TO,
+        };
+        clauses.descriptor_words.push((begin + WORD, rng.usize(..)));
+        [Item { base: begin, begin, size: DESCRIPTOR, kind, ..Item::default() }].into_iter().chain(rows).collect()
     }
 
     fn item(&self, rng: &mut Rng, directive: Directive, is_plain: bool) -> Item {

@@ -27,7 +27,8 @@ pub fn try_quickly<'a>(
     kernel: &mut Option<Kernel<'a>>,
 ) -> Result<bool> {
     let Construct { table, plan, clauses, rules, backend } = construct;
-    if !backend.system.traits.tries_quickly || rules.always_attach {
+    let is_fortrans = |item: &Item| item.kind.intersects(MapType::DESCRIPTOR | MapType::LOOKUP | MapType::SPARSE);
+    if !backend.system.traits.tries_quickly || clauses.items.iter().any(is_fortrans) || rules.always_attach {
         return Ok(false);
     }
     notes.arguments.clear();

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     error::{Cause, Error},
-    mapping::{INFINITE, Mapping, Origin},
+    mapping::{INFINITE, MapType, Mapping, Origin},
     source::Name,
 };
 use std::{collections::BTreeMap, ops::Range, sync::Arc, thread};
@@ -58,6 +58,8 @@ fn prepare_host(program: &Program, number: usize, host: &mut [u8]) {
     scribble(program, program.host.start, host, 2 * number);
     let clauses = &program.statements[number].clauses;
     let pointers = clauses.items.iter().filter(|item| item.pointer != 0).map(|item| (item.pointer, item.base));
+    let described = clauses.items.windows(2).filter(|pair| pair[1].kind.contains(MapType::DESCRIPTOR));
+    let pointers = pointers.chain(described.map(|pair| (pair[1].begin, pair[0].base)));
     for (address, value) in pointers.chain(clauses.descriptor_words.iter().copied()) {
         host[address - program.host.start..][..size_of_val(&value)].copy_from_slice(&value.to_ne_bytes());
     }
@@ -103,7 +105,7 @@ fn assert_same_state(system: &System, expected: &Environment) {
     assert_eq!(actual, expected.mappings.values().map(|m| (m.host.clone(), m.device, m.counts)).collect::<Vec<_>>());
     let mut machine = system.machine();
     assert!(machine.host == expected.host, "the host's bytes differ");
-    for mapping in expected.mappings.values() {
+    for mapping in expected.mappings.values().filter(|mapping| !mapping.is_unified) {
         let bytes = machine.device_bytes(mapping.device, mapping.host.len());
         assert!(*bytes == mapping.bytes, "the device's bytes differ for {:x?}", mapping.host);
     }

@@ -3,7 +3,7 @@
 //! It shares only the types of a construct's clauses with the runtime.
 
 use super::device::{Directive, Storage, UNWRITTEN, WORD};
-use crate::mapping::{Clauses, INFINITE, Item, MapType, Rules};
+use crate::mapping::{Clauses, INFINITE, Item, MapType, Rows, Rules};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
@@ -29,6 +29,10 @@ pub struct Corresponding {
     pub attached: BTreeSet<usize>,
     /// It was mapped only as the base pointer of something else.
     pub is_base_pointer: bool,
+    /// It is the host's own storage, under unified memory, and so has no bytes.
+    pub is_unified: bool,
+    /// It was mapped for a strided array.
+    pub is_sparse: bool,
 }
 
 impl Corresponding {
@@ -63,6 +67,10 @@ struct Uses {
     created: BTreeSet<Key>,
     /// Items with a pointer to set, and the mapping that holds it.
     pointers: Vec<(usize, Key)>,
+    /// The construct is no launch.
+    outlasts: bool,
+    /// An item has run out of a mapping that the construct had created.
+    has_overlap: bool,
 }
 
 impl Uses {
@@ -83,7 +91,26 @@ fn range(item: &Item) -> Range<usize> {
 }
 
 fn is_mapped_kind(item: &Item) -> bool {
-    !item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH)
+    !item.kind.intersects(MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::LOOKUP)
+}
+
+/// For each set of items that overlap, an item for all of it, unless the first of them has that range.
+fn enclosing(items: &[Item]) -> Vec<Item> {
+    let ranges = || items.iter().filter(|item| is_mapped_kind(item) && item.size != 0);
+    let overlap = |one: &Range<usize>, other: &Range<usize>| one.start < other.end && other.start < one.end;
+    let mut sets: BTreeMap<usize, (Item, Range<usize>)> = BTreeMap::new();
+    for item in ranges() {
+        let mut all = range(item);
+        while let Some(more) =
+            ranges().find(|it| overlap(&range(it), &all) && (it.begin < all.start || it.end() > all.end))
+        {
+            all = all.start.min(more.begin)..all.end.max(more.end());
+        }
+        sets.entry(all.start).or_insert((*item, all));
+    }
+    let kept = MapType::CLOSE | MapType::HOLD | MapType::SPARSE;
+    let wider = sets.into_values().filter(|(first, all)| range(first) != *all);
+    wider.map(|(first, all)| Item { begin: all.start, size: all.len(), kind: first.kind & kept, ..first }).collect()
 }
 
 impl Environment {
@@ -98,12 +125,12 @@ impl Environment {
     ) -> Result<(), Refusal> {
         let items = &clauses.items;
         match directive {
-            Directive::EnterData => drop(self.enter(clauses, allocated)?),
-            Directive::ExitData => self.exit(items, &self.locate(items)?),
+            Directive::EnterData => drop(self.enter(clauses, allocated, true)?),
+            Directive::ExitData => self.exit(clauses, &self.locate(items)?),
             Directive::Update => self.update(clauses)?,
             Directive::Target => {
-                let uses = self.enter(clauses, allocated)?;
-                let private = self.privatize(items, allocated);
+                let uses = self.enter(clauses, allocated, false)?;
+                let private = self.privatize(items, allocated, &uses);
                 let arguments = items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::ARGUMENT));
                 let arguments = arguments.map(|(index, item)| {
                     let storage = private.get(&index).or(uses.found[index].map(|key| &self.mappings[&key]));
@@ -111,8 +138,15 @@ impl Environment {
                 });
                 let arguments = arguments.collect();
                 let mut private = private;
-                kernel(self.mappings.values_mut().chain(private.values_mut()).collect(), arguments);
-                self.exit(items, &uses);
+                kernel(
+                    self.mappings
+                        .values_mut()
+                        .filter(|mapping| !mapping.is_unified)
+                        .chain(private.values_mut())
+                        .collect(),
+                    arguments,
+                );
+                self.exit(clauses, &uses);
             }
         }
         Ok(())
@@ -149,25 +183,67 @@ impl Environment {
 
     fn find_or_create(&mut self, item: &Item, uses: &mut Uses) -> Result<Option<Key>, Refusal> {
         let wanted = range(item);
+        let is_sparse = item.kind.contains(MapType::SPARSE);
+        let is_member = item.kind & (MapType::MEMBER | MapType::POINTEE) == MapType::MEMBER;
+        let stays_on_host = self.rules.unified_memory && (!item.kind.contains(MapType::CLOSE) || is_member);
         match self.overlapping(&wanted) {
-            Some(mapping) if mapping.holds(&wanted) || item.kind.contains(MapType::IMPLICIT) => {
+            Some(mapping) if mapping.holds(&wanted) => Ok(Some(mapping.host.start)),
+            Some(mapping) if item.kind.contains(MapType::IMPLICIT) && !(is_sparse && mapping.is_sparse) => {
                 Ok(Some(mapping.host.start))
             }
+            Some(mapping) if mapping.is_unified => Ok(None),
             Some(mapping) => Err(Refusal::Extension { wanted, mapped: mapping.host.clone() }),
-            None if self.rules.unified_memory && !item.kind.contains(MapType::CLOSE) => Ok(None),
+            None if stays_on_host && !uses.outlasts => Ok(None),
+            None if stays_on_host => {
+                let (base, device) = (item.begin, item.begin);
+                let mapping =
+                    Corresponding { host: wanted, base, device, is_unified: true, ..Corresponding::default() };
+                self.mappings.insert(item.begin, mapping);
+                uses.created.insert(item.begin);
+                Ok(Some(item.begin))
+            }
             None if item.kind.contains(MapType::PRESENT) => Err(Refusal::NotPresent { wanted, motion: false }),
             None => {
-                self.mappings.insert(item.begin, Corresponding::new(wanted, item.base));
+                self.mappings.insert(item.begin, Corresponding { is_sparse, ..Corresponding::new(wanted, item.base) });
                 uses.created.insert(item.begin);
                 Ok(Some(item.begin))
             }
         }
     }
 
-    /// Ranges come first; then the items that only point at something.
-    fn resolve(&mut self, items: &[Item], uses: &mut Uses) -> Result<(), Refusal> {
+    /// `present` is not satisfied by what the construct itself has created.
+    fn require_earlier(&self, item: &Item, uses: &Uses) -> Result<(), Refusal> {
+        let found = self.find(&Item { kind: item.kind - MapType::PRESENT, ..*item }, false)?;
+        let is_new = found.is_some_and(|key| uses.created.contains(&key));
+        if is_new && item.kind.contains(MapType::PRESENT) && !self.rules.unified_memory {
+            return Err(Refusal::NotPresent { wanted: range(item), motion: false });
+        }
+        Ok(())
+    }
+
+    /// Ranges come first; then the items that only point at something. With `enclosed` unset, it gives up at an item that
+    /// runs out of a new mapping.
+    fn resolve(&mut self, items: &[Item], enclosed: bool, uses: &mut Uses) -> Result<(), Refusal> {
+        for span in enclosed.then(|| enclosing(items)).unwrap_or_default() {
+            if self.overlapping(&range(&span)).is_none() {
+                self.find_or_create(&span, uses)?.inspect(|&key| uses.count(key, span.kind));
+            }
+        }
         for item in items {
-            let found = if is_mapped_kind(item) && item.size != 0 { self.find_or_create(item, uses)? } else { None };
+            let mut found = None;
+            if is_mapped_kind(item) {
+                self.require_earlier(item, uses)?;
+                let outgrown = self.overlapping(&range(item)).filter(|it| !it.holds(&range(item)) && !it.is_unified);
+                uses.has_overlap =
+                    !enclosed && item.size != 0 && outgrown.is_some_and(|it| uses.created.contains(&it.host.start));
+                if uses.has_overlap {
+                    return Ok(());
+                }
+                found = match item.size {
+                    0 => self.holding(&(item.begin..item.begin + 1)),
+                    _ => self.find_or_create(item, uses)?,
+                };
+            }
             uses.found.push(found);
         }
         for (index, item) in items.iter().enumerate() {
@@ -175,23 +251,41 @@ impl Environment {
                 uses.found[index] = self.matching(item.begin);
                 let holder = uses.found[index].and(self.holding(&(item.pointer..item.pointer + item.size)));
                 uses.pointers.extend(holder.map(|holder| (index, holder)));
+            } else if item.kind & (MapType::LOOKUP | MapType::DESCRIPTOR) == MapType::LOOKUP {
+                uses.found[index] = self.matching(item.begin);
             } else if is_mapped_kind(item) {
-                if item.size == 0 {
+                if item.size == 0 && uses.found[index].is_none() {
+                    self.require_earlier(item, uses)?;
                     uses.found[index] = self.find(item, false)?;
                 }
-                uses.found[index].inspect(|&key| uses.count(key, item.kind));
+                self.counted(item, uses.found[index]).inspect(|&key| uses.count(key, item.kind));
                 if item.kind.contains(MapType::POINTEE) {
                     self.resolve_base_pointer(item, index, uses)?;
                 }
+            }
+            if item.kind.contains(MapType::DESCRIPTOR) {
+                // Beside a private copy, only an image's variable is attached.
+                let is_attached =
+                    |key: &Key| !item.kind.contains(MapType::PRIVATE) || self.mappings[key].counts[0] == INFINITE;
+                let holder = if is_mapped_kind(item) { uses.found[index] } else { self.holding(&range(item)) };
+                uses.pointers.extend(holder.filter(is_attached).map(|holder| (index, holder)));
             }
         }
         Ok(())
     }
 
+    /// An extended range translates a pointer, but changes no count.
+    fn counted(&self, item: &Item, found: Option<Key>) -> Option<Key> {
+        found.filter(|key| item.size != 0 || self.mappings[key].host.contains(&item.begin))
+    }
+
     fn resolve_base_pointer(&mut self, item: &Item, index: usize, uses: &mut Uses) -> Result<(), Refusal> {
         let before = self.mappings.len();
         let pointer = Item { base: item.pointer, begin: item.pointer, size: WORD, ..Item::default() };
-        if let Some(key) = self.find_or_create(&pointer, uses)? {
+        let outlasts = std::mem::take(&mut uses.outlasts);
+        let found = self.find_or_create(&pointer, uses);
+        uses.outlasts = outlasts;
+        if let Some(key) = found? {
             let is_new = self.mappings.len() > before;
             self.at(key).is_base_pointer |= is_new;
             if self.at(key).is_base_pointer {
@@ -202,27 +296,57 @@ impl Environment {
         Ok(())
     }
 
-    fn enter(&mut self, clauses: &Clauses, allocated: &[Storage]) -> Result<Uses, Refusal> {
+    fn enter(&mut self, clauses: &Clauses, allocated: &[Storage], outlasts: bool) -> Result<Uses, Refusal> {
         let mut uses = Uses::default();
-        self.resolve(&clauses.items, &mut uses)
-            .inspect_err(|_| self.mappings.retain(|key, _| !uses.created.contains(key)))?;
-        for &key in &uses.created {
+        for enclosed in [false, true] {
+            uses = Uses { outlasts, ..Uses::default() };
+            let outcome = self.resolve(&clauses.items, enclosed, &mut uses);
+            if outcome.is_ok() && !uses.has_overlap {
+                break;
+            }
+            self.mappings.retain(|key, _| !uses.created.contains(key));
+            outcome?;
+        }
+        for (&key, mapping) in self.mappings.iter_mut().filter(|(key, it)| uses.created.contains(key) && !it.is_unified)
+        {
             let storage = allocated.iter().rfind(|storage| storage.host.start == key && storage.private_to.is_none());
-            self.at(key).device = storage.expect("a new mapping gets storage").device;
+            mapping.device = storage.expect("a new mapping gets storage").device;
         }
         for &(key, which) in uses.counts.keys() {
             let count = &mut self.at(key).counts[which];
             *count += u32::from(*count != INFINITE);
         }
-        for (item, key) in mapped(&clauses.items, &uses, MapType::TO) {
+        for (item, key) in mapped(clauses, &uses, MapType::TO) {
             if uses.created.contains(&key) || item.kind.contains(MapType::ALWAYS) {
-                self.copy(MapType::TO, key, range(item));
+                self.copy(MapType::TO, key, range(&item));
             }
         }
         for &(index, holder) in &uses.pointers {
-            self.set_pointer(clauses, index, holder, &uses);
+            match clauses.items[index].kind.contains(MapType::DESCRIPTOR) {
+                _ if self.mappings[&holder].is_unified => {}
+                true => self.set_descriptor(clauses, index, holder, &uses),
+                false => self.set_pointer(clauses, index, holder, &uses),
+            }
         }
         Ok(uses)
+    }
+
+    /// A descriptor gets the host's bounds, and the device's address if its data has one.
+    fn set_descriptor(&mut self, clauses: &Clauses, index: usize, holder: Key, uses: &Uses) {
+        let (data, descriptor) = (&clauses.items[index - 1], range(&clauses.items[index]));
+        let address = uses.found[index - 1].map(|key| self.mappings[&key].translate(data.base));
+        let mapping = self.at(holder);
+        let was_attached = mapping.attached.contains(&descriptor.start);
+        // An image's variable may have been given a value by device code.
+        if address.is_none() && !was_attached && data.base == 0 && mapping.counts[0] == INFINITE {
+            return;
+        }
+        mapping.attached.retain(|word| !descriptor.contains(word));
+        self.copy(MapType::TO, holder, descriptor.clone());
+        if let Some(address) = address {
+            self.write_word(holder, descriptor.start, address);
+            self.at(holder).attached.extend(descriptor.step_by(WORD));
+        }
     }
 
     fn set_pointer(&mut self, clauses: &Clauses, index: usize, holder: Key, uses: &Uses) {
@@ -249,7 +373,7 @@ impl Environment {
         }
     }
 
-    fn privatize(&self, items: &[Item], allocated: &[Storage]) -> BTreeMap<usize, Corresponding> {
+    fn privatize(&self, items: &[Item], allocated: &[Storage], uses: &Uses) -> BTreeMap<usize, Corresponding> {
         let private = items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::PRIVATE));
         let with_storage = private.map(|(index, item)| {
             let storage = allocated.iter().rfind(|storage| storage.private_to == Some(index));
@@ -257,6 +381,10 @@ impl Environment {
             let mut copy = Corresponding { device, ..Corresponding::new(range(item), item.base) };
             if item.kind.contains(MapType::TO) {
                 copy.bytes.copy_from_slice(&self.host[item.begin - self.host_start..][..item.size]);
+            }
+            if let Some(data) = item.kind.contains(MapType::DESCRIPTOR).then(|| uses.found[index - 1]).flatten() {
+                copy.bytes[..WORD]
+                    .copy_from_slice(&self.mappings[&data].translate(items[index - 1].base).to_ne_bytes());
             }
             (index, copy)
         });
@@ -266,7 +394,7 @@ impl Environment {
     fn locate(&self, items: &[Item]) -> Result<Uses, Refusal> {
         let mut uses = Uses::default();
         for item in items {
-            let found = if is_mapped_kind(item) { self.find(item, false)? } else { None };
+            let found = if is_mapped_kind(item) { self.counted(item, self.find(item, false)?) } else { None };
             let pointer = self.holding(&(item.pointer..item.pointer + WORD));
             let pointer =
                 pointer.filter(|key| item.kind.contains(MapType::POINTEE) && self.mappings[key].is_base_pointer);
@@ -276,16 +404,16 @@ impl Environment {
         Ok(uses)
     }
 
-    fn exit(&mut self, items: &[Item], uses: &Uses) {
+    fn exit(&mut self, clauses: &Clauses, uses: &Uses) {
         for (&(key, which), &is_deleted) in &uses.counts {
             let count = &mut self.at(key).counts[which];
             if *count != INFINITE {
                 *count = if is_deleted { 0 } else { count.saturating_sub(1) };
             }
         }
-        for (item, key) in mapped(items, uses, MapType::FROM) {
+        for (item, key) in mapped(clauses, uses, MapType::FROM) {
             if self.at(key).counts == [0, 0] || item.kind.contains(MapType::ALWAYS) {
-                self.copy(MapType::FROM, key, range(item));
+                self.copy(MapType::FROM, key, range(&item));
             }
         }
         self.mappings.retain(|_, mapping| mapping.counts != [0, 0]);
@@ -297,9 +425,7 @@ impl Environment {
         for item in &clauses.items {
             let mut parts = vec![*item];
             if item.kind.contains(MapType::STRIDED) && self.overlapping(&range(item)).is_some() {
-                let rows = all_rows.next().unwrap();
-                let row = |number| Item { begin: item.begin + number * rows.pitch, size: rows.width, ..*item };
-                parts = (0..rows.count).map(row).collect();
+                parts = rows_of(item, all_rows.next().unwrap());
             } else if item.kind.contains(MapType::STRIDED) {
                 all_rows.next();
             }
@@ -317,7 +443,7 @@ impl Environment {
 
     /// Attached words keep their values on both sides.
     fn copy(&mut self, direction: MapType, key: Key, range: Range<usize>) {
-        let mapping = self.mappings.get_mut(&key).unwrap();
+        let Some(mapping) = self.mappings.get_mut(&key).filter(|mapping| !mapping.is_unified) else { return };
         let (host, device) = (&mut self.host[key - self.host_start..], &mut mapping.bytes[..]);
         let (to, from) = if direction == MapType::TO { (device, host) } else { (host, device) };
         let kept: Vec<_> =
@@ -338,9 +464,19 @@ impl Environment {
     }
 }
 
-/// The items that have a direction and a mapping.
-fn mapped<'a>(items: &'a [Item], uses: &'a Uses, direction: MapType) -> impl Iterator<Item = (&'a Item, Key)> {
-    let moving =
-        items.iter().zip(&uses.found).filter(move |(item, _)| is_mapped_kind(item) && item.kind.contains(direction));
-    moving.filter_map(|(item, found)| Some((item, (*found)?)))
+fn rows_of(item: &Item, rows: &Rows) -> Vec<Item> {
+    (0..rows.count).map(|number| Item { begin: item.begin + number * rows.pitch, size: rows.width, ..*item }).collect()
+}
+
+/// The items, or their rows, that have a direction and a mapping.
+fn mapped(clauses: &Clauses, uses: &Uses, direction: MapType) -> Vec<(Item, Key)> {
+    let (mut all_rows, mut moving) = (clauses.rows.iter(), Vec::new());
+    for (item, found) in clauses.items.iter().zip(&uses.found) {
+        let parts =
+            if item.kind.contains(MapType::STRIDED) { rows_of(item, all_rows.next().unwrap()) } else { vec![*item] };
+        if let Some(key) = found.filter(|_| is_mapped_kind(item) && item.kind.contains(direction)) {
+            moving.extend(parts.into_iter().map(|part| (part, key)));
+        }
+    }
+    moving
 }

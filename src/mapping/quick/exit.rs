@@ -1,6 +1,6 @@
 //! `exit data`, and the end of `target data`.
 
-use super::{Items, List, Memory, Part, Quick};
+use super::{Items, List, Memory, Part, Quick, may_be_base_pointer};
 use crate::{
     host_memory,
     mapping::{
@@ -26,7 +26,7 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
     pub fn exit_data(&mut self) -> Option<()> {
         let (items, mut releases) = (self.items, List::new());
         for index in (0..items.count()).filter(|&index| !items.kind(index).intersects(MapType::UNMAPPED)) {
-            let located = items.get(index).and_then(
+            let located = items.get(index).filter(|item| !may_be_base_pointer(items, index, item)).and_then(
                 #[inline(always)]
                 |item| self.locate(&item, &mut releases),
             );
@@ -68,10 +68,6 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         }
         let Some(id) = found else { return (!kind.contains(MapType::PRESENT)).then_some(()) };
         let is_deleted = kind.contains(MapType::DELETE);
-        // It may be the base pointer of what is deleted, which takes the decoder.
-        if is_deleted && size == WORD {
-            return None;
-        }
         let leaves = match releases.iter().find(|release| release.id == id) {
             Some(earlier) => (earlier.is_deleted || !is_deleted).then_some(earlier.leaves)?,
             None => {

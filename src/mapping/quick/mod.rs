@@ -13,6 +13,7 @@ mod update;
 pub use launch::Ending;
 
 use super::{
+    attach::WORD,
     item::{Item, MapType},
     motion::for_each_unattached,
     record::{Block, Id, Mapping, Storage},
@@ -168,6 +169,15 @@ impl<'a, I: Items, M: Memory> Quick<'a, I, M> {
             self.notes.unused.clear();
         }
     }
+}
+
+/// Up to Clang 21, a pointee's base pointer may come before it with the same map type, which takes the decoder.
+#[inline(always)]
+fn may_be_base_pointer(items: impl Items, index: usize, item: &Item) -> bool {
+    item.size == WORD
+        && item.kind.intersects(MapType::FROM | MapType::DELETE)
+        && index + 1 < items.count()
+        && items.kind(index + 1).contains(MapType::POINTEE)
 }
 
 /// The parts' shards are held.

@@ -1,6 +1,6 @@
 //! `target update`. It may decline after some of its copies, since the general rules then make the same ones again.
 
-use super::{Items, Memory, Quick, copy_part};
+use super::{Items, Memory, Quick, copy_part, may_be_base_pointer};
 use crate::mapping::{item::MapType, record::Fence};
 
 impl<I: Items, M: Memory> Quick<'_, I, M> {
@@ -8,8 +8,8 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
     pub fn update(&mut self) -> Option<()> {
         let items = self.items;
         let kinds: MapType = (0..items.count()).map(|index| items.kind(index)).collect();
-        if kinds.contains(MapType::PRESENT) {
-            self.check_presence()?;
+        if kinds.intersects(MapType::PRESENT | MapType::POINTEE) {
+            self.check_first(kinds.contains(MapType::PRESENT))?;
         }
         if kinds.contains(MapType::TO) {
             self.move_all(MapType::TO, M::upload)?;
@@ -20,12 +20,16 @@ impl<I: Items, M: Memory> Quick<'_, I, M> {
         kinds.intersects(MapType::TO | MapType::FROM).then_some(())
     }
 
-    /// An error must come before any copy.
+    /// An error must come before any copy, and so must a copy that the general rules would not make.
     #[inline(never)]
-    fn check_presence(&mut self) -> Option<()> {
+    fn check_first(&mut self, must_be_present: bool) -> Option<()> {
         (0..self.items.count()).try_for_each(|index| {
-            let item = self.items.get(index)?;
-            self.notes.hints.find(&mut self.view, item.begin, item.size)?.map(drop)
+            let item = self.items.get(index).filter(|item| !may_be_base_pointer(self.items, index, item))?;
+            if must_be_present {
+                self.notes.hints.find(&mut self.view, item.begin, item.size)?.map(drop)
+            } else {
+                Some(())
+            }
         })
     }
 
