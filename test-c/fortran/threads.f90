@@ -2,7 +2,7 @@
 module cases
   use omp_lib
   implicit none
-  integer, parameter :: part = 2000, rounds = 100, threads = 3
+  integer, parameter :: part = 5000, rounds = 25, threads = 3
   type field
     integer :: id = 0
     integer, allocatable :: values(:)
@@ -43,7 +43,7 @@ program sections_by_threads
   integer, allocatable :: matrix(:, :)
   integer :: thread, round
   allocate(record)
-  allocate(shared(threads * part), record%values(threads * part), matrix(threads, part), source=0)
+  allocate(shared(threads * part), record%values(threads * part), matrix(threads, 8), source=0)
   !$omp parallel do num_threads(threads) private(round)
   do thread = 1, threads
     do round = 1, rounds
