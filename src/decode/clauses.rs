@@ -54,8 +54,8 @@ impl RawClauses {
     }
 
     #[inline(always)]
-    pub(super) fn has_names(&self) -> bool {
-        !self.0.names.is_null()
+    pub(super) fn has_names_or_mappers(&self) -> bool {
+        self.0.names.addr() | self.0.mappers.addr() != 0
     }
 
     /// What the start and the end of a `target data` region have in common.
@@ -68,7 +68,7 @@ impl RawClauses {
     #[inline(always)]
     pub(super) unsafe fn is_flangs(&self, site: Site) -> bool {
         // SAFETY: the first name is that of a running construct.
-        self.has_names() && unsafe { fortran::is_flangs(self.name(0), site) }
+        !self.0.names.is_null() && unsafe { fortran::is_flangs(self.name(0), site) }
     }
 
     /// For a launch.
@@ -85,6 +85,7 @@ impl RawClauses {
     ///
     /// # Safety
     /// As for `decode`.
+    #[inline(always)]
     pub unsafe fn decode_data(&self, kind: ConstructKind, site: Site, clauses: &mut Clauses) -> Result<()> {
         let forget_base = |raw: RawItem| if raw.has(ffi::TGT_MAP_RETURN_PARAM) { raw.without_base() } else { raw };
         // SAFETY: the same conditions.

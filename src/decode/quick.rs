@@ -30,11 +30,13 @@ impl RawClauses {
     /// As for `decode`, while the result is used.
     #[inline(always)]
     pub unsafe fn quick_items(&self, site: Site) -> Option<RawItems<'_>> {
-        let is_quick = !self.has_mappers() && self.count() as usize <= MOST_ITEMS;
-        let items = (is_quick && (self.has_arrays() || self.count() == 0)).then_some(RawItems(self))?;
+        let items = (self.count() as usize <= MOST_ITEMS && (self.has_arrays() || self.count() == 0))
+            .then_some(RawItems(self))?;
         // SAFETY: the arrays are a compiler's, and are not empty.
-        let is_flangs = self.has_names() && self.count() != 0 && unsafe { self.is_flangs(site) };
-        (!is_flangs || items.has_only_arrays()).then_some(items)
+        let is_suited = || {
+            !self.has_mappers() && (self.count() == 0 || unsafe { !self.is_flangs(site) } || items.has_only_arrays())
+        };
+        (!self.has_names_or_mappers() || is_suited()).then_some(items)
     }
 }
 

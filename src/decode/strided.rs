@@ -80,6 +80,7 @@ fn read_section(known: Option<Dialect>, size: u64, record: impl Fn(usize) -> Rec
 
 impl Section {
     /// Folds dimensions that continue each other, so that a copy moves as much as it can.
+    #[inline(always)]
     fn simplified(mut self) -> Self {
         self.dimensions.retain(|dimension| dimension.0 != 1);
         while let Some(&(count, _)) = self.dimensions.last().filter(|dimension| dimension.1 == self.element) {
@@ -110,6 +111,7 @@ impl Section {
     }
 
     /// Adds items like `whole` for the elements, the first of which is at `first`.
+    #[inline(always)]
     pub fn push_rows(self, first: usize, whole: Item, clauses: &mut Clauses) -> Result<()> {
         let mut section = self.simplified();
         let width = section.element;
@@ -119,28 +121,36 @@ impl Section {
             .map(|&(count, pitch)| Rows { width, count, pitch })
             .filter(|rows| rows.pitch >= width);
         section.dimensions.truncate(section.dimensions.len() - usize::from(rows.is_some()));
-        section.for_each_offset(|offset| {
-            let (size, kind) = rows.map_or((width, whole.kind), |rows| {
-                ((rows.count - 1) * rows.pitch + width, whole.kind | MapType::STRIDED)
-            });
-            clauses.items.push(Item { begin: first + offset, size, kind, ..whole });
-            clauses.rows.extend(rows);
-            Ok(())
-        })
+        section.for_each_offset(
+            #[inline(always)]
+            |offset| {
+                let (size, kind) = rows.map_or((width, whole.kind), |rows| {
+                    ((rows.count - 1) * rows.pitch + width, whole.kind | MapType::STRIDED)
+                });
+                clauses.items.push(Item { begin: first + offset, size, kind, ..whole });
+                clauses.rows.extend(rows);
+                Ok(())
+            },
+        )
     }
 
     /// Calls `each` with the offset of every index of the dimensions that are left.
+    #[inline(always)]
     pub fn for_each_offset(&self, mut each: impl FnMut(usize) -> Result<()>) -> Result<()> {
+        if self.dimensions.is_empty() {
+            return each(0);
+        }
         let total = self.dimensions.iter().try_fold(1usize, |total, dimension| total.checked_mul(dimension.0));
         let total = total.filter(|&total| total <= MOST_PIECES);
         let total = total
             .ok_or_else(|| Cause::Unsupported(format!("a strided update may have at most {MOST_PIECES} pieces")))?;
-        (0..total).try_for_each(|number| {
+        for number in 0..total {
             let step = |(rest, offset): (usize, usize), &(count, stride): &(usize, usize)| {
                 (rest / count, offset + rest % count * stride)
             };
-            each(self.dimensions.iter().rev().fold((number, 0), step).1)
-        })
+            each(self.dimensions.iter().rev().fold((number, 0), step).1)?;
+        }
+        Ok(())
     }
 }
 

@@ -217,7 +217,8 @@ impl Device {
                 // Under unified memory a reference has the same value in every image.
                 let is_shared = symbol.host_reference.is_some() && flags & ffi::TGT_ENTRY_LINK == 0;
                 if is_shared
-                    || self.table.view().contains(host) && objects::at(host, |it| it.is_writable(host)) != Some(true)
+                    || self.table.view().lookup(host).is_some()
+                        && objects::at(host, |it| it.is_writable(host)) != Some(true)
                 {
                     module.constants.push(host);
                 }

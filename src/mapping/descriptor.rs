@@ -62,8 +62,13 @@ impl Plan {
             }
             return;
         }
+        // The decoder lists no words for a private descriptor, so an image's gets its bounds by a copy.
+        if item.kind.contains(MapType::PRIVATE) && !is_uploaded {
+            detach(view, &holder, item, data);
+            self.upload_whole(&Item { touch: link.holder, ..*item }, index);
+        }
         self.set_word(view, link, item.begin, address, true);
-        if holder.role.contains(Role::PRIVATE) {
+        if item.kind.contains(MapType::PRIVATE) {
             return;
         }
         for &(word, value) in clauses.words_after(item.begin, item.size) {

@@ -161,8 +161,10 @@ impl Plan {
             Found::Absent => self.update_range(view, item, index, rules),
             Found::Within(id) => {
                 item.touch = self.touch(view.try_record(id)?, id, index)?.0;
-                for direction in (item.kind & (MapType::TO | MapType::FROM)).iter() {
-                    self.move_rows(view, item, index, rows, direction);
+                for direction in [MapType::TO, MapType::FROM] {
+                    if item.kind.contains(direction) {
+                        self.move_rows(view, item, index, rows, direction);
+                    }
                 }
                 Ok(())
             }
@@ -195,6 +197,7 @@ impl Plan {
         }
     }
 
+    #[inline(always)]
     fn move_rows(&mut self, view: &mut View<'_>, item: &Item, index: usize, rows: Rows, direction: MapType) {
         let touch = self.touches[item.touch as usize];
         let attached = view.attachments(touch.id).and_then(|all| first_attached(all, item.begin, item.end()));

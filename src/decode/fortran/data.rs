@@ -60,6 +60,7 @@ pub(super) unsafe fn is_absent_optional(raws: &[RawItem], pair: &Pair) -> bool {
 }
 
 impl Decoder<'_> {
+    #[inline(always)]
     unsafe fn part(&self, raws: &[RawItem], pair: &Pair) -> Result<Part> {
         let raw = &raws[pair.data];
         // SAFETY: the descriptor is the running construct's.
@@ -118,6 +119,7 @@ impl Decoder<'_> {
     }
 
     /// Pushes the item that the descriptor is attached to. `held` spans the members that lie in the data.
+    #[inline(always)]
     pub(super) unsafe fn data(
         &mut self,
         raws: &[RawItem],
@@ -126,10 +128,14 @@ impl Decoder<'_> {
         held: Option<Range<usize>>,
     ) -> Result<Option<Expansion>> {
         // SAFETY: the pair is the running construct's.
-        let (mut whole, name) = unsafe { (Self::passed(raws, pair), designator(raws, pair)) };
+        let mut whole = unsafe { Self::passed(raws, pair) };
         if let Some(held) = held {
             let span = whole.enclosed_in(whole.begin.min(held.start)..whole.end().max(held.end));
-            if name.is_none() && mapper.is_none() && !whole.kind.contains(MapType::IMPLICIT) {
+            // SAFETY: as above.
+            if unsafe { designator(raws, pair) }.is_none()
+                && mapper.is_none()
+                && !whole.kind.contains(MapType::IMPLICIT)
+            {
                 self.push_unnamed_records(whole, span, held);
                 return Ok(None);
             }
@@ -139,6 +145,10 @@ impl Decoder<'_> {
         let elements = match unsafe { self.part(raws, pair)? } {
             Part::Nothing => {
                 self.clauses.items.push(Item { begin: whole.base, size: 0, kind: MapType::LOOKUP, ..whole });
+                return Ok(None);
+            }
+            Part::AsPassed if mapper.is_none() => {
+                self.clauses.items.push(whole);
                 return Ok(None);
             }
             Part::AsPassed => None,

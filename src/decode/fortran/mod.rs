@@ -28,7 +28,7 @@ use descriptor::Descriptor;
 use name::Designator;
 use omptarget_ffi as ffi;
 use omptarget_support::objects;
-use shape::{Pair, find_pairs};
+use shape::{Pair, Pairs, find_pairs};
 use smallvec::SmallVec;
 use std::ops::Range;
 
@@ -56,22 +56,26 @@ enum Home {
 /// The arrays are Flang's.
 #[inline(never)]
 pub(super) unsafe fn decode(arrays: &RawClauses, kind: ConstructKind, clauses: &mut Clauses) -> Result<()> {
-    // SAFETY: each index is below the count.
-    let raws: SmallVec<[RawItem; 64]> =
-        (0..arrays.count() as usize).map(|index| unsafe { arrays.item(index) }).collect();
-    raws.iter().try_for_each(RawItem::check_bits)?;
-    let (pairs, other_attachments) = find_pairs(&raws);
+    let (mut raws, mut pairs) = (SmallVec::<[RawItem; 128]>::new(), Pairs::new());
+    for index in 0..arrays.count() as usize {
+        // SAFETY: the index is below the count.
+        let raw = unsafe { arrays.item(index) };
+        raw.check_bits()?;
+        raws.push(raw);
+    }
+    let raws = &raws[..];
+    let other_attachments = find_pairs(raws, &mut pairs);
     let mut decoder = Decoder { kind, clauses };
     let (mut at, mut pairs) = (0, &pairs[..]);
     while at < raws.len() {
-        let end = end_of_members(&raws, at, pairs);
+        let end = end_of_members(raws, at, pairs);
         let own = pairs.split_off(..pairs.partition_point(|pair| pair.data < end)).unwrap_or_default();
         // SAFETY: the items are Flang's, and `at` is below the count.
         unsafe {
             if end > at + 1 {
-                decoder.variable(arrays, &raws, at..end, own)?;
+                decoder.variable(arrays, raws, at..end, own)?;
             } else if !raws[at].has(ffi::TGT_MAP_ATTACH) || other_attachments.contains(&at) {
-                decoder.lone_item(&raws, at, arrays.mapper(at))?;
+                decoder.lone_item(raws, at, arrays.mapper(at))?;
             }
         }
         at = end;
@@ -208,7 +212,8 @@ impl Decoder<'_> {
 
     /// A mapper's, for `whole`.
     unsafe fn components(&mut self, raws: &[RawItem], whole: &Item) -> Result<()> {
-        let (pairs, _) = find_pairs(raws);
+        let mut pairs = Pairs::new();
+        find_pairs(raws, &mut pairs);
         let first = self.clauses.items.len();
         let (mut pairs, mut index) = (pairs.iter().peekable(), 0);
         while let Some(raw) = raws.get(index) {
@@ -263,7 +268,8 @@ impl Decoder<'_> {
                     return Ok(());
                 }
             }
-            let members = Members::of(raws, places.clone(), pairs);
+            let mut members = Members::default();
+            members.sort(raws, places.clone(), pairs);
             let own = pairs.first().filter(|pair| parent.base == pair.descriptor.start && is_variable(raws, pair));
             let home = own.map_or(Home::Mapped, |pair| self.home_of(parent, pair));
             if home == Home::Mapped {
@@ -368,7 +374,7 @@ impl Decoder<'_> {
             (_, Home::Private) => kept | MapType::DESCRIPTOR | MapType::TO | MapType::PRIVATE,
             (_, Home::IfPresent) => MapType::DESCRIPTOR | MapType::LOOKUP,
         };
-        if kind.contains(MapType::DESCRIPTOR) {
+        if kind & (MapType::DESCRIPTOR | MapType::PRIVATE) == MapType::DESCRIPTOR {
             // SAFETY: the range is a descriptor, and no longer than one may be.
             drop(unsafe { note_descriptor_words(range.start, range.len(), name, self.clauses) });
         }
@@ -396,6 +402,7 @@ unsafe fn is_variable(raws: &[RawItem], pair: &Pair) -> bool {
 }
 
 /// Flang makes every component a member of the variable, also those that lie in the data of one of its descriptors.
+#[derive(Default)]
 struct Members {
     /// Of the members that lie in the variable itself.
     own_span: Option<Range<usize>>,
@@ -406,8 +413,14 @@ struct Members {
 impl Members {
     /// # Safety
     /// The items are Flang's.
-    unsafe fn of(raws: &[RawItem], places: Range<usize>, pairs: &[Pair]) -> Self {
-        let mut members = Self { own_span: None, held: SmallVec::from_elem(None, pairs.len()) };
+    unsafe fn sort(&mut self, raws: &[RawItem], places: Range<usize>, pairs: &[Pair]) {
+        pairs.iter().for_each(|_| self.held.push(None));
+        if let [pair] = pairs
+            && (pair.first, pair.data + 1) == (places.start + 1, places.end)
+        {
+            self.own_span = (!is_only_returned(raws, pair)).then(|| pair.descriptor.clone());
+            return;
+        }
         let records = |(number, pair): (usize, &Pair)| {
             // SAFETY: the descriptor is the running construct's.
             let descriptor =
@@ -427,10 +440,9 @@ impl Members {
             // The innermost: a component may point into its own array.
             let holder =
                 records.iter().filter(|(_, span)| span.contains(&range.start)).min_by_key(|(_, span)| span.len());
-            let span = holder.map_or(&mut members.own_span, |(number, _)| &mut members.held[*number]);
+            let span = holder.map_or(&mut self.own_span, |(number, _)| &mut self.held[*number]);
             *span = hull(span.take(), range);
             index += 1;
         }
-        members
     }
 }

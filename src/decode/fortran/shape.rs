@@ -32,35 +32,40 @@ impl Pair {
 
 pub type Pairs = SmallVec<[Pair; 16]>;
 
-/// In the order of the list, and the `ATTACH` items that belong to none.
-pub fn find_pairs(raws: &[RawItem]) -> (Pairs, SmallVec<[usize; 2]>) {
-    let key = |index: &usize| (raws[*index].begin, raws[*index].base);
-    let mut attachments: SmallVec<[usize; 16]> =
-        (0..raws.len()).filter(|&index| raws[index].has(ffi::TGT_MAP_ATTACH)).collect();
+/// Adds them to `pairs` in the order of the list. Gives the `ATTACH` items that belong to none.
+pub fn find_pairs(raws: &[RawItem], pairs: &mut Pairs) -> Vec<usize> {
+    let key = |attachment: &(usize, bool)| (raws[attachment.0].begin, raws[attachment.0].base);
+    // Each with whether it has been used.
+    let mut attachments = SmallVec::<[(usize, bool); 16]>::new();
+    for (index, _) in raws.iter().enumerate().filter(|(_, raw)| raw.has(ffi::TGT_MAP_ATTACH)) {
+        attachments.push((index, false));
+    }
     attachments.sort_unstable_by_key(key);
-    let mut is_used: SmallVec<[bool; 16]> = SmallVec::from_elem(false, attachments.len());
-    let mut pairs = Pairs::new();
     for (data, raw) in raws.iter().enumerate().skip(1) {
         let before = &raws[data - 1];
         if raw.has(ffi::TGT_MAP_PTR_AND_OBJ) {
-            pairs.extend(pointee_pair(raws, data));
+            if let Some(pair) = pointee_pair(raws, data) {
+                pairs.push(pair);
+            }
         } else if is_data_after(raw, before) && raws.get(data + 1).is_none_or(|next| next.parent() != Some(data)) {
             // For a `declare target link` variable, the base is the pointer to the descriptor.
             let mut attaches = false;
             for base in [before.begin, raw.base] {
-                let mut place = attachments.partition_point(|index| key(index) < (raw.begin, base));
-                while attachments.get(place).is_some_and(|index| key(index) == (raw.begin, base)) {
+                let mut place = attachments.partition_point(|it| key(it) < (raw.begin, base));
+                while attachments.get(place).is_some_and(|it| key(it) == (raw.begin, base)) {
                     attaches = true;
-                    if std::mem::replace(&mut is_used[place], true) {
+                    if std::mem::replace(&mut attachments[place].1, true) {
                         break;
                     }
                     place += 1;
                 }
             }
-            pairs.extend(sized(raws, data - 1).map(|descriptor| Pair { first: data - 1, data, descriptor, attaches }));
+            if let Some(descriptor) = sized(raws, data - 1) {
+                pairs.push(Pair { first: data - 1, data, descriptor, attaches });
+            }
         }
     }
-    (pairs, attachments.into_iter().zip(is_used).filter(|(_, is_used)| !is_used).map(|(index, _)| index).collect())
+    attachments.iter().filter(|(_, is_used)| !is_used).map(|(index, _)| *index).collect()
 }
 
 fn is_data_after(raw: &RawItem, before: &RawItem) -> bool {

@@ -345,7 +345,8 @@ impl Environment {
         self.copy(MapType::TO, holder, descriptor.clone());
         if let Some(address) = address {
             self.write_word(holder, descriptor.start, address);
-            self.at(holder).attached.extend(descriptor.step_by(WORD));
+            let words = if clauses.items[index].kind.contains(MapType::PRIVATE) { 1 } else { usize::MAX };
+            self.at(holder).attached.extend(descriptor.step_by(WORD).take(words));
         }
     }
 
