@@ -112,6 +112,8 @@ pub struct KnownMappers {
     pub epoch: u64,
     /// By a mapper's address, whether it does no more than a plain copy.
     pub is_flat: BTreeMap<usize, bool>,
+    /// By a mapper's address, the size of its last item, and where that had descriptors of arrays that are flat.
+    pub flat_arrays: BTreeMap<usize, (usize, Vec<usize>)>,
 }
 
 impl Clauses {

@@ -22,7 +22,7 @@ mod table;
 mod unified;
 
 pub use attach::WORD;
-pub use item::{Clauses, Item, MapType, Returned, Rows};
+pub use item::{Clauses, Item, KnownMappers, MapType, Returned, Rows};
 pub use plan::{Patch, Plan, Role, Rules, Stop, StridedTransfer, Touch, Transfer};
 pub use record::{Block, INFINITE, Mapping, Origin, Storage};
 pub use table::{Table, View};

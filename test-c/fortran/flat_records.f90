@@ -56,12 +56,16 @@ contains
 
   subroutine as_a_component()
     type(cloud) :: c
-    allocate(c%points(5))
-    c%points(5)%tag = 3
-    !$omp target map(c)
-    c%points(5)%x(2) = c%points(5)%tag + size(c%points)
-    !$omp end target
-    call expect(c%points(5)%x(2) == 8, 'wrong component of flat records')
+    integer :: n
+    do n = 5, 8
+      allocate(c%points(n))
+      c%points(n)%tag = 3
+      !$omp target map(c)
+      c%points(n)%x(2) = c%points(n)%tag + size(c%points)
+      !$omp end target
+      call expect(c%points(n)%x(2) == 3 + n, 'wrong component of flat records')
+      deallocate(c%points)
+    end do
   end subroutine
 end module
 

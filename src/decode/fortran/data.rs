@@ -222,7 +222,10 @@ impl Decoder<'_> {
         let components_of = |decoder: &mut Self, mapper, item: &Item| {
             let raw = RawItem::of(item);
             // SAFETY: the mapper is that of the item's elements.
-            unsafe { decoder.components(&mapper::components(mapper, &raw), item) }
+            unsafe {
+                let components = mapper::components(mapper, &raw, decoder.clauses);
+                decoder.components(&components, item)
+            }
         };
         match (elements, mapper) {
             (None, None) => Ok(()),

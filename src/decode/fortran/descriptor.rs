@@ -90,6 +90,20 @@ impl Descriptor<'_> {
             })
     }
 
+    /// Cuts an array that is not empty down to its first element.
+    ///
+    /// # Safety
+    /// The range is writable and aligned, and begins with a descriptor.
+    pub unsafe fn keep_one_element(range: Range<usize>) {
+        // SAFETY: the descriptor's header lies in the range, and no more dimensions are taken than that has room for.
+        let dimensions = unsafe {
+            let room = (range.len() - Self::SMALLEST) / size_of::<Dimension>();
+            let rank = usize::from((*(range.start as *const Header)).rank).min(room);
+            slice::from_raw_parts_mut((range.start + Self::SMALLEST) as *mut Dimension, rank)
+        };
+        dimensions.iter_mut().for_each(|dimension| dimension.extent = dimension.extent.min(1));
+    }
+
     /// Whether it is that of a dummy argument which is neither a pointer nor allocatable. No component's is.
     pub fn is_plain_dummy(&self) -> bool {
         self.header.attribute == 0
@@ -142,17 +156,17 @@ impl Descriptor<'_> {
     /// All elements, for which Flang has passed `size` bytes.
     pub fn whole(&self, size: usize) -> Option<Elements> {
         let declared_size = size.checked_div(self.count()?)?;
-        Some(self.elements(self.dimensions.iter().map(|it| (0, it.extent as usize, 1)), declared_size))
+        Some(self.elements(self.dimensions.iter().map(|it| (0, it.extent as usize)), declared_size))
     }
 
-    /// `picks` has each dimension's first index, count and step.
-    fn elements(&self, picks: impl Iterator<Item = (usize, usize, usize)>, declared_size: usize) -> Elements {
+    /// `picks` has each dimension's first index and count.
+    fn elements(&self, picks: impl Iterator<Item = (usize, usize)>, declared_size: usize) -> Elements {
         let mut origin = self.header.address;
         let mut dimensions = SmallVec::<[(usize, usize); 4]>::new();
-        for ((first, count, step), it) in picks.zip(self.dimensions) {
-            let lowest = if it.stride < 0 { first + (count - 1) * step } else { first };
+        for ((first, count), it) in picks.zip(self.dimensions) {
+            let lowest = if it.stride < 0 { first + count - 1 } else { first };
             origin = origin.wrapping_add_signed((lowest as isize).wrapping_mul(it.stride));
-            dimensions.push((count, it.stride.unsigned_abs().saturating_mul(step)));
+            dimensions.push((count, it.stride.unsigned_abs()));
         }
         dimensions.sort_by_key(|dimension| std::cmp::Reverse(dimension.1));
         Elements { origin, section: Section { offset: 0, element: self.header.element, dimensions }, declared_size }
@@ -215,7 +229,7 @@ impl Descriptor<'_> {
         let known = lengths.iter().flatten().try_fold(1usize, |product, &length| product.checked_mul(length));
         let mut left = exactly(range.len() / size_unit, known.unwrap_or(0)).ok_or(Obscure::Bounds)?;
         let last_unknown = lengths.iter().rposition(Option::is_none);
-        let mut picks = SmallVec::<[(usize, usize, usize); 4]>::new();
+        let mut picks = SmallVec::<[(usize, usize); 4]>::new();
         for (number, it) in self.dimensions.iter().enumerate() {
             let (first, room) = (firsts[number], (it.extent as usize).saturating_sub(firsts[number]));
             let length = match lengths[number] {
@@ -229,9 +243,7 @@ impl Descriptor<'_> {
             if length > room || length == 0 {
                 return Err(Obscure::Bounds);
             }
-            // Flang's size counts the elements that a step leaves out.
-            let step = if let Subscript::Range { step, .. } = subscript(number) { step } else { 1 };
-            picks.push((first, length.div_ceil(step), step));
+            picks.push((first, length));
         }
         if left == 1 { Ok(self.elements(picks.into_iter(), size_unit)) } else { Err(Obscure::Bounds) }
     }
@@ -299,7 +311,7 @@ mod tests {
     #[test]
     fn strings_and_extended_types_get_their_true_size() {
         assert_eq!(section((40, 5), &[(4, 5)], 1, 2, &[Subscript::UNKNOWN]).unwrap(), [5, 10]);
-        let two = Subscript::Range { first: Some(2), length: Some(2), step: 1 };
+        let two = Subscript::Range { first: Some(2), length: Some(2) };
         assert_eq!(section((DERIVED, 32), &[(4, 32)], 4, 8, &[two]).unwrap(), [32, 64]);
         assert_eq!(section((DERIVED, 32), &[(4, 32)], 4, 8, &[Subscript::UNKNOWN]), Err(Obscure::ElementSize));
     }

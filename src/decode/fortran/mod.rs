@@ -194,7 +194,7 @@ impl Decoder<'_> {
             return Ok(());
         };
         // SAFETY: as above.
-        let components = unsafe { mapper::components(mapper, raw) };
+        let components = unsafe { mapper::components(mapper, raw, self.clauses) };
         // Flang 23's generated mappers leave pointer components out, even from the record's span.
         if components
             .iter()

@@ -75,7 +75,7 @@ unsafe fn text_of<'a>(name: Name) -> Option<&'a [u8]> {
 #[derive(Debug, Clone, Copy)]
 pub struct Designator<'a>(&'a str);
 
-/// One subscript of an array section. Numbers are known only where the program has a literal.
+/// One subscript of an array section. Numbers are known only where the program has a literal. Flang takes no step.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Subscript {
     Element,
@@ -85,12 +85,11 @@ pub enum Subscript {
     Range {
         first: Option<isize>,
         length: Option<usize>,
-        step: usize,
     },
 }
 
 impl Subscript {
-    pub const UNKNOWN: Self = Self::Range { first: None, length: None, step: 1 };
+    pub const UNKNOWN: Self = Self::Range { first: None, length: None };
 
     fn parse(text: &str) -> Self {
         let literal = |text: &str| {
@@ -98,18 +97,17 @@ impl Subscript {
             kind.parse::<u8>().ok().and(digits.parse::<isize>().ok())
         };
         let parts: Vec<_> = split_outside_parentheses(text, ':').collect();
-        let step = parts.get(2).and_then(|step| usize::try_from(literal(step)?).ok()).unwrap_or(1).max(1);
         match parts[..] {
             [] | [_] => Self::Element,
-            ["", "", ..] if step == 1 => Self::Whole,
-            [_, "", ..] if step == 1 => Self::Rest,
+            ["", "", ..] => Self::Whole,
+            [_, "", ..] => Self::Rest,
             // Two references to a function may differ.
             [first, last, ..] if first == last && !first.is_empty() && !first.contains('(') => Self::Element,
             [first, last, ..] => {
                 let (first, last) = (literal(first), literal(last));
                 let length =
                     first.zip(last).map(|(first, last)| last.saturating_sub(first).saturating_add(1).max(0) as usize);
-                Self::Range { first, length, step }
+                Self::Range { first, length }
             }
         }
     }
@@ -185,11 +183,11 @@ mod tests {
 
     #[test]
     fn subscripts_are_those_of_the_last_part() {
-        let text = c";/a;b.f90;g(2_8)%u(i,:,3:,-1:2_4,k:k,f(1,2):n-1_4,1:9:2,f(1):f(1));7;1;;";
+        let text = c";/a;b.f90;g(2_8)%u(i,:,3:,-1:2_4,k:k,f(1,2):n-1_4,1:9,f(1):f(1));7;1;;";
         // SAFETY: the name is in the test's executable.
         let subscripts = unsafe { Designator::of(name(text)) }.unwrap().subscripts().unwrap();
-        let range = |first, length, step| Range { first: Some(first), length: Some(length), step };
+        let range = |first, length| Range { first: Some(first), length: Some(length) };
         let unknown = Subscript::UNKNOWN;
-        assert_eq!(subscripts, [Element, Whole, Rest, range(-1, 4, 1), Element, unknown, range(1, 9, 2), unknown]);
+        assert_eq!(subscripts, [Element, Whole, Rest, range(-1, 4), Element, unknown, range(1, 9), unknown]);
     }
 }
