@@ -156,6 +156,9 @@ contains
     !$omp target update from(a(1:2, :))
     call expect(all(a(1:2, :) == 1) .and. sum(a) == 12, 'wrong update of two rows')
     a = 0
+    !$omp target update from(a(1, 3:5))
+    call expect(all(a(1, 3:5) == 1) .and. sum(a) == 3, 'wrong update of a part of a row')
+    a = 0
     p => a(3, 2:6:2)
     !$omp target update from(p)
     call expect(all(p == 1) .and. sum(a) == 3, 'wrong update through a strided pointer')

@@ -15,7 +15,10 @@ use crate::{
 };
 use omptarget_ffi as ffi;
 use omptarget_support::message;
-use std::{ops::Range, sync::Once};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicU8, Ordering},
+};
 
 /// What is left to do for data once its descriptor's item has followed it.
 pub(super) struct Expansion {
@@ -87,23 +90,25 @@ impl Decoder<'_> {
         if descriptor.is_empty_section(raw.size) {
             return Ok(Part::Nothing);
         }
-        let text = match descriptor.section(&raw.range(), &section.subscripts().unwrap_or_default()) {
+        let obscure = match descriptor.section(&raw.range(), &section.subscripts().unwrap_or_default()) {
             Ok(elements) => return Ok(Part::Elements(elements)),
-            Err(Obscure::Bounds) => return Ok(Part::AsPassed),
-            Err(Obscure::Shape) => {
-                "Flang does not pass the shape of a section that is not contiguous; name whole columns"
-            }
-            Err(Obscure::ElementSize) => {
-                "Flang does not pass the length of a polymorphic section; name the whole array"
-            }
+            Err(obscure) => obscure,
+        };
+        let text = match obscure {
+            Obscure::Bounds => return Ok(Part::AsPassed),
+            Obscure::Shape => "Flang does not pass the shape of a section that is not contiguous; name whole columns",
+            Obscure::ElementSize => "Flang does not pass the length of a polymorphic section; name the whole array",
+            Obscure::Place => "Flang may misplace a section in which a subscript follows a scalar one; write j:j for j",
         };
         let error = Cause::Unsupported(text.into()).about(raws[pair.first].name);
-        if self.kind == ConstructKind::Update {
+        if self.kind == ConstructKind::Update && obscure != Obscure::Place {
             return Err(error);
         }
-        // It does no harm while the whole array is present.
-        static WARNING: Once = Once::new();
-        WARNING.call_once(|| message::warning(error));
+        // The place may be right, and a map does no harm while the whole array is present.
+        static WARNED: AtomicU8 = AtomicU8::new(0);
+        if WARNED.fetch_or(1 << obscure as u8, Ordering::Relaxed) & 1 << obscure as u8 == 0 {
+            message::warning(error);
+        }
         Ok(Part::AsPassed)
     }
 

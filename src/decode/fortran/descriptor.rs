@@ -3,7 +3,7 @@
 //! Flang works out an item's place and size as if the array were contiguous and of its declared type, with strings of one
 //! character where their length is not a constant. The descriptor has the truth.
 
-use super::name::Subscript;
+use super::name::{Bound, Subscript};
 use crate::{decode::strided::Section, mapping::WORD};
 use smallvec::SmallVec;
 use std::{ops::Range, slice};
@@ -57,6 +57,8 @@ pub enum Obscure {
     Shape,
     /// It is of a polymorphic array, and its length is known only at run time.
     ElementSize,
+    /// Its offset mixes up two subscripts that are known only at run time.
+    Place,
     /// It does not fit the descriptor, as an assumed-size array's does not.
     Bounds,
 }
@@ -190,40 +192,52 @@ impl Descriptor<'_> {
         }
     }
 
-    /// The elements of a section for which Flang has passed `range`: where it would begin, and its number of bytes.
-    pub fn section(&self, range: &Range<usize>, subscripts: &[Subscript]) -> Result<Elements, Obscure> {
-        let total = self.count().ok_or(Obscure::Bounds)?;
-        let subscript = |number: usize| match subscripts.len() == self.dimensions.len() {
-            true => subscripts[number],
-            false => Subscript::UNKNOWN,
-        };
-        let length_of = |(number, it): (usize, &Dimension)| match subscript(number) {
-            Subscript::Element => Some(1),
-            Subscript::Whole => Some(it.extent as usize),
-            Subscript::Rest => None,
-            Subscript::Range { length, .. } => length,
-        };
-        let mut lengths: SmallVec<[Option<usize>; 4]> = self.dimensions.iter().enumerate().map(length_of).collect();
-        let count = lengths.iter().try_fold(1usize, |count, length| count.checked_mul((*length)?));
-        let (offset_unit, size_unit) = self.units(range, count.filter(|&count| count != 0))?;
-        let mut position = range.start.wrapping_sub(self.header.address) / offset_unit;
-        if position >= total {
+    /// The index, from 0, at which a section starts in each dimension. `offset` is Flang's, in elements: it takes a
+    /// dimension that has a scalar subscript to have an extent of 1.
+    fn firsts(&self, offset: usize, subscripts: &[Subscript]) -> Result<SmallVec<[usize; 4]>, Obscure> {
+        // For each dimension that the text leaves open: its weight in the offset, and the most that those below add.
+        let (mut firsts, mut open) = (SmallVec::new(), SmallVec::<[(usize, usize, usize); 4]>::new());
+        let (mut left, mut weight, mut most) = (offset, 1, 0);
+        for (number, (it, subscript)) in self.dimensions.iter().zip(subscripts).enumerate() {
+            let first = match subscript.first {
+                // A plain dummy's bounds may not be its descriptor's.
+                Bound::Literal(first) if !self.is_plain_dummy() => first.wrapping_sub(it.lower_bound) as usize,
+                _ if subscript.first == Bound::Omitted || it.extent == 1 => 0,
+                _ => {
+                    open.push((number, weight, most));
+                    most += weight * (it.extent as usize - 1);
+                    0
+                }
+            };
+            firsts.push(first);
+            left = left.wrapping_sub(first.wrapping_mul(weight));
+            weight *= if subscript.is_scalar { 1 } else { it.extent as usize };
+        }
+        if !open.is_empty() && left > most {
             return Err(Obscure::Bounds);
         }
-        let mut firsts = SmallVec::<[usize; 4]>::new();
-        for (number, it) in self.dimensions.iter().enumerate() {
-            let extent = it.extent as usize;
-            firsts.push(position % extent);
-            position /= extent;
-            match subscript(number) {
-                // Flang 21's offset is wrong beyond the first dimension. A plain dummy's bounds may not be its descriptor's.
-                Subscript::Whole => firsts[number] = 0,
-                Subscript::Range { first: Some(first), .. } if !self.is_plain_dummy() => {
-                    firsts[number] = first.wrapping_sub(it.lower_bound) as usize
-                }
-                Subscript::Rest => lengths[number] = Some(extent - firsts[number]),
-                _ => {}
+        for &(number, weight, below) in open.iter().rev() {
+            if left >= weight && below >= weight {
+                return Err(Obscure::Place);
             }
+            (firsts[number], left) = (left / weight, left % weight);
+        }
+        if open.is_empty() || left == 0 { Ok(firsts) } else { Err(Obscure::Bounds) }
+    }
+
+    /// The elements of a section for which Flang has passed `range`: where it would begin, and its number of bytes.
+    pub fn section(&self, range: &Range<usize>, subscripts: &[Subscript]) -> Result<Elements, Obscure> {
+        if self.count().is_none() || subscripts.len() != self.dimensions.len() {
+            return Err(Obscure::Bounds);
+        }
+        let extents = self.dimensions.iter().map(|it| it.extent as usize);
+        let mut lengths: SmallVec<[_; 4]> =
+            subscripts.iter().zip(extents.clone()).map(|(it, extent)| it.length(extent)).collect();
+        let count = lengths.iter().try_fold(1usize, |count, length| count.checked_mul((*length)?));
+        let (offset_unit, size_unit) = self.units(range, count)?;
+        let firsts = self.firsts(range.start.wrapping_sub(self.header.address) / offset_unit, subscripts)?;
+        for (number, extent) in extents.enumerate().filter(|(number, _)| subscripts[*number].last == Bound::Omitted) {
+            lengths[number] = Some(extent.saturating_sub(firsts[number]));
         }
         // The unknown lengths share what is left, as those of a contiguous section would.
         let known = lengths.iter().flatten().try_fold(1usize, |product, &length| product.checked_mul(length));
@@ -255,10 +269,7 @@ fn exactly(dividend: usize, divisor: usize) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
-    use super::{
-        Subscript::{Element, Whole},
-        *,
-    };
+    use super::*;
 
     const ADDRESS: usize = 1 << 20;
     const INTEGER: i8 = 9;
@@ -288,8 +299,9 @@ mod tests {
         shape: &[(isize, isize)],
         offset: usize,
         size: usize,
-        subscripts: &[Subscript],
+        subscripts: &str,
     ) -> Result<Vec<isize>, Obscure> {
+        let subscripts: &Vec<_> = &subscripts.split(',').map(Subscript::parse).collect();
         offsets(kind, shape, |descriptor| descriptor.section(&(ADDRESS + offset..ADDRESS + offset + size), subscripts))
     }
 
@@ -301,18 +313,25 @@ mod tests {
 
     #[test]
     fn a_section_is_told_from_its_size_and_its_subscripts() {
-        let (integer, matrix, unknown) = ((INTEGER, 4), [(4, 4), (5, 16)], Subscript::UNKNOWN);
-        assert_eq!(section(integer, &matrix, 20, 12, &[Element, unknown]).unwrap(), [20, 36, 52]);
-        assert_eq!(section(integer, &matrix, 16, 32, &[unknown, unknown]).unwrap().len(), 8);
-        assert_eq!(section(integer, &matrix, 20, 24, &[unknown, unknown]), Err(Obscure::Shape));
-        assert_eq!(section(integer, &matrix, 64, 32, &[Whole, unknown]), Err(Obscure::Bounds));
+        let (integer, matrix) = ((INTEGER, 4), [(4, 4), (5, 16)]);
+        assert_eq!(section(integer, &matrix, 20, 12, "i:i,j:k").unwrap(), [20, 36, 52]);
+        assert_eq!(section(integer, &matrix, 16, 32, "h:i,j:k").unwrap().len(), 8);
+        assert_eq!(section(integer, &matrix, 20, 24, "h:i,j:k"), Err(Obscure::Shape));
+        assert_eq!(section(integer, &matrix, 64, 32, ":,j:k"), Err(Obscure::Bounds));
+    }
+
+    #[test]
+    fn a_scalar_subscript_is_missing_from_the_offset() {
+        let (integer, cube) = ((INTEGER, 4), [(2, 4), (5, 8), (5, 40)]);
+        assert_eq!(section(integer, &cube, 8 * (2 + 3), 8, ":,3,k").unwrap(), [136, 140]);
+        assert_eq!(section(integer, &cube, 0, 8, ":,j,k").unwrap(), [0, 4]);
+        assert_eq!(section(integer, &cube, 8 * (2 + 3), 8, ":,j,k"), Err(Obscure::Place));
     }
 
     #[test]
     fn strings_and_extended_types_get_their_true_size() {
-        assert_eq!(section((40, 5), &[(4, 5)], 1, 2, &[Subscript::UNKNOWN]).unwrap(), [5, 10]);
-        let two = Subscript::Range { first: Some(2), length: Some(2) };
-        assert_eq!(section((DERIVED, 32), &[(4, 32)], 4, 8, &[two]).unwrap(), [32, 64]);
-        assert_eq!(section((DERIVED, 32), &[(4, 32)], 4, 8, &[Subscript::UNKNOWN]), Err(Obscure::ElementSize));
+        assert_eq!(section((40, 5), &[(4, 5)], 1, 2, "i:j").unwrap(), [5, 10]);
+        assert_eq!(section((DERIVED, 32), &[(4, 32)], 4, 8, "2:3").unwrap(), [32, 64]);
+        assert_eq!(section((DERIVED, 32), &[(4, 32)], 4, 8, "i:j"), Err(Obscure::ElementSize));
     }
 }

@@ -75,7 +75,7 @@ pub(super) unsafe fn decode(arrays: &RawClauses, kind: ConstructKind, clauses: &
             if end > at + 1 {
                 decoder.variable(arrays, raws, at..end, own)?;
             } else if !raws[at].has(ffi::TGT_MAP_ATTACH) || other_attachments.contains(&at) {
-                decoder.lone_item(raws, at, arrays.mapper(at))?;
+                decoder.lone_item(raws, at, arrays.mapper(at), &other_attachments)?;
             }
         }
         at = end;
@@ -125,8 +125,14 @@ impl Decoder<'_> {
         }
     }
 
-    /// An item that has no members.
-    unsafe fn lone_item(&mut self, raws: &[RawItem], index: usize, mapper: Option<Mapper>) -> Result<()> {
+    /// An item that has no members. `attachments` are the `ATTACH` items that belong to no pair.
+    unsafe fn lone_item(
+        &mut self,
+        raws: &[RawItem],
+        index: usize,
+        mapper: Option<Mapper>,
+        attachments: &[usize],
+    ) -> Result<()> {
         const ALWAYS_TO: u64 = ffi::TGT_MAP_ALWAYS | ffi::TGT_MAP_TO;
         let raw = &raws[index];
         let is_attached = || raws.iter().any(|other| other.has(ffi::TGT_MAP_ATTACH) && other.base == raw.begin);
@@ -142,10 +148,8 @@ impl Decoder<'_> {
             return Ok(());
         }
         // Flang 23 gives the data of `ref_ptee` its descriptor for a base.
-        let is_far = !raw.has(ffi::TGT_MAP_ATTACH | ffi::TGT_MAP_TARGET_PARAM)
-            && raws
-                .iter()
-                .any(|other| other.has(ffi::TGT_MAP_ATTACH) && (other.base, other.begin) == (raw.base, raw.begin));
+        let is_data_of = |index: &usize| (raws[*index].base, raws[*index].begin) == (raw.base, raw.begin);
+        let is_far = !raw.has(ffi::TGT_MAP_ATTACH | ffi::TGT_MAP_TARGET_PARAM) && attachments.iter().any(is_data_of);
         // SAFETY: the item is Flang's.
         unsafe { self.plain(&RawItem { base: if is_far { raw.begin } else { raw.base }, ..*raw }, index, mapper) }
     }

@@ -75,40 +75,49 @@ unsafe fn text_of<'a>(name: Name) -> Option<&'a [u8]> {
 #[derive(Debug, Clone, Copy)]
 pub struct Designator<'a>(&'a str);
 
-/// One subscript of an array section. Numbers are known only where the program has a literal. Flang takes no step.
+/// One end of a subscript.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Subscript {
-    Element,
-    Whole,
-    /// `first:`
-    Rest,
-    Range {
-        first: Option<isize>,
-        length: Option<usize>,
-    },
+pub enum Bound {
+    /// The array's own.
+    Omitted,
+    Literal(isize),
+    Computed,
+}
+
+/// One subscript of an array section. Flang takes no step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Subscript {
+    pub first: Bound,
+    pub last: Bound,
+    /// It is `i` or `i:i`.
+    pub is_single: bool,
+    /// It has no colon.
+    pub is_scalar: bool,
 }
 
 impl Subscript {
-    pub const UNKNOWN: Self = Self::Range { first: None, length: None };
-
-    fn parse(text: &str) -> Self {
-        let literal = |text: &str| {
+    pub fn parse(text: &str) -> Self {
+        let bound = |text: &str| {
             let (digits, kind) = text.split_once('_').unwrap_or((text, "4"));
-            kind.parse::<u8>().ok().and(digits.parse::<isize>().ok())
+            let literal = kind.parse::<u8>().ok().and(digits.parse().ok());
+            literal.map_or(if text.is_empty() { Bound::Omitted } else { Bound::Computed }, Bound::Literal)
         };
-        let parts: Vec<_> = split_outside_parentheses(text, ':').collect();
-        match parts[..] {
-            [] | [_] => Self::Element,
-            ["", "", ..] => Self::Whole,
-            [_, "", ..] => Self::Rest,
-            // Two references to a function may differ.
-            [first, last, ..] if first == last && !first.is_empty() && !first.contains('(') => Self::Element,
-            [first, last, ..] => {
-                let (first, last) = (literal(first), literal(last));
-                let length =
-                    first.zip(last).map(|(first, last)| last.saturating_sub(first).saturating_add(1).max(0) as usize);
-                Self::Range { first, length }
+        let mut parts = split_outside_parentheses(text, ':');
+        let (first, last) = (parts.next().unwrap_or_default(), parts.next());
+        // Two references to a function may differ.
+        let is_single = last.is_none_or(|last| last == first && !first.is_empty() && !first.contains('('));
+        Self { first: bound(first), last: bound(last.unwrap_or(first)), is_single, is_scalar: last.is_none() }
+    }
+
+    /// If its text alone tells, in a dimension of this extent.
+    pub fn length(self, extent: usize) -> Option<usize> {
+        match (self.first, self.last) {
+            _ if self.is_single => Some(1),
+            (Bound::Omitted, Bound::Omitted) => Some(extent),
+            (Bound::Literal(first), Bound::Literal(last)) => {
+                usize::try_from(last.checked_sub(first)?).ok().map(|it| it + 1)
             }
+            _ => None,
         }
     }
 }
@@ -158,7 +167,7 @@ impl Designator<'_> {
 
 #[cfg(test)]
 mod tests {
-    use super::{Subscript::*, *};
+    use super::{Bound::*, *};
 
     fn name(text: &CStr) -> Name {
         // SAFETY: the literals are C strings in the test's executable.
@@ -186,8 +195,9 @@ mod tests {
         let text = c";/a;b.f90;g(2_8)%u(i,:,3:,-1:2_4,k:k,f(1,2):n-1_4,1:9,f(1):f(1));7;1;;";
         // SAFETY: the name is in the test's executable.
         let subscripts = unsafe { Designator::of(name(text)) }.unwrap().subscripts().unwrap();
-        let range = |first, length| Range { first: Some(first), length: Some(length) };
-        let unknown = Subscript::UNKNOWN;
-        assert_eq!(subscripts, [Element, Whole, Rest, range(-1, 4), Element, unknown, range(1, 9), unknown]);
+        let firsts: Vec<_> = subscripts.iter().map(|subscript| subscript.first).collect();
+        assert_eq!(firsts, [Computed, Omitted, Literal(3), Literal(-1), Computed, Computed, Literal(1), Computed]);
+        let lengths: Vec<_> = subscripts.iter().map(|subscript| subscript.length(50)).collect();
+        assert_eq!(lengths, [Some(1), Some(50), None, Some(4), Some(1), None, Some(9), None]);
     }
 }
