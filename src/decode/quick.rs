@@ -33,9 +33,8 @@ impl RawClauses {
         let items = (self.count() as usize <= MOST_ITEMS && (self.has_arrays() || self.count() == 0))
             .then_some(RawItems(self))?;
         // SAFETY: the arrays are a compiler's, and are not empty.
-        let is_suited = || {
-            !self.has_mappers() && (self.count() == 0 || unsafe { !self.is_flangs(site) } || items.has_only_arrays())
-        };
+        let is_flangs = || self.count() != 0 && unsafe { self.is_flangs(site) };
+        let is_suited = || !self.has_mappers() && (!is_flangs() || items.has_only_arrays());
         (!self.has_names_or_mappers() || is_suited()).then_some(items)
     }
 }

@@ -193,6 +193,20 @@ contains
     call expect(one%h(2) == 2 .and. other%h(2) == 10, 'wrong components of class dummies')
   end subroutine
 
+  subroutine allocate_on_device(x)
+    type(settings) :: x
+    !$omp target enter data map(alloc: x)
+  end subroutine
+
+  ! The record ends in padding, which a mapper does not name.
+  subroutine as_a_dummy_and_as_an_element()
+    allocate(list(2))
+    call allocate_on_device(list(1))
+    call expect(is_present(loc(list(2)) - 1) .and. .not. is_present(loc(list(2))), 'wrong extent of a record')
+    !$omp target exit data map(delete: list(1))
+    deallocate(list)
+  end subroutine
+
   subroutine with_the_whole_record()
     allocate(control)
     allocate(control%h(2), source=1d0)
@@ -220,5 +234,6 @@ program components
   call member_of_an_element(3)
   call first_component()
   call of_class_dummies()
+  call as_a_dummy_and_as_an_element()
   call with_the_whole_record()
 end program

@@ -199,13 +199,11 @@ impl Decoder<'_> {
         };
         // SAFETY: as above.
         let components = unsafe { mapper::components(mapper, raw, self.clauses) };
-        // Flang 23's generated mappers leave pointer components out, even from the record's span.
-        if components
-            .iter()
-            .any(|it| it.has(ffi::TGT_MAP_IMPLICIT) && it.has(ffi::TGT_MAP_MEMBER_OF) && it.has(ffi::TGT_MAP_TO))
-        {
-            let whole = item.enclosed_in(item.begin..item.end());
-            self.clauses.items.push(Item { kind: whole.kind | MapType::TO, ..whole });
+        // A generated mapper's span lacks the record's trailing padding, and from Flang 23 on its pointer components.
+        let is_generated = |it: &RawItem| it.has(ffi::TGT_MAP_IMPLICIT) && it.has(ffi::TGT_MAP_MEMBER_OF);
+        if components.iter().any(|it| is_generated(it) && raw.range().contains(&it.begin)) {
+            let whole = item.enclosed_in(raw.range());
+            self.clauses.items.push(Item { kind: whole.kind | item.kind & MapType::TO, ..whole });
         }
         let first = self.clauses.items.len();
         // SAFETY: they are Flang's.
@@ -330,10 +328,8 @@ impl Decoder<'_> {
         let span = span.unwrap_or(parent.begin..parent.begin);
         let mut bits = parent.bits & !(ffi::TGT_MAP_PRESENT | ffi::TGT_MAP_DELETE | ffi::TGT_MAP_RETURN_PARAM);
         // SAFETY: a base that is not the start of the members is that of their record, or a link variable's pointer.
-        if parent.base != parent.begin
-            && unsafe { address_in(parent.base) } == parent.begin
-            && is_link_pointer(parent.base)
-        {
+        let leads_to_members = parent.base != parent.begin && unsafe { address_in(parent.base) } == parent.begin;
+        if leads_to_members && is_link_pointer(parent.base) {
             bits |= ffi::TGT_MAP_PTR_AND_OBJ;
         }
         // SAFETY: the pointer of a pointee is Flang's, or has just been found.
@@ -360,7 +356,7 @@ impl Decoder<'_> {
         let kind = raw.plain_item().kind & (DIRECTIONS | MapType::CLOSE | MapType::HOLD) | role;
         if !pair.attaches && self.kind != ConstructKind::Update {
             let (begin, size) = (pair.descriptor.start, pair.descriptor.len());
-            let kind = kind - MapType::FROM | raw.plain_item().kind & MapType::ALWAYS;
+            let kind = (kind - MapType::FROM) | raw.plain_item().kind & MapType::ALWAYS;
             return self.clauses.items.push(Item { base: begin, begin, size, kind, name: raw.name, ..Item::default() });
         }
         // SAFETY: the pair is Flang's.

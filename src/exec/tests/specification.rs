@@ -224,7 +224,7 @@ impl Environment {
     /// Ranges come first; then the items that only point at something. With `enclosed` unset, it gives up at an item that
     /// runs out of a new mapping.
     fn resolve(&mut self, items: &[Item], enclosed: bool, uses: &mut Uses) -> Result<(), Refusal> {
-        for span in enclosed.then(|| enclosing(items)).unwrap_or_default() {
+        for span in enclosing(if enclosed { items } else { &[] }) {
             if self.overlapping(&range(&span)).is_none() {
                 self.find_or_create(&span, uses)?.inspect(|&key| uses.count(key, span.kind));
             }
