@@ -100,7 +100,7 @@ CASE(an_object_that_maps_itself) {
 // RELEASES: 13-18 20-
 CASE(use_device_ptr_of_a_member) {
   Array<int> array(4);
-  CHECK(array.has_a_device_address());
+  CHECK(array.has_a_device_address() && !PRESENT(&failures));
 }
 
 static void scale(int (&array)[4], int *&pointer, const int &factor) {
