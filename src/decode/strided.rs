@@ -64,8 +64,11 @@ fn read_section(known: Option<Dialect>, size: u64, record: impl Fn(usize) -> Rec
     let mut records = SmallVec::<[Record; 5]>::new();
     for index in 0..=MOST_DIMENSIONS {
         records.push(record(index));
-        let ends = |dialect| known.is_none_or(|known| known == dialect) && is_last(dialect, &records, size);
-        let reading = |dialect| ends(dialect).then(|| section(dialect, &records));
+        let ends = |dialect| is_last(dialect, &records, size);
+        if let Some(dialect) = known.filter(|&dialect| ends(dialect)) {
+            return Ok(section(dialect, &records));
+        }
+        let reading = |dialect| (known.is_none() && ends(dialect)).then(|| section(dialect, &records));
         match (reading(Dialect::Strides), reading(Dialect::Bytes)) {
             (Some(one), Some(other)) if one != other => {
                 let text = "cannot tell whether Clang 22 or 23 wrote this strided update; build without -fno-ident";
