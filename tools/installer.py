@@ -8,11 +8,11 @@ import tempfile
 from pathlib import Path
 
 CACHE = Path(os.environ.get("LLVM_RUNTIMES", Path.home() / ".cache/llvm-runtimes"))
+SUDO = ["sudo"] if os.geteuid() else []
 
 
 def as_root(*command: str) -> None:
-    sudo = ["sudo"] if os.geteuid() else []
-    subprocess.run([*sudo, "env", "DEBIAN_FRONTEND=noninteractive", *command], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*SUDO, "env", "DEBIAN_FRONTEND=noninteractive", *command], check=True, stdout=subprocess.DEVNULL)
 
 
 @functools.cache

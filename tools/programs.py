@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from process import Outcome
-from toolchain import RELEASES, SYSTEM_RELEASE, is_fortran
+from toolchain import FLANG_RELEASES, RELEASES, is_fortran
 
 SUFFIXES = (".c", ".cpp", ".f90")
 # What a case may ask for with NEEDS. A platform runs the cases whose needs it offers.
@@ -140,7 +140,7 @@ def runs(common: Case, directives: Iterable[tuple[str, str]]) -> list[Case]:
 def read(source: Path) -> Program:
     program, common = Program(source), Case()
     if is_fortran(source):
-        common.needs, common.releases = {"fortran"}, {SYSTEM_RELEASE}
+        common.needs, common.releases = {"fortran"}, set(FLANG_RELEASES)
     lines = source.read_text().splitlines()
 
     def directives(first: int, end: int) -> list[tuple[str, str]]:

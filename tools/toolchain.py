@@ -2,6 +2,7 @@
 """Installs Clang 13 to 23 and Flang 22 side by side, and other Debian packages, and says what it installs.
 
 Debian's releases come with LLVM's offload runtime. The others come from conda-forge, without it, and need micromamba.
+Under unstable.py, releases 21 and 23 are Debian's own, with Flang and the runtime, and there are no others.
 """
 
 import argparse
@@ -14,9 +15,13 @@ from installer import CACHE, apt_install, apt_unpack, conda_install
 
 TRIPLE = "x86_64-pc-linux-gnu"
 RELEASES = tuple(range(13, 24))
-CONDA_RELEASES = (17, 18, 20, 21, 23)
-# The one release whose runtime is installed in the system, and the only one with Flang.
-SYSTEM_RELEASE = 22
+UNSTABLE_RELEASES = (21, 23)
+IN_UNSTABLE = "IN_UNSTABLE" in os.environ
+CONDA_RELEASES = () if IN_UNSTABLE else (17, 18, 20, 21, 23)
+# The releases that have Flang. Their runtimes are installed in the system.
+FLANG_RELEASES = UNSTABLE_RELEASES if IN_UNSTABLE else (22,)
+# The one whose libomp and tools serve the others too.
+SYSTEM_RELEASE = FLANG_RELEASES[-1]
 
 
 def is_fortran(source: Path) -> bool:
@@ -35,7 +40,7 @@ class Toolchain:
     @property
     def lib(self) -> Path:
         """The folder of LLVM's own libomp, and libomptarget if any, for this release."""
-        root = Path("/") if self.version == SYSTEM_RELEASE else CACHE / str(self.version)
+        root = Path("/") if self.version in FLANG_RELEASES else CACHE / str(self.version)
         return root / (f"usr/lib/llvm-{self.version}/lib" if self.has_runtime else "lib")
 
     @property
@@ -51,6 +56,8 @@ class Toolchain:
 
     def install(self, *, fortran: bool = True) -> "Toolchain":
         v = self.version
+        if IN_UNSTABLE:
+            return self
         if v == SYSTEM_RELEASE:
             flang = [f"flang-{v}"] if fortran else []
             apt_install(*self._debian_packages(), *flang, f"lld-{v}", f"libomp-{v}-dev", f"liboffload-{v}-dev")
@@ -74,15 +81,15 @@ class Toolchain:
     ) -> list[str]:
         """The command that builds `source`, less `-o`. With `targets` None, the flags name the device.
 
-        Debian's Clang links against LLVM's libomptarget, as unmodified binaries do. Flang, which needs symbols that
-        LLVM's lacks, and conda-forge's Clang link against the one in `runtime`.
+        Debian's Clang links against LLVM's libomptarget, as unmodified binaries do. Flang and Clang 23's virtual calls,
+        which need symbols that LLVM's lacks, and conda-forge's Clang link against the one in `runtime`.
         """
         v = self.version
         if is_fortran(source):
             command = [f"flang-{v}"]
         else:
             command = [f"clang-{v}", *([] if source.suffix == ".c" else ["--driver-mode=g++"])]
-            if v != SYSTEM_RELEASE:
+            if v not in FLANG_RELEASES:
                 command.append(f"-I{self.include}")
         if not self.has_runtime:
             command += ["--no-default-config", f"--target={TRIPLE}", "--sysroot=/", "--gcc-toolchain=/usr", "-nogpulib"]
@@ -90,7 +97,7 @@ class Toolchain:
         if targets:
             command.append(f"-fopenmp-targets={targets}")
         command += [str(source), *flags]
-        if runtime and (is_fortran(source) or not self.has_runtime):
+        if runtime and (is_fortran(source) or not self.has_runtime or (v == 23 and source.suffix != ".c")):
             command.append(f"-L{runtime}")
         return [*command, f"-L{self.lib}"]
 
