@@ -12,7 +12,7 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +45,12 @@ class Result:
     verdict: Literal["passed", "failed", "skipped"]
     title: str
     detail: str = ""
+
+    @staticmethod
+    def not_built(title: str, error: BuildError) -> "Result":
+        lines = str(error).splitlines()
+        cause = next((number for number, line in enumerate(lines) if re.search("error: |undefined ", line)), 0)
+        return Result("failed", title, "\n    ".join(["not built", *lines[cause:][:20]]))
 
 
 def environment_for(libomp: Toolchain, runtime: Path | None) -> dict[str, str]:
@@ -178,8 +184,22 @@ def test_program(platform: Platform, program: Program, release: int, options: ar
             for case in cases:
                 results.append(platform.test(build, case, " ".join(filter(None, [name, pair, case.name, case.label]))))
     except BuildError as error:
-        results.append(Result("failed", name, "\n    ".join(["not built", *str(error).splitlines()[:20]])))
+        results.append(Result.not_built(name, error))
     return results
+
+
+def tally(batches: Iterable[list[Result]], *, verbose: bool = False) -> int:
+    """Prints the failures as they come, and then the totals. Gives the exit status."""
+    counts: Counter[str] = Counter()
+    for results in batches:
+        for result in results:
+            counts[result.verdict] += 1
+            if result.verdict == "failed":
+                print(f"FAILED {result.title}: {result.detail}", flush=True)
+            elif verbose:
+                print(result.verdict, result.title, flush=True)
+    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    return int(counts["failed"] > 0 or counts["passed"] == 0)
 
 
 def main(platforms: Callable[[Path], Sequence[Platform]], description: str | None = None) -> int:
@@ -202,17 +222,9 @@ def main(platforms: Callable[[Path], Sequence[Platform]], description: str | Non
         for release in options.releases or platform.releases
         for program in found
     ]
-    counts: Counter[str] = Counter()
     with ThreadPoolExecutor(options.jobs) as pool:
-        for results in pool.map(lambda job: test_program(job[0], job[1], job[2], options), jobs):
-            for result in results:
-                counts[result.verdict] += 1
-                if result.verdict == "failed":
-                    print(f"FAILED {result.title}: {result.detail}", flush=True)
-                elif options.verbose:
-                    print(result.verdict, result.title, flush=True)
-    print(f"{counts['passed']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
-    return int(counts["failed"] > 0 or counts["passed"] == 0)
+        batches = pool.map(lambda job: test_program(job[0], job[1], job[2], options), jobs)
+        return tally(batches, verbose=options.verbose)
 
 
 if __name__ == "__main__":
