@@ -50,7 +50,7 @@ fn name(name: Name) -> String {
 }
 
 fn place(site: Site) -> String {
-    site.location().map_or_else(|| "unknown:0:0".into(), |place| place.to_string())
+    site.current_location().map_or_else(|| "unknown:0:0".into(), |place| place.to_string())
 }
 
 fn count(count: u32) -> String {

@@ -1,14 +1,13 @@
 //! The listeners that are libraries of their own: loading them, and answering their questions.
 
-use super::{
-    Event,
-    lend::lend,
-    stack::{self, Asker},
-};
+use super::{Event, lend::lend};
 use crate::{
     devices::roster,
     host_memory, plugin,
-    source::{Name, Site},
+    source::{
+        Name, Site,
+        stack::{self, Asker},
+    },
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use omptarget_ffi::TGT_TO_HOST;

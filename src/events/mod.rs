@@ -7,7 +7,6 @@ mod info;
 mod lend;
 mod listeners;
 pub(crate) mod ompt;
-mod stack;
 
 pub use info::{dump_tables, flags as info_flags, set_flags as set_info_flags};
 pub use omptarget_listener::ConstructKind;

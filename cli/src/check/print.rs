@@ -6,6 +6,7 @@ use super::{
 };
 use crate::text::{Palette, counted, printable};
 use omptarget_check_findings::Severity;
+use omptarget_symbols::Symbols;
 
 const COMMAND: &str = "omptarget check";
 
@@ -53,7 +54,8 @@ pub fn summary(report: &Report, palette: Palette) -> String {
         let subject = repeated.variable.as_ref().map_or(String::new(), |variable| format!(" about '{variable}'"));
         note(repeated.location.as_ref(), &format!("the finding{subject} occurred {} times", repeated.count));
     }
-    if findings().any(|diagnostic| diagnostic.location.as_ref().and_then(Location::line).is_none()) {
+    let mut symbols = Symbols::default();
+    if findings().any(|it| matches!(&it.location, Some(Location::Code { object, .. }) if !symbols.has_lines(object))) {
         note(None, "compile with -g to see the variables and the source lines");
     }
     if !report.has_used_a_device && report.diagnostics.is_empty() {

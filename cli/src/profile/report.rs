@@ -2,6 +2,7 @@
 
 use crate::text::{self, Palette, counted, printable};
 use omptarget_profile_file::{Cost, Operation, Place, Process, Subject, Summary, WasteKind};
+use omptarget_symbols::Symbols;
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
@@ -144,7 +145,13 @@ impl<'a> Report<'a> {
         _ = writeln!(out, "{}\n", totals.collect::<Vec<_>>().join(", "));
         self.render_rows(&mut out, if all { usize::MAX } else { MOST_ROWS }, palette);
         self.render_waste(&mut out, if all { usize::MAX } else { MOST_FINDINGS }, palette);
-        if self.rows.iter().any(|line| !matches!(line.subject.place, Some(Place::Source { .. }))) {
+        let mut symbols = Symbols::default();
+        let lacks_debug_info = |line: &Line<'_>| match &line.subject.place {
+            Some(Place::Source { .. }) => false,
+            Some(Place::Code { object, .. }) => !symbols.has_lines(object.as_ref()),
+            None => true,
+        };
+        if self.rows.iter().any(lacks_debug_info) {
             out += "\nCompile with -g to see every variable and line.\n";
         }
         out

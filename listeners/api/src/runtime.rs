@@ -69,7 +69,7 @@ impl Runtime {
         // SAFETY: an answer is valid while it is being sent.
         let copy = |lent: *const Text<'_>| expression = Some(unsafe { *lent }.as_str().into());
         ask(|reply| (self.spell)(name, reply), copy);
-        expression.and_then(as_in_fortran)
+        expression
     }
 
     /// Tells whether it could: the program may have freed the memory.
@@ -85,13 +85,5 @@ impl Runtime {
     pub unsafe fn read_device(&self, device: i32, address: usize, into: &mut [u8]) -> bool {
         // SAFETY: the caller's duty, and `into` has room.
         unsafe { (self.copy_from_device)(device, address, into.as_mut_ptr(), into.len()) }
-    }
-}
-
-/// Flang's own text for a variable in an included file names nothing, and a module variable's is its symbol.
-fn as_in_fortran(text: String) -> Option<String> {
-    match text.strip_prefix("_QM").and_then(|mangled| mangled.rsplit_once('E')) {
-        Some((_, variable)) => Some(variable.into()),
-        None => (!text.starts_with("loc(")).then_some(text),
     }
 }

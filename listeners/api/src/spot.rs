@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 pub enum Spot {
     /// A construct that tells its place.
     Construct(Site),
-    /// An address in the call of a construct that tells none. Flang's never do, but with `-g` their calls have lines.
+    /// An address in the call of a construct that tells none. With `-g`, the calls of Flang's kernels have lines.
     Directive(usize),
     /// An address in the call of a routine.
     Call(usize),

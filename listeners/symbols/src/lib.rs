@@ -2,7 +2,7 @@
 
 pub mod source;
 
-use gimli::{EndianRcSlice, NativeEndian};
+use gimli::{EndianArcSlice, NativeEndian};
 use object::{Object, ObjectSection, ObjectSegment};
 use std::{
     collections::HashMap,
@@ -20,7 +20,7 @@ pub struct Line {
     pub function: String,
 }
 
-type Context = addr2line::Context<EndianRcSlice<NativeEndian>>;
+type Context = addr2line::Context<EndianArcSlice<NativeEndian>>;
 
 /// Reads each file once.
 #[derive(Default)]
@@ -40,12 +40,20 @@ impl Symbols {
     /// before it.
     pub fn directive(&mut self, object: &Path, address: u64) -> Option<Line> {
         let call = self.lines(object, None, address).into_iter().next()?;
-        Some(Line { line: source::directive_from(&call.file, call.line).unwrap_or(call.line), column: 0, ..call })
+        let (line, column) = source::directive_from(&call.file, call.line).unwrap_or((call.line, call.column));
+        Some(Line { line, column, ..call })
+    }
+
+    pub fn has_lines(&mut self, object: &Path) -> bool {
+        self.context(object, None).is_some()
+    }
+
+    fn context(&mut self, object: &Path, image: Option<Range<u64>>) -> Option<&Context> {
+        self.contexts.entry((object.into(), image.clone())).or_insert_with(|| read(object, image)).as_ref()
     }
 
     fn find(&mut self, object: &Path, image: Option<Range<u64>>, address: u64) -> Option<Vec<Line>> {
-        let context = self.contexts.entry((object.into(), image.clone())).or_insert_with(|| read(object, image));
-        let mut frames = context.as_ref()?.find_frames(address).skip_all_loads().ok()?;
+        let mut frames = self.context(object, image)?.find_frames(address).skip_all_loads().ok()?;
         let mut lines = Vec::new();
         while let Ok(Some(frame)) = frames.next() {
             if let Some(addr2line::Location { file: Some(file), line: Some(line @ 1..), column }) = frame.location {
@@ -71,9 +79,10 @@ fn read(object: &Path, image: Option<Range<u64>>) -> Option<Context> {
         let image = file.segments().find_map(|segment| segment.data_range(start, end - start).ok()?)?;
         file = object::File::parse(image).ok()?;
     }
+    file.section_by_name(".debug_line")?;
     let section = |id: gimli::SectionId| {
         let data = file.section_by_name(id.name()).and_then(|section| section.uncompressed_data().ok());
-        Ok::<_, gimli::Error>(EndianRcSlice::new(data.unwrap_or_default().into(), NativeEndian))
+        Ok::<_, gimli::Error>(EndianArcSlice::new(data.unwrap_or_default().into(), NativeEndian))
     };
     Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()
 }

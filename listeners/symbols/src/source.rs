@@ -19,10 +19,13 @@ pub fn text_of(file: &str, line: u32) -> Option<String> {
     lines_from(file, line).next().map(|(_, text)| text)
 }
 
-/// The first Fortran `target` directive at a line or soon after it.
-pub(crate) fn directive_from(file: &str, line: u32) -> Option<u32> {
+/// The line and column of the first Fortran `target` construct at a line or soon after it.
+pub(crate) fn directive_from(file: &str, line: u32) -> Option<(u32, u32)> {
     const FARTHEST_LINES: usize = 20;
-    let is_directive = |text: String| text.contains("$omp") && text.contains("target");
+    let column = |text: String| {
+        let name = text.trim_start().get(1..)?.strip_prefix("$omp")?.trim_start();
+        name.starts_with("target").then(|| (text.len() - name.len()) as u32 + 1)
+    };
     let mut lines = lines_from(file, line).take(FARTHEST_LINES);
-    lines.find_map(|(number, text)| is_directive(text.to_lowercase()).then_some(number))
+    lines.find_map(|(number, text)| Some((number, column(text.to_ascii_lowercase())?)))
 }

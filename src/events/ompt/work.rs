@@ -5,11 +5,9 @@
 use super::{TOOL, Tool, call, devices, trace};
 use crate::{
     devices::{Device, roster},
-    events::{
-        ConstructKind, Copying, Event, Launching, Place,
-        stack::{self, Asker},
-    },
+    events::{ConstructKind, Copying, Event, Launching, Place},
     mapping::{Item, MapType, Role, Touch},
+    source::stack::{self, Asker},
 };
 use omptarget_ffi::{self as ffi, OMPT_BEGIN, OMPT_END};
 use std::{

@@ -93,7 +93,7 @@ impl Explainer {
         is_null: bool,
     ) -> Draft<'_> {
         let draft = |message| self.draft(Kind::UnmappedAccess, at, message);
-        // Clang tells a construct's place whenever it tells names, and Flang never does.
+        // Clang tells a kernel's place whenever it tells names, and Flang never does.
         let is_fortran = matches!(at, Spot::Directive(_));
         let section = |pointer: &str| match is_fortran {
             true if pointer != "..." => format!("map(tofrom: {pointer})"),

@@ -1,11 +1,17 @@
 //! Where a construct stands and what a list item is called. Both are parsed only when somebody asks.
 
+mod debug_info;
+pub mod stack;
+
 use omptarget_ffi::ident_t;
 use omptarget_support::objects;
 use std::{
     ffi::{CStr, c_char},
     fmt,
 };
+
+/// What Flang 21 and 22 give as a construct's file.
+const FLANGS_MODULE: &str = "FIRModule";
 
 /// The text at an address that a compiler gave, unless its library has been closed since.
 fn text_at(address: usize) -> Option<String> {
@@ -41,11 +47,29 @@ impl Site {
         self.0
     }
 
-    /// `None` for a program built without `-g`.
+    /// `None` for a program built without `-g`, and for Flang's kernels, which share an `ident_t`.
     pub fn location(self) -> Option<Location> {
         // SAFETY: `new` was promised an `ident_t`, and its object is still loaded.
         let text = is_loaded(self.0).then(|| unsafe { (*(self.0 as *const ident_t)).text })?;
-        Location::parse(&text_at(text as usize)?)
+        let location = Location::parse(&text_at(text as usize)?)?;
+        match location.file.as_str() {
+            FLANGS_MODULE => Some(Location { file: debug_info::file_of(self)?, ..location }),
+            _ => Some(location),
+        }
+    }
+
+    /// Also for a Flang kernel. This thread must be carrying out the construct.
+    pub fn current_location(self) -> Option<Location> {
+        self.location().or_else(|| debug_info::current_directive(self))
+    }
+
+    /// Of the call that this thread is in. It takes microseconds.
+    pub fn return_address(self) -> Option<usize> {
+        stack::return_address_in(objects::at(self.0, |object| object.span())?)
+    }
+
+    pub fn has_debug_info(self) -> bool {
+        debug_info::exists_for(self)
     }
 }
 
@@ -93,16 +117,20 @@ impl Name {
 }
 
 fn expression_in(text: &str) -> Option<String> {
-    if !text.starts_with(';') {
-        return Some(text.into());
+    let expression = if text.starts_with(';') { parse_name(text)?.0 } else { text.into() };
+    // For a variable from an included file, Flang prints its own record of the place.
+    if matches!(expression.as_str(), "" | "unknown") || expression.starts_with("loc(") {
+        return None;
     }
-    parse_name(text).map(|name| name.0).filter(|expression| !matches!(expression.as_str(), "" | "unknown"))
+    // A module variable's symbol is _QM<module>E<name>.
+    let in_module = expression.strip_prefix("_QM").and_then(|mangled| mangled.rsplit_once('E'));
+    Some(in_module.map_or(&*expression, |(_, variable)| variable).into())
 }
 
 /// The expression and its declaration.
 fn parse_name(text: &str) -> Option<(String, Location)> {
     let Location { file: first, function: second, line, column } = Location::parse(text)?;
-    // Clang puts the expression first and Flang the file.
+    // Flang 21 and 22 put the file first, and the other compilers the expression.
     let (expression, file) =
         if is_fortran_file(&first) && !is_c_file(&second) { (second, first) } else { (first, second) };
     Some((expression, Location { file, function: String::new(), line, column }))
@@ -134,6 +162,9 @@ mod tests {
             (";/src/heat.F90;t(1:n);12;5;;", Some("t(1:n)")),
             (";unknown;unknown;0;0;;", None),
             ("counter", Some("counter")),
+            (";rec%h;/src/heat.f90;20;27;;", Some("rec%h")),
+            (";/src/heat.f90;unknown;20;27;;", None),
+            ("_QMfieldsEdensity", Some("density")),
         ] {
             assert_eq!(expression_in(text).as_deref(), name, "{text}");
         }

@@ -1,0 +1,73 @@
+//! Where the program called the runtime. Routines have no `ident_t`, Flang's tell too little, and OMPT wants an address
+//! for constructs too.
+
+use omptarget_support::objects;
+use once_cell::race::OnceBox;
+use std::{
+    cell::Cell,
+    ffi::{c_int, c_void},
+    ops::Range,
+};
+
+unsafe extern "C" {
+    fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int, walk: *mut c_void) -> c_int;
+    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+}
+
+thread_local! {
+    /// The call, on another thread, whose work this thread is doing.
+    static INHERITED: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Who is asking, which decides how often the stack leaves the runtime before it reaches the program.
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Runtime = 0,
+    Listener = 1,
+}
+
+fn own_code() -> &'static Range<usize> {
+    static RANGE: OnceBox<Range<usize>> = OnceBox::new();
+    let find = || objects::at(own_code as *const () as usize, |object| object.span());
+    RANGE.get_or_init(|| Box::new(find().unwrap_or_default()))
+}
+
+/// The innermost return address of a call into the runtime that `is_wanted` accepts.
+#[inline(never)]
+fn find_call(mut is_wanted: impl FnMut(usize) -> bool) -> Option<usize> {
+    type Step<'a> = &'a mut dyn FnMut(usize) -> bool;
+    unsafe extern "C" fn visit(frame: *mut c_void, step: *mut c_void) -> c_int {
+        const STOP: c_int = 5;
+        // SAFETY: the unwinder passes a frame, and `step` as it was given below.
+        if unsafe { (*step.cast::<Step<'_>>())(_Unwind_GetIP(frame)) } { STOP } else { 0 }
+    }
+    let (mut is_inside, mut found) = (false, INHERITED.get());
+    if found.is_none() {
+        let mut step: Step<'_> = &mut |address| {
+            let was_inside = std::mem::replace(&mut is_inside, own_code().contains(&address));
+            found = (was_inside && !is_inside && is_wanted(address)).then_some(address);
+            found.is_some()
+        };
+        // SAFETY: `step` outlives the call, and `visit` keeps nothing.
+        unsafe { _Unwind_Backtrace(visit, (&raw mut step).cast()) };
+    }
+    found
+}
+
+/// 0 if the stack cannot be read.
+pub fn return_address(asker: Asker) -> usize {
+    let mut calls = 0..;
+    find_call(|_| calls.next() == Some(asker as usize)).unwrap_or(0)
+}
+
+/// That of the innermost call from an executable or a library. Plugins and signal handlers may lie in between.
+pub fn return_address_in(object: Range<usize>) -> Option<usize> {
+    find_call(|address| object.contains(&address))
+}
+
+/// Does `work` for the call that another thread has made, if that is known.
+pub fn on_behalf_of(return_address: Option<usize>, work: impl FnOnce()) {
+    INHERITED.set(return_address);
+    work();
+    INHERITED.set(None);
+}
