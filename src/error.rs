@@ -128,11 +128,15 @@ impl Error {
         events::emit(|| Event::Failed { caller, error: self });
         let is_map_rule = matches!(self.0.cause, Cause::NotPresent { .. } | Cause::Extension { .. });
         let kind = if is_map_rule { "message" } else { "error" };
-        match (caller.routine, caller.site.location()) {
+        match (caller.routine, caller.site.current_location()) {
             (Some(routine), _) => message::print(kind, format_args!("{routine}: {self}")),
             (None, Some(place)) => message::print(kind, format_args!("{self}; at {place}")),
             (None, None) => {
-                message::print(kind, format_args!("{self}; compile with -g for source lines and variable names"))
+                // Flang names variables even without -g.
+                let hint = self.0.variable.declaration().map(|place| format!("; see {place}")).unwrap_or_default();
+                let advice = "; compile with -g for source lines and variable names";
+                let advice = if caller.site.has_debug_info() { "" } else { advice };
+                message::print(kind, format_args!("{self}{hint}{advice}"))
             }
         }
     }
