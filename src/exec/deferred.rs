@@ -13,6 +13,7 @@ use crate::{
     devices::{Device, Target, roster},
     events, libomp,
     mapping::MapType,
+    source::stack,
 };
 use omptarget_support::crew::{Completion, Crew};
 use std::{
@@ -99,6 +100,7 @@ fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>)
     };
     let Some(handle) = libomp::async_handle() else { return false };
     let (caller, clauses) = (workspace.caller, clauses.clone());
+    let call = events::is_active().then(|| caller.site.return_address()).flatten();
     let job = move || {
         let work = match &work {
             Work::Data(kind) => Work::Data(*kind),
@@ -106,7 +108,7 @@ fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>)
         };
         Workspace::with(caller, |workspace| {
             workspace.clauses = clauses;
-            carry_out_timed(device, workspace, work);
+            stack::on_behalf_of(call, || carry_out_timed(device, workspace, work));
         })
     };
     let Ok(completion) = CREW.spawn(Box::new(job)) else { return false };
