@@ -20,20 +20,20 @@ typedef struct __tgt_offload_entry_v1 {
 
 enum { TGT_ENTRY_KIND_OPENMP = 1 };
 
-/* The container round an image of Clang 15 to 17. Offsets count from the magic. */
+/* The container round an image of Clang 15 to 17, and an Intel image of Clang 23. Offsets count from the magic. */
 typedef struct __tgt_container_header {
   uint8_t magic[4]; /* 10 FF 10 AD */
   uint32_t version;
   uint64_t size;
   uint64_t entry_offset;
-  uint64_t entry_size;
+  uint64_t entry_size; /* in version 2, the number of entries */
 } __tgt_container_header;
 
 typedef struct __tgt_container_entry {
   uint16_t image_kind;
   uint16_t offload_kind;
   uint32_t flags;
-  uint64_t strings_offset; /* pairs of 64-bit offsets: key, value */
+  uint64_t strings_offset; /* 64-bit offsets of a key and its value; in version 2, then the value's size */
   uint64_t string_count;
   uint64_t image_offset;
   uint64_t image_size;

@@ -4,6 +4,7 @@
 import json
 import os
 import shutil
+import struct
 import subprocess
 import tempfile
 import unittest
@@ -39,6 +40,19 @@ def container(*variants: Variant, version: str = "1.0") -> bytes:
     header = {"Class": "ELFCLASS64", "Data": "ELFDATA2LSB", "Type": "ET_DYN", "Machine": 205}
     description = "--- !ELF\n" + json.dumps({"FileHeader": header, "Sections": sections})
     return tool(f"yaml2obj-{CLANG.version}", given=description.encode())
+
+
+def llvm_container(image: bytes, strings: dict[str, str]) -> bytes:
+    """Version 2, which Clang 23 puts round SPIR-V."""
+    entry, table, text = 32, 72, b""
+    start, offsets = table + 24 * len(strings), []
+    for key, value in strings.items():
+        offsets += [start + len(text), start + len(text) + len(key) + 1, len(value)]
+        text += f"{key}\0{value}\0".encode()
+    text += bytes(-len(text) % 8)
+    header = struct.pack("<4sI3Q", b"\x10\xff\x10\xad", 2, start + len(text) + len(image), entry, 1)
+    fields = struct.pack("<HHI4Q", 6, 1, 0, table, len(strings), start + len(text), len(image))
+    return header + fields + struct.pack(f"<{len(offsets)}Q", *offsets) + text + image
 
 
 class Case(unittest.TestCase):
@@ -116,6 +130,11 @@ class Images(Case):
         image = container((SPIRV, "-g -foffload-fp32-prec-div", "-linked", [self.spirv]))
         self.load(image, LIBOMPTARGET_LEVEL_ZERO_COMPILATION_OPTIONS=" -Own ")
         self.assertRegex(self.traced("compile")[0], " -g -ze-fp32-correctly-rounded-divide-sqrt -linked -Own$")
+
+    def test_options_in_llvms_container(self) -> None:
+        image = llvm_container(self.spirv, {"link-opts": "-linked", "compile-opts": "-g -foffload-fp32-prec-div"})
+        self.load(image)
+        self.assertRegex(self.traced("compile")[0], " -g -ze-fp32-correctly-rounded-divide-sqrt -linked$")
 
     def test_a_native_binary_outranks_spirv_on_its_own_device(self) -> None:
         self.spirv = self.plain()

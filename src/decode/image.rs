@@ -5,10 +5,10 @@ use object::{
     elf::{FileHeader32, FileHeader64},
     read::elf::{FileHeader, ProgramHeader, SectionHeader},
 };
-use omptarget_ffi::{__tgt_container_entry as ContainerEntry, __tgt_container_header as ContainerHeader};
-use std::ptr;
+pub use omptarget_support::container::MAGIC as CONTAINER_MAGIC;
+use omptarget_support::container::{self, Container};
 
-pub const CONTAINER_MAGIC: [u8; 4] = [0x10, 0xff, 0x10, 0xad];
+pub const SPIRV_MAGIC: [u8; 4] = 0x0723_0203_u32.to_le_bytes();
 /// The machine of an image that is not ELF.
 pub const NOT_ELF: u16 = 0;
 
@@ -18,55 +18,6 @@ pub struct Image<'a> {
     pub bytes: &'a [u8],
     pub machine: u16,
     pub container: Option<Container<'a>>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub struct Container<'a> {
-    /// Header and all.
-    pub size: usize,
-    pub triple: &'a [u8],
-    pub architecture: &'a [u8],
-}
-
-/// # Safety
-/// `T` is valid for any bytes.
-unsafe fn record_at<T>(bytes: &[u8], offset: u64) -> Option<T> {
-    // SAFETY: the slice has the size of a `T`.
-    slice_at(bytes, offset, size_of::<T>() as u64).map(|record| unsafe { ptr::read_unaligned(record.as_ptr().cast()) })
-}
-
-fn slice_at(bytes: &[u8], offset: u64, size: u64) -> Option<&[u8]> {
-    bytes.get(usize::try_from(offset).ok()?..)?.get(..usize::try_from(size).ok()?)
-}
-
-fn text_at(bytes: &[u8], offset: u64) -> Option<&[u8]> {
-    const LONGEST: usize = 256;
-    let rest = bytes.get(usize::try_from(offset).ok()?..)?;
-    rest[..rest.len().min(LONGEST)].split(|&byte| byte == 0).next()
-}
-
-fn open_container(bytes: &[u8]) -> Result<(&[u8], Container<'_>), String> {
-    let truncated =
-        || format!("the device image is truncated: its container describes more than its {} bytes", bytes.len());
-    // SAFETY: the header is only integers.
-    let header: ContainerHeader = unsafe { record_at(bytes, 0) }.ok_or_else(truncated)?;
-    if header.version != 1 {
-        return Err(format!(
-            "the device image is in a container of version {}; this runtime knows version 1",
-            header.version
-        ));
-    }
-    let bytes = slice_at(bytes, 0, header.size).ok_or_else(truncated)?;
-    // SAFETY: the entry is only integers.
-    let entry: ContainerEntry = unsafe { record_at(bytes, header.entry_offset) }.ok_or_else(truncated)?;
-    let strings = slice_at(bytes, entry.strings_offset, entry.string_count.saturating_mul(16)).ok_or_else(truncated)?;
-    let value_of = |key: &[u8]| {
-        let text = |offset: [u8; 8]| text_at(bytes, u64::from_ne_bytes(offset));
-        let pair = strings.as_chunks::<8>().0.chunks_exact(2).find(|pair| text(pair[0]) == Some(key));
-        pair.and_then(|pair| text(pair[1])).unwrap_or_default()
-    };
-    let container = Container { size: bytes.len(), triple: value_of(b"triple"), architecture: value_of(b"arch") };
-    Ok((slice_at(bytes, entry.image_offset, entry.image_size).ok_or_else(truncated)?, container))
 }
 
 fn whole_elf_machine<H: FileHeader<Endian = Endianness>>(bytes: &[u8]) -> Result<u16, String> {
@@ -89,9 +40,12 @@ fn whole_elf_machine<H: FileHeader<Endian = Endianness>>(bytes: &[u8]) -> Result
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Image<'_>, String> {
-    let (bytes, container) = match bytes.starts_with(&CONTAINER_MAGIC) {
-        true => open_container(bytes).map(|(inner, container)| (inner, Some(container)))?,
-        false => (bytes, None),
+    let container = bytes.starts_with(&CONTAINER_MAGIC).then(|| container::open(bytes)).transpose()?;
+    let bytes = match container {
+        // Only the plugin can pass options on, so it gets the container too.
+        Some(container) if container.options.iter().any(|options| !options.is_empty()) => container.bytes,
+        Some(container) => container.image,
+        None => bytes,
     };
     let machine = match FileKind::parse(bytes) {
         Ok(FileKind::Elf32) => whole_elf_machine::<FileHeader32<Endianness>>(bytes)?,
@@ -110,6 +64,7 @@ impl Image<'_> {
             NOT_ELF if self.bytes.starts_with(b"BC\xc0\xde") => {
                 "LLVM bitcode, which this runtime does not compile".into()
             }
+            NOT_ELF if self.bytes.starts_with(&SPIRV_MAGIC) => "SPIR-V".into(),
             NOT_ELF => "an unknown format".into(),
             machine => format!("ELF machine {machine}"),
         };

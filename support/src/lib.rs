@@ -1,5 +1,6 @@
 //! What the core and the plugins both need.
 
+pub mod container;
 pub mod crew;
 pub mod info;
 pub mod libomp;

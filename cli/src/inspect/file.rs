@@ -7,6 +7,7 @@ use object::{
     NativeEndian, Object, ObjectKind, ObjectSegment, ObjectSymbol, ObjectSymbolTable, ReadCache, RelocationTarget,
     read::elf::ElfFile64,
 };
+use omptarget::decode::image;
 use std::{ffi::CStr, fs::File, ops::Range, path::Path};
 
 const WORD: usize = size_of::<u64>();
@@ -121,8 +122,7 @@ fn record(bytes: &[u8]) -> Record {
 
 fn looks_like_an_image(bytes: &[u8]) -> bool {
     const BITCODE: [u8; 4] = *b"BC\xc0\xde";
-    const SPIRV: [u8; 4] = 0x0723_0203_u32.to_le_bytes();
-    [object::elf::ELFMAG, omptarget::decode::image::CONTAINER_MAGIC, BITCODE, SPIRV]
+    [object::elf::ELFMAG, image::CONTAINER_MAGIC, BITCODE, image::SPIRV_MAGIC]
         .iter()
         .any(|magic| bytes.starts_with(magic))
 }

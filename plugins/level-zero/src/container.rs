@@ -1,4 +1,4 @@
-//! The forms in which a program carries code for an Intel GPU: Clang's container, plain SPIR-V, or a native binary.
+//! The forms in which a program carries code for an Intel GPU: Clang's two containers, plain SPIR-V, or a native binary.
 
 use crate::spirv;
 use object::{
@@ -6,7 +6,7 @@ use object::{
     read::elf::{FileHeader, SectionHeader},
 };
 use omptarget_gpu::words::damaged;
-use omptarget_sdk::{Error, Result};
+use omptarget_sdk::{Error, Result, support::container};
 use std::{collections::BTreeMap, str};
 
 type Header = elf::FileHeader64<LittleEndian>;
@@ -43,12 +43,23 @@ pub fn is_image(bytes: &[u8]) -> bool {
         0 => header.e_type(LittleEndian).0 == OLD_BINARY_TYPE,
         machine => machine == MACHINE,
     };
+    let bytes = unwrapped(bytes).map_or(bytes, |(image, _)| image);
     spirv::is_module(bytes) || Header::parse(bytes).is_ok_and(is_ours)
+}
+
+/// The image in Clang 23's container, and its options. Anything else stays as it is.
+fn unwrapped(bytes: &[u8]) -> Result<(&[u8], String)> {
+    if !bytes.starts_with(&container::MAGIC) {
+        return Ok((bytes, String::new()));
+    }
+    let container = container::open(bytes).map_err(Error::new)?;
+    Ok((container.image, for_driver(container.options)?))
 }
 
 /// The image's variants, of which there is at least one, in the order in which to try them.
 pub fn variants(bytes: &[u8]) -> Result<Vec<Variant<'_>>> {
-    let whole = |format| Ok(vec![Variant { format, options: String::new(), parts: vec![bytes] }]);
+    let (bytes, options) = unwrapped(bytes)?;
+    let whole = |format| Ok(vec![Variant { format, options, parts: vec![bytes] }]);
     if spirv::is_module(bytes) {
         return whole(Format::Spirv);
     }
@@ -101,15 +112,15 @@ fn described<'a>(note: &[u8]) -> Result<Option<(u64, Variant<'a>)>> {
         1 => Format::Spirv,
         _ => return Ok(None),
     };
-    let options = String::from_utf8([compile, link].join(&b' ')).map_err(damaged)?;
-    Ok(Some((number(index)?, Variant { format, options: for_driver(&options), parts: Vec::new() })))
+    Ok(Some((number(index)?, Variant { format, options: for_driver([compile, link])?, parts: Vec::new() })))
 }
 
 /// Intel's compilers leave a few of their own options for the runtime to translate.
-fn for_driver(options: &str) -> String {
+fn for_driver(compile_and_link: [&[u8]; 2]) -> Result<String> {
     const EXACT: &str = "-ze-fp32-correctly-rounded-divide-sqrt";
+    let options = String::from_utf8(compile_and_link.join(&b' ')).map_err(damaged)?;
     let exact = options.replace("-foffload-fp32-prec-div", EXACT).replace("-foffload-fp32-prec-sqrt", EXACT);
-    exact.replace("-ftarget-compile-fast", "").trim().to_owned()
+    Ok(exact.replace("-ftarget-compile-fast", "").trim().to_owned())
 }
 
 fn number(digits: &[u8]) -> Result<u64> {

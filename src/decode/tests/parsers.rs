@@ -47,13 +47,17 @@ fn halves(first: u32, second: u32) -> usize {
     usize::from_ne_bytes([first.to_ne_bytes(), second.to_ne_bytes()].concat().try_into().unwrap())
 }
 
-fn in_container(image: &[u8]) -> Vec<u8> {
+fn in_container(version: u32, image: &[u8]) -> Vec<u8> {
     const TEXT: &[u8; 40] = b"triple\0\0nvptx64-nvidia\0\0arch\0\0\0\0sm_90\0\0\0";
-    let (entry, pairs, text, start) = (32, 72, 104, 104 + TEXT.len());
-    let magic_and_version = halves(u32::from_ne_bytes(image::CONTAINER_MAGIC), 1);
-    let header = words([magic_and_version, start + image.len(), entry, pairs - entry]);
+    let (entry, pairs, text, start) = (32, 72, 120, 120 + TEXT.len());
+    let magic_and_version = halves(u32::from_ne_bytes(image::CONTAINER_MAGIC), version);
+    let header = words([magic_and_version, start + image.len(), entry, if version == 1 { pairs - entry } else { 1 }]);
     let entry = words([0, pairs, 2, start, image.len()]);
-    [&header, &entry, &words([text, text + 8, text + 24, text + 32]), &TEXT[..], image].concat()
+    let strings = match version {
+        1 => words([text, text + 8, text + 24, text + 32, 0, 0]),
+        _ => words([text, text + 8, 14, text + 24, text + 32, 5]),
+    };
+    [&header, &entry, &strings, &TEXT[..], image].concat()
 }
 
 fn images() -> Vec<Vec<u8>> {
@@ -61,7 +65,9 @@ fn images() -> Vec<Vec<u8>> {
     assert_eq!(image::clang_release(elf.as_slice()), Some(22));
     let mut elf32 = vec![0; 64];
     elf32[..7].copy_from_slice(b"\x7fELF\x01\x01\x01");
-    vec![in_container(&elf), in_container(b"BC\xc0\xde...."), elf, elf32]
+    let spirv = in_container(2, &image::SPIRV_MAGIC);
+    assert_eq!(image::parse(&spirv).unwrap().describe(), "nvptx64-nvidia sm_90 (SPIR-V)");
+    vec![in_container(1, &elf), in_container(1, b"BC\xc0\xde...."), spirv, elf, elf32]
 }
 
 fn check_image(bytes: &[u8]) -> bool {
@@ -69,7 +75,7 @@ fn check_image(bytes: &[u8]) -> bool {
     let Ok(image) = image::parse(bytes) else { return false };
     let (outer, inner) = (bytes.as_ptr_range(), image.bytes.as_ptr_range());
     assert!(outer.start <= inner.start && inner.end <= outer.end);
-    assert!(image.container.is_none_or(|container| container.size <= bytes.len()));
+    assert!(image.container.is_none_or(|container| container.bytes.len() <= bytes.len()));
     assert!((1..4096).contains(&image.describe().len()));
     image::clang_release(image.bytes);
     true
@@ -104,7 +110,7 @@ fn check_entries(bytes: &[u8]) -> bool {
 }
 
 fn descriptors() -> Vec<Vec<u8>> {
-    let (first, second) = (in_container(b"BC\xc0\xde...."), images().pop().unwrap());
+    let (first, second) = (in_container(1, b"BC\xc0\xde...."), images().pop().unwrap());
     let with_table = |table: Vec<u8>| {
         let (begin, end) = (NAMES_AT + NAMES.len(), NAMES_AT + NAMES.len() + table.len());
         let between = end + first.len();
