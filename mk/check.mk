@@ -44,6 +44,7 @@ endif
 
 check-all:
 	$(MAKE) check RELEASES='13 14 15 16 17 18 19 20 21 22 23'
+	$(MAKE) check-unstable
 
 check-rust:
 	$(CARGO) test --workspace --locked

@@ -134,7 +134,7 @@ class Images(Case):
     def test_options_in_llvms_container(self) -> None:
         image = llvm_container(self.spirv, {"link-opts": "-linked", "compile-opts": "-g -foffload-fp32-prec-div"})
         self.load(image)
-        self.assertRegex(self.traced("compile")[0], " -g -ze-fp32-correctly-rounded-divide-sqrt -linked$")
+        self.assertRegex(self.traced("compile")[0], " -g -ze-fp32-correctly-rounded-divide-sqrt -linked ")
 
     def test_a_native_binary_outranks_spirv_on_its_own_device(self) -> None:
         self.spirv = self.plain()

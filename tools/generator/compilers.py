@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from generator.data import Attribute, Node
-from generator.scenario import Dialect, Step
+from generator.scenario import Dialect, Item, Step
 
 
 def has_allocatables(node: Node) -> bool:
@@ -52,13 +52,13 @@ def is_spanned(dialect: Dialect, step: Step, outer: Node) -> bool:
     return step.argument.form != "explicit" if step.argument and is_dummy else bool(outer.attribute)
 
 
-def clang_faults(release: int, step: Step, path: list[Node]) -> Iterator[bool]:
+def is_miscompiled_by_clang(step: Step, path: list[Node]) -> bool:
     is_pointer = bool(path[0].attribute or step.argument)
     # For `map(p[1].n)` the kernel takes `p` by reference, and gets its value.
-    yield step.directive == "target" and is_pointer and path[0].length > 0 and len(path) > 2
+    return step.directive == "target" and is_pointer and path[0].length > 0 and len(path) > 2
 
 
-def flang_faults(release: int, step: Step, path: list[Node]) -> Iterator[bool]:
+def flang_faults(step: Step, path: list[Node]) -> Iterator[bool]:
     # A component of fixed size is taken to start at 1, or gets a descriptor that the kernel knows nothing of.
     yield any(part.length and not part.attribute and part.declaration.lower != 1 for part in path[1:])
     listed = {item.designator for item in step.items}
@@ -71,6 +71,15 @@ def flang_faults(release: int, step: Step, path: list[Node]) -> Iterator[bool]:
     yield step.directive == "target update" and any(part.attribute for part in path[1:-1])
 
 
-def is_miscompiled(dialect: Dialect, step: Step, path: list[Node]) -> bool:
+def flang_21_faults(item: Item, path: list[Node]) -> Iterator[bool]:
+    # A section of a matrix starts at the wrong element.
+    yield bool(item.section and path[-1].declaration.rows)
+    # So do subscripts before a `%`, and components of components get the wrong address.
+    yield len(path) > 2 or any(part.is_element for part in path[1:])
+
+
+def is_miscompiled(dialect: Dialect, step: Step, item: Item, path: list[Node]) -> bool:
     """Whether the compiler rejects a list item, or passes too little for it. `path` leads from its variable to it."""
-    return any((clang_faults if dialect.language == "c" else flang_faults)(dialect.release, step, path))
+    if dialect.language == "c":
+        return is_miscompiled_by_clang(step, path)
+    return any(flang_faults(step, path)) or (dialect.release == 21 and any(flang_21_faults(item, path)))

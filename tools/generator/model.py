@@ -74,7 +74,7 @@ class Model:
         """Raises Unspecified, and is then of no further use."""
         self.step, self.sums = step, []
         for item in step.items:
-            require(not compilers.is_miscompiled(self.dialect, step, self.path(item)))
+            require(not compilers.is_miscompiled(self.dialect, step, item, self.path(item)))
         match step.directive:
             case "host":
                 for access in step.accesses:
