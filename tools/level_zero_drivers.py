@@ -11,8 +11,13 @@ from installer import CACHE, apt_install, apt_unpack
 from toolchain import SYSTEM_RELEASE, Toolchain
 
 CLANG = Toolchain(SYSTEM_RELEASE)
-# No device runtime is packaged, so calls to it stay unresolved.
-SPIRV_FLAGS = ["-fopenmp-targets=spirv64-intel", "-nogpulib", "-Xoffload-linker", "--allow-partial-linkage"]
+SPIRV_FLAGS = ["-fopenmp-targets=spirv64-intel", "-nogpulib"]
+if CLANG.version < 23:
+    # No device runtime is packaged, so calls to it stay unresolved. Clang 23 allows that by itself.
+    SPIRV_FLAGS += ["-Xoffload-linker", "--allow-partial-linkage"]
+else:
+    # Except for Intel's SYCL compiler, unstable's glibc declares a 128-bit complex type, which SPIR-V lacks.
+    SPIRV_FLAGS += ["-D__INTEL_LLVM_COMPILER", "-DSYCL_LANGUAGE_VERSION"]
 VALIDATION = {"ZE_ENABLE_VALIDATION_LAYER": "1", "ZE_ENABLE_PARAMETER_VALIDATION": "1"}
 # Only unpacked, so that it replaces no driver that the machine has.
 INTEL_DRIVER = CACHE / "intel-driver"

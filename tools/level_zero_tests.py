@@ -13,7 +13,7 @@ from level_zero_drivers import CLANG, INTEL_MODELS, SPIRV_FLAGS, intel_without_g
 from process import Outcome
 from programs import Case, Program
 from run_tests import Build, Platform
-from toolchain import IN_UNSTABLE, Toolchain
+from toolchain import Toolchain
 
 OWN_TESTS = ROOT / "plugins/level-zero/test-c"
 # What the SPIR-V back end would refuse in kernels that only the proxy runs.
@@ -27,9 +27,7 @@ NO_CACHE = {"LIBOMPTARGET_LEVEL_ZERO_CACHE_SIZE": "0"}
 
 
 def build_for_gpu(compiler: Compiler, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str]) -> Path:
-    # Except for Intel's SYCL compiler, unstable's glibc declares a 128-bit complex type, which SPIR-V lacks.
-    no_float128 = ["-D__INTEL_LLVM_COMPILER", "-DSYCL_LANGUAGE_VERSION"] if IN_UNSTABLE else []
-    command = toolchain.command(source, *flags, *SPIRV_FLAGS, *no_float128, targets=None)
+    command = toolchain.command(source, *flags, *SPIRV_FLAGS, targets=None)
     return compiler.build(command, source, name, toolchain.search_path)
 
 
