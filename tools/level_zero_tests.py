@@ -86,6 +86,8 @@ class StandIn(Proxied):
 
     def environment(self, build: Build) -> dict[str, str]:
         devices = {"ZE_STAND_IN_DEVICES": f"{self.kind},{self.kind}"}
+        if build.toolchain.version >= 23:
+            devices["ZE_STAND_IN_PROXY_IS_FROM_CLANG_23"] = "1"
         return super().environment(build) | NO_CACHE | stand_in(self.runtime, self.proxies_of(build)) | devices
 
     def run(self, build: Build, case: Case, **settings: str) -> tuple[Outcome, str]:

@@ -3,12 +3,8 @@
 #include "stand_in.h"
 
 static void run_body(const struct launch *launch) {
-  /* Clang 23's CPU kernels take an array of pointers to the arguments. */
-  const uint64_t *pointers[launch->count + 1];
-  for (size_t i = 0; i < launch->count; i++) pointers[i] = &launch->arguments[i];
-  uint64_t array = (uintptr_t)pointers;
   bool is_23 = is_from_clang_23(launch->kernel);
-  proxy_call(launch->kernel->body, is_23 ? &array : launch->arguments, is_23 ? 1 : launch->count);
+  (is_23 ? proxy_call_with_array : proxy_call)(launch->kernel->body, launch->arguments, launch->count);
 }
 
 static void trace_launch(const struct launch *launch) {

@@ -150,3 +150,10 @@ void proxy_call(void *kernel, const uint64_t *arguments, size_t count) {
   await(&job.finished);
   pthread_mutex_unlock(&job.turn);
 }
+
+void proxy_call_with_array(void *kernel, const uint64_t *arguments, size_t count) {
+  const uint64_t *pointers[count + 1];
+  for (size_t i = 0; i < count; i++) pointers[i] = &arguments[i];
+  uint64_t array = (uintptr_t)pointers;
+  proxy_call(kernel, &array, 1);
+}

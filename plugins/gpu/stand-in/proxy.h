@@ -18,5 +18,7 @@ void *proxy_symbol(struct proxy *proxy, const char *name, size_t *size);
 
 /* Runs a kernel to its end, one at a time, on a thread that is in none of the program's parallel regions. */
 void proxy_call(void *kernel, const uint64_t *arguments, size_t count);
+/* The same for Clang 23's CPU kernels, which take an array of pointers to the arguments. */
+void proxy_call_with_array(void *kernel, const uint64_t *arguments, size_t count);
 
 #endif

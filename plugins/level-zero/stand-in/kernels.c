@@ -163,7 +163,10 @@ void run_launch(struct launch *launch) {
   if (proxy) {
     void *twin = proxy_symbol(proxy, kernel->entry->name, NULL);
     REQUIRE(twin, "the proxy lacks %s", kernel->entry->name);
-    proxy_call(twin, launch->values, kernel->entry->count);
+    if (getenv("ZE_STAND_IN_PROXY_IS_FROM_CLANG_23"))
+      proxy_call_with_array(twin, launch->values, kernel->entry->count);
+    else
+      proxy_call(twin, launch->values, kernel->entry->count);
   }
   kernel->launches--;
   free(launch);
