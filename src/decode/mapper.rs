@@ -22,6 +22,8 @@ pub struct Expansion<'a> {
     limit: usize,
     whole: &'a Item,
     divert: Option<&'a mut dyn FnMut(RawItem)>,
+    /// That of the last component, and what stands for it.
+    last_name: (Name, Name),
     error: Option<Error>,
 }
 
@@ -44,7 +46,11 @@ impl Expansion<'_> {
     /// The arguments are a mapper's.
     #[inline]
     pub unsafe fn push(&mut self, base: usize, begin: usize, size: i64, bits: u64, name: Name) {
-        let name = if name == Name::default() { self.whole.name } else { name };
+        if name != self.last_name.0 {
+            // SAFETY: the name is that of a mapper which is running.
+            self.last_name = (name, if unsafe { name.is_unknown() } { self.whole.name } else { name });
+        }
+        let name = self.last_name.1;
         if self.items.len() >= self.limit {
             return self.overflow(base, begin, size, bits, name);
         }
@@ -89,7 +95,18 @@ impl Expansion<'_> {
 pub(super) unsafe fn for_each_component(mapper: Mapper, raw: &RawItem, each: &mut dyn FnMut(RawItem)) {
     let (items, whole) = (&mut Vec::new(), &raw.plain_item());
     // SAFETY: the mapper is `raw`'s.
-    unsafe { Expansion { items, first: 0, limit: 0, whole, divert: Some(each), error: None }.call(mapper, raw) };
+    unsafe {
+        Expansion {
+            items,
+            first: 0,
+            limit: 0,
+            whole,
+            divert: Some(each),
+            last_name: (Name::default(), whole.name),
+            error: None,
+        }
+        .call(mapper, raw)
+    };
 }
 
 /// # Safety
@@ -98,7 +115,15 @@ pub(super) unsafe fn expand(mapper: Mapper, raw: &RawItem, whole: &Item, clauses
     let first = clauses.items.len();
     if whole.size != 0 {
         let items = &mut clauses.items;
-        let mut expansion = Expansion { items, first, limit: MOST_ITEMS, whole, divert: None, error: None };
+        let mut expansion = Expansion {
+            items,
+            first,
+            limit: MOST_ITEMS,
+            whole,
+            divert: None,
+            last_name: (Name::default(), whole.name),
+            error: None,
+        };
         // SAFETY: the mapper is `raw`'s.
         unsafe { expansion.call(mapper, raw) };
         expansion.error.map_or(Ok(()), Err)?;

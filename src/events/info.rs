@@ -49,6 +49,13 @@ fn name(name: Name) -> String {
     name.expression().unwrap_or_else(|| "unknown".into())
 }
 
+/// Flang leaves nameless what no clause lists, but an earlier construct may have named the data.
+fn item_name(device: &Device, item: &Item) -> String {
+    let is_data = !item.kind.contains(MapType::LITERAL);
+    let mapping = || is_data.then(|| device.table.view().lookup(item.begin)).flatten();
+    item.name.expression().unwrap_or_else(|| name(mapping().map(|mapping| mapping.name).unwrap_or_default()))
+}
+
 fn place(site: Site) -> String {
     site.current_location().map_or_else(|| "unknown:0:0".into(), |place| place.to_string())
 }
@@ -117,7 +124,10 @@ fn arguments(device: &Device, caller: Caller, kind: ConstructKind, items: &[Item
     device_info(device.number, format_args!("{region} at {} with {} arguments:", place(caller.site), items.len()));
     for item in items {
         let implicit = if item.kind.contains(MapType::IMPLICIT) { "(implicit)" } else { "" };
-        device_info(device.number, format_args!("{}({})[{}] {implicit}", clause(item), name(item.name), item.size));
+        device_info(
+            device.number,
+            format_args!("{}({})[{}] {implicit}", clause(item), item_name(device, item), item.size),
+        );
     }
 }
 
@@ -140,7 +150,7 @@ fn mappings(device: &Device, items: &[Item], touches: &[Touch], counting: Counti
 
 fn mapping(device: &Device, item: &Item, touch: &Touch, counting: Counting) {
     let Mapping { dynamic_count, hold_count, .. } = device.table.view().lookup(touch.begin).unwrap_or_default();
-    let (dynamic, hold, name) = (count(dynamic_count), count(hold_count), name(item.name));
+    let (dynamic, hold, name) = (count(dynamic_count), count(hold_count), item_name(device, item));
     if counting == Counting::Raised && touch.role.contains(Role::CREATED) {
         let (base, host, target, size) = (item.base, touch.begin, touch.device(), touch.size());
         let text = format_args!(

@@ -1,4 +1,4 @@
-//! What Flang leaves out of an `ident_t`, from the program's DWARF: a kernel's place, and up to release 22 each file.
+//! What Flang leaves out of an `ident_t`, from the program's DWARF: a kernel's place, and each construct's path.
 
 use super::{Location, Site};
 use omptarget_support::{

@@ -52,10 +52,13 @@ impl Site {
         // SAFETY: `new` was promised an `ident_t`, and its object is still loaded.
         let text = is_loaded(self.0).then(|| unsafe { (*(self.0 as *const ident_t)).text })?;
         let location = Location::parse(&text_at(text as usize)?)?;
-        match location.file.as_str() {
-            FLANGS_MODULE => Some(Location { file: debug_info::file_of(self)?, ..location }),
-            _ => Some(location),
-        }
+        let file = match location.file.as_str() {
+            FLANGS_MODULE => debug_info::file_of(self)?,
+            // Flang 23 leaves the folder out.
+            file if is_only_fortran(file) => debug_info::file_of(self).unwrap_or(location.file),
+            _ => location.file,
+        };
+        Some(Location { file, ..location })
     }
 
     /// Also for a Flang kernel. This thread must be carrying out the construct.
@@ -110,6 +113,19 @@ impl Name {
         expression_in(&text_at(self.0)?)
     }
 
+    pub fn is_fortran(self) -> bool {
+        text_at(self.0).and_then(|text| parse_name(&text)).is_some_and(|(_, declared)| is_only_fortran(&declared.file))
+    }
+
+    /// Whether it stands for no variable, as those of Flang's default mappers do.
+    ///
+    /// # Safety
+    /// The name's executable or library is still loaded.
+    pub unsafe fn is_unknown(self) -> bool {
+        // SAFETY: `new` was promised a C string, and its object is loaded.
+        self.0 == 0 || unsafe { !libc::strstr(self.0 as *const c_char, c";unknown;".as_ptr()).is_null() }
+    }
+
     /// Where the variable is declared, as `file:line:column`.
     pub fn declaration(self) -> Option<String> {
         parse_name(&text_at(self.0)?).map(|(_, declared)| declared.to_string())
@@ -131,8 +147,8 @@ fn expression_in(text: &str) -> Option<String> {
 fn parse_name(text: &str) -> Option<(String, Location)> {
     let Location { file: first, function: second, line, column } = Location::parse(text)?;
     // Flang 21 and 22 put the file first, and the other compilers the expression.
-    let (expression, file) =
-        if is_fortran_file(&first) && !is_c_file(&second) { (second, first) } else { (first, second) };
+    let is_file_first = first.starts_with('/') || may_be_fortran(&first) && !is_c_file(&second);
+    let (expression, file) = if is_file_first { (second, first) } else { (first, second) };
     Some((expression, Location { file, function: String::new(), line, column }))
 }
 
@@ -141,8 +157,12 @@ fn has_extension(path: &str, extensions: &[&str]) -> bool {
         .is_some_and(|(_, extension)| extensions.iter().any(|known| known.eq_ignore_ascii_case(extension)))
 }
 
-fn is_fortran_file(path: &str) -> bool {
-    has_extension(path, &["f", "for", "fpp", "ftn", "f77", "f90", "f95", "f03", "f08", "f18", "inc", "h"])
+fn is_only_fortran(path: &str) -> bool {
+    has_extension(path, &["f", "for", "fpp", "ftn", "f77", "f90", "f95", "f03", "f08", "f18"])
+}
+
+fn may_be_fortran(path: &str) -> bool {
+    is_only_fortran(path) || has_extension(path, &["inc", "h"])
 }
 
 /// Tells Clang's `;s.f;main.c;` from a Fortran file.
@@ -162,6 +182,7 @@ mod tests {
             (";/src/heat.F90;t(1:n);12;5;;", Some("t(1:n)")),
             (";unknown;unknown;0;0;;", None),
             ("counter", Some("counter")),
+            (";/src/heat.f90;t(1:n/2);12;5;;", Some("t(1:n/2)")),
             (";rec%h;/src/heat.f90;20;27;;", Some("rec%h")),
             (";/src/heat.f90;unknown;20;27;;", None),
             ("_QMfieldsEdensity", Some("density")),
