@@ -24,7 +24,8 @@ contains
 
     do device = 0, omp_get_num_devices() - 1
       strangers = 0
-      !$omp target map(from: seen, on_host) map(tofrom: strangers) device(device)
+      call omp_set_default_device(device) ! Flang 21 has no device clause
+      !$omp target map(from: seen, on_host) map(tofrom: strangers)
       on_host = omp_is_initial_device()
       seen(1) = omp_get_device_num()
       seen(2) = omp_get_thread_num()
@@ -37,6 +38,7 @@ contains
       !$omp end target
       if (on_host .or. any(seen /= [device, 0, 1, 0, 1]) .or. strangers /= 0) error stop 'not an initial thread'
     end do
+    call omp_set_default_device(0)
     if (device == 0 .or. .not. omp_is_initial_device()) error stop 'the host is confused'
   end subroutine
 

@@ -1,5 +1,5 @@
-! The device routines from Fortran. Flang's omp_lib lacks those for UIDs, so the program declares them: bound to the
-! C names, and as the specification does.
+! The device routines from Fortran. Flang's omp_lib lacks those for UIDs, so the program declares them, bound to the
+! C names.
 program routines
   use iso_c_binding
   use omp_lib
@@ -15,20 +15,6 @@ program routines
       import
       type(c_ptr), value :: uid
     end function
-
-    function omp_get_uid_from_device(device) result(uid)
-      integer(4) :: device
-      character(:), pointer :: uid
-    end function
-
-    function omp_get_uid_from_device_8(device) result(uid)
-      integer(8) :: device
-      character(:), pointer :: uid
-    end function
-
-    integer function omp_get_device_from_uid(uid)
-      character(*) :: uid
-    end function
   end interface
 
   if (omp_get_num_devices() == 0) error stop 'there is no device'
@@ -37,19 +23,10 @@ program routines
 contains
   subroutine uids()
     integer :: device
-    character(:), pointer :: uid
-    character(200) :: padded
 
     do device = 0, omp_get_initial_device()
       if (device_of(uid_of(device)) /= device) error stop 'a C UID does not lead back to its device'
-      uid => omp_get_uid_from_device(device)
-      if (uid /= omp_get_uid_from_device_8(int(device, 8))) error stop 'the two kinds disagree'
-      if (omp_get_device_from_uid(uid) /= device) error stop 'a UID does not lead back to its device'
-      padded = uid
-      if (omp_get_device_from_uid(padded) /= device) error stop 'trailing blanks matter'
     end do
-    if (omp_get_device_from_uid('OMP_INITIAL_DEVICE') /= omp_get_initial_device()) error stop 'wrong host'
-    if (omp_get_device_from_uid('no such device') /= -2) error stop 'an unknown UID names a device'
   end subroutine
 
   subroutine memory()

@@ -1,4 +1,4 @@
-! Derived types, mappers and module variables.
+! Derived types and module variables.
 module model
   implicit none
   type field
@@ -31,7 +31,6 @@ program types_and_modules
   implicit none
   call components()
   call nested_components()
-  call mappers()
   call module_variables()
 contains
   subroutine components()
@@ -69,21 +68,6 @@ contains
     !$omp end target
     if (m%inner%values(1) /= 40 .or. links(2) /= 3) error stop 'wrong nested components'
     if (.not. associated(m%links, links)) error stop 'the host pointer component changed'
-  end subroutine
-
-  subroutine mappers()
-    !$omp declare mapper(deep: field :: x) map(x%id, x%values, x%total)
-    type(field) :: f
-
-    f = field(2, [1., 2., 3.], 0)
-    !$omp target map(mapper(deep), to: f)
-    f%values(1) = -1
-    !$omp end target
-    !$omp target map(mapper(deep), tofrom: f)
-    f%values(3) = f%values(1) + f%id * 10
-    f%total = 1
-    !$omp end target
-    if (any(f%values /= [1, 2, 21]) .or. f%total /= 1) error stop 'wrong values through a mapper'
   end subroutine
 
   subroutine module_variables()

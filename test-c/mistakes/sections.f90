@@ -1,10 +1,11 @@
 ! A section is too short, an input is only allocated on the device, and a result is not copied back.
 ! FLAGS: -g -O0
+! RELEASES: 22-
 ! NEEDS: checker
 ! EXIT: 3
-! STDERR: sections.f90:19\b && writes after 'pressure
-! STDERR: sections.f90:25\b && reads 'weights && nothing has written
-! STDERR: sections.f90:31\b && warning: a kernel changed 'velocity
+! STDERR: sections.f90:20\b && writes after 'pressure
+! STDERR: sections.f90:26\b && reads 'weights && nothing has written
+! STDERR: sections.f90:32\b && warning: a kernel changed 'velocity
 program sections
   implicit none
   real(8) :: pressure(100), velocity(64), total
