@@ -64,11 +64,16 @@ class Profile(Case):
 
     def test_a_fortran_construct_has_its_line(self) -> None:
         self.omptarget("profile", "--json", "--report", "report", "--", build("steps.f90", "-g"))
-        rows = json.loads((self.folder / "report").read_text())["rows"]
+        report = json.loads((self.folder / "report").read_text())
+        rows = [row for row in report["rows"] if row["name"]]
         sent = {(row["place"]["line"], row["name"]): row["count"] for row in rows if row["operation"] == "to_device"}
-        first, second = marked_line("steps.f90", "first"), marked_line("steps.f90", "second")
-        self.assertEqual(sent, {(first, "density"): 3, (second, "density"): 1})
-        self.assertEqual({row["place"]["function"] for row in rows}, {"main"})
+        first, second, third = (marked_line("steps.f90", mark) for mark in ("first", "second", "third"))
+        self.assertEqual(sent.keys(), {(first, "density"), (second, "density"), (third, "pressure")})
+        self.assertEqual((sent[first, "density"], sent[second, "density"]), (3, 1))
+        self.assertEqual({row["place"]["file"] for row in rows}, {str(SOURCES / "steps.f90")})
+        self.assertEqual({row["place"]["function"] for row in rows if row["operation"] == "kernel"}, {"main"})
+        # The last kernel reaches its array through a descriptor, which is no waste either.
+        self.assertEqual({waste["name"] for waste in report["waste"]}, {"density"})
 
     def test_a_profile_of_the_first_release_opens_whole(self) -> None:
         released = SOURCES / "profile-0.1.0.json"

@@ -1,4 +1,4 @@
-! Flang tells the runtime no construct's place, so the profiler must find the lines.
+! Flang tells the runtime no kernel's place and no file, so the profiler must find them.
 module fields
   real :: density(100)
 end module
@@ -7,6 +7,7 @@ program steps
   use fields
   implicit none
   integer :: step
+  real, allocatable :: pressure(:)
 
   do step = 1, 3
     density(1) = step
@@ -17,5 +18,10 @@ program steps
   density(1) = 0
   !$omp target map(to: density) ! // second
   density(2) = 0
+  !$omp end target
+  allocate (pressure(5000), source=0.)
+  !$omp target enter data map(to: pressure) ! // third
+  !$omp target
+  pressure(1) = 1
   !$omp end target
 end program

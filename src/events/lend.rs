@@ -2,6 +2,7 @@
 
 use super::{Caller, Copying, Event, Launching, Place};
 use crate::{
+    decode,
     devices::{Device, MemoryKind},
     error::Cause,
     mapping::{Item, MapType, Mapping, Role, Rows, Touch},
@@ -37,6 +38,7 @@ fn touch(touch: &Touch) -> lent::Touch {
         item: touch.item,
         is_new: touch.role.contains(Role::STORED),
         is_private: touch.role.contains(Role::PRIVATE),
+        is_descriptor: false,
     }
 }
 
@@ -79,8 +81,16 @@ fn cause(cause: &Cause) -> lent::Cause<'_> {
 }
 
 fn with_clauses(items: &[Item], touches: &[Touch], then: &dyn Fn(lent::Clauses<'_>)) {
-    let (items, touches) = (list(items, item), list(touches, touch));
-    then(lent::Clauses { items: items[..].into(), touches: touches[..].into() });
+    let (mut lent_items, mut lent_touches) = (list(items, item), list(touches, touch));
+    for (index, descriptor) in items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::DESCRIPTOR)) {
+        // The item before a descriptor is its data, which listeners know as a pointee.
+        if let Some(data) = index.checked_sub(1) {
+            lent_items[data].kind |= u64::from(MapType::POINTEE.bits());
+        }
+        let touch = &mut lent_touches[descriptor.touch as usize];
+        touch.is_descriptor |= touch.size == descriptor.size;
+    }
+    then(lent::Clauses { items: lent_items[..].into(), touches: lent_touches[..].into() });
 }
 
 fn with_launch(launch: &Launching<'_>, then: &dyn Fn(lent::Launching<'_>)) {
@@ -106,7 +116,13 @@ pub fn lend(event: &Event<'_>, hear: &dyn Fn(&lent::Event<'_>)) {
         Event::ImageUnloaded { device, variables, .. } => {
             send(device.number, nobody, What::ImageUnloaded(list(variables, variable)[..].into()));
         }
-        Event::ConstructBegan { device, caller, kind, .. } => send(device.number, caller, What::ConstructBegan(kind)),
+        Event::ConstructBegan { device, caller, kind, items } => {
+            send(device.number, caller, What::ConstructBegan(kind));
+            let is_present = |address| device.table.view().lookup(address).is_some();
+            for (fault, variable) in decode::miscompiled(kind, items, is_present) {
+                send(device.number, caller, What::Miscompiled { fault, variable: name(variable) });
+            }
+        }
         Event::ConstructEnded { device, caller, kind } => send(device.number, caller, What::ConstructEnded(kind)),
         Event::Entered { device, caller, items, touches } => {
             with_clauses(items, touches, &|clauses| send(device.number, caller, What::Entered(clauses)));

@@ -83,6 +83,8 @@ pub struct Touch {
     pub is_new: bool,
     /// Storage for one launch, which is not in the present table.
     pub is_private: bool,
+    /// It holds a Fortran descriptor and nothing else.
+    pub is_descriptor: bool,
 }
 
 /// A `declare target` variable or function.
@@ -184,6 +186,16 @@ pub enum Cause<'a> {
     Other,
 }
 
+/// How a compiler has passed something else than the program wrote.
+#[repr(u8)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CompilerFault {
+    /// A section of an update has arrived without its step.
+    LostStep,
+    /// `use_device_ptr` has got the address of a Fortran `c_ptr`, and not its value.
+    UntranslatedCPtr,
+}
+
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Event<'a> {
@@ -204,6 +216,11 @@ pub enum What<'a> {
     ImageLoaded(List<'a, Variable>),
     ImageUnloaded(List<'a, Variable>),
     ConstructBegan(ConstructKind),
+    /// A list item of the construct that has just begun.
+    Miscompiled {
+        fault: CompilerFault,
+        variable: Name,
+    },
     ConstructEnded(ConstructKind),
     /// The items have their mappings, and nothing has been copied in.
     Entered(Clauses<'a>),

@@ -66,6 +66,7 @@ pub enum Kind {
     DiscardedResult,
     StaleData,
     NeverReleased,
+    CompilerFault,
     /// Some checks do not apply to this program or device.
     FewerChecks,
 }
@@ -81,7 +82,7 @@ pub enum Severity {
 impl Kind {
     pub fn severity(self) -> Severity {
         match self {
-            Self::DiscardedResult | Self::StaleData | Self::NeverReleased => Severity::Warning,
+            Self::DiscardedResult | Self::StaleData | Self::NeverReleased | Self::CompilerFault => Severity::Warning,
             Self::FewerChecks => Severity::Note,
             _ => Severity::Error,
         }

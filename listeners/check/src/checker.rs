@@ -75,6 +75,7 @@ impl Listener for Checker {
             What::ConstructBegan(kind) => {
                 TASK.set(Task { device, at: self.spot(caller), enters_data: kind == ConstructKind::EnterData, ..task });
             }
+            What::Miscompiled { fault, variable } => self.report(Issue::Miscompiled { at: task.at, fault, variable }),
             What::Entered(clauses) => ledger().enter(device, task.at, task.enters_data, &clauses),
             What::Unmapping { address } => self.review(|ledger| ledger.release(device, address, task.at)),
             What::ConstructEnded(_) => self.report_late_sightings(),

@@ -1,7 +1,7 @@
 //! What has been found, before any name or place is looked up.
 
 use crate::region::{Names, Region};
-use omptarget_listener::{Name, Spot};
+use omptarget_listener::{CompilerFault, Name, Spot};
 use omptarget_strict::Code;
 use std::mem::{self, Discriminant};
 
@@ -46,6 +46,11 @@ pub enum Issue {
     NeverReleased {
         region: Region,
         entered_again: Option<Spot>,
+    },
+    Miscompiled {
+        at: Spot,
+        fault: CompilerFault,
+        variable: Name,
     },
     FewerChecks {
         is_unified: bool,
@@ -145,6 +150,7 @@ impl Issue {
             }
             Self::Discarded { region, .. } | Self::NeverReleased { region, .. } => key(region.created, region.names),
             Self::Overwritten { region, at } | Self::Stale { region, at, .. } => key(*at, region.names),
+            Self::Miscompiled { at, variable, .. } => Key { argument: *variable, ..key(*at, Names::default()) },
             Self::FewerChecks { .. } => key(Spot::UNKNOWN, Names::default()),
         }
     }

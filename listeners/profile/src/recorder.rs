@@ -156,7 +156,10 @@ impl Recorder {
             let key = self.key(event, Operation::Allocation, items[touch.item as usize].name);
             let (mut books, charge) = self.record(key, Span { bytes: touch.size as u64, ..span });
             let purpose = Purpose::Mapping(Data { device, host_address: touch.begin, size: touch.size });
-            books.allocate(Place { device, address: touch.address }, purpose, charge);
+            // No clause decides what becomes of a descriptor, so there is no advice about one.
+            if !touch.is_descriptor {
+                books.allocate(Place { device, address: touch.address }, purpose, charge);
+            }
             span.began += span.nanoseconds;
         }
         for item in items.iter().filter(|item| item.touch != 0 && item.has(POINTED_AT | ffi::TGT_MAP_RETURN_PARAM)) {

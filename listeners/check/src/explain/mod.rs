@@ -90,6 +90,7 @@ impl Explainer {
             Issue::Overwritten { region, at } => self.overwritten(region, at),
             Issue::Stale { region, offset, at, last_copy } => self.stale(region, offset, at, last_copy),
             Issue::NeverReleased { region, entered_again } => self.never_released(region, entered_again),
+            Issue::Miscompiled { at, fault, variable } => self.miscompiled(at, fault, variable),
             Issue::FewerChecks { is_unified } => self.fewer_checks(is_unified),
         };
         draft.finding

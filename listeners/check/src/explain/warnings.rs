@@ -1,9 +1,9 @@
 //! What is allowed, but seldom meant.
 
-use super::{Draft, Explainer, bytes};
+use super::{Draft, Explainer, Subject, bytes};
 use crate::region::Region;
 use omptarget_check_findings::Kind;
-use omptarget_listener::Spot;
+use omptarget_listener::{CompilerFault, Name, Spot};
 
 impl Explainer {
     pub(super) fn discarded(&self, region: Region, offset: Option<usize>) -> Draft<'_> {
@@ -57,6 +57,22 @@ impl Explainer {
                 "one target exit data map(from: {0}) or map(release: {0}) for each enter data",
                 subject.item()
             ))
+    }
+
+    pub(super) fn miscompiled(&self, at: Spot, fault: CompilerFault, variable: Name) -> Draft<'_> {
+        let subject = Subject::new(self.runtime.expression(variable), "a list item");
+        let (name, item) = (&subject.noun, subject.item());
+        let (message, fix) = match fault {
+            CompilerFault::LostStep => (
+                format!("the compiler has dropped the step of {name}, so adjacent elements move"),
+                "use Clang 23, or a constant step with Clang 22, or update the elements one by one".into(),
+            ),
+            CompilerFault::UntranslatedCPtr => (
+                format!("{name} gets no device address: Flang does not translate a c_ptr"),
+                format!("omp_get_mapped_ptr({item}, device), or use_device_addr of the array and then c_loc"),
+            ),
+        };
+        self.draft(Kind::CompilerFault, at, message).about(&subject).fix(fix)
     }
 
     pub(super) fn fewer_checks(&self, is_unified: bool) -> Draft<'_> {
