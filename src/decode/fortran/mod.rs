@@ -294,13 +294,27 @@ impl Decoder<'_> {
                     // A member of a pointee has the base of the descriptor.
                     let raw = &raws[index];
                     let keeps_base = raw.has(ffi::TGT_MAP_RETURN_PARAM | ffi::TGT_MAP_PTR_AND_OBJ);
-                    let base = if keeps_base { raw.base } else { raw.begin };
-                    self.plain(&RawItem { base, ..*raw }, index, arrays.mapper(index))?;
+                    let raw = RawItem { base: if keeps_base { raw.base } else { raw.begin }, ..*raw };
+                    if is_unlisted_rest(raws, places.clone(), index) {
+                        self.unlisted_rest(&raw, index)?;
+                    } else {
+                        self.plain(&raw, index, arrays.mapper(index))?;
+                    }
                 }
                 index += 1;
             }
         }
         Ok(())
+    }
+
+    /// Like `push_unnamed_records`, it only gives the other components their values when they get storage.
+    unsafe fn unlisted_rest(&mut self, raw: &RawItem, index: usize) -> Result<()> {
+        if matches!(self.kind, ConstructKind::ExitData | ConstructKind::Update) {
+            return Ok(());
+        }
+        let bits = raw.bits & !(ffi::TGT_MAP_ALWAYS | ffi::TGT_MAP_PRESENT) | ffi::TGT_MAP_TO;
+        // SAFETY: the item is Flang's.
+        unsafe { self.plain(&RawItem { bits, ..*raw }, index, None) }
     }
 
     /// For an absent optional, which a kernel tells by its null address.
@@ -381,6 +395,19 @@ impl Decoder<'_> {
         let item = Item { base: range.start, begin: range.start, size: range.len(), kind, name, ..Item::default() };
         self.clauses.items.push(item);
     }
+}
+
+/// For `map(x(i)%c)` of a dummy array, Flang 22 adds the rest of that element, without a name and with `c`'s map type.
+///
+/// # Safety
+/// The items are Flang's, and `places` are a parent and its members.
+unsafe fn is_unlisted_rest(raws: &[RawItem], mut places: Range<usize>, member: usize) -> bool {
+    // SAFETY: the names are the running construct's.
+    let name = |index: usize| unsafe { Designator::of(raws[index].name) };
+    !raws[member].has(ffi::TGT_MAP_IMPLICIT | ffi::TGT_MAP_RETURN_PARAM | ffi::TGT_MAP_PTR_AND_OBJ)
+        && name(member).is_none()
+        && name(places.start).is_none()
+        && places.any(|index| name(index).is_some_and(Designator::is_component))
 }
 
 /// Whether only `use_device_addr` names the array.
