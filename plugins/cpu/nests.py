@@ -258,7 +258,8 @@ def differences(seed: int, release: int, runtime: Path, counts: list[int]) -> It
         # libomp cuts teams down to this many threads in all, which only a program that asks for numbers can tell.
         most = 8 * threads if writer.asks else threads
         settings = {"OMP_NUM_THREADS": str(threads), "OMP_SCHEDULE": schedule, "KMP_TEAMS_THREAD_LIMIT": str(most)}
-        env = environment_for(toolchain, runtime) | settings
+        # libomp 14 aborts on some of these programs, and the system's serves the older releases too.
+        env = environment_for(Toolchain(SYSTEM_RELEASE) if toolchain.has_runtime else toolchain, runtime) | settings
         ours, libomps = (
             execute([str(program), str(threads)], env | side, FOLDER, 120)
             for side in ({"LIBOMPTARGET_DEBUG": "1"}, {"OMP_TARGET_OFFLOAD": "disabled"})
