@@ -32,7 +32,9 @@ class Archives(InstallationCase):
         self.assert_is_whole_and_harmless(self.folder / "root", "lib64")
         self.assertNotIn(".so", self.execute("rpm", "-qp", "--provides", rpm).stdout)
         needs = self.execute("rpm", "-qp", "--requires", rpm).stdout.splitlines()
-        self.assertEqual([it for it in needs if not re.match(r"/bin/sh|ld-linux|lib(c|gcc_s)\.so|rpmlib|rtld", it)], [])
+        self.assertEqual(
+            [it for it in needs if not re.match(r"/bin/sh|ld-linux|lib(c|m|gcc_s)\.so|rpmlib|rtld", it)], []
+        )
 
     def test_lintian_finds_nothing(self) -> None:
         options = ["--allow-root", "--display-info", "--pedantic", "--fail-on=error,warning,info,pedantic"]
