@@ -95,7 +95,9 @@ impl History {
         let runs_alone = nanoseconds < DOUBTFUL && RUNS_ALONE.contains(&self.doubtful_runs.fetch_add(1, Relaxed));
         // The square root is where one more invitation takes as long as it saves.
         let threads = (nanoseconds / WORK_OF_A_THREAD).min((nanoseconds / INVITATION).sqrt());
-        Forecast { threads: if runs_alone { 1 } else { threads as u32 }, needs_timing: true, nanoseconds }
+        // In a brief run on several threads, reading their clocks would take a twentieth of the time.
+        let needs_timing = runs_alone || nanoseconds >= DOUBTFUL || !self.is_known();
+        Forecast { threads: if runs_alone { 1 } else { threads as u32 }, needs_timing, nanoseconds }
     }
 
     /// `measured` is the time of all shares together.

@@ -59,6 +59,7 @@ pub struct Job<'a> {
     // The launching thread writes these. Others read only what it wrote before it started the job.
     modes: Cell<FloatingPointModes>,
     is_nested: Cell<bool>,
+    is_timed: Cell<bool>,
     trips: Cell<u64>,
     has_started: Cell<bool>,
     timed_from: Cell<Option<Instant>>,
@@ -115,6 +116,7 @@ impl<'a> Job<'a> {
             nanoseconds: AtomicU64::new(0),
             modes: Cell::new(MaybeUninit::uninit()),
             is_nested: Cell::new(false),
+            is_timed: Cell::new(false),
             trips: Cell::new(shares.trips),
             has_started: Cell::new(false),
             timed_from: Cell::new(None),
@@ -164,6 +166,8 @@ impl<'a> Job<'a> {
         // SAFETY: no other thread knows of the job yet.
         unsafe { omptarget_cpu_get_floating_point_modes(self.modes.as_ptr()) };
         self.has_started.set(true);
+        // A run that is expected to be alone is news if it gets help.
+        self.is_timed.set(forecast.needs_timing || is_sampled || forecast.threads == 1);
         // SAFETY: `finish` ends the watch. Each thread has room for a job within a job.
         self.watch.set(unsafe { watchdog::watch(self, 2 * number) });
         if self.watch.get().is_none() {
@@ -197,10 +201,15 @@ impl<'a> Job<'a> {
             self.run_on_host_team(needed.max(wanted));
         } else {
             self.add_threads(needed, wanted);
-            self.timed_from.set(Some(Instant::now()));
+            self.timed_from.set(self.clock());
             self.lead();
         }
         THIS_THREAD.with(|thread| thread.is_reserved.set(is_reserved));
+    }
+
+    /// For a thread of a run that has help.
+    fn clock(&self) -> Option<Instant> {
+        self.is_timed.get().then(Instant::now)
     }
 
     fn place(&self) -> Place {
@@ -229,7 +238,7 @@ impl<'a> Job<'a> {
                 *reserved += more;
             }
             if number == 0 {
-                self.timed_from.set(Some(Instant::now()));
+                self.timed_from.set(self.clock());
                 self.lead();
             } else {
                 self.help(number);
@@ -251,7 +260,7 @@ impl<'a> Job<'a> {
     fn add_helpers(&self, forecast: Forecast) {
         if forecast.threads > self.threads.load(Relaxed) {
             self.add_threads(1, self.threads_for(forecast, &self.place()));
-            self.timed_from.set(self.timed_from.get().or_else(|| Some(Instant::now())));
+            self.timed_from.set(self.timed_from.get().or_else(|| self.clock()));
         }
     }
 
@@ -314,9 +323,9 @@ impl<'a> Job<'a> {
         // SAFETY: `begin` has filled them in.
         unsafe { omptarget_cpu_set_floating_point_modes(self.modes.as_ptr()) };
         let is_reserved = THIS_THREAD.with(|thread| thread.is_reserved.replace(true));
-        let began = Instant::now();
+        let began = self.clock();
         self.run_unclaimed(self.own_shares(position));
-        self.nanoseconds.fetch_add(began.elapsed().as_nanos() as u64, Relaxed);
+        began.inspect(|began| _ = self.nanoseconds.fetch_add(began.elapsed().as_nanos() as u64, Relaxed));
         THIS_THREAD.with(|thread| thread.is_reserved.set(is_reserved));
     }
 
