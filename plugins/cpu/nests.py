@@ -70,6 +70,7 @@ class Writer:
         self.random = random.Random(seed)
         self.asks = seed % 2 == 0
         self.names = 0
+        self.is_in_teams = False
 
     def name(self, prefix: str) -> str:
         self.names += 1
@@ -181,7 +182,8 @@ class Writer:
     def parallel(self, *, nests: bool) -> str:
         shared: list[str] = []
         after: list[str] = []
-        clauses = self.maybe(" if(parallel : full)", 0.15)
+        # In a region that such a clause makes inactive, libomp gives wrong numbers for the teams.
+        clauses = self.maybe("" if self.asks and self.is_in_teams else " if(parallel : full)", 0.15)
         if not nests:
             clauses += " num_threads(2)"
         elif self.asks or self.random.random() < 0.3:
@@ -194,6 +196,7 @@ class Writer:
         return f"{{ {' '.join(shared)} {region} {' '.join(after)} }}"
 
     def teams_kernel(self) -> str:
+        self.is_in_teams = True
         counts = (
             " num_teams(teams) thread_limit(n)" if self.asks else self.maybe(" num_teams(teams * 20) thread_limit(64)")
         )
@@ -232,6 +235,7 @@ class Writer:
         return f"{before}\n{target}\n{loop.head} {{ {body} }}\n{after}"
 
     def plain_kernel(self) -> str:
+        self.is_in_teams = False
         # Without a device the region runs in the host's task, so the last call undoes the first.
         levels = f"omp_set_max_active_levels({self.random.choice([1, 2])});"
         regions = "".join(self.parallel(nests=True) for _ in range(self.random.randint(1, 2)))

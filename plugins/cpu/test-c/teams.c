@@ -101,6 +101,19 @@ CASE(clauses_are_honoured_beyond_the_processors) {
   CHECK(mistakes == 0 && threads[0] == 5 && threads[69] == 5);
 }
 
+// ENV: OMP_NUM_THREADS=3
+CASE(a_chunked_distribution_gets_more_teams_in_every_launch) {
+  for (int launch = 0; launch < 3; launch++) {
+    int owners[200], sum = 0, teams = 0;
+#pragma omp target teams distribute dist_schedule(static, 5) map(from : owners) reduction(+ : sum)
+    for (int i = 0; i < 200; i++) owners[i] = omp_get_team_num(), sum += i + omp_is_initial_device();
+    for (int i = 0; i < 200; i++) EXPECT(owners[i], i / 5 % 24);
+#pragma omp target teams distribute reduction(+ : sum) reduction(max : teams)
+    for (int i = 0; i < 200; i++) teams = omp_get_team_num() + 1, sum += i;
+    CHECK(sum == 2 * 19900 && teams == 3);
+  }
+}
+
 CASE(teams_that_share_no_work_are_one_team) {
   int runs = 0;
 #pragma omp target teams map(runs)

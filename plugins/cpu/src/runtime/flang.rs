@@ -9,7 +9,7 @@ use super::{
     teams::{self, Request},
 };
 use smallvec::SmallVec;
-use std::{ops::Range, slice};
+use std::{ops::Range, slice, sync::atomic::Ordering::Relaxed};
 
 /// What each of Flang's kernels calls first.
 pub const KERNEL_PROLOGUE: &[u8] = b"__kmpc_target_init";
@@ -21,7 +21,10 @@ pub const MOST_TEAMS: u32 = 1024;
 pub fn run_teams(function: usize, kernel: &(dyn Fn() + Sync)) {
     let task = task::current();
     let clauses = task.group.clauses;
-    let teams = clauses.teams.min(MOST_TEAMS);
+    let program = task.group.program;
+    // Flang drops the chunk of `dist_schedule`. Code that asks for its team's number could tell, but not in a lone team.
+    let stays_alone = program.imports.asks_for_team_number && program.controls.teams.load(Relaxed) == 0;
+    let teams = if clauses.teams == 0 { stays_alone.into() } else { clauses.teams.min(MOST_TEAMS) };
     teams::run(task, Request { fewest: teams, most: teams, thread_limit: clauses.threads }, function, false, kernel);
 }
 

@@ -55,6 +55,7 @@ pub struct Imports {
     pub has_tasks: bool,
     /// Whether its code can learn which team or thread it is, or how many there are.
     pub asks_for_numbers: bool,
+    pub asks_for_team_number: bool,
     /// Whether its code can tell that it runs within a parallel region of the host's, or asks for a count of threads.
     pub notices_nesting: bool,
 }
@@ -88,6 +89,7 @@ impl Imports {
             ["omp_get_level", "omp_get_active_level", "omp_in_parallel", "omp_get_ancestor_", "omp_get_team_size"];
         let counts = ["__kmpc_push_num_threads", "__kmpc_parallel_", "omp_set_num_threads", "omp_get_thread_limit"];
         Self {
+            asks_for_team_number: has(&["omp_get_team_num"]),
             notices_nesting: has(&levels) || has(&counts),
             libomp,
             has_flang_kernels,

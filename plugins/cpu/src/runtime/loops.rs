@@ -177,7 +177,11 @@ fn cut_statically<T: Bound>(
     let (task, space) = (task::current(), Space::new(*bounds.lower, *bounds.upper, step));
     let trips = space.trips;
     let member = match schedule {
-        code::DISTRIBUTE | code::DISTRIBUTE_CHUNKED => task.join_distribute(trips),
+        code::DISTRIBUTE => task.join_distribute(trips),
+        code::DISTRIBUTE_CHUNKED => {
+            task.group.share.inspect(|share| share.note_chunks());
+            task.join_distribute(trips)
+        }
         _ => task.join_loop(trips),
     };
     if trips == 0 || !matches!(schedule, code::STATIC_CHUNKED | code::SIMD_STATIC_CHUNKED | code::DISTRIBUTE_CHUNKED) {
@@ -308,6 +312,11 @@ extern "C" fn dispatch_next<T: Bound>(
 }
 
 impl LoopState {
+    #[inline(always)]
+    pub fn is_in_dispatched_loop(&self) -> bool {
+        self.dispatch.get().is_some()
+    }
+
     /// Gives the base for `begin_turn`.
     pub fn begin_ordered_loop(&self, trips: u64) -> u64 {
         advance(&self.ordered_trips, trips)

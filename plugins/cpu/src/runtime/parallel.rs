@@ -78,6 +78,15 @@ impl Team<'_> {
 }
 
 impl Task<'_> {
+    /// Whether a region of one thread would find nothing in this task that it must not see or change.
+    #[inline(always)]
+    fn can_serve_next_level(&self) -> bool {
+        self.team.is_none()
+            && self.icvs.get().listed_levels <= 1
+            && !self.loops.is_in_dispatched_loop()
+            && !self.reducer.spans_teams.get()
+    }
+
     /// `clause` is `num_threads`, or 0.
     fn threads_wanted(&self, clause: u32) -> u32 {
         let icvs = self.icvs.get();
@@ -137,17 +146,19 @@ impl Task<'_> {
 /// The function takes the arguments, once the first two point at thread numbers.
 #[inline(always)]
 pub unsafe fn run(encountering: &Task<'_>, num_threads: u32, function: usize, arguments: &mut [u64]) {
-    // The usual region inside `teams`, which a kernel may meet for each of its rows.
-    if num_threads == 0 && encountering.icvs.get().threads == 1 {
-        set_thread_number(arguments, &ALONE);
-        let task = encountering.child(encountering.icvs.get(), None, 0, encountering.thread);
-        let outer = task.enter();
-        // SAFETY: the arguments are complete.
-        unsafe { call(function, arguments) };
-        return task.leave(outer);
+    let icvs = encountering.icvs.get();
+    if num_threads != 0 || icvs.threads != 1 || !encountering.can_serve_next_level() {
+        // SAFETY: the same contract.
+        return unsafe { encountering.run_team(num_threads, function, arguments) };
     }
-    // SAFETY: the same contract.
-    unsafe { encountering.run_team(num_threads, function, arguments) }
+    // The usual region inside `teams`, which a kernel may meet for each of its rows. It needs no task of its own.
+    set_thread_number(arguments, &ALONE);
+    let level = encountering.level.replace(encountering.level.get() + 1);
+    // SAFETY: the arguments are complete.
+    unsafe { call(function, arguments) };
+    encountering.level.set(level);
+    encountering.icvs.set(icvs);
+    encountering.reducer.spans_teams.set(false);
 }
 
 /// # Safety

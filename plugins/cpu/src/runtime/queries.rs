@@ -32,7 +32,7 @@ queries! {
     omp_get_thread_limit: |task| task.thread_limit();
     omp_get_team_num: |task| task.group.member().number;
     omp_get_num_teams: |task| task.group.member().count;
-    omp_get_level: |task| task.level;
+    omp_get_level: |task| task.level.get();
     omp_get_active_level: |task| task.active_level;
     omp_in_parallel: |task| task.active_level > 0;
     omp_get_dynamic: |task| task.icvs.get().is_dynamic;
@@ -43,7 +43,9 @@ queries! {
 }
 
 fn ancestor(level: i32, ask: impl FnOnce(&Task<'_>) -> u32) -> i32 {
-    task::current().lineage().find(|task| task.level as i32 == level).map_or(-1, |task| ask(task) as i32)
+    let task = task::current();
+    let level = u32::try_from(level).ok().filter(|&level| level <= task.level.get());
+    level.and_then(|level| task.lineage().find(|task| task.first_level <= level)).map_or(-1, |task| ask(task) as i32)
 }
 
 extern "C" fn ancestor_thread_num(level: i32) -> i32 {

@@ -105,7 +105,7 @@ unsafe extern "C" fn reduce(
 ) -> i32 {
     let task = task::current();
     let share = task.group.share;
-    if task.level == 0 {
+    if task.level.get() == 0 {
         // SAFETY: the compiler made the combiner for such lists.
         return share.map_or(ADD_TO_ORIGINAL, |share| unsafe { share.reduce(task.thread, copies, combiner) });
     }

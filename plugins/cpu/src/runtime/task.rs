@@ -46,7 +46,9 @@ pub struct Task<'a> {
     /// `None` in a team of one thread.
     pub team: Option<&'a Team<'a>>,
     pub number: u32,
-    pub level: u32,
+    /// A task that is alone in its team also stands for those of the one-thread regions that it has entered in place.
+    pub first_level: u32,
+    pub level: Cell<u32>,
     pub active_level: u32,
     pub icvs: Cell<Icvs>,
     /// The clauses of the next construct, which Clang pushes ahead of it.
@@ -109,7 +111,8 @@ impl<'a> Task<'a> {
             parent: None,
             team: None,
             number: 0,
-            level: 0,
+            first_level: 0,
+            level: Cell::new(0),
             active_level: 0,
             icvs: Cell::new(icvs),
             num_threads: Cell::new(0),
@@ -122,10 +125,18 @@ impl<'a> Task<'a> {
     /// A task of a parallel region that this one has met.
     #[inline(always)]
     pub fn child(&'a self, icvs: Icvs, team: Option<&'a Team<'a>>, number: u32, thread: Thread) -> Self {
-        let (level, active_level) = (self.level + 1, self.active_level + u32::from(team.is_some()));
+        let (level, active_level) = (self.level.get() + 1, self.active_level + u32::from(team.is_some()));
         // The list's next count replaces whatever the enclosing task has set.
         let icvs = Icvs { threads: if level < icvs.listed_levels.into() { 0 } else { icvs.threads }, ..icvs };
-        Self { parent: Some(self), team, number, level, active_level, ..Self::initial(self.group, icvs, thread) }
+        Self {
+            parent: Some(self),
+            team,
+            number,
+            first_level: level,
+            level: Cell::new(level),
+            active_level,
+            ..Self::initial(self.group, icvs, thread)
+        }
     }
 
     /// Makes it the current task, and gives the one that `leave` must put back before this one ends.
@@ -176,7 +187,7 @@ impl<'a> Task<'a> {
     fn default_threads(&self) -> u32 {
         let (program, listed) = (self.group.program, &self.group.program.controls.threads);
         match self.group.share {
-            _ if self.level > 0 && listed.len() > 1 => listed[(self.level as usize).min(listed.len() - 1)],
+            _ if self.level.get() > 0 && listed.len() > 1 => listed[(self.level.get() as usize).min(listed.len() - 1)],
             Some(share) => share.geometry_for_threads().threads,
             // Threads that meet at barriers must all run, and the host's team has the processors already.
             None if program.imports.has_barriers => {

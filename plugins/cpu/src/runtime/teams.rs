@@ -76,6 +76,14 @@ impl Group<'_> {
         Some((useful as u32).clamp(fewest, most))
     }
 
+    /// A program that deals out chunks and looks at which team gets each expects many teams, as on a GPU.
+    #[inline(never)]
+    fn geometry_for_chunks(&self, request: Request, usual_threads: u32) -> Option<Geometry> {
+        let is_free = request.most == 0 && self.program.controls.teams.load(Relaxed) == 0;
+        let teams = self.clauses.trips.min(u64::from(usual_threads) * u64::from(MOST_SHARES_OF_A_THREAD)) as u32;
+        (is_free && usual_threads > 1 && teams > 1).then(|| self.geometry(teams, request, usual_threads))
+    }
+
     #[inline]
     fn geometry(&self, teams: u32, request: Request, usual_threads: u32) -> Geometry {
         let controls = self.program.controls;
@@ -96,6 +104,8 @@ pub struct League<'a> {
     /// threads or ends without doing so, it stays the only team.
     geometry: Cell<Option<Geometry>>,
     planned: Geometry,
+    /// What takes its place if the first team meets a `dist_schedule` with a chunk.
+    for_chunks: Option<Geometry>,
     request: Request,
     /// How many runs of neighbouring teams there are.
     shares: u32,
@@ -126,17 +136,24 @@ impl Share<'_> {
     /// For code that shares work among teams, or asks for their number.
     #[inline(always)]
     pub fn geometry_for_teams(&self) -> Geometry {
-        self.league.geometry.get().unwrap_or_else(|| self.start_other_teams())
+        self.league.geometry.get().unwrap_or_else(|| self.start_other_teams(self.league.planned, Traits::DISTRIBUTES))
+    }
+
+    /// For a `dist_schedule` with a chunk.
+    pub fn note_chunks(&self) {
+        if let Some(geometry) = self.league.for_chunks.filter(|_| self.league.geometry.get().is_none()) {
+            self.start_other_teams(geometry, Traits::DISTRIBUTES_CHUNKS);
+        }
     }
 
     #[cold]
-    fn start_other_teams(&self) -> Geometry {
-        self.league.geometry.set(Some(self.league.planned));
+    fn start_other_teams(&self, geometry: Geometry, why: Traits) -> Geometry {
+        self.league.geometry.set(Some(geometry));
         if let Some(job) = self.job {
-            job.history().note(Traits::DISTRIBUTES);
+            job.history().note(why);
             job.start();
         }
-        self.league.planned
+        geometry
     }
 
     /// For code that starts threads, or asks how many it could.
@@ -193,8 +210,8 @@ impl League<'_> {
 
     #[inline(always)]
     fn run_share(&self, job: Option<&Job<'_>>, index: u32) {
-        let teams = match self.planned.teams {
-            teams if teams == self.shares => index..index + 1,
+        let teams = match self.geometry.get().unwrap_or(self.planned).teams {
+            teams if teams <= self.shares => index..teams.min(index + 1),
             teams => {
                 let block = Member::new(index, self.shares).block(teams.into());
                 block.start as u32..block.end as u32
@@ -215,14 +232,24 @@ pub fn run(encountering: &Task<'_>, request: Request, function: usize, may_fold:
     let outer = encountering.group;
     let (usual_threads, history) = (outer.program.controls.usual_threads(), outer.program.histories.of(function));
     let count = outer.team_count(request, usual_threads);
-    let planned = outer.geometry(count.unwrap_or(usual_threads), request, usual_threads);
+    let mut planned = outer.geometry(count.unwrap_or(usual_threads), request, usual_threads);
+    let mut is_settled = count.is_some() || history.traits().contains(Traits::DISTRIBUTES);
+    let mut for_chunks = None;
+    if outer.program.imports.asks_for_team_number && !history.traits().contains(Traits::DISTRIBUTES) {
+        match outer.geometry_for_chunks(request, usual_threads) {
+            Some(geometry) if history.traits().contains(Traits::DISTRIBUTES_CHUNKS) => planned = geometry,
+            Some(geometry) => (for_chunks, is_settled) = (Some(geometry), false),
+            None => {}
+        }
+    }
+    let most_teams = for_chunks.unwrap_or(planned).teams;
     let most_threads = usual_threads.min(threads::processors());
     let shares =
-        if may_fold { planned.teams.min(usual_threads.saturating_mul(MOST_SHARES_OF_A_THREAD)) } else { planned.teams };
-    let is_settled = count.is_some() || history.traits().contains(Traits::DISTRIBUTES);
+        if may_fold { most_teams.min(usual_threads.saturating_mul(MOST_SHARES_OF_A_THREAD)) } else { most_teams };
     let league = League {
         geometry: Cell::new(is_settled.then_some(planned)),
         planned,
+        for_chunks,
         request,
         shares,
         outer,

@@ -29,8 +29,10 @@ bitflags::bitflags! {
         const REDUCES = 1;
         /// Its shares wait for each other, so each needs a thread.
         const BLOCKS = 2;
-        /// A `teams` region without a trip count has turned out to use its teams.
+        /// A `teams` region has turned out to use its teams.
         const DISTRIBUTES = 4;
+        /// A `teams` region has turned out to deal out its loop in chunks.
+        const DISTRIBUTES_CHUNKS = 8;
     }
 }
 
