@@ -14,7 +14,7 @@ from toolchain import SYSTEM_RELEASE, Toolchain, is_fortran
 
 WITHOUT_LIBOMP = ROOT / "tools/cross"
 # QEMU 7.2 itself aborts when the child of a program with threads starts a thread.
-BEYOND_THE_EMULATOR = {"a_child_offloads_from_a_parallel_region"}
+BEYOND_THE_EMULATOR = {"a_child_offloads_from_a_parallel_region", "a_forked_child_starts_workers_of_its_own"}
 
 
 class Emulated(Platform):
