@@ -10,9 +10,10 @@ const HUGE_PAGE: usize = 2 << 20;
 const SMALLEST_FROM_SYSTEM: usize = 16 << 10;
 /// What `malloc` gives.
 const LEAST_ALIGNMENT: usize = 16;
-/// What the core keeps of an original's alignment, and what `omp_target_alloc` promises.
+/// What the core keeps of an original's alignment.
 const MOST_ALIGNMENT: usize = 64 << 10;
-const VECTOR: usize = 64;
+/// What the core keeps of the alignment of addresses inside a mapping.
+const INNER_ALIGNMENT: usize = 256;
 
 pub fn installed_bytes() -> u64 {
     // SAFETY: `sysconf` has no preconditions.
@@ -42,12 +43,12 @@ fn allocate_aligned(size: usize, alignment: usize) -> io::Result<usize> {
 
 /// For a memory checker, which sees an overrun only if the block ends where the data does.
 ///
-/// As far from a multiple of `VECTOR` as the original is, and at least as aligned. The bytes before it are slack, in
+/// As far from a multiple of `INNER_ALIGNMENT` as the original is, and at least as aligned. The bytes before it are slack, in
 /// which an access goes unseen.
 fn allocate_exactly(size: usize, host: usize) -> io::Result<usize> {
-    let alignment = if host == 0 { VECTOR } else { 1 << (host | MOST_ALIGNMENT).trailing_zeros() };
-    let offset = host % VECTOR;
-    Ok(allocate_aligned(offset + size, alignment.max(VECTOR))? + offset)
+    let alignment = if host == 0 { INNER_ALIGNMENT } else { 1 << (host | MOST_ALIGNMENT).trailing_zeros() };
+    let offset = host % INNER_ALIGNMENT;
+    Ok(allocate_aligned(offset + size, alignment.max(INNER_ALIGNMENT))? + offset)
 }
 
 fn allocate_small(size: usize) -> io::Result<usize> {
@@ -81,7 +82,7 @@ fn allocate_pages(size: usize) -> io::Result<usize> {
 /// `block` came from `allocate`, and nothing uses it any more.
 pub unsafe fn free(block: usize) -> Result<()> {
     if tools::check_memory() || !block.is_multiple_of(page::size()) {
-        let start = if tools::check_memory() { block - block % VECTOR } else { block - LEAST_ALIGNMENT };
+        let start = if tools::check_memory() { block - block % INNER_ALIGNMENT } else { block - LEAST_ALIGNMENT };
         // SAFETY: that undoes the offset that the block was given.
         unsafe { libc::free(start as *mut c_void) };
         return Ok(());
