@@ -4,4 +4,4 @@ BENCH_OPTIONS ?=
 .PHONY: bench
 bench: setup-build
 	$(MAKE) all
-	$(PYTHON) tools/bench.py --runtime $(LIB) $(BENCH_OPTIONS)
+	$(PYTHON) -m tools.benchmarks.run --runtime $(LIB) $(BENCH_OPTIONS)

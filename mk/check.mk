@@ -7,7 +7,7 @@ SUITE_FLAGS ?=
 SUITE_OPTIONS ?=
 
 # bindgen needs libclang and its headers, which come with Clang.
-BUILD_TOOLS = $(PYTHON) tools/toolchain.py 22 --no-fortran --apt build-essential libclang1-22
+BUILD_TOOLS = $(PYTHON) -m tools.installers.toolchain 22 --no-fortran --apt build-essential libclang1-22
 MOCK_PLUGIN = $(BUILD)/test/mock/libomptarget.rtl.mock.so
 SETUPS += setup-compilers
 CHECKS += check-rust check-library check-programs check-demo check-mock
@@ -19,7 +19,7 @@ setup-python:
 setup-build: setup-python
 	$(BUILD_TOOLS)
 setup-compilers: setup-build
-	$(PYTHON) tools/toolchain.py 22 $(RELEASES)
+	$(PYTHON) -m tools.installers.toolchain 22 $(RELEASES)
 setup: setup-build
 	$(MAKE) -j1 $(SETUPS)
 
@@ -35,7 +35,7 @@ demo: setup-build
 ifdef SUITE
 check: setup-compilers
 	$(MAKE) all
-	$(PYTHON) tools/run_suite.py --runtime $(LIB) $(SUITE_OPTIONS) '$(SUITE)' -- $(SUITE_FLAGS)
+	$(PYTHON) -m tools.suites.external --runtime $(LIB) $(SUITE_OPTIONS) '$(SUITE)' -- $(SUITE_FLAGS)
 else
 check: setup
 	$(MAKE) all
@@ -53,8 +53,8 @@ check-library: all
 	test-c/abi/library.sh $(LIB)
 
 check-programs: all
-	$(PYTHON) tools/run_tests.py test-c examples/*.c --runtime $(LIB) --platform cpu --releases $(RELEASES)
-	$(PYTHON) tools/run_tests.py test-c examples/*.c --runtime $(LIB) --platform host --releases 22
+	$(PYTHON) -m tools.harness.runner test-c examples/*.c --runtime $(LIB) --platform cpu --releases $(RELEASES)
+	$(PYTHON) -m tools.harness.runner test-c examples/*.c --runtime $(LIB) --platform host --releases 22
 
 # It is the first program that people give the checker, which must find nothing.
 check-demo: all $(BUILD)/heat
@@ -67,4 +67,4 @@ $(MOCK_PLUGIN):
 	install -D $(CARGO_OUT)/libomptarget_mock.so $@
 
 check-mock: all $(MOCK_PLUGIN)
-	$(PYTHON) tools/run_mock_tests.py --runtime $(LIB)
+	$(PYTHON) -m tools.suites.mock --runtime $(LIB)

@@ -11,4 +11,4 @@ $(LIB)/omptarget-strict-kernels: $(CARGO_OUT)/omptarget-strict-kernels
 
 .PHONY: check-checker
 check-checker: all
-	$(PYTHON) tools/checker_tests.py --runtime $(LIB)
+	$(PYTHON) -m tools.suites.checker --runtime $(LIB)

@@ -29,4 +29,4 @@ $(COMPLETIONS): $(COMMAND)
 
 .PHONY: check-command
 check-command: all
-	RUNTIME=$(LIB) RELEASES='$(RELEASES)' $(PYTHON) -m unittest discover -s tools -p 'cli_test_*.py'
+	RUNTIME=$(LIB) RELEASES='$(RELEASES)' $(PYTHON) -m unittest discover -s cli/tests

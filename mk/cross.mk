@@ -4,5 +4,5 @@ CROSS_TESTS ?= test-c plugins/cpu/test-c tools/cross
 
 .PHONY: check-cross
 check-cross: setup-compilers
-	$(PYTHON) tools/cross_build.py --build $(BUILD) $(HOSTS)
-	for host in $(HOSTS); do $(PYTHON) tools/cross_tests.py --runtime $(BUILD)/cross/$$host/lib $(CROSS_TESTS) || exit; done
+	$(PYTHON) -m tools.cross.build --build $(BUILD) $(HOSTS)
+	for host in $(HOSTS); do $(PYTHON) -m tools.cross.tests --runtime $(BUILD)/cross/$$host/lib $(CROSS_TESTS) || exit; done

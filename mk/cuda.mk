@@ -10,34 +10,34 @@ $(LIB)/libomptarget.rtl.cuda.so: $(CARGO_OUT)/libomptarget_cuda.so
 CUDA_STAND_INS = $(BUILD)/test/cuda/full/libcuda.so.1 $(BUILD)/test/cuda/lean/libcuda.so.1
 CUDA_RELEASES = 14 15 16 17 18 19 20 21 22 23
 
-$(BUILD)/test/cuda/lean/libcuda.so.1: CUDA_STAND_IN_FLAGS = -Wl,--version-script=plugins/cuda/stand-in/lean.map
+$(BUILD)/test/cuda/lean/libcuda.so.1: CUDA_STAND_IN_FLAGS = -Wl,--version-script=testing/stand-ins/cuda/lean.map
 # LLVM's plugin opens the name without a version.
-$(CUDA_STAND_INS): $(wildcard plugins/cuda/stand-in/* plugins/gpu/stand-in/*) ffi/cuda.h
+$(CUDA_STAND_INS): $(wildcard testing/stand-ins/cuda/* testing/stand-ins/common/*) ffi/cuda.h
 	mkdir -p $(@D)
-	$(CC) -O1 -g -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden -pthread -Iffi -Iplugins/gpu/stand-in \
+	$(CC) -O1 -g -Wall -Wextra -Werror -shared -fPIC -fvisibility=hidden -pthread -Iffi -Itesting/stand-ins/common \
 	  -Wl,-soname,libcuda.so.1 -Wl,-z,nodelete $(CUDA_STAND_IN_FLAGS) $(filter %.c,$^) -o $@
 	ln -sf libcuda.so.1 $(@D)/libcuda.so
 
 .PHONY: setup-cuda check-cuda check-cuda-releases check-cuda-header gpu-bundle check-gpu-bundle
 setup-cuda:
-	$(PYTHON) tools/cuda_toolchain.py 14 16 22
+	$(PYTHON) -m tools.cuda.toolchain 14 16 22
 
 check-cuda: all $(CUDA_STAND_INS)
-	$(PYTHON) tools/cuda_tests.py --runtime $(LIB) test-c plugins/cuda/test-c
-	$(PYTHON) tools/cuda_tests.py --runtime $(LIB) plugins/cuda/test-c/images --releases 14 16 22
+	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) test-c plugins/cuda/test-c
+	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) plugins/cuda/test-c/images --releases 14 16 22
 
 check-cuda-releases: all $(CUDA_STAND_INS)
-	$(PYTHON) tools/cuda_toolchain.py $(CUDA_RELEASES)
-	$(PYTHON) tools/cuda_tests.py --runtime $(LIB) plugins/cuda/test-c/images --releases $(CUDA_RELEASES)
+	$(PYTHON) -m tools.cuda.toolchain $(CUDA_RELEASES)
+	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) plugins/cuda/test-c/images --releases $(CUDA_RELEASES)
 
 check-cuda-header:
-	$(PYTHON) tools/cuda_header.py
+	$(PYTHON) -m tools.cuda.header
 
 # With 12 the bundle runs on more drivers, and building it needs micromamba.
 CUDA_TOOLS ?= 12
 check-gpu-bundle: GPU_BUNDLE_FLAGS = --try
 gpu-bundle check-gpu-bundle: $(CUDA_STAND_INS)
-	$(PYTHON) tools/toolchain.py --apt xz-utils
-	CUDA_TOOLS=$(CUDA_TOOLS) $(PYTHON) tools/cuda_toolchain.py 22
+	$(PYTHON) -m tools.installers.toolchain --apt xz-utils
+	CUDA_TOOLS=$(CUDA_TOOLS) $(PYTHON) -m tools.cuda.toolchain 22
 	$(MAKE) all
-	CUDA_TOOLS=$(CUDA_TOOLS) $(PYTHON) tools/cuda_bundle.py $(LIB) $(GPU_BUNDLE_FLAGS)
+	CUDA_TOOLS=$(CUDA_TOOLS) $(PYTHON) -m tools.gpu.bundle $(LIB) $(GPU_BUNDLE_FLAGS)

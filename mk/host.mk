@@ -13,9 +13,9 @@ SETUPS += setup-debuggers
 CHECKS += check-cpu
 .PHONY: setup-debuggers check-cpu
 setup-debuggers:
-	$(PYTHON) tools/toolchain.py --apt gdb valgrind linux-perf libclang-rt-22-dev
+	$(PYTHON) -m tools.installers.toolchain --apt gdb valgrind linux-perf libclang-rt-22-dev
 
 check-cpu: all
-	$(PYTHON) tools/run_tests.py plugins/cpu/test-c --runtime $(LIB) --releases $(RELEASES)
-	PYTHONPATH=tools $(PYTHON) plugins/cpu/nests.py --runtime $(LIB) --releases $(RELEASES) $(NEST_OPTIONS)
-	PYTHONPATH=tools RUNTIME=$(LIB) $(PYTHON) plugins/cpu/debugging/test_tools.py
+	$(PYTHON) -m tools.harness.runner plugins/cpu/test-c --runtime $(LIB) --releases $(RELEASES)
+	$(PYTHON) -m plugins.cpu.nests --runtime $(LIB) --releases $(RELEASES) $(NEST_OPTIONS)
+	RUNTIME=$(LIB) $(PYTHON) -m plugins.cpu.debugging.test_tools

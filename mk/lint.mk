@@ -13,7 +13,7 @@ C_LINT = clang-22 -fsyntax-only -fopenmp -fopenmp-version=61 \
   $(addprefix -I,$(sort $(dir $(call sources,'*.h')))) $(shell mpicc.openmpi --showme:compile)
 
 $(LINTERS)/complete: | setup-python
-	$(PYTHON) tools/toolchain.py --apt git python3-venv shellcheck
+	$(PYTHON) -m tools.installers.toolchain --apt git python3-venv shellcheck
 	@echo 'Installing with pip in $(LINTERS): ruff mypy'
 	$(PYTHON) -m venv $(LINTERS)
 	$(LINTERS)/bin/pip install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0

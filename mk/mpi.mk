@@ -4,7 +4,7 @@ CHECKS += check-mpi
 
 .PHONY: setup-mpi check-mpi
 setup-mpi: setup-build
-	$(PYTHON) tools/toolchain.py --apt openmpi-bin libopenmpi-dev
+	$(PYTHON) -m tools.installers.toolchain --apt openmpi-bin libopenmpi-dev
 
 check-mpi: setup-mpi all
-	RUNTIME=$(LIB) $(PYTHON) tools/mpi_tests.py
+	RUNTIME=$(LIB) $(PYTHON) -m tools.suites.mpi

@@ -18,26 +18,26 @@ rpm: PACKAGER = rpmbuild
 rpm: PACKAGER_FROM = rpm
 deb rpm: all notices
 	$(if $(TARGET),$(error A package is built on the architecture that it is for, so without TARGET))
-	@command -v $(PACKAGER) >/dev/null || $(PYTHON) tools/toolchain.py --apt $(PACKAGER_FROM)
+	@command -v $(PACKAGER) >/dev/null || $(PYTHON) -m tools.installers.toolchain --apt $(PACKAGER_FROM)
 	@rm -rf $(STAGE)/$@ && mkdir -p $(DIST)
 	@LIBDIR=$(PACKAGE_LIBDIR) packaging/stage.sh $(STAGE)/$@/usr $(INSTALLED)
 	packaging/package.sh $@ $(VERSION) $(STAGE)/$@ $(NOTICES) $(DIST)
 
 notices: crates | setup-python
-	MAKEFLAGS= CARGO='$(CARGO)' $(PYTHON) tools/package_notices.py $(NOTICES) $(CARGO_PACKAGES)
+	MAKEFLAGS= CARGO='$(CARGO)' $(PYTHON) -m tools.packaging.notices $(NOTICES) $(CARGO_PACKAGES)
 
 setup-install:
-	$(PYTHON) tools/package_setup.py
+	$(PYTHON) -m tools.packaging.prerequisites
 
-PACKAGE_TESTS = RUNTIME=$(LIB) RELEASES='$(RELEASES)' PYTHONPATH=tools $(PYTHON) -m unittest
+PACKAGE_TESTS = RUNTIME=$(LIB) RELEASES='$(RELEASES)' $(PYTHON) -m unittest
 check-install:
 	$(MAKE) -j2 --output-sync check-make-install check-packages
 check-make-install: all
-	$(PACKAGE_TESTS) package_test_install
+	$(PACKAGE_TESTS) tools.packaging.test_install
 check-packages: deb rpm
-	$(PACKAGE_TESTS) package_test_archives
+	$(PACKAGE_TESTS) tools.packaging.test_archives
 
 # For root. It changes the system only in a mount namespace of its own.
 check-system: setup-compilers setup-install
 	$(MAKE) deb rpm
-	$(PACKAGE_TESTS) package_test_system
+	$(PACKAGE_TESTS) tools.packaging.test_system

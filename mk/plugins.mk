@@ -2,7 +2,7 @@
 CHECKS += check-conformance
 
 # The debug build shares its dependencies with `cargo test`.
-CONFORMANCE = PYTHONPATH=tools $(PYTHON) plugins/conformance/run.py $(CARGO_TARGET_DIR)/debug/omptarget-conformance $(LIB)
+CONFORMANCE = $(PYTHON) -m testing.conformance.run $(CARGO_TARGET_DIR)/debug/omptarget-conformance $(LIB)
 C_EXAMPLE = $(BUILD)/test/example-c
 
 $(C_EXAMPLE)/libomptarget.rtl.example.so: examples/plugin/plugin.c ffi/omptarget_plugin.h
@@ -18,4 +18,4 @@ check-conformance: all conformance-crate $(C_EXAMPLE)/libomptarget.rtl.example.s
   $(LEVEL_ZERO_STAND_IN)
 	$(CONFORMANCE)
 	cp -P $(LIB)/libomptarget.so* $(C_EXAMPLE)
-	PYTHONPATH=tools $(PYTHON) plugins/conformance/run_example.py --runtime $(C_EXAMPLE) test-c/mapping
+	$(PYTHON) -m testing.conformance.run_example --runtime $(C_EXAMPLE) test-c/mapping

@@ -4,7 +4,7 @@ CHECKS += check-soak
 
 .PHONY: soak check-soak
 soak: setup-compilers all $(MOCK_PLUGIN)
-	$(PYTHON) tools/soak.py --runtime $(LIB) --seconds $(SOAK_SECONDS)
+	$(PYTHON) -m tools.suites.soak.run --runtime $(LIB) --seconds $(SOAK_SECONDS)
 
 check-soak: all $(MOCK_PLUGIN)
-	$(PYTHON) tools/soak.py --runtime $(LIB) --seconds 6 --seed 1
+	$(PYTHON) -m tools.suites.soak.run --runtime $(LIB) --seconds 6 --seed 1

@@ -1,11 +1,11 @@
 # Flang 21 and 23, and Clang 21 and 23 with their own link tools and libomp, from Debian unstable. It needs root or sudo.
-IN_UNSTABLE = $(PYTHON) tools/unstable.py --share $(BUILD)
+IN_UNSTABLE = $(PYTHON) -m tools.installers.unstable --share $(BUILD)
 
 .PHONY: check-unstable
 check-unstable: setup-build
 	$(MAKE) all $(MOCK_PLUGIN) $(LEVEL_ZERO_STAND_IN)
-	$(IN_UNSTABLE) $(PYTHON) tools/run_tests.py test-c examples/*.c --runtime $(LIB) --platform cpu --releases 21 23
-	$(IN_UNSTABLE) $(PYTHON) tools/run_mock_tests.py test-c/fortran --runtime $(LIB) --platform staging --releases 21 23
-	$(IN_UNSTABLE) $(PYTHON) tools/checker_tests.py test-c/fortran test-c/mistakes/*.f90 --runtime $(LIB) --releases 21 23
-	$(IN_UNSTABLE) $(PYTHON) tools/level_zero_tests.py plugins/level-zero/test-c/bare.c --runtime $(LIB) --platform stand-in
+	$(IN_UNSTABLE) $(PYTHON) -m tools.harness.runner test-c examples/*.c --runtime $(LIB) --platform cpu --releases 21 23
+	$(IN_UNSTABLE) $(PYTHON) -m tools.suites.mock test-c/fortran --runtime $(LIB) --platform staging --releases 21 23
+	$(IN_UNSTABLE) $(PYTHON) -m tools.suites.checker test-c/fortran test-c/mistakes/*.f90 --runtime $(LIB) --releases 21 23
+	$(IN_UNSTABLE) $(PYTHON) -m tools.level_zero.tests plugins/level-zero/test-c/bare.c --runtime $(LIB) --platform stand-in
 	$(IN_UNSTABLE) $(GENERATOR) --releases 21 23

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Builds random nests of OpenMP constructs, and checks that the device runtime computes what libomp does.
 
 Each program runs twice for each number of threads: on a CPU device, and with offloading disabled, which runs the same
@@ -14,10 +13,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from compiler import ROOT, Compiler
-from process import execute
-from run_tests import add_runtime_option, environment_for
-from toolchain import RELEASES, SYSTEM_RELEASE, Toolchain
+from tools import ROOT
+from tools.harness.compiler import Compiler
+from tools.harness.process import execute
+from tools.harness.runner import add_runtime_option, environment_for
+from tools.installers.toolchain import RELEASES, SYSTEM_RELEASE, Toolchain
 
 FOLDER = ROOT / "build/test/nests"
 KERNELS = 12

@@ -1,5 +1,5 @@
 /* The part of the oneAPI Level Zero API, version 1.1, that the plugin calls. Every enumeration is 32 bits wide.
- * tools/level_zero_header.py compares these declarations with the official header. */
+ * tools/level_zero/header.py compares these declarations with the official header. */
 #ifndef OMPTARGET_LEVEL_ZERO_H
 #define OMPTARGET_LEVEL_ZERO_H
 

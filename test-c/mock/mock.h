@@ -1,4 +1,4 @@
-/* The probes of plugins/mock/src/probes.rs. */
+/* The probes of testing/mock/src/probes.rs. */
 #ifndef MOCK_H
 #define MOCK_H
 

@@ -9,16 +9,17 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import run_mock_tests
-from checker_tests import Correct
-from compiler import ROOT, BuildError
-from generator import c, fortran
-from generator.choose import choose
-from generator.reduce import reduce
-from generator.scenario import Dialect, Language, Scenario
-from programs import Case, Program
-from run_tests import Build, Platform, Result, add_runtime_option, builds, environment_for, tally
-from toolchain import FLANG_RELEASES, RELEASES, SYSTEM_RELEASE, Toolchain
+from tools import ROOT
+from tools.generator import c, fortran
+from tools.generator.choose import choose
+from tools.generator.reduce import reduce
+from tools.generator.scenario import Dialect, Language, Scenario
+from tools.harness.compiler import BuildError
+from tools.harness.programs import Case, Program
+from tools.harness.runner import Build, Platform, Result, add_runtime_option, builds, environment_for, tally
+from tools.installers.toolchain import FLANG_RELEASES, RELEASES, SYSTEM_RELEASE, Toolchain
+from tools.suites import mock
+from tools.suites.checker import Correct
 
 SOURCES = ROOT / "build/test/generated"
 LANGUAGES: tuple[Language, ...] = ("c", "fortran")
@@ -107,7 +108,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    mocks = [mock for mock in run_mock_tests.platforms(options.runtime) if mock.name in ("mock staging", "mock exact")]
+    mocks = [mock for mock in mock.platforms(options.runtime) if mock.name in ("mock staging", "mock exact")]
     platforms = [Platform(options.runtime), *mocks, Correct(options.runtime)]
     platforms = [platform for platform in platforms if re.search(options.platform, platform.name)]
     if options.platform == Peer.name:

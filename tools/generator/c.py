@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from generator.data import Declaration, Node, RecordType, record_types
-from generator.model import Expectation
-from generator.scenario import Access, Item, Scenario
-from generator.writer import DUMMY, Writer, commas, indent
+from tools.generator.data import Declaration, Node, RecordType, record_types
+from tools.generator.model import Expectation
+from tools.generator.scenario import Access, Item, Scenario
+from tools.generator.writer import DUMMY, Writer, commas, indent
 
 
 class CWriter(Writer):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from generator.data import Attribute, Declaration, Layout, Node, RecordType
-from generator.model import Model, Unspecified
-from generator.scenario import Access, Argument, Dialect, Directive, Form, Item, MapType, Scenario, Step
+from tools.generator.data import Attribute, Declaration, Layout, Node, RecordType
+from tools.generator.model import Model, Unspecified
+from tools.generator.scenario import Access, Argument, Dialect, Directive, Form, Item, MapType, Scenario, Step
 
 T = TypeVar("T")
 STEPS = 14  # before the remaining exits

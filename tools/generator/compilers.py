@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from generator.data import Attribute, Node
-from generator.scenario import Dialect, Item, Step
+from tools.generator.data import Attribute, Node
+from tools.generator.scenario import Dialect, Item, Step
 
 
 def has_allocatables(node: Node) -> bool:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from generator.compilers import has_mapper
-from generator.data import Declaration, Node, RecordType, record_types
-from generator.model import Expectation
-from generator.scenario import Access, Item, Scenario
-from generator.writer import DUMMY, Writer, commas, indent
+from tools.generator.compilers import has_mapper
+from tools.generator.data import Declaration, Node, RecordType, record_types
+from tools.generator.model import Expectation
+from tools.generator.scenario import Access, Item, Scenario
+from tools.generator.writer import DUMMY, Writer, commas, indent
 
 END_DATA = "!$omp end target data"
 LOCALS = ["integer(8) :: seen(0:3)", "integer :: i, j"]

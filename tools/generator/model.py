@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from generator import compilers
-from generator.data import Designator, Layout, Node
-from generator.scenario import Access, Dialect, Item, Step
+from tools.generator import compilers
+from tools.generator.data import Designator, Layout, Node
+from tools.generator.scenario import Access, Dialect, Item, Step
 
 
 class Unspecified(Exception):

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from generator import model
-from generator.data import Declaration, Designator, Layout
-from generator.scenario import Scenario, Step
+from tools.generator import model
+from tools.generator.data import Declaration, Designator, Layout
+from tools.generator.scenario import Scenario, Step
 
 
 def is_valid(scenario: Scenario) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from generator.data import Declaration, Designator
+from tools.generator.data import Declaration, Designator
 
 Language = Literal["c", "fortran"]
 MapType = Literal["to", "from", "tofrom", "alloc", "release", "delete"]

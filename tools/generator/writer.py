@@ -4,9 +4,9 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 
-from generator.data import Layout, Node
-from generator.model import Expectation, Model
-from generator.scenario import Access, Item, Scenario, Step
+from tools.generator.data import Layout, Node
+from tools.generator.model import Expectation, Model
+from tools.generator.scenario import Access, Item, Scenario, Step
 
 DUMMY = "x"
 

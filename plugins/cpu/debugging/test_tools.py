@@ -3,9 +3,9 @@
 import unittest
 from pathlib import Path
 
-from cli_support import LLVM, RUNTIME, Case
-from memcheck import Sanitized
-from run_tests import Platform
+from tools.harness.case import LLVM, RUNTIME, Case
+from tools.harness.runner import Platform
+from tools.suites.memcheck.run import Sanitized
 
 SOURCE = Path(__file__).resolve().with_name("overrun.c")
 

@@ -1,4 +1,4 @@
-// Images that no compiler here embeds: tools/cuda_tests.py puts one in the cubin's place, by the case's name.
+// Images that no compiler here embeds: tools/cuda/tests.py puts one in the cubin's place, by the case's name.
 // FLAGS: -O0
 // RELEASES: 19
 // ENV: CUDA_STAND_IN_TRACE=/dev/stdout

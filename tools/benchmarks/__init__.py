@@ -1,0 +1,1 @@
+"""Times the programs of bench/ and reports the figures."""

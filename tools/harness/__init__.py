@@ -1,0 +1,1 @@
+"""Builds test programs with real compilers, runs them and judges the outcome."""

@@ -1,0 +1,1 @@
+"""Installs compilers and the other packages that the build and the tests need."""

@@ -1,0 +1,1 @@
+"""Licence notices for the packages, and the tests of installing."""

@@ -1,0 +1,1 @@
+"""Test suites that need no GPU tools."""

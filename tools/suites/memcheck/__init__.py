@@ -1,0 +1,1 @@
+"""The test programs under Valgrind and AddressSanitizer."""
