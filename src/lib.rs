@@ -1,22 +1,13 @@
-//! The OpenMP offload runtime. `docs/architecture.md` is the map.
+//! The OpenMP offload runtime. Each module uses only those listed after it. `docs/architecture.md` is the guide.
 
-mod config;
-pub mod decode;
-pub mod devices;
-pub mod error;
-pub mod events;
+pub mod abi;
+
 mod exec;
-mod exports;
-mod fork;
-mod host_memory;
-mod index;
-mod interop;
-mod libomp;
-mod lifecycle;
-pub mod mapping;
-mod memory;
-mod plt;
-pub mod plugin;
-pub mod registry;
-mod shards;
-pub mod source;
+
+pub mod device;
+
+pub mod events;
+
+pub mod map;
+
+pub mod base;

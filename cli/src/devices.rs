@@ -6,8 +6,8 @@ use crate::{
     text::{self, Palette},
 };
 use anyhow::Result;
-use omptarget::{
-    devices::survey::{self, Offer},
+use omptarget::device::{
+    discovery::{self, DeviceInfo},
     plugin,
 };
 use serde::Serialize;
@@ -24,8 +24,8 @@ pub struct Device {
     memory_bytes: u64,
 }
 
-impl From<&Offer> for Device {
-    fn from(offer: &Offer) -> Self {
+impl From<&DeviceInfo> for Device {
+    fn from(offer: &DeviceInfo) -> Self {
         let properties = offer.properties.clone();
         Self {
             uid: offer.uid(),
@@ -68,7 +68,7 @@ pub fn main(format: Format) -> Result<()> {
     find_plugins()?;
     let (mut offers, mut plugins) = (Vec::new(), Vec::new());
     for candidate in plugin::candidates() {
-        let found = candidate.open().map_err(String::from).and_then(survey::offers_of);
+        let found = candidate.open().map_err(String::from).and_then(discovery::offers_of);
         let (device_count, reason) = (found.as_ref().map_or(0, Vec::len), found.as_ref().err().cloned());
         plugins.push(Plugin { name: candidate.name.clone(), path: candidate.path.clone(), device_count, reason });
         offers.extend(found.into_iter().flatten());

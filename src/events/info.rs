@@ -2,11 +2,12 @@
 
 use super::{Caller, ConstructKind, Copying, Event};
 use crate::{
-    config::or_warn,
-    devices::{Device, roster},
-    mapping::{INFINITE, Item, MapType, Mapping, Role, Touch},
-    plugin,
-    source::{Name, Site},
+    base::{
+        settings::or_warn,
+        source::{Name, Site},
+    },
+    device::{Device, device_table, plugin},
+    map::{Flags, INFINITE, Item, MapType, Mapping, Reference},
 };
 use omptarget_support::{
     info,
@@ -78,13 +79,13 @@ pub fn listen(event: &Event<'_>) {
         Event::ConstructBegan { device, caller, kind, items } if wants(info::KERNEL_ARGUMENTS) => {
             arguments(device, caller, kind, items)
         }
-        Event::Entered { device, items, touches, .. } => mappings(device, items, touches, Counting::Raised),
-        Event::Released { device, items, touches } => mappings(device, items, touches, Counting::Lowered),
-        Event::Located { device, items, touches } => mappings(device, items, touches, Counting::Untouched),
-        Event::Unmapping { device, touch, name: variable, .. }
-            if wants(info::MAPPING_CHANGED) && touch.role.contains(Role::LEAVING) =>
+        Event::Entered { device, items, references, .. } => mappings(device, items, references, Counting::Raised),
+        Event::Released { device, items, references } => mappings(device, items, references, Counting::Lowered),
+        Event::Located { device, items, references } => mappings(device, items, references, Counting::Untouched),
+        Event::Unmapping { device, reference, name: variable, .. }
+            if wants(info::MAPPING_CHANGED) && reference.flags.contains(Flags::LEAVING) =>
         {
-            let (host, target, size, name) = (touch.begin, touch.device(), touch.size(), name(variable));
+            let (host, target, size, name) = (reference.begin, reference.device(), reference.size(), name(variable));
             let text = format_args!(
                 "Removing map entry with HstPtrBegin={host:#018x}, TgtPtrBegin={target:#018x}, Size={size}, Name={name}"
             );
@@ -131,15 +132,15 @@ fn arguments(device: &Device, caller: Caller, kind: ConstructKind, items: &[Item
     }
 }
 
-fn mappings(device: &Device, items: &[Item], touches: &[Touch], counting: Counting) {
+fn mappings(device: &Device, items: &[Item], references: &[Reference], counting: Counting) {
     if wants(info::MAPPING_CHANGED | info::MAPPING_FOUND) {
-        for touch in touches[1..].iter().filter(|touch| !touch.role.contains(Role::PRIVATE)) {
-            mapping(device, &items[touch.item as usize], touch, counting);
+        for reference in references[1..].iter().filter(|reference| !reference.flags.contains(Flags::PRIVATE)) {
+            mapping(device, &items[reference.item as usize], reference, counting);
         }
     }
     if wants(info::NO_COUNTERPART) && counting == Counting::Raised && !device.rules().unified_memory {
         let values = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
-        for item in items.iter().filter(|item| item.touch == 0 && !item.kind.intersects(values)) {
+        for item in items.iter().filter(|item| item.reference == 0 && !item.kind.intersects(values)) {
             device_info(
                 device.number,
                 format_args!("variable {} does not have a valid device counterpart", name(item.name)),
@@ -148,11 +149,11 @@ fn mappings(device: &Device, items: &[Item], touches: &[Touch], counting: Counti
     }
 }
 
-fn mapping(device: &Device, item: &Item, touch: &Touch, counting: Counting) {
-    let Mapping { dynamic_count, hold_count, .. } = device.table.view().lookup(touch.begin).unwrap_or_default();
+fn mapping(device: &Device, item: &Item, reference: &Reference, counting: Counting) {
+    let Mapping { dynamic_count, hold_count, .. } = device.table.view().lookup(reference.begin).unwrap_or_default();
     let (dynamic, hold, name) = (count(dynamic_count), count(hold_count), item_name(device, item));
-    if counting == Counting::Raised && touch.role.contains(Role::CREATED) {
-        let (base, host, target, size) = (item.base, touch.begin, touch.device(), touch.size());
+    if counting == Counting::Raised && reference.flags.contains(Flags::CREATED) {
+        let (base, host, target, size) = (item.base, reference.begin, reference.device(), reference.size());
         let text = format_args!(
             "Creating new map entry with HstPtrBase={base:#018x}, HstPtrBegin={host:#018x}, TgtAllocBegin={target:#018x}, \
              TgtPtrBegin={target:#018x}, Size={size}, DynRefCount={dynamic}, HoldRefCount={hold}, Name={name}"
@@ -163,14 +164,14 @@ fn mapping(device: &Device, item: &Item, touch: &Touch, counting: Counting) {
     } else if wants(info::MAPPING_FOUND) {
         let change = match counting {
             Counting::Raised => " (incremented)",
-            Counting::Lowered if touch.role.contains(Role::LEAVING) => " (decremented, delayed deletion)",
+            Counting::Lowered if reference.flags.contains(Flags::LEAVING) => " (decremented, delayed deletion)",
             Counting::Lowered => " (decremented)",
             Counting::Untouched => " (update suppressed)",
         };
         let (on_dynamic, on_hold) = if item.kind.contains(MapType::HOLD) { ("", change) } else { (change, "") };
         let implicit =
             if counting == Counting::Raised && item.kind.contains(MapType::IMPLICIT) { " (implicit)" } else { "" };
-        let (host, target, size) = (item.begin, item.begin.wrapping_add(touch.shift), item.size);
+        let (host, target, size) = (item.begin, item.begin.wrapping_add(reference.shift), item.size);
         let text = format_args!(
             "Mapping exists{implicit} with HstPtrBegin={host:#018x}, TgtPtrBegin={target:#018x}, Size={size}, \
              DynRefCount={dynamic}{on_dynamic}, HoldRefCount={hold}{on_hold}, Name={name}"
@@ -198,8 +199,8 @@ pub fn dump_tables() {
 }
 
 fn tables(place: &str, print: fn(i32, Arguments<'_>)) {
-    for number in 0..roster::count() as i32 {
-        let device = roster::started().find(|device| device.number == number);
+    for number in 0..device_table::count() as i32 {
+        let device = device_table::started().find(|device| device.number == number);
         let mut mappings = device.map(|device| device.table.view().all()).unwrap_or_default();
         if mappings.is_empty() {
             print(number, format_args!("OpenMP Host-Device pointer mappings table empty"));

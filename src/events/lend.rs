@@ -2,12 +2,10 @@
 
 use super::{Caller, Copying, Event, Launching, Place};
 use crate::{
-    decode,
-    devices::{Device, MemoryKind},
-    error::Cause,
-    mapping::{Item, MapType, Mapping, Role, Rows, Touch},
-    registry,
-    source::Name,
+    abi::decode,
+    base::{error::Cause, source::Name},
+    device::{Device, MemoryKind, registry},
+    map::{Flags, Item, MapType, Mapping, Reference, Rows},
 };
 use omptarget_listener::{self as lent, HOST, What};
 use smallvec::SmallVec;
@@ -27,17 +25,17 @@ fn name(name: Name) -> lent::Name {
 }
 
 fn item(item: &Item) -> lent::Item {
-    lent::Item { base: item.base, name: name(item.name), kind: item.kind.bits().into(), touch: item.touch }
+    lent::Item { base: item.base, name: name(item.name), kind: item.kind.bits().into(), touch: item.reference }
 }
 
-fn touch(touch: &Touch) -> lent::Touch {
+fn reference(reference: &Reference) -> lent::Touch {
     lent::Touch {
-        begin: touch.begin,
-        size: touch.size(),
-        address: touch.device(),
-        item: touch.item,
-        is_new: touch.role.contains(Role::STORED),
-        is_private: touch.role.contains(Role::PRIVATE),
+        begin: reference.begin,
+        size: reference.size(),
+        address: reference.device(),
+        item: reference.item,
+        is_new: reference.flags.contains(Flags::STORED),
+        is_private: reference.flags.contains(Flags::PRIVATE),
         is_descriptor: false,
     }
 }
@@ -80,22 +78,22 @@ fn cause(cause: &Cause) -> lent::Cause<'_> {
     }
 }
 
-fn with_clauses(items: &[Item], touches: &[Touch], then: &dyn Fn(lent::Clauses<'_>)) {
-    let (mut lent_items, mut lent_touches) = (list(items, item), list(touches, touch));
+fn with_clauses(items: &[Item], references: &[Reference], then: &dyn Fn(lent::Clauses<'_>)) {
+    let (mut lent_items, mut lent_touches) = (list(items, item), list(references, reference));
     for (index, descriptor) in items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::DESCRIPTOR)) {
         // The item before a descriptor is its data, which listeners know as a pointee.
         if let Some(data) = index.checked_sub(1) {
             lent_items[data].kind |= u64::from(MapType::POINTEE.bits());
         }
-        let touch = &mut lent_touches[descriptor.touch as usize];
-        touch.is_descriptor |= touch.size == descriptor.size;
+        let reference = &mut lent_touches[descriptor.reference as usize];
+        reference.is_descriptor |= reference.size == descriptor.size;
     }
     then(lent::Clauses { items: lent_items[..].into(), touches: lent_touches[..].into() });
 }
 
 fn with_launch(launch: &Launching<'_>, then: &dyn Fn(lent::Launching<'_>)) {
     let kernel = name(launch.kernel);
-    with_clauses(launch.items, launch.touches, &|clauses| then(lent::Launching { kernel, clauses }));
+    with_clauses(launch.items, launch.references, &|clauses| then(lent::Launching { kernel, clauses }));
 }
 
 /// Calls `hear` with the event's plain form, if it has one.
@@ -124,11 +122,11 @@ pub fn lend(event: &Event<'_>, hear: &dyn Fn(&lent::Event<'_>)) {
             }
         }
         Event::ConstructEnded { device, caller, kind } => send(device.number, caller, What::ConstructEnded(kind)),
-        Event::Entered { device, caller, items, touches } => {
-            with_clauses(items, touches, &|clauses| send(device.number, caller, What::Entered(clauses)));
+        Event::Entered { device, caller, items, references } => {
+            with_clauses(items, references, &|clauses| send(device.number, caller, What::Entered(clauses)));
         }
-        Event::Unmapping { device, caller, touch, .. } => {
-            send(device.number, caller, What::Unmapping { address: touch.device() });
+        Event::Unmapping { device, caller, reference, .. } => {
+            send(device.number, caller, What::Unmapping { address: reference.device() });
         }
         Event::CopyBegan { caller, copy } => send(number(copy.device()), caller, What::CopyBegan(copying(copy))),
         Event::CopyEnded { caller, copy } => send(number(copy.device()), caller, What::CopyEnded(copying(copy))),

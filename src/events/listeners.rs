@@ -2,12 +2,14 @@
 
 use super::{Event, lend::lend};
 use crate::{
-    devices::roster,
-    host_memory, plugin,
-    source::{
-        Name, Site,
-        stack::{self, Asker},
+    base::{
+        host_memory,
+        source::{
+            Name, Site,
+            stack::{self, Asker},
+        },
     },
+    device::{device_table, plugin},
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use omptarget_ffi::TGT_TO_HOST;
@@ -83,7 +85,7 @@ unsafe extern "C" fn copy_from_host(address: usize, into: *mut u8, size: usize) 
 }
 
 unsafe extern "C" fn copy_from_device(number: i32, address: usize, into: *mut u8, size: usize) -> bool {
-    let device = roster::started().find(|device| device.number == number && device.is_usable());
+    let device = device_table::started().find(|device| device.number == number && device.is_usable());
     // SAFETY: the listener vouches for both ranges.
     device.is_some_and(|device| unsafe { device.driver.copy_now(TGT_TO_HOST, into as usize, address, size) }.is_ok())
 }

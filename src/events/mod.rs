@@ -12,11 +12,13 @@ pub use info::{dump_tables, flags as info_flags, set_flags as set_info_flags};
 pub use omptarget_listener::ConstructKind;
 
 use crate::{
-    decode::{Binary, Geometry},
-    devices::{Device, MemoryKind},
-    error::Error,
-    mapping::{Item, Mapping, Rows, Touch},
-    source::{Name, Site},
+    abi::decode::{Binary, Geometry},
+    base::{
+        error::Error,
+        source::{Name, Site},
+    },
+    device::{Device, MemoryKind},
+    map::{Item, Mapping, Reference, Rows},
 };
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -64,7 +66,7 @@ pub struct Launching<'a> {
     pub geometry: &'a Geometry,
     pub items: &'a [Item],
     /// Each item's `touch` is its place here. The first stands for the host.
-    pub touches: &'a [Touch],
+    pub references: &'a [Reference],
 }
 
 #[derive(Clone, Copy)]
@@ -94,30 +96,30 @@ pub enum Event<'a> {
         caller: Caller,
         kind: ConstructKind,
     },
-    /// The items have their mappings, and nothing has been copied in. New storage has `Role::STORED`.
+    /// The items have their mappings, and nothing has been copied in. New storage has `Flags::STORED`.
     Entered {
         device: &'static Device,
         caller: Caller,
         items: &'a [Item],
-        touches: &'a [Touch],
+        references: &'a [Reference],
     },
-    /// The counts are lowered, and nothing has been copied out. What is about to go has a `Role::FREES_STORAGE` bit.
+    /// The counts are lowered, and nothing has been copied out. What is about to go has a `Flags::FREES_STORAGE` bit.
     Released {
         device: &'static Device,
         items: &'a [Item],
-        touches: &'a [Touch],
+        references: &'a [Reference],
     },
     /// An update has found its items.
     Located {
         device: &'static Device,
         items: &'a [Item],
-        touches: &'a [Touch],
+        references: &'a [Reference],
     },
     /// The copies out are done, and this storage is about to be freed.
     Unmapping {
         device: &'static Device,
         caller: Caller,
-        touch: &'a Touch,
+        reference: &'a Reference,
         name: Name,
     },
     CopyBegan {

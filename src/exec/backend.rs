@@ -6,11 +6,10 @@ use super::{
     transfer::Mover,
 };
 use crate::{
-    devices::MemoryKind,
-    error::Result,
+    base::error::Result,
+    device::{MemoryKind, memory},
     events::Caller,
-    mapping::{Item, Plan, Role},
-    memory,
+    map::{Flags, Item, Plan},
 };
 use omptarget_ffi as ffi;
 use std::sync::atomic::Ordering;
@@ -33,8 +32,8 @@ impl Backend for OnDevice<'_> {
     }
 
     #[inline(always)]
-    fn free(&mut self, plan: &Plan, roles: Role) {
-        self.mover.device.free(self.mover.lane, plan.storage(roles));
+    fn free(&mut self, plan: &Plan, flags: Flags) {
+        self.mover.device.free(self.mover.lane, plan.storage(flags));
     }
 
     #[inline(always)]

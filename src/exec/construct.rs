@@ -2,12 +2,11 @@
 
 use super::{backend::OnDevice, deferred, fault, protocol::Construct, trace, transfer::Mover, workspace::Workspace};
 use crate::{
-    decode::{Convention, Geometry, Launch, RawClauses},
-    devices::{Device, Kernel, Target, roster},
-    error::{Cause, Result},
+    abi::decode::{Convention, Geometry, Launch, RawClauses},
+    base::error::{Cause, Result},
+    device::{Device, Kernel, Target, device_table, plugin::Queue},
     events::{self, Caller, ConstructKind, Event},
-    mapping::{Item, MapType, Plan},
-    plugin::Queue,
+    map::{Item, MapType, Plan},
 };
 
 /// What is left to do once the clauses are decoded. `L` is a `Launch`, or a reference to one.
@@ -39,7 +38,7 @@ pub unsafe fn target(caller: Caller, device: i64, launch: &Launch, raw: &RawClau
 
 #[inline(never)]
 unsafe fn run(caller: Caller, device: i64, raw: &RawClauses, work: Work<&Launch>, may_move: bool) -> bool {
-    let device = match roster::for_construct(device) {
+    let device = match device_table::for_construct(device) {
         Ok(Target::Device(device)) => device,
         Ok(Target::Host) => return false,
         Err(error) => error.abort(caller),
@@ -202,7 +201,7 @@ pub(super) fn queue_kernel(
 /// # Safety
 /// `packed` holds the parameters of the kernel whose key is `region`.
 pub unsafe fn kernel_language(caller: Caller, region: usize, geometry: &Geometry, packed: &[u8]) -> Result<()> {
-    let Target::Device(device) = roster::for_construct(-1)? else {
+    let Target::Device(device) = device_table::for_construct(-1)? else {
         return Err(
             Cause::Unsupported("the default device is the host, and this kernel has no host version".into()).into()
         );

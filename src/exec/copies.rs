@@ -8,11 +8,13 @@ use super::{
     workspace::Workspace,
 };
 use crate::{
-    devices::Device,
-    error::{Error, Result},
+    base::{
+        error::{Error, Result},
+        source::Name,
+    },
+    device::Device,
     events::{self, Caller, Copying, Event, Place},
-    mapping::Rows,
-    source::Name,
+    map::Rows,
 };
 use omptarget_ffi::{TGT_TO_DEVICE, TGT_TO_HOST};
 use smallvec::SmallVec;

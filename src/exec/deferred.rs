@@ -5,15 +5,15 @@
 
 use super::{
     construct::{self, Work},
-    undeferred,
     workspace::Workspace,
 };
 use crate::{
-    decode::Launch,
-    devices::{Device, Target, roster},
-    events, libomp,
-    mapping::MapType,
-    source::stack,
+    abi::undeferred,
+    abi::{decode::Launch, libomp},
+    base::source::stack,
+    device::{Device, Target, device_table},
+    events,
+    map::MapType,
 };
 use omptarget_support::crew::{Completion, Crew};
 use std::{
@@ -49,7 +49,7 @@ pub fn on_this_thread<T>(device: i64, is_loop_or_transfer: bool, construct: impl
     let Some(helpers) = libomp::helpers_with_this_thread() else {
         // One of the program's own threads is as good for a CPU's work as any other.
         let is_cpu = |target: Target<&Device>| matches!(target, Target::Device(device) if device.properties.is_cpu());
-        return construct(roster::for_construct(device).is_ok_and(is_cpu));
+        return construct(device_table::for_construct(device).is_ok_and(is_cpu));
     };
     let result = construct(BUSY_HELPERS.fetch_add(1, Ordering::Relaxed) + 1 < helpers);
     BUSY_HELPERS.fetch_sub(1, Ordering::Relaxed);

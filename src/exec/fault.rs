@@ -2,10 +2,12 @@
 
 use super::workspace::Workspace;
 use crate::{
-    devices::{Kernel, roster},
-    error::{Cause, Error, Span},
-    host_memory,
-    mapping::{Item, MapType, Plan, Touch},
+    base::{
+        error::{Cause, Error, Span},
+        host_memory,
+    },
+    device::{Kernel, device_table},
+    map::{Item, MapType, Plan, Reference},
 };
 use once_cell::race::OnceBool;
 use std::{
@@ -23,30 +25,32 @@ fn quoted(item: &Item) -> String {
         .map_or_else(|| format!("the data at host address {:#x}", item.begin), |name| format!("'{name}'"))
 }
 
-fn described(touch: &Touch, items: &[Item]) -> String {
-    format!("{} ({} bytes at {:#x})", quoted(&items[touch.item as usize]), touch.size(), touch.device())
+fn described(reference: &Reference, items: &[Item]) -> String {
+    format!("{} ({} bytes at {:#x})", quoted(&items[reference.item as usize]), reference.size(), reference.device())
 }
 
 fn nearest_mapping(address: usize, plan: &Plan, items: &[Item]) -> Option<String> {
-    let distance = |touch: &&Touch| {
-        touch.device().saturating_sub(address).max(address.saturating_sub(touch.device() + touch.size()))
+    let distance = |reference: &&Reference| {
+        reference.device().saturating_sub(address).max(address.saturating_sub(reference.device() + reference.size()))
     };
-    let touch = plan.touches[1..].iter().min_by_key(distance).filter(|touch| distance(touch) < FARTHEST)?;
-    let side = match address.checked_sub(touch.device()) {
-        None => format!("{} bytes before", touch.device() - address),
-        Some(offset) if offset < touch.size() => format!("{offset} bytes into"),
-        Some(offset) => format!("{} bytes after", offset - touch.size()),
+    let reference =
+        plan.references[1..].iter().min_by_key(distance).filter(|reference| distance(reference) < FARTHEST)?;
+    let side = match address.checked_sub(reference.device()) {
+        None => format!("{} bytes before", reference.device() - address),
+        Some(offset) if offset < reference.size() => format!("{offset} bytes into"),
+        Some(offset) => format!("{} bytes after", offset - reference.size()),
     };
-    Some(format!("address {address:#x} is {side} the nearest mapping, {}", described(touch, items)))
+    Some(format!("address {address:#x} is {side} the nearest mapping, {}", described(reference, items)))
 }
 
 /// Without an address, the likeliest cause is a pointer to data that was never mapped.
 fn suspects(plan: &Plan, items: &[Item]) -> Vec<String> {
     let is_host_pointer = |item: &&Item| {
-        item.kind & (MapType::ARGUMENT | MapType::LITERAL) == MapType::ARGUMENT && item.touch == 0 && item.base != 0
+        item.kind & (MapType::ARGUMENT | MapType::LITERAL) == MapType::ARGUMENT && item.reference == 0 && item.base != 0
     };
     let unmapped = items.iter().filter(is_host_pointer).take(MOST_LISTED);
-    let mapped: Vec<String> = plan.touches[1..].iter().take(MOST_LISTED).map(|touch| described(touch, items)).collect();
+    let mapped: Vec<String> =
+        plan.references[1..].iter().take(MOST_LISTED).map(|reference| described(reference, items)).collect();
     let mapped = (!mapped.is_empty()).then(|| format!("its nearest mappings are {}", mapped.join(", ")));
     unmapped
         .map(|item| format!("{} is not mapped, so the kernel got a host address", quoted(item)))
@@ -126,7 +130,7 @@ unsafe fn explain_fault(address: usize) {
     let (running, is_quick) =
         unsafe { (running.get(), undecoded.get().is_some_and(|raw| raw.decode(caller.site, clauses).is_ok())) };
     // No lock is held during a kernel.
-    if is_quick && let Some(device) = running.and_then(|kernel| roster::ready(kernel.device)) {
+    if is_quick && let Some(device) = running.and_then(|kernel| device_table::ready(kernel.device)) {
         plan.take_over(notes, &mut device.table.view(), &mut clauses.items);
     }
     let (items, caller) = (&clauses.items, *caller);

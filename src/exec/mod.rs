@@ -5,6 +5,7 @@ mod construct;
 pub mod copies;
 mod deferred;
 mod fault;
+pub mod interop;
 mod protocol;
 pub mod quick;
 pub mod routines;
@@ -12,7 +13,7 @@ pub mod routines;
 pub mod tests;
 mod trace;
 mod transfer;
-pub mod undeferred;
+
 mod workspace;
 
 pub use construct::{data, kernel_language, target};

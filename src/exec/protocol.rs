@@ -5,9 +5,8 @@
 //! every other construct out. It never waits for one while it has a lock, a pin or a fence, so waits form no cycle.
 
 use crate::{
-    error::Result,
-    mapping::{Clauses, Item, MapType, Plan, Role, Rules, Stop, Table, View},
-    shards::schedule,
+    base::{error::Result, shards::schedule},
+    map::{Clauses, Flags, Item, MapType, Plan, Rules, Stop, Table, View},
 };
 use omptarget_support::lock::Backoff;
 
@@ -25,7 +24,7 @@ pub trait Backend {
     /// Stores each touch that needs it, or none.
     fn allocate(&mut self, plan: &mut Plan, items: &[Item]) -> Result<()>;
     /// Frees the storage of the touches that have one of the roles.
-    fn free(&mut self, plan: &Plan, roles: Role);
+    fn free(&mut self, plan: &Plan, flags: Flags);
     fn upload(&mut self, plan: &Plan, items: &[Item]) -> Result<()>;
     fn download(&mut self, plan: &Plan, items: &[Item]) -> Result<()>;
     /// The queue is idle afterwards, also on failure.
@@ -123,7 +122,7 @@ impl<B: Backend> Construct<'_, B> {
             #[inline(always)]
             |this, view| this.plan.claim(view, this.clauses, this.rules, outlasts),
         )?;
-        if self.plan.roles.intersects(Role::NEEDS_STORAGE)
+        if self.plan.flags.intersects(Flags::NEEDS_STORAGE)
             && let Err(error) = self.backend.allocate(self.plan, &self.clauses.items)
         {
             self.plan.undo_claim(view);
@@ -145,14 +144,14 @@ impl<B: Backend> Construct<'_, B> {
                 Err(_) => outcome = outcome.and(self.stand_back(view, &mut backoff)),
             }
         };
-        if has_more || self.plan.roles.contains(Role::PRIVATE) || self.backend.is_observed() {
+        if has_more || self.plan.flags.contains(Flags::PRIVATE) || self.backend.is_observed() {
             self.before_transfers(view, Step::Released);
             outcome = outcome.and_then(|()| self.download()).and(self.backend.wait());
             self.observe(view, Step::Freeing);
             self.plan.finish(view);
             view.release();
-            if self.plan.roles.intersects(Role::FREES_STORAGE) {
-                self.backend.free(self.plan, Role::FREES_STORAGE);
+            if self.plan.flags.intersects(Flags::FREES_STORAGE) {
+                self.backend.free(self.plan, Flags::FREES_STORAGE);
             }
         }
         outcome
@@ -235,6 +234,6 @@ impl<B: Backend> Construct<'_, B> {
         drop(self.backend.wait());
         self.plan.undo_claim(view);
         view.release();
-        self.backend.free(self.plan, Role::STORED);
+        self.backend.free(self.plan, Flags::STORED);
     }
 }

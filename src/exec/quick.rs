@@ -2,15 +2,14 @@
 
 use super::{backend::LARGEST_BRIEF, construct, workspace::Workspace};
 use crate::{
-    decode::{RawClauses, RawItems, RawLaunch},
-    devices::{Device, MemoryKind, roster},
+    abi::decode::{RawClauses, RawItems, RawLaunch},
+    base::source::Site,
+    device::{Device, MemoryKind, device_table, memory},
     events::{self, Caller, ConstructKind},
-    mapping::{
+    map::{
         Block, Item, Storage,
         quick::{Ending, Memory, Quick},
     },
-    memory,
-    source::Site,
 };
 use std::ptr;
 
@@ -80,7 +79,7 @@ unsafe fn attempt(
     raw: &RawClauses,
     work: impl FnOnce(&'static Device, &mut Workspace, RawItems<'_>) -> Option<()>,
 ) -> Option<()> {
-    let device = roster::ready_for_construct(device).filter(|device| !device.rules().always_attach)?;
+    let device = device_table::ready_for_construct(device).filter(|device| !device.rules().always_attach)?;
     // SAFETY: the caller's duty.
     let items = unsafe { raw.quick_items(site) }.filter(|_| !events::is_active())?;
     Workspace::with_own(

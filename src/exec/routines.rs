@@ -1,14 +1,18 @@
 //! The device memory routines, copies aside: blocks, associations and locked host memory.
 
 use crate::{
-    devices::{Device, Locked, MemoryKind, roster},
-    error::{Cause, Error, Result, Span},
+    base::{
+        error::{Cause, Error, Result, Span},
+        host_memory, shards,
+        source::Name,
+    },
+    device::{
+        Device, Locked, MemoryKind, device_table,
+        memory::{LANES, UserBlock},
+        registry,
+    },
     events::{self, Caller, Event},
-    host_memory,
-    mapping::{Mapping, Origin},
-    memory::{LANES, UserBlock},
-    registry, shards,
-    source::Name,
+    map::{Mapping, Origin},
 };
 use omptarget_ffi as ffi;
 use omptarget_support::lock::Backoff;
@@ -81,7 +85,7 @@ fn describe(device: &Device, address: usize) -> Option<UserBlock> {
 
 /// Says which device's memory an address is in, if any.
 pub fn belongs_elsewhere(address: usize) -> Option<String> {
-    roster::started()
+    device_table::started()
         .find(|device| describe(device, address).is_some())
         .map(|owner| format!("it belongs to device {}", owner.number))
 }

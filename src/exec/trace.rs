@@ -6,24 +6,31 @@ use super::{
     transfer::{Mover, check_host_range},
 };
 use crate::{
-    decode::Geometry,
-    devices::{Device, Kernel},
-    error::Result,
+    abi::decode::Geometry,
+    base::error::Result,
+    device::{Device, Kernel},
     events::{self, Caller, Copying, Event, Launching, Place},
-    mapping::{Item, Plan, Role, Rows, StridedTransfer, Transfer},
+    map::{Flags, Item, Plan, Rows, StridedTransfer, Transfer},
 };
 use omptarget_ffi::TGT_TO_DEVICE;
 
 #[cold]
 pub fn step(device: &'static Device, caller: Caller, step: Step, plan: &Plan, items: &[Item]) {
-    let touches = &plan.touches;
+    let references = &plan.references;
     match step {
-        Step::Entered => events::emit(|| Event::Entered { device, caller, items, touches }),
-        Step::Released => events::emit(|| Event::Released { device, items, touches }),
-        Step::Located => events::emit(|| Event::Located { device, items, touches }),
+        Step::Entered => events::emit(|| Event::Entered { device, caller, items, references }),
+        Step::Released => events::emit(|| Event::Released { device, items, references }),
+        Step::Located => events::emit(|| Event::Located { device, items, references }),
         Step::Freeing => {
-            for touch in touches.iter().rev().filter(|touch| touch.role.intersects(Role::FREES_STORAGE)) {
-                events::emit(|| Event::Unmapping { device, caller, touch, name: items[touch.item as usize].name });
+            for reference in
+                references.iter().rev().filter(|reference| reference.flags.intersects(Flags::FREES_STORAGE))
+            {
+                events::emit(|| Event::Unmapping {
+                    device,
+                    caller,
+                    reference,
+                    name: items[reference.item as usize].name,
+                });
             }
         }
     }
@@ -63,7 +70,7 @@ pub fn transfers(backend: &mut OnDevice<'_>, direction: u32, plan: &Plan, items:
     whole.iter().try_for_each(|transfer| one(transfer, None, false))?;
     for patch in patches {
         let (host, size) = (&raw const patch.value as usize, size_of::<usize>());
-        one(&Transfer { host, device: patch.device, size, item: patch.item, touch: patch.touch }, None, true)?;
+        one(&Transfer { host, device: patch.device, size, item: patch.item, reference: patch.reference }, None, true)?;
     }
     strided.iter().try_for_each(|StridedTransfer(span, rows)| one(span, Some(*rows), false))
 }
@@ -84,7 +91,7 @@ pub fn launch(
     queue: &mut dyn FnMut(&mut Mover<'_>) -> Result<()>,
 ) -> Result<()> {
     let launch =
-        &Launching { device: backend.mover.device, kernel: kernel.name, geometry, items, touches: &plan.touches };
+        &Launching { device: backend.mover.device, kernel: kernel.name, geometry, items, references: &plan.references };
     let caller = *backend.caller;
     events::emit(|| Event::LaunchBegan { caller, launch });
     queue(&mut backend.mover)

@@ -1,12 +1,16 @@
 //! A plan's transfers as calls to a plugin: one by one, or packed through staging buffers.
 
 use crate::{
-    devices::{Device, MemoryKind},
-    error::{Cause, Error, Result, Span},
-    host_memory,
-    mapping::{Item, Plan, Rows, StridedTransfer, Transfer, WORD},
-    memory::staging::{Content, Cursor, Runs},
-    plugin::Queue,
+    base::{
+        error::{Cause, Error, Result, Span},
+        host_memory,
+    },
+    device::{
+        Device, MemoryKind,
+        memory::staging::{Content, Cursor, Runs},
+        plugin::Queue,
+    },
+    map::{Item, Plan, Rows, StridedTransfer, Transfer, WORD},
 };
 use omptarget_ffi::{self as ffi, TGT_TO_DEVICE, TGT_TO_HOST};
 use std::{ops::Range, ptr};

@@ -2,13 +2,11 @@
 
 use super::transfer::Transfers;
 use crate::{
-    decode::RawClauses,
-    devices::{Device, Kernel},
-    error::Result,
+    abi::decode::RawClauses,
+    base::error::Result,
+    device::{Device, Kernel, memory::LANES, registry},
     events::Caller,
-    mapping::{Clauses, Plan, quick::Notes},
-    memory::LANES,
-    registry,
+    map::{Clauses, Plan, quick::Notes},
 };
 use omptarget_support::lock::{Guard, Lock};
 use once_cell::sync::Lazy;

@@ -7,7 +7,7 @@ use object::{
     NativeEndian, Object, ObjectKind, ObjectSegment, ObjectSymbol, ObjectSymbolTable, ReadCache, RelocationTarget,
     read::elf::ElfFile64,
 };
-use omptarget::decode::image;
+use omptarget::abi::decode::image;
 use std::{ffi::CStr, fs::File, ops::Range, path::Path};
 
 const WORD: usize = size_of::<u64>();

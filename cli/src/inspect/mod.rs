@@ -10,9 +10,8 @@ use crate::{
 use anyhow::{Context, Result, anyhow};
 use file::{Descriptor, Loaded};
 use omptarget::{
-    decode::{self, Binary, entries, image},
-    devices::survey::Survey,
-    registry,
+    abi::decode::{self, Binary, entries, image},
+    device::{discovery::Discovery, registry},
 };
 use omptarget_ffi as ffi;
 use serde::Serialize;
@@ -143,7 +142,7 @@ impl Report {
                 Err(damage) => binary.damage.push(damage),
             }
         }
-        let survey = Survey::of(&binary);
+        let survey = Discovery::of(&binary);
         self.obstacles.extend(survey.obstacles);
         let runner =
             |offer: &_| Some(Runner { device: Device::from(offer), image: first + offer.best_image(&binary).ok()? });

@@ -2,7 +2,7 @@
 
 use super::{call, trace};
 use crate::{
-    devices::{Device, roster},
+    device::{Device, device_table},
     events::Event,
 };
 use omptarget_ffi as ffi;
@@ -41,7 +41,7 @@ pub fn initialize(device: &'static Device) {
 }
 
 extern "C" fn finalize_all() {
-    for device in roster::started().filter(|device| super::is_listening() && trace::of(device.number).close()) {
+    for device in device_table::started().filter(|device| super::is_listening() && trace::of(device.number).close()) {
         call!(OMPT_DEVICE_FINALIZE as ompt_on_device_finalize(device.number));
     }
 }

@@ -7,7 +7,7 @@ mod work;
 pub use trace::freeze;
 
 use super::Event;
-use crate::libomp;
+use crate::abi::libomp;
 use omptarget_ffi as ffi;
 use once_cell::race::OnceBox;
 use std::{

@@ -3,7 +3,7 @@
 //! A cursor is a record's address.
 
 use super::function;
-use crate::{devices::roster, libomp};
+use crate::{abi::libomp, device::device_table};
 use omptarget_ffi::{self as ffi, ompt_record};
 use omptarget_support::lock::Lock;
 use once_cell::race::OnceBox;
@@ -57,7 +57,7 @@ pub struct Trace {
     state: Lock<State>,
 }
 
-static TRACES: [OnceBox<Trace>; roster::MOST_DEVICES] = [const { OnceBox::new() }; roster::MOST_DEVICES];
+static TRACES: [OnceBox<Trace>; device_table::MOST_DEVICES] = [const { OnceBox::new() }; device_table::MOST_DEVICES];
 
 pub fn of(device: i32) -> &'static Trace {
     TRACES[device as usize].get_or_init(|| Box::new(Trace { device, is_open: false.into(), state: Lock::default() }))

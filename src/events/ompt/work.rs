@@ -4,10 +4,10 @@
 
 use super::{TOOL, Tool, call, devices, trace};
 use crate::{
-    devices::{Device, roster},
+    base::source::stack::{self, Asker},
+    device::{Device, device_table},
     events::{ConstructKind, Copying, Event, Launching, Place},
-    mapping::{Item, MapType, Role, Touch},
-    source::stack::{self, Asker},
+    map::{Flags, Item, MapType, Reference},
 };
 use omptarget_ffi::{self as ffi, OMPT_BEGIN, OMPT_END};
 use std::{
@@ -82,16 +82,22 @@ pub fn listen(event: &Event<'_>) {
     OPEN.with(|open| match *event {
         Event::ConstructBegan { device, kind, .. } => open.construct(OMPT_BEGIN, device, kind),
         Event::ConstructEnded { device, kind, .. } => open.construct(OMPT_END, device, kind),
-        Event::Entered { device, items, touches, .. } => {
-            for touch in touches.iter().filter(|touch| touch.role.contains(Role::STORED)) {
-                open.done(DataOp::from_host(ffi::OMPT_OP_ALLOC, device, touch.begin, touch.device(), touch.size()));
+        Event::Entered { device, items, references, .. } => {
+            for reference in references.iter().filter(|reference| reference.flags.contains(Flags::STORED)) {
+                open.done(DataOp::from_host(
+                    ffi::OMPT_OP_ALLOC,
+                    device,
+                    reference.begin,
+                    reference.device(),
+                    reference.size(),
+                ));
             }
-            open.map(items, touches, ffi::OMPT_MAP_ALLOC);
+            open.map(items, references, ffi::OMPT_MAP_ALLOC);
         }
-        Event::Released { items, touches, .. } if open.kind.get() == ConstructKind::ExitData => {
-            open.map(items, touches, ffi::OMPT_MAP_RELEASE);
+        Event::Released { items, references, .. } if open.kind.get() == ConstructKind::ExitData => {
+            open.map(items, references, ffi::OMPT_MAP_RELEASE);
         }
-        Event::Unmapping { device, touch, .. } => open.done(DataOp::delete(device, touch.device())),
+        Event::Unmapping { device, reference, .. } => open.done(DataOp::delete(device, reference.device())),
         Event::CopyBegan { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| open.data_op(OMPT_BEGIN, op)),
         Event::CopyEnded { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| open.data_op(OMPT_END, op)),
         Event::LaunchBegan { launch, .. } => open.submit(OMPT_BEGIN, launch),
@@ -149,15 +155,15 @@ impl Open {
     }
 
     /// `without_motion` is the flag of an item that is neither `to` nor `from`.
-    fn map(&self, items: &[Item], touches: &[Touch], without_motion: u32) {
+    fn map(&self, items: &[Item], references: &[Reference], without_motion: u32) {
         if [ffi::OMPT_MAP, ffi::OMPT_MAP_EMI].into_iter().all(|event| super::callback(event).is_null()) {
             return;
         }
         let maps_nothing = MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
-        let mapped = || items.iter().filter(|item| item.touch != 0 && !item.kind.intersects(maps_nothing));
+        let mapped = || items.iter().filter(|item| item.reference != 0 && !item.kind.intersects(maps_nothing));
         let mut host: Vec<_> = mapped().map(|item| item.begin).collect();
         let mut device: Vec<_> =
-            mapped().map(|item| item.begin.wrapping_add(touches[item.touch as usize].shift)).collect();
+            mapped().map(|item| item.begin.wrapping_add(references[item.reference as usize].shift)).collect();
         let mut bytes: Vec<_> = mapped().map(|item| item.size).collect();
         let mut flags: Vec<_> = mapped().map(|item| map_flags(item.kind, without_motion)).collect();
         let (count, code, id, data) =
@@ -187,8 +193,9 @@ impl Open {
         if endpoint == OMPT_BEGIN {
             self.begin_operation(device);
         }
-        let side =
-            |place: Place| (place.address, place.device.map_or_else(|| roster::count() as i32, |device| device.number));
+        let side = |place: Place| {
+            (place.address, place.device.map_or_else(|| device_table::count() as i32, |device| device.number))
+        };
         let ((from, from_device), (to, to_device)) = (side(from), to.map_or((0, -1), side));
         let (target_task, data, id) =
             (task_data(|tool| tool.get_target_task_data), self.target_data.as_ptr(), self.operation_id.as_ptr());

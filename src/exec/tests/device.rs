@@ -2,13 +2,13 @@
 
 use super::{interleavings::schedule, quick};
 use crate::{
-    error::{Cause, Result},
+    base::error::{Cause, Result},
+    device::memory::staging::{Content, Cursor, Runs},
     exec::protocol::{Backend, Construct, Step},
-    mapping::{
-        self, Block, Clauses, Item, MapType, Mapping, Origin, Patch, Plan, Role, Rules, StridedTransfer, Table,
+    map::{
+        self, Block, Clauses, Flags, Item, MapType, Mapping, Origin, Patch, Plan, Rules, StridedTransfer, Table,
         Transfer, quick::Notes,
     },
-    memory::staging::{Content, Cursor, Runs},
 };
 use std::{
     ops::Range,
@@ -82,8 +82,8 @@ impl Machine {
         addresses
     }
 
-    pub fn free(&mut self, all: impl Iterator<Item = mapping::Storage>) {
-        for mapping::Storage { device, size, block } in all {
+    pub fn free(&mut self, all: impl Iterator<Item = map::Storage>) {
+        for map::Storage { device, size, block } in all {
             let is_it = |storage: &Storage| (storage.device, storage.host.len()) == (device, size);
             self.live.remove(self.live.iter().position(is_it).expect("only live storage is freed"));
             let number = device >> OFFSET_BITS;
@@ -321,23 +321,23 @@ impl Backend for Device<'_> {
         // The enclosing items that the rules have added come first, and are not the program's.
         let added = items.iter().take_while(|item| item.kind.contains(MapType::ENCLOSING)).count();
         let packs = self.system.traits.staging_bytes != 0;
-        let mut new: Vec<_> = plan.touches.iter_mut().filter(|t| t.role.intersects(Role::NEEDS_STORAGE)).collect();
+        let mut new: Vec<_> = plan.references.iter_mut().filter(|t| t.flags.intersects(Flags::NEEDS_STORAGE)).collect();
         for neighbours in new.chunks_mut(if packs { usize::MAX } else { 1 }) {
             let ranges = neighbours
                 .iter()
-                .map(|t| (t.begin..t.end, t.role.contains(Role::PRIVATE).then(|| t.item as usize - added)));
+                .map(|t| (t.begin..t.end, t.flags.contains(Flags::PRIVATE).then(|| t.item as usize - added)));
             let addresses = self.system.machine().allocate(ranges);
-            for (touch, &(address, block)) in neighbours.iter_mut().zip(&addresses) {
-                touch.store_at(address, block);
-                touch.packed_in = if packs { addresses[0].0 } else { 0 };
+            for (reference, &(address, block)) in neighbours.iter_mut().zip(&addresses) {
+                reference.store_at(address, block);
+                reference.packed_in = if packs { addresses[0].0 } else { 0 };
             }
         }
         Ok(())
     }
 
-    fn free(&mut self, plan: &Plan, roles: Role) {
+    fn free(&mut self, plan: &Plan, flags: Flags) {
         assert!(self.is_idle(), "storage is freed under queued work");
-        self.system.machine().free(plan.storage(roles));
+        self.system.machine().free(plan.storage(flags));
     }
 
     fn upload(&mut self, plan: &Plan, _: &[Item]) -> Result<()> {

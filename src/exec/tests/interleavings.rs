@@ -7,7 +7,7 @@ use super::{
     device::{Directive, Lists, Machine, System, Traits, UNWRITTEN, WORD},
     programs::GRANULE,
 };
-use crate::mapping::{Clauses, Item, MapType, Rules};
+use crate::map::{Clauses, Item, MapType, Rules};
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering},

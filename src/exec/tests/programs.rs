@@ -1,7 +1,7 @@
 //! Random sequences of constructs over a few crowded host addresses.
 
 use super::device::{Directive, Traits, WORD};
-use crate::mapping::{Clauses, Item, MapType, Rows, Rules};
+use crate::map::{Clauses, Item, MapType, Rows, Rules};
 use fastrand::Rng;
 use std::ops::Range;
 

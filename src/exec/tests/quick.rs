@@ -5,13 +5,12 @@ use super::{
     interleavings::schedule,
 };
 use crate::{
-    error::Result,
+    base::{error::Result, source::Name},
     exec::protocol::{Backend, Construct},
-    mapping::{
+    map::{
         Block, Item, MapType, Storage,
         quick::{Ending, Items, Memory, Notes, Quick},
     },
-    source::Name,
 };
 
 /// Small, so that some constructs run out of it.
@@ -63,7 +62,7 @@ impl Items for &[Item] {
     }
 
     fn get(&self, index: usize) -> Option<Item> {
-        let item = Item { touch: index as u32, ..self[index] };
+        let item = Item { reference: index as u32, ..self[index] };
         let is_known = !item.kind.intersects(MapType::HOLD | MapType::CLOSE | MapType::STRIDED | MapType::ATTACH);
         (is_known || (item.kind, item.size) == (MapType::ATTACH, WORD)).then_some(item)
     }
@@ -83,7 +82,7 @@ impl Memory for &System {
     }
 
     fn store(&mut self, item: &Item) -> Option<(usize, Block)> {
-        let private_to = item.kind.contains(MapType::PRIVATE).then_some(item.touch as usize);
+        let private_to = item.kind.contains(MapType::PRIVATE).then_some(item.reference as usize);
         (item.size != SCARCE_SIZE).then(|| self.machine().allocate([(item.begin..item.end(), private_to)])[0])
     }
 

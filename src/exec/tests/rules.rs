@@ -6,9 +6,11 @@ use super::{
     specification::{Corresponding, Environment, Refusal},
 };
 use crate::{
-    error::{Cause, Error},
-    mapping::{INFINITE, MapType, Mapping, Origin},
-    source::Name,
+    base::{
+        error::{Cause, Error},
+        source::Name,
+    },
+    map::{INFINITE, MapType, Mapping, Origin},
 };
 use std::{collections::BTreeMap, ops::Range, sync::Arc, thread};
 

@@ -3,7 +3,7 @@
 //! It shares only the types of a construct's clauses with the runtime.
 
 use super::device::{Directive, Storage, UNWRITTEN, WORD};
-use crate::mapping::{Clauses, INFINITE, Item, MapType, Rows, Rules};
+use crate::map::{Clauses, INFINITE, Item, MapType, Rows, Rules};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},

@@ -1,0 +1,193 @@
+//! The arguments of a kernel launch, from the loose parameters of Clang 13 to version 5 of Clang 23.
+
+use super::{binary::Conventions, clauses::RawClauses, release::release_at};
+use crate::{
+    abi::libomp,
+    base::error::{Cause, Result},
+};
+use omptarget_ffi as ffi;
+use std::slice;
+
+/// Whether and where a kernel takes the pointer to its launch environment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Convention {
+    Without,
+    /// First, and not among the items.
+    First,
+    /// The last item. A CPU kernel takes an array of pointers to its arguments.
+    Last,
+    /// Version 2: Clang 16 and 17 have none, and 18 has it first.
+    ByImage,
+}
+
+impl Convention {
+    #[inline(always)]
+    pub fn adds_first_argument(self, image: Conventions) -> bool {
+        (self == Self::First) | (self == Self::ByImage) & !image.in_container
+    }
+}
+
+/// As `__tgt_launch` has it.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Geometry {
+    pub flags: u32,
+    pub teams: [u32; 3],
+    pub threads: [u32; 3],
+    pub dynamic_shared_bytes: u32,
+    pub trips: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Launch {
+    /// The key of the kernel's entry.
+    pub region: usize,
+    pub geometry: Geometry,
+    pub convention: Convention,
+}
+
+/// A launch as a compiler passes it. Each part is decoded when it is asked for.
+#[derive(Clone, Copy)]
+pub struct RawLaunch<'a> {
+    pub region: usize,
+    teams: i32,
+    threads: i32,
+    common: &'a ffi::__tgt_kernel_arguments_v1,
+    /// From version 2 on.
+    later: Option<&'a ffi::__tgt_kernel_arguments>,
+}
+
+impl RawLaunch<'_> {
+    pub const NO_TEAMS: i32 = -1;
+    const CONVENTIONS: [Option<Convention>; 6] = [
+        None,
+        Some(Convention::Without),
+        Some(Convention::ByImage),
+        Some(Convention::First),
+        None,
+        Some(Convention::Last),
+    ];
+
+    /// `None` if `arguments` is null.
+    ///
+    /// # Safety
+    /// Else it is as long as its version says, and outlives the result.
+    #[inline(always)]
+    pub unsafe fn new(
+        region: usize,
+        teams: i32,
+        threads: i32,
+        arguments: *const ffi::__tgt_kernel_arguments,
+    ) -> Option<Self> {
+        // SAFETY: every version begins like the first, and the later ones share one layout.
+        unsafe {
+            let common = arguments.cast::<ffi::__tgt_kernel_arguments_v1>().as_ref()?;
+            Some(Self { region, teams, threads, common, later: (common.version > 1).then(|| &*arguments) })
+        }
+    }
+
+    /// `None` for a version that no known compiler emits.
+    #[inline(always)]
+    pub fn convention(&self) -> Option<Convention> {
+        *Self::CONVENTIONS.get(self.common.version as usize)?
+    }
+
+    #[inline(always)]
+    pub fn is_nowait(&self) -> bool {
+        self.later.is_some_and(|later| later.flags & ffi::TGT_KERNEL_NOWAIT != 0)
+    }
+
+    /// Whether the region is a `distribute` loop and nothing else.
+    pub fn is_loop(&self) -> bool {
+        self.teams != Self::NO_TEAMS && self.common.trips != 0
+    }
+
+    #[inline(always)]
+    pub fn clauses(&self) -> &RawClauses {
+        RawClauses::of(self.common)
+    }
+
+    #[inline(always)]
+    pub fn geometry(&self) -> Geometry {
+        let mut geometry = Geometry {
+            flags: if self.teams == Self::NO_TEAMS { 0 } else { ffi::TGT_LAUNCH_TEAMS },
+            teams: [self.teams.max(0) as u32, 0, 0],
+            threads: [self.threads.max(0) as u32, 0, 0],
+            dynamic_shared_bytes: 0,
+            trips: self.common.trips,
+        };
+        if self.threads > 0 && lacks_thread_limit(self.region) {
+            geometry.flags |= ffi::TGT_LAUNCH_NO_THREAD_LIMIT;
+        }
+        if let Some(later) = self.later {
+            geometry.dynamic_shared_bytes = later.dynamic_shared_bytes;
+            geometry.teams[1..].copy_from_slice(&later.teams[1..]);
+            geometry.threads[1..].copy_from_slice(&later.threads[1..]);
+            if self.convention() == Some(Convention::Last) {
+                geometry.flags |= ffi::TGT_LAUNCH_ARGUMENT_ARRAY;
+            }
+            if later.flags > ffi::TGT_KERNEL_NOWAIT {
+                geometry.flags |= launch_flags(later.flags);
+            }
+        }
+        geometry
+    }
+
+    pub fn decode(&self) -> Result<Launch> {
+        let version = self.common.version;
+        let convention = self.convention().ok_or_else(|| {
+            Cause::Unsupported(format!(
+                "the launch has kernel arguments of version {version}; this runtime knows 1, 2, 3 and 5 (Clang 15 to 23)"
+            ))
+        })?;
+        Ok(Launch { region: self.region, geometry: self.geometry(), convention })
+    }
+}
+
+/// Of `target` itself, as against `teams`. A launch has the lesser of `thread_limit` and some `num_threads` within, which
+/// need not be the outermost. Clang takes the clause on `target` from release 16 on, and from 18 on it also tells libomp.
+#[cold]
+fn lacks_thread_limit(region: usize) -> bool {
+    match release_at(region) {
+        Some(..16) => true,
+        Some(18..) => !libomp::has_thread_limit(),
+        _ => false,
+    }
+}
+
+/// The parameters of a kernel-language launch.
+///
+/// # Safety
+/// `arguments` is null, or what a compiler passes for the kernel whose key is `region`.
+pub unsafe fn packed_arguments<'a>(region: usize, arguments: *const ffi::__tgt_packed_arguments) -> Result<&'a [u8]> {
+    /// More than any device takes.
+    const MOST_BYTES: u64 = 32 << 10;
+    let refuse = |text: String| Err(Cause::Unsupported(text).into());
+    // From Clang 23 on they are a list of addresses, without their sizes.
+    if let Some(release @ 23..) = release_at(region) {
+        return refuse(format!(
+            "kernel-language launches are supported up to Clang 22, and this one is Clang {release}'s"
+        ));
+    }
+    // SAFETY: the caller's duty.
+    match unsafe { arguments.as_ref() }.filter(|packed| !packed.data.is_null()) {
+        None => Ok(&[]),
+        Some(packed) if packed.size > MOST_BYTES => {
+            refuse(format!("the kernel has {} bytes of parameters, and the limit is {MOST_BYTES}", packed.size))
+        }
+        // SAFETY: the caller's duty.
+        Some(packed) => Ok(unsafe { slice::from_raw_parts(packed.data.cast(), packed.size as usize) }),
+    }
+}
+
+/// The plugin's bits for a compiler's.
+#[cold]
+fn launch_flags(kernel_flags: u64) -> u32 {
+    [
+        (ffi::TGT_KERNEL_BARE, ffi::TGT_LAUNCH_BARE),
+        (ffi::TGT_KERNEL_SHARED_OR_NULL, ffi::TGT_LAUNCH_SHARED_OR_NULL),
+        (ffi::TGT_KERNEL_SHARED_OR_GLOBAL, ffi::TGT_LAUNCH_SHARED_OR_GLOBAL),
+    ]
+    .into_iter()
+    .filter(|(compiler_bit, _)| kernel_flags & compiler_bit != 0)
+    .fold(0, |flags, (_, plugin_bit)| flags | plugin_bit)
+}

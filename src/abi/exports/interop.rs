@@ -1,0 +1,246 @@
+//! The `interop` construct and its property routines.
+//!
+//! `nowait` lets the construct be deferred and does not oblige it, so each form waits for its dependences here.
+
+use super::{routine, status};
+use crate::{
+    abi::libomp,
+    base::{
+        error::{Error, Result},
+        source::Site,
+    },
+    events::Caller,
+    exec::interop::{self, Callback, Property, Value},
+};
+use omptarget_ffi::{
+    __tgt_dependences as Pack, __tgt_interop_context as Context, __tgt_interop_preference as Preference, ident_t,
+    kmp_depend_info as Dependence,
+};
+use std::{
+    ffi::{c_char, c_int, c_void},
+    ptr, slice,
+};
+
+/// An `omp_interop_t`; 0 is `omp_interop_none`.
+type Handle = usize;
+
+unsafe fn list<'a, T>(first: *const T, count: i32) -> &'a [T] {
+    // SAFETY: compilers pass that many, or none.
+    if first.is_null() || count <= 0 { &[] } else { unsafe { slice::from_raw_parts(first, count as usize) } }
+}
+
+/// Waits for the dependences, then does the work or aborts.
+unsafe fn construct<T>(location: *const ident_t, dependences: &[Dependence], work: impl FnOnce() -> Result<T>) -> T {
+    libomp::wait_for(dependences);
+    // SAFETY: compilers pass null or an `ident_t`.
+    work().unwrap_or_else(|error| error.abort(Caller { site: unsafe { Site::new(location) }, ..Caller::default() }))
+}
+
+fn unpacked(pack: Option<&Pack>) -> Vec<Dependence> {
+    // SAFETY: a compiler's pack has two lists.
+    pack.map(|all| unsafe { [list(all.list, all.count), list(all.noalias_list, all.noalias_count)].concat() })
+        .unwrap_or_default()
+}
+
+fn unless_none(handle: Handle, work: fn(Handle) -> Result<()>) -> Result<()> {
+    if handle == 0 { Ok(()) } else { work(handle) }
+}
+
+/// Given both `target` and `targetsync`, Clang passes only the first, so every object gets a queue.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_interop_init(
+    location: *const ident_t,
+    _thread: i32,
+    object: *mut Handle,
+    _kind: i32,
+    device: i32,
+    count: i32,
+    dependences: *const Dependence,
+) {
+    // SAFETY: compilers pass the variable and its dependences.
+    unsafe { *object = construct(location, list(dependences, count), || interop::create(device.into(), 0, true)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_interop_use(
+    location: *const ident_t,
+    _thread: i32,
+    object: *const Handle,
+    _device: i32,
+    count: i32,
+    dependences: *const Dependence,
+) {
+    // SAFETY: compilers pass the variable and its dependences.
+    unsafe { construct(location, list(dependences, count), || unless_none(*object, interop::synchronize)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_interop_destroy(
+    location: *const ident_t,
+    _thread: i32,
+    object: *mut Handle,
+    _device: i32,
+    count: i32,
+    dependences: *const Dependence,
+) {
+    // SAFETY: compilers pass the variable and its dependences.
+    unsafe { construct(location, list(dependences, count), || unless_none(object.replace(0), interop::destroy)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_interop_get(
+    location: *const ident_t,
+    kind: i32,
+    device: i64,
+    count: i32,
+    preferences: *const Preference,
+    _context: *const Context,
+    pack: Option<&Pack>,
+) -> Handle {
+    const TARGET: i32 = 0;
+    // SAFETY: compilers pass the preferences and the dependences.
+    unsafe {
+        let preferred = list(preferences, count).first().map_or(0, |preference| preference.runtime);
+        construct(location, &unpacked(pack), || interop::create(device, preferred, kind != TARGET))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_interop_use60(
+    _location: *const ident_t,
+    object: Handle,
+    _context: *const Context,
+    pack: Option<&Pack>,
+) -> c_int {
+    libomp::wait_for(&unpacked(pack));
+    status("interop use", |_| unless_none(object, interop::synchronize))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_interop_release(
+    _location: *const ident_t,
+    object: Handle,
+    _context: *const Context,
+    pack: Option<&Pack>,
+) -> c_int {
+    libomp::wait_for(&unpacked(pack));
+    status("interop destroy", |_| unless_none(object, interop::destroy))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ompx_interop_add_completion_callback(
+    object: Handle,
+    callback: Option<Callback>,
+    data: *mut c_void,
+) -> c_int {
+    status("ompx_interop_add_completion_callback", |_| {
+        let callback = callback.ok_or_else(|| Error::bad_argument("the callback is a null pointer"))?;
+        interop::find(object).map(|object| object.add_callback(callback, data as usize))
+    })
+}
+
+/// libomp 22 calls this at `taskwait` and at barriers.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_target_sync(_location: *const ident_t, _thread: c_int, _task: *mut c_void, _event: *mut c_void) {
+    routine("__tgt_target_sync", (), |_| interop::synchronize_awaited());
+}
+
+/// `omp_interop_rc_t`.
+#[derive(Debug, Clone, Copy)]
+enum Code {
+    NoValue = 1,
+    Success = 0,
+    Empty = -1,
+    OutOfRange = -2,
+    IsInt = -3,
+    IsPointer = -4,
+    IsText = -5,
+    Other = -6,
+}
+
+fn property(object: Handle, id: c_int) -> std::result::Result<Property, Code> {
+    if object == 0 {
+        return Err(Code::Empty);
+    }
+    routine("omp_get_interop", Err(Code::Other), |_| Ok(interop::find(object)?.property(id).ok_or(Code::OutOfRange)))
+}
+
+/// `pick` takes the value if it has the routine's type.
+fn query<T>(
+    object: Handle,
+    id: c_int,
+    code: Option<&mut c_int>,
+    failure: T,
+    pick: impl FnOnce(Value) -> Option<T>,
+) -> T {
+    let picked = property(object, id).and_then(|property| {
+        pick(property.value).ok_or(match property.value {
+            Value::Int(_) => Code::IsInt,
+            Value::Pointer(_) => Code::IsPointer,
+            Value::Text(_) => Code::IsText,
+            Value::Missing => Code::NoValue,
+        })
+    });
+    if let Some(code) = code {
+        *code = *picked.as_ref().err().unwrap_or(&Code::Success) as c_int;
+    }
+    picked.unwrap_or(failure)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_interop_int(object: Handle, id: c_int, code: Option<&mut c_int>) -> isize {
+    query(object, id, code, 0, |value| if let Value::Int(number) = value { Some(number) } else { None })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_interop_ptr(object: Handle, id: c_int, code: Option<&mut c_int>) -> *mut c_void {
+    query(
+        object,
+        id,
+        code,
+        ptr::null_mut(),
+        |value| if let Value::Pointer(pointer) = value { Some(pointer) } else { None },
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_interop_str(object: Handle, id: c_int, code: Option<&mut c_int>) -> *const c_char {
+    query(object, id, code, ptr::null(), |value| if let Value::Text(text) = value { Some(text) } else { None })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_interop_name(object: Handle, id: c_int) -> *const c_char {
+    property(object, id).map_or(ptr::null(), |property| property.name.as_ptr())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_interop_type_desc(object: Handle, id: c_int) -> *const c_char {
+    property(object, id).map_or(ptr::null(), |property| property.description)
+}
+
+/// Counts the properties beyond the specification's.
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_num_interop_properties(_object: Handle) -> c_int {
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_interop_rc_desc(_object: Handle, code: c_int) -> *const c_char {
+    let texts = [
+        (Code::NoValue, c"the property has no value"),
+        (Code::Success, c"success"),
+        (Code::Empty, c"the object is omp_interop_none"),
+        (Code::OutOfRange, c"there is no such property"),
+        (Code::IsInt, c"the property is an integer: use omp_get_interop_int"),
+        (Code::IsPointer, c"the property is a pointer: use omp_get_interop_ptr"),
+        (Code::IsText, c"the property is a string: use omp_get_interop_str"),
+        (Code::Other, c"the object is not a live interop object"),
+    ];
+    texts.iter().find(|text| text.0 as c_int == code).map_or(ptr::null(), |text| text.1.as_ptr())
+}
+
+/// The name by which libomp looks for the routine above.
+#[unsafe(no_mangle)]
+extern "C" fn omp_get_interop_rec_desc(object: Handle, code: c_int) -> *const c_char {
+    omp_get_interop_rc_desc(object, code)
+}

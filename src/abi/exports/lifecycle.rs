@@ -1,0 +1,97 @@
+//! Registration, and the calls that start, pause and describe the runtime.
+
+use super::{routine, status};
+use crate::{
+    abi::{decode::Binary, lifecycle},
+    base::error::{Cause, Error},
+    device::{Device, Target, device_table, registry},
+    events,
+};
+use omptarget_ffi::__tgt_bin_desc;
+use std::ffi::c_int;
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn __tgt_register_lib(descriptor: *const __tgt_bin_desc) {
+    // SAFETY: a binary registers from its own constructor, so it is loaded.
+    lifecycle::register(unsafe { Binary::decode(descriptor) });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_unregister_lib(descriptor: *const __tgt_bin_desc) {
+    lifecycle::unregister(descriptor as usize);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_register_requires(flags: i64) {
+    registry::require(flags as u32);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_rtl_init() {
+    lifecycle::start();
+}
+
+/// Nothing is torn down, since others may still offload, but unused memory goes back.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_rtl_deinit() {
+    device_table::started().for_each(Device::give_back_memory);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_init_all_rtls() {
+    lifecycle::start();
+    device_table::admit_all();
+}
+
+/// libomp's `omp_pause_resource`. Unused memory goes back; mappings survive either kind of pause.
+#[unsafe(no_mangle)]
+extern "C" fn tgt_pause_resource(kind: c_int, number: c_int) -> c_int {
+    const ALL_DEVICES: c_int = -11;
+    status("omp_pause_resource", |_| {
+        if !(0..=2).contains(&kind) {
+            return Err(Error::bad_argument(format_args!("{kind} is neither omp_pause_soft nor omp_pause_hard")));
+        }
+        if number != ALL_DEVICES {
+            device_table::slot(number.into())?;
+        }
+        device_table::started()
+            .filter(|device| [ALL_DEVICES, device.number].contains(&number))
+            .for_each(Device::give_back_memory);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_set_info_flag(bits: u32) {
+    lifecycle::start();
+    events::set_info_flags(bits);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ompx_dump_mapping_tables() {
+    events::dump_tables();
+}
+
+/// Gives 1 if it printed.
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_print_device_info(number: i64) -> c_int {
+    routine("__tgt_print_device_info", 0, |_| {
+        let Target::Device(slot) = device_table::slot(number)? else { return Ok(0) };
+        slot.start()?.print();
+        Ok(1)
+    })
+}
+
+fn no_record_replay() -> Error {
+    Cause::Unsupported("recording and replaying kernels is not supported".into()).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_activate_record_replay() -> c_int {
+    status("__tgt_activate_record_replay", |_| Err(no_record_replay()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn __tgt_target_kernel_replay() -> c_int {
+    status("__tgt_target_kernel_replay", |_| Err(no_record_replay()))
+}

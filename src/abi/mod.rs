@@ -1,0 +1,9 @@
+//! LLVM's side of the runtime: its entry points, layouts and flag bits, each compiler's quirks, and libomp.
+
+pub mod decode;
+mod exports;
+pub(crate) mod fork;
+pub(crate) mod libomp;
+pub(crate) mod lifecycle;
+pub(crate) mod plt;
+pub(crate) mod undeferred;

@@ -1,0 +1,252 @@
+//! Runs a CPU device's `nowait` loops at once, on the thread that meets them, while that thread only waits for them.
+//!
+//! A thread in `taskwait` spins, and so do libomp's helpers while a chain of tasks is pending. A GPU does not mind, but a
+//! CPU device loses those cores. OpenMP lets any task run undeferred, but libomp decides that before this runtime is
+//! called. So a binary's calls that make, submit and wait for tasks are led through here.
+//!
+//! A construct stays deferred until it has shown itself to be a `distribute` loop or a transfer, which no program can
+//! expect to wait for the host, and whenever the host has work of its own to do meanwhile.
+
+mod overlap;
+
+use crate::{
+    abi::{
+        decode::Binary,
+        libomp::{self, Dependences, TaskEntry, TaskFunctions},
+        plt,
+    },
+    base::settings::SETTINGS,
+    device::device_table,
+    events,
+};
+use omptarget_ffi::{ident_t, kmp_task};
+use overlap::Overlap;
+use std::{
+    cell::Cell,
+    mem,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
+    time::{Duration, Instant},
+};
+
+#[derive(Default)]
+struct Thread {
+    overlap: Cell<Overlap>,
+    /// Set while the host runs its own code within a stretch.
+    host_since: Cell<Option<Instant>>,
+    /// The address of the target task that is about to be submitted.
+    new_task: Cell<usize>,
+    /// Whether the running task has met a loop or a transfer.
+    has_met_plain_work: Cell<bool>,
+}
+
+thread_local! {
+    static THREAD: Thread = Thread::default();
+}
+
+impl Thread {
+    fn update<T>(&self, change: impl FnOnce(&mut Overlap) -> T) -> T {
+        let mut overlap = self.overlap.get();
+        let result = change(&mut overlap);
+        self.overlap.set(overlap);
+        result
+    }
+
+    /// `None` outside a stretch.
+    fn end_host_work(&self) -> Option<Instant> {
+        let (since, now) = (self.host_since.take()?, Instant::now());
+        self.update(|overlap| overlap.add_host_time(now - since));
+        Some(now)
+    }
+
+    fn end_construct_time(&self, began: Instant) -> Instant {
+        let now = Instant::now();
+        self.update(|overlap| overlap.add_construct_time(now - began));
+        now
+    }
+
+    fn submit(&self, task: *mut kmp_task, call: impl FnOnce() -> i32) -> i32 {
+        if self.new_task.take() != task as usize {
+            self.host_since.get().inspect(|_| self.update(Overlap::add_host_task));
+            return call();
+        }
+        let (began, status) = (Instant::now(), call());
+        self.host_since.set(Some(self.end_construct_time(began)));
+        status
+    }
+
+    fn runs_undeferred(&self, function: usize, device: i64) -> bool {
+        let is_cpu = || device_table::ready_for_construct(device).is_some_and(|device| device.properties.is_cpu());
+        let is_possible = || is_cpu() && !events::ompt::is_listening();
+        if let Some(now) = self.end_host_work()
+            && self.overlap.get().is_running_ahead()
+            && is_possible()
+        {
+            let have_finished = wait_for_tasks();
+            self.update(|overlap| overlap.end_wait(have_finished));
+            self.end_construct_time(now);
+        }
+        let is_plain = || place_of(function).is_some_and(|place| place.load(Relaxed) != 0);
+        let is_undeferred = self.overlap.get().allows_undeferred() && is_plain() && is_possible();
+        if !is_undeferred {
+            self.update(Overlap::defer);
+        }
+        is_undeferred
+    }
+}
+
+/// The target tasks of all threads, and the loops and transfers that are running.
+static MADE: AtomicUsize = AtomicUsize::new(0);
+static FINISHED: AtomicUsize = AtomicUsize::new(0);
+static RUNNING_PLAIN: AtomicUsize = AtomicUsize::new(0);
+
+/// For a forked child, in which the parent's tasks never finish.
+pub fn forget_other_threads() {
+    [&MADE, &FINISHED, &RUNNING_PLAIN].into_iter().for_each(|count| count.store(0, Relaxed));
+}
+
+/// Sleeps until as many tasks have finished as have been made. Gives false if they stall: they may wait for this thread.
+fn wait_for_tasks() -> bool {
+    const NAP: Duration = Duration::from_micros(200);
+    const STALL: Duration = Duration::from_millis(20);
+    const STALL_IN_PLAIN_WORK: Duration = Duration::from_secs(10);
+    let (made, mut finished, mut since) = (MADE.load(Relaxed), 0, Instant::now());
+    while finished < made {
+        let before = mem::replace(&mut finished, FINISHED.load(Relaxed));
+        if finished != before {
+            since = Instant::now();
+        } else if since.elapsed() > if RUNNING_PLAIN.load(Relaxed) > 0 { STALL_IN_PLAIN_WORK } else { STALL } {
+            return false;
+        }
+        // Also after the last, whose dependences libomp has yet to release.
+        thread::sleep(NAP);
+    }
+    true
+}
+
+/// The functions of the tasks that have turned out to be loops or transfers, as an open hash table.
+static PLAIN_TASKS: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; _];
+
+/// The place that has the function, or the free one that would get it.
+fn place_of(function: usize) -> Option<&'static AtomicUsize> {
+    const MOST_PROBES: usize = 16;
+    let mut places = (0..MOST_PROBES).map(|probe| &PLAIN_TASKS[(function / 16 + probe) % PLAIN_TASKS.len()]);
+    places.find(|place| [0, function].contains(&place.load(Relaxed)))
+}
+
+/// For when a library closes, since another may come to lie in its place.
+pub fn forget_tasks() {
+    PLAIN_TASKS.iter().filter(|place| place.load(Relaxed) != 0).for_each(|place| place.store(0, Relaxed));
+}
+
+/// Runs a `nowait` construct that is a `distribute` loop or a transfer.
+#[inline(always)]
+pub fn plain_work<T>(construct: impl FnOnce() -> T) -> T {
+    THREAD.with(|thread| thread.has_met_plain_work.set(true));
+    RUNNING_PLAIN.fetch_add(1, Relaxed);
+    let result = construct();
+    RUNNING_PLAIN.fetch_sub(1, Relaxed);
+    result
+}
+
+/// Call it from the binary's constructor.
+pub fn intercept(binary: &Binary) {
+    let has_cpu_image = binary.images.iter().any(|image| image.machine == plt::HOST_MACHINE);
+    if has_cpu_image && !SETTINGS.sets_helper_threads {
+        let calls = [
+            (c"__kmpc_omp_target_task_alloc", allocate_task as _),
+            (c"__kmpc_omp_task", submit as _),
+            (c"__kmpc_omp_task_with_deps", submit_with_dependences as _),
+            (c"__kmpc_omp_taskwait", taskwait as _),
+        ];
+        // SAFETY: each function takes and gives what libomp's does, and no other thread runs the binary's code yet.
+        unsafe { plt::redirect(binary.descriptor, &calls, || libomp::task_functions().is_some()) }
+    }
+}
+
+fn libomp() -> TaskFunctions {
+    libomp::task_functions().expect("no call is redirected without them")
+}
+
+/// # Safety
+/// The arguments are a compiler's.
+unsafe extern "C" fn allocate_task(
+    location: *const ident_t,
+    thread: i32,
+    flags: i32,
+    size: usize,
+    shared_size: usize,
+    function: TaskEntry,
+    device: i64,
+) -> *mut kmp_task {
+    let is_undeferred = THREAD.with(|this| this.runs_undeferred(function as usize, device));
+    MADE.fetch_add(1, Relaxed);
+    // SAFETY: libomp gets the compiler's arguments. A target task has no priority, so that field is free.
+    unsafe {
+        let task = match is_undeferred {
+            // Outside a parallel region libomp runs an ordinary task at once. Inside, the team's threads run it.
+            true => (libomp().allocate)(location, thread, flags, size, shared_size, run_task),
+            false => (libomp().allocate_target)(location, thread, flags, size, shared_size, run_task, device),
+        };
+        (*task).priority = function as _;
+        THREAD.with(|this| this.new_task.set(task as usize));
+        task
+    }
+}
+
+/// # Safety
+/// The task came from `allocate_task`.
+unsafe extern "C" fn run_task(thread: i32, task: *mut kmp_task) -> i32 {
+    // SAFETY: `allocate_task` left the task's own function there.
+    let function = unsafe { mem::transmute::<*mut libc::c_void, TaskEntry>((*task).priority) };
+    THREAD.with(|this| {
+        this.has_met_plain_work.set(false);
+        // SAFETY: it gets the arguments that libomp would have given it.
+        let status = unsafe { function(thread, task) };
+        if let Some(place) = place_of(function as usize).filter(|_| this.has_met_plain_work.get()) {
+            // If another function has taken the place since, this one gets its own next time.
+            let _ = place.compare_exchange(0, function as usize, Relaxed, Relaxed);
+        }
+        FINISHED.fetch_add(1, Relaxed);
+        status
+    })
+}
+
+/// # Safety
+/// The arguments are a compiler's.
+unsafe extern "C" fn submit(location: *const ident_t, thread: i32, task: *mut kmp_task) -> i32 {
+    // SAFETY: libomp gets the compiler's arguments.
+    THREAD.with(|this| this.submit(task, || unsafe { (libomp().submit)(location, thread, task) }))
+}
+
+/// # Safety
+/// The arguments are a compiler's.
+unsafe extern "C" fn submit_with_dependences(
+    location: *const ident_t,
+    thread: i32,
+    task: *mut kmp_task,
+    count: i32,
+    list: Dependences,
+    unaliased_count: i32,
+    unaliased: Dependences,
+) -> i32 {
+    // SAFETY: libomp gets the compiler's arguments.
+    let call = || unsafe {
+        (libomp().submit_with_dependences)(location, thread, task, count, list, unaliased_count, unaliased)
+    };
+    THREAD.with(|this| this.submit(task, call))
+}
+
+/// # Safety
+/// The arguments are a compiler's.
+unsafe extern "C" fn taskwait(location: *const ident_t, thread: i32) -> i32 {
+    THREAD.with(|this| {
+        // SAFETY: libomp gets the compiler's arguments.
+        let (began, status) = (this.end_host_work(), unsafe { (libomp().wait)(location, thread) });
+        if let Some(began) = began {
+            this.end_construct_time(began);
+            this.update(Overlap::end_stretch);
+        }
+        status
+    })
+}

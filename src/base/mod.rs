@@ -1,0 +1,8 @@
+//! What every layer needs: errors, settings, source locations and data structures.
+
+pub mod error;
+pub(crate) mod host_memory;
+pub(crate) mod index;
+pub(crate) mod settings;
+pub(crate) mod shards;
+pub mod source;

@@ -1,0 +1,187 @@
+//! Gives storage to a construct's new mappings, so that each copy is as aligned as its original.
+
+use super::{
+    arena::Source,
+    pool::{Pool, Request, Session},
+};
+use crate::{
+    base::error::Result,
+    map::{Block, Flags, Item, MapType, Plan, Reference},
+};
+
+/// What `malloc` gives.
+const LEAST_ALIGNMENT: usize = 16;
+/// The widest vector. A variable's alignment up to this is kept even if only a little of the variable is mapped.
+const VECTOR: usize = 64;
+const PAGE: usize = 4096;
+const MOST_ALIGNMENT: usize = 64 << 10;
+/// From this many small blocks on, only the alignment that a type can need is kept.
+const CROWD: usize = 1024;
+/// Larger mappings gain little from sharing a transfer, and strand much when they leave.
+const LARGEST_PACKED: usize = 32 << 10;
+
+/// From here on, one more page is no waste.
+const SMALLEST_STAGGERED: usize = 256 << 10;
+
+/// What suits a device.
+#[derive(Debug, Clone, Copy)]
+pub struct Layout {
+    /// Of what `omp_target_alloc` gives.
+    pub block_alignment: usize,
+    /// Addresses inside a mapping keep their alignment up to this, even where no type demands it.
+    pub inner_alignment: usize,
+    /// A large copy lies about half a page off its original. Else the two would compete for the same sets of the processor's
+    /// caches, which halves the speed of copying a grid's column.
+    pub is_staggered: bool,
+    /// If not 0, a construct's small mappings lie side by side in blocks of about this size.
+    pub packed_bytes: usize,
+}
+
+#[inline(always)]
+fn lowest_bit(address: usize) -> usize {
+    1 << (address | MOST_ALIGNMENT).trailing_zeros()
+}
+
+/// Compilers pass no alignment, but no object is more aligned than the variable or the section that it is in.
+#[inline(always)]
+fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Request {
+    // The best alignment of any address in the range.
+    let inner = 1 << ((begin.wrapping_sub(1) ^ (begin + size - 1)) | 1).ilog2();
+    let of_variable = lowest_bit(base).min(inner.max(VECTOR));
+    let alignment = lowest_bit(begin).max(of_variable).max(inner.min(layout.inner_alignment)).max(LEAST_ALIGNMENT);
+    // Beyond a page, only a type of at least that size can ask for it.
+    let alignment = if alignment > PAGE && alignment > size { PAGE } else { alignment };
+    if size >= SMALLEST_STAGGERED && layout.is_staggered && alignment < PAGE {
+        // The lowest bit that may differ does too: a distance that is a round number still costs a fifth.
+        return Request { size, offset: (begin ^ ((PAGE / 2) | alignment)) % PAGE, alignment: PAGE, host: begin };
+    }
+    Request { size, offset: begin & (alignment - 1), alignment, host: begin }
+}
+
+/// All that a type can need, since none is more aligned than it is large. Among many small objects the rest is chance,
+/// and would take more memory than they do.
+#[inline(always)]
+fn thrifty_request_for(begin: usize, size: usize, base: usize) -> Request {
+    let alignment = lowest_bit(begin).max(lowest_bit(base)).min(1 << size.ilog2()).max(LEAST_ALIGNMENT);
+    Request { size, offset: begin & (alignment - 1), alignment, host: begin }
+}
+
+#[inline(always)]
+fn request_among(live_blocks: usize, begin: usize, size: usize, base: usize, layout: Layout) -> Request {
+    if live_blocks >= CROWD && size < PAGE {
+        thrifty_request_for(begin, size, base)
+    } else {
+        request_for(begin, size, base, layout)
+    }
+}
+
+#[inline(always)]
+fn request(reference: &Reference, items: &[Item], layout: Layout, live_blocks: usize) -> Request {
+    request_among(live_blocks, reference.begin, reference.size(), items[reference.item as usize].base, layout)
+}
+
+/// Storage for one item, if the lane has a block for it.
+#[inline(always)]
+pub fn storage_at_hand(pool: &Pool, lane: usize, layout: Layout, item: &Item) -> Option<(usize, Block)> {
+    pool.allocate_at_hand(lane, |live_blocks| request_among(live_blocks, item.begin, item.size, item.base, layout))
+}
+
+/// On failure, nothing stays allocated.
+#[inline(always)]
+pub fn give_storage(
+    pool: &Pool,
+    lane: usize,
+    source: &impl Source,
+    layout: Layout,
+    plan: &mut Plan,
+    items: &[Item],
+) -> Result<()> {
+    let mut session = pool.session(lane, source);
+    let mut outcome = Ok(());
+    if layout.packed_bytes != 0 && pool.may_pack() {
+        outcome = pack(&mut session, layout, &mut plan.references, items);
+    }
+    for reference in plan.references[1..].iter_mut().filter(|reference| needs_storage(reference)) {
+        if outcome.is_err() {
+            break;
+        }
+        let live_blocks = session.live_blocks();
+        match session.allocate(request(reference, items, layout, live_blocks), 1) {
+            Ok((address, block)) => reference.store_at(address, block),
+            Err(error) => outcome = Err(error.asking_for(reference.size()).about(items[reference.item as usize].name)),
+        }
+    }
+    if outcome.is_err() {
+        plan.storage(Flags::STORED).for_each(|storage| session.free(storage));
+    }
+    outcome
+}
+
+#[inline(always)]
+fn needs_storage(reference: &Reference) -> bool {
+    reference.flags.intersects(Flags::NEEDS_STORAGE) && !reference.flags.contains(Flags::STORED)
+}
+
+/// Places the small mappings side by side, ordered so that what goes in is one run and what comes out is another.
+#[inline(never)]
+fn pack(
+    session: &mut Session<'_, impl Source>,
+    layout: Layout,
+    references: &mut [Reference],
+    items: &[Item],
+) -> Result<()> {
+    let largest = LARGEST_PACKED.min(layout.packed_bytes);
+    let mut small: Vec<&mut Reference> =
+        references.iter_mut().filter(|reference| needs_storage(reference) && reference.size() <= largest).collect();
+    small.sort_by_key(|reference| {
+        let kind = items[reference.item as usize].kind;
+        match (kind.contains(MapType::TO), kind.contains(MapType::FROM)) {
+            (true, false) => 0,
+            // A struct's parent has no direction; its members have.
+            (true, true) | (false, false) => 1,
+            (false, true) => 2,
+        }
+    });
+    let live_blocks = small.len() + session.live_blocks();
+    let mut rest = small.as_mut_slice();
+    while let Some(first) = rest.first() {
+        let name = items[first.item as usize].name;
+        let mut whole = Request { size: 0, offset: 0, alignment: LEAST_ALIGNMENT, host: 0 };
+        let mut count = 0;
+        for reference in rest.iter_mut().take(u16::MAX.into()) {
+            let request = request(reference, items, layout, live_blocks);
+            let start = whole.size + (request.offset.wrapping_sub(whole.size) & (request.alignment - 1));
+            if count > 0 && start + request.size > layout.packed_bytes {
+                break;
+            }
+            // The place within the block, until there is a block.
+            reference.shift = start;
+            (whole.size, whole.alignment) = (start + request.size, whole.alignment.max(request.alignment));
+            count += 1;
+        }
+        let (address, block) = session.allocate(whole, count).map_err(|error| error.about(name))?;
+        let placed = rest.split_off_mut(..usize::from(count)).expect("counted above");
+        for reference in placed {
+            reference.store_at(address + reference.shift, block);
+            reference.packed_in = address;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_copy_is_aligned_like_its_original_but_in_other_cache_sets() {
+        let layout = Layout { block_alignment: 64, inner_alignment: 256, is_staggered: true, packed_bytes: 0 };
+        for begin in (1 << 30..(1 << 30) + 2 * PAGE).step_by(8) {
+            let Request { offset, alignment, .. } = request_for(begin, SMALLEST_STAGGERED, begin, layout);
+            assert!(offset < alignment && alignment >= PAGE, "{begin:#x}");
+            assert_eq!(offset % lowest_bit(begin).max(256), begin % lowest_bit(begin).max(256), "{begin:#x}");
+            let is_apart = offset % PAGE != begin % PAGE;
+            assert_eq!(is_apart, !begin.is_multiple_of(PAGE), "{begin:#x}");
+        }
+    }
+}

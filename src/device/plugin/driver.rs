@@ -1,0 +1,316 @@
+//! Calls on a started device. The `unsafe` methods need each address to be valid, on its side, until the wait.
+#![allow(clippy::missing_safety_doc, reason = "the contract above covers them all")]
+
+use super::{Plugin, required};
+use crate::{
+    abi::decode::Geometry,
+    base::error::{Cause, Error, Result},
+};
+use omptarget_ffi::{self as ffi, __tgt_plugin_table as Functions};
+use omptarget_support::lock::Backoff;
+use smallvec::SmallVec;
+use std::{ffi::c_void, ptr};
+
+pub type Queue = ffi::__tgt_async_info;
+
+pub struct Driver {
+    pub plugin: &'static Plugin,
+    /// A copy, so that a call is one load away.
+    pub(super) functions: Functions,
+    pub(super) index: i32,
+    number: i32,
+}
+
+impl Driver {
+    pub fn start(plugin: &'static Plugin, index: i32, number: i32, count: i32) -> Result<Self> {
+        let driver = Self { plugin, functions: plugin.functions, index, number };
+        // SAFETY: the plugin has this device.
+        let status = unsafe {
+            driver.functions.set_device_number.inspect(|set| set(index, number, count));
+            required(driver.functions.init_device)(index)
+        };
+        driver.check(status, "start").map(|()| driver)
+    }
+
+    #[inline(always)]
+    pub(super) fn check(&self, status: i32, action: &'static str) -> Result<()> {
+        if status == ffi::TGT_SUCCESS { Ok(()) } else { Err(self.failure(action)) }
+    }
+
+    #[cold]
+    fn failure(&self, action: &'static str) -> Error {
+        let reason = self.plugin.last_error();
+        // SAFETY: it has no precondition.
+        let fault_address = self.functions.last_fault_address.map(|get| unsafe { get() } as usize);
+        Cause::Device {
+            device: self.number,
+            action,
+            reason,
+            fault_address: fault_address.filter(|&address| address != 0),
+        }
+        .into()
+    }
+
+    /// Gives the plugin's table, and from it the device address of each of the image's entries.
+    pub fn load(&self, image: &mut ffi::__tgt_device_image, entries: usize) -> Result<(usize, Vec<usize>)> {
+        // SAFETY: the image is decoded, and the table is null or has the entries between its two pointers.
+        unsafe {
+            let table = required(self.functions.load_binary)(self.index, image);
+            let bounds = table.as_ref().ok_or_else(|| self.failure("load an image"))?;
+            let given = (bounds.entries_end as usize).wrapping_sub(bounds.entries_begin as usize)
+                / size_of::<ffi::__tgt_offload_entry>();
+            if given != entries {
+                return Err(Cause::BadImage(format!(
+                    "plugin {} gave {given} entries for an image that has {entries}",
+                    self.plugin.name
+                ))
+                .into());
+            }
+            Ok((table as usize, (0..entries).map(|index| (*bounds.entries_begin.add(index)).addr as usize).collect()))
+        }
+    }
+
+    /// `table` came from `load`, and none of its kernels runs.
+    pub unsafe fn unload(&self, table: usize) -> Result<()> {
+        let Some(unload) = self.functions.unload_binary else { return Ok(()) };
+        // SAFETY: the caller's duty.
+        self.check(unsafe { unload(self.index, table as *mut _) }, "unload an image")
+    }
+
+    pub fn allocate(&self, size: usize, host: usize, kind: u32) -> Result<usize> {
+        // SAFETY: the plugin does not read `host`.
+        let block =
+            unsafe { required(self.functions.data_alloc)(self.index, size as i64, host as *mut c_void, kind as i32) };
+        if block.is_null() {
+            let reason = self.plugin.stated_error().unwrap_or_else(|| "out of memory".into());
+            return Err(Cause::OutOfMemory { device: self.number, size, reason }.into());
+        }
+        Ok(block as usize)
+    }
+
+    pub unsafe fn free(&self, block: usize) -> Result<()> {
+        // SAFETY: the caller's duty.
+        self.check(unsafe { required(self.functions.data_delete)(self.index, block as *mut c_void) }, "free memory")
+    }
+
+    /// `direction` is `TGT_TO_DEVICE` or `TGT_TO_HOST`.
+    #[inline(always)]
+    pub unsafe fn copy_all(&self, direction: u32, copies: &[ffi::__tgt_copy], queue: &mut Queue) -> Result<()> {
+        // SAFETY: the caller's duty.
+        unsafe {
+            match self.functions.data_copy_batch {
+                Some(batch) => self.check(
+                    batch(self.index, direction as i32, copies.as_ptr(), copies.len() as u64, queue),
+                    copying(direction),
+                ),
+                None => copies
+                    .iter()
+                    .try_for_each(|c| self.copy(direction, c.to as usize, c.from as usize, c.size as usize, queue)),
+            }
+        }
+    }
+
+    pub unsafe fn copy(&self, direction: u32, to: usize, from: usize, size: usize, queue: &mut Queue) -> Result<()> {
+        let (queued, blocking) = match direction {
+            ffi::TGT_TO_DEVICE => (self.functions.data_submit_async, self.functions.data_submit),
+            _ => (self.functions.data_retrieve_async, self.functions.data_retrieve),
+        };
+        let (to, from, size) = (to as *mut c_void, from as *mut c_void, size as i64);
+        // SAFETY: the caller's duty.
+        let status = unsafe {
+            match queued {
+                Some(copy) => copy(self.index, to, from, size, queue),
+                None => self.wait(queue).map(|()| required(blocking)(self.index, to, from, size))?,
+            }
+        };
+        self.check(status, copying(direction))
+    }
+
+    /// Runs `enqueue` on a queue of its own, and waits.
+    pub fn blocking<T>(&self, enqueue: impl FnOnce(&mut Queue) -> Result<T>) -> Result<T> {
+        let mut queue = Queue::default();
+        let (queued, finished) = (enqueue(&mut queue), self.wait(&mut queue));
+        queued.and_then(|value| finished.map(|()| value))
+    }
+
+    pub unsafe fn copy_now(&self, direction: u32, to: usize, from: usize, size: usize) -> Result<()> {
+        // SAFETY: the caller's duty.
+        self.blocking(|queue| unsafe { self.copy(direction, to, from, size, queue) })
+    }
+
+    /// Gives false, having done nothing, if the plugin has no strided copy.
+    pub unsafe fn copy_strided(
+        &self,
+        direction: u32,
+        copy: &ffi::__tgt_strided_copy,
+        queue: &mut Queue,
+    ) -> Result<bool> {
+        let Some(strided) = self.functions.data_copy_strided else { return Ok(false) };
+        // SAFETY: the caller's duty.
+        self.check(unsafe { strided(self.index, direction as i32, copy, queue) }, copying(direction)).map(|()| true)
+    }
+
+    /// Gives false, having done nothing, if the plugin has no fill.
+    pub unsafe fn fill(&self, to: usize, byte: u8, size: usize, queue: &mut Queue) -> Result<bool> {
+        let Some(fill) = self.functions.data_fill else { return Ok(false) };
+        // SAFETY: the caller's duty.
+        self.check(unsafe { fill(self.index, to as *mut c_void, byte, size as i64, queue) }, "fill memory")
+            .map(|()| true)
+    }
+
+    /// Copies to another device, or within this one, and waits. Gives false if the copy must go through the host.
+    pub unsafe fn exchange(&self, target: &Self, to: usize, from: usize, size: usize) -> bool {
+        let Some(exchange) = self.functions.data_exchange.filter(|_| ptr::eq(self.plugin, target.plugin)) else {
+            return false;
+        };
+        // SAFETY: the caller's duty.
+        unsafe {
+            self.functions.is_data_exchangable.is_some_and(|ask| ask(self.index, target.index) > 0)
+                && exchange(self.index, from as *mut c_void, target.index, to as *mut c_void, size as i64)
+                    == ffi::TGT_SUCCESS
+        }
+    }
+
+    /// `kernel` is a handle from `load`, and the arguments are those that it takes. See `__tgt_launch`.
+    #[inline(always)]
+    pub unsafe fn launch(
+        &self,
+        kernel: usize,
+        arguments: &mut [u64],
+        count: usize,
+        environment: i32,
+        geometry: &Geometry,
+        queue: &mut Queue,
+    ) -> Result<()> {
+        let Geometry { flags, teams, threads, dynamic_shared_bytes, trips } = *geometry;
+        let mut launch = ffi::__tgt_launch {
+            size: size_of::<ffi::__tgt_launch>() as u32,
+            flags,
+            arguments: arguments.as_mut_ptr(),
+            count: count as u32,
+            environment_index: environment,
+            teams,
+            threads,
+            dynamic_shared_bytes,
+            trips,
+        };
+        // SAFETY: the caller's duty.
+        unsafe {
+            match self.functions.run_kernel {
+                Some(run) => self.check(run(self.index, kernel as *mut c_void, &mut launch, queue), "launch a kernel"),
+                None => self.launch_as_llvm_14(kernel as *mut c_void, arguments, &launch, queue),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn launch_as_llvm_14(
+        &self,
+        kernel: *mut c_void,
+        arguments: &[u64],
+        launch: &ffi::__tgt_launch,
+        queue: &mut Queue,
+    ) -> Result<()> {
+        if launch.flags & ffi::TGT_LAUNCH_PACKED != 0 {
+            return Err(Cause::Unsupported(format!(
+                "plugin {} needs run_kernel for a kernel-language launch",
+                self.plugin.name
+            ))
+            .into());
+        }
+        let mut values: SmallVec<[*mut c_void; 16]> = arguments.iter().map(|&value| value as *mut c_void).collect();
+        // Such a plugin knows only separate arguments. For a CPU kernel of Clang 23 the array is the one argument.
+        let mut addresses: SmallVec<[*const u64; 16]> = SmallVec::new();
+        let takes_array = launch.flags & ffi::TGT_LAUNCH_ARGUMENT_ARRAY != 0;
+        if takes_array {
+            addresses.extend(arguments.iter().map(ptr::from_ref));
+            values = SmallVec::from_slice(&[addresses.as_mut_ptr().cast()]);
+        }
+        let mut offsets: SmallVec<[isize; 16]> = SmallVec::from_elem(0, values.len());
+        let (f, index, args, offsets, count) =
+            (&self.functions, self.index, values.as_mut_ptr(), offsets.as_mut_ptr(), values.len() as i32);
+        let (teams, threads, trips) = (launch.teams[0] as i32, launch.threads[0] as i32, launch.trips);
+        // SAFETY: the caller's duty. The array of addresses outlasts a blocking call.
+        let status = unsafe {
+            match (launch.flags & ffi::TGT_LAUNCH_TEAMS != 0, f.run_target_region_async, f.run_target_team_region_async)
+            {
+                (false, Some(run), _) if !takes_array => run(index, kernel, args, offsets, count, queue),
+                (true, _, Some(run)) if !takes_array => {
+                    run(index, kernel, args, offsets, count, teams, threads, trips, queue)
+                }
+                (false, ..) => {
+                    self.wait(queue).map(|()| required(f.run_target_region)(index, kernel, args, offsets, count))?
+                }
+                (true, ..) => {
+                    self.wait(queue)?;
+                    required(f.run_target_team_region)(index, kernel, args, offsets, count, teams, threads, trips)
+                }
+            }
+        };
+        self.check(status, "launch a kernel")
+    }
+
+    /// The queue is idle afterwards, also on failure.
+    pub fn wait(&self, queue: &mut Queue) -> Result<()> {
+        let Some(wait) = self.functions.synchronize.filter(|_| !queue.queue.is_null()) else {
+            queue.queue = ptr::null_mut();
+            return Ok(());
+        };
+        // SAFETY: only this device has set the queue.
+        let status = unsafe { wait(self.index, queue) };
+        queue.queue = ptr::null_mut();
+        self.check(status, "finish its work")
+    }
+
+    /// Waits without keeping a core busy, as a driver's own wait may. A device that does nothing until it is waited for
+    /// is waited for in the end.
+    pub fn wait_quietly(&self, queue: &mut Queue) -> Result<()> {
+        const MOST_POLLS: usize = 128;
+        let mut backoff = Backoff::default();
+        for query in std::iter::repeat_n(self.functions.query_async, MOST_POLLS).flatten() {
+            // SAFETY: only this device has set the queue.
+            if !queue.queue.is_null() && unsafe { query(self.index, queue) } != ffi::TGT_SUCCESS {
+                let error = self.failure("finish its work");
+                drop(self.wait(queue));
+                return Err(error);
+            }
+            if queue.queue.is_null() {
+                break;
+            }
+            backoff.pause();
+        }
+        self.wait(queue)
+    }
+
+    pub unsafe fn lock(&self, host: usize, size: usize) -> Result<usize> {
+        let Some(lock) = self.functions.data_lock else { return Ok(host) };
+        let mut address = host as *mut c_void;
+        // SAFETY: the caller's duty.
+        self.check(unsafe { lock(self.index, address, size as i64, &mut address) }, "lock host memory")
+            .map(|()| address as usize)
+    }
+
+    pub unsafe fn unlock(&self, host: usize) -> Result<()> {
+        let Some(unlock) = self.functions.data_lock.and(self.functions.data_unlock) else { return Ok(()) };
+        // SAFETY: the caller's duty.
+        self.check(unsafe { unlock(self.index, host as *mut c_void) }, "unlock host memory")
+    }
+
+    pub fn is_accessible(&self, address: usize, size: usize) -> bool {
+        // SAFETY: the plugin does not read the range.
+        self.functions
+            .is_accessible
+            .is_some_and(|ask| unsafe { ask(self.index, address as *const c_void, size as i64) } > 0)
+    }
+
+    pub fn print_details(&self) {
+        if let Some(print) = self.functions.print_device_info {
+            // SAFETY: the device is started.
+            unsafe { print(self.index) }
+        }
+    }
+}
+
+fn copying(direction: u32) -> &'static str {
+    if direction == ffi::TGT_TO_HOST { "copy to the host" } else { "copy to the device" }
+}

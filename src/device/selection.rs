@@ -1,0 +1,94 @@
+//! Which devices a program gets, and which is its default.
+
+use super::{
+    device_table,
+    discovery::DeviceInfo,
+    selector::{Selector, TRAITS, parse, select},
+};
+use crate::{abi::libomp, base::settings::or_warn};
+use omptarget_support::{
+    message, rank,
+    setting::{self, Setting},
+};
+use once_cell::sync::Lazy;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// The offers that the program may use, in the order of their numbers; or why there is none.
+pub fn available(offers: &[DeviceInfo]) -> Result<Vec<&DeviceInfo>, String> {
+    const NAME: &str = "OMP_AVAILABLE_DEVICES";
+    static LIST: Lazy<Option<Vec<Selector>>> =
+        Lazy::new(|| or_warn(setting::read(NAME, || format!("a list of * or {TRAITS}"), parse)));
+    let offers: Vec<&DeviceInfo> = offers.iter().collect();
+    let Some(list) = &*LIST else { return Ok(bound(offers)) };
+    let chosen: Vec<&DeviceInfo> = select(list, &offers).into_iter().map(|place| offers[place]).collect();
+    if chosen.is_empty() {
+        Err(format!("{NAME} selects none of the {} devices", offers.len()))
+    } else {
+        Ok(bound(chosen))
+    }
+}
+
+/// `LIBOMPTARGET_BIND` leaves a process one device, by its rank on the node: an accelerator, if there is any.
+fn bound(mut offers: Vec<&DeviceInfo>) -> Vec<&DeviceInfo> {
+    static IS_WANTED: Lazy<bool> = Lazy::new(|| or_warn(setting::switch("LIBOMPTARGET_BIND")).unwrap_or(false));
+    if !*IS_WANTED {
+        return offers;
+    }
+    if offers.iter().any(|offer| !offer.properties.is_cpu()) {
+        offers.retain(|offer| !offer.properties.is_cpu());
+    }
+    let place = rank::find().map_or(0, |rank| rank.on_node as usize).checked_rem(offers.len());
+    // A library that comes later brings no second device.
+    place.filter(|_| device_table::slots().next().is_none()).map(|place| offers[place]).into_iter().collect()
+}
+
+enum DefaultDevice {
+    Number,
+    /// A bad value, of which libomp need not warn again.
+    Ignored,
+    Initial,
+    Invalid,
+    Traits(Vec<Selector>),
+}
+
+const DEFAULT_DEVICE: &str = "OMP_DEFAULT_DEVICE";
+
+fn default_device_setting() -> Setting<DefaultDevice> {
+    let parse = |text: &str| match text {
+        "initial" => Some(DefaultDevice::Initial),
+        "invalid" => Some(DefaultDevice::Invalid),
+        _ => text.parse::<u32>().ok().map(|_| DefaultDevice::Number).or_else(|| parse(text).map(DefaultDevice::Traits)),
+    };
+    setting::read(DEFAULT_DEVICE, || format!("initial, invalid, {TRAITS}"), parse)
+}
+
+/// libomp owns the default device and reads only a number, so other forms are turned into one before it starts.
+/// Called whenever a binary has registered, since that may bring more devices.
+pub fn choose_default_device() {
+    /// Past every device and the host, and within what libomp takes.
+    const NO_SUCH_DEVICE: usize = i32::MAX as usize;
+    static SETTING: Lazy<Option<DefaultDevice>> = Lazy::new(|| {
+        default_device_setting().transpose().map(|read| or_warn(read.map(Some)).unwrap_or(DefaultDevice::Ignored))
+    });
+    static CHOSEN: AtomicUsize = AtomicUsize::new(usize::MAX);
+    let number = match &*SETTING {
+        None | Some(DefaultDevice::Number) => return,
+        Some(DefaultDevice::Ignored) => 0,
+        Some(DefaultDevice::Initial) => device_table::count(),
+        Some(DefaultDevice::Invalid) => NO_SUCH_DEVICE,
+        Some(DefaultDevice::Traits(list)) => {
+            let offers: Vec<&DeviceInfo> =
+                device_table::slots().take(device_table::count()).map(|slot| &slot.offer).collect();
+            select(list, &offers).first().copied().unwrap_or(NO_SUCH_DEVICE)
+        }
+    };
+    if CHOSEN.swap(number, Ordering::Relaxed) == number {
+        return;
+    }
+    if number == NO_SUCH_DEVICE && matches!(*SETTING, Some(DefaultDevice::Traits(_))) {
+        message::warning(format_args!("{DEFAULT_DEVICE} matches none of the {} devices", device_table::count()));
+    }
+    // SAFETY: the variable exists, so its entry is replaced in one store; no reader sees the list change.
+    unsafe { std::env::set_var(DEFAULT_DEVICE, number.to_string()) };
+    libomp::set_default_device(number as i32);
+}
