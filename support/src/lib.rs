@@ -1,7 +1,7 @@
 //! What the core and the plugins both need.
 
 pub mod container;
-pub mod crew;
+pub mod host;
 pub mod info;
 pub mod libomp;
 pub mod lock;
@@ -11,3 +11,10 @@ pub mod page;
 pub mod rank;
 pub mod setting;
 pub mod thread;
+pub mod thread_pool;
+
+/// The name under which SDK 0.1.0 exported `thread_pool`.
+#[doc(hidden)]
+pub mod crew {
+    pub use crate::thread_pool::{Completion, ThreadPool as Crew};
+}

@@ -1,15 +1,17 @@
-//! A lock for short holds. It keeps no list of waiters, so it opens with a plain store and survives `fork`.
+//! A lock for short critical sections. It keeps no list of waiters, so unlocking is a plain store, and a forked child
+//! can unlock it.
 
 use std::{
-    cell::UnsafeCell,
     hint,
-    ops::{Deref, DerefMut},
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
 };
 
-/// Waits in ever cheaper ways: it spins, then yields, then sleeps for a share of the time waited so far.
+pub type Lock<T> = lock_api::Mutex<RawLock, T>;
+pub type Guard<'a, T> = lock_api::MutexGuard<'a, RawLock, T>;
+
+/// Paces a polling loop: it spins, then yields, then sleeps for longer each time.
 #[derive(Default)]
 pub struct Backoff {
     rounds: u32,
@@ -32,8 +34,14 @@ impl Backoff {
     }
 
     /// Whether the next pause would sleep.
-    pub fn is_patient(&self) -> bool {
+    pub fn would_sleep(&self) -> bool {
         self.rounds >= Self::YIELDS
+    }
+
+    /// The name of `would_sleep` in SDK 0.1.0.
+    #[doc(hidden)]
+    pub fn is_patient(&self) -> bool {
+        self.would_sleep()
     }
 }
 
@@ -73,55 +81,24 @@ impl RawLock {
     }
 }
 
-#[derive(Default)]
-pub struct Lock<T> {
-    raw: RawLock,
-    value: UnsafeCell<T>,
-}
+// SAFETY: only the thread whose swap finds `false` takes the lock, and Acquire and Release order its accesses.
+unsafe impl lock_api::RawMutex for RawLock {
+    const INIT: Self = Self::new();
+    type GuardMarker = lock_api::GuardSend;
 
-// SAFETY: one thread at a time reaches the value.
-unsafe impl<T: Send> Sync for Lock<T> {}
-
-impl<T> Lock<T> {
-    pub const fn new(value: T) -> Self {
-        Self { raw: RawLock::new(), value: UnsafeCell::new(value) }
+    #[inline]
+    fn lock(&self) {
+        RawLock::lock(self);
     }
 
     #[inline]
-    pub fn lock(&self) -> Guard<'_, T> {
-        self.raw.lock();
-        Guard(self)
+    fn try_lock(&self) -> bool {
+        RawLock::try_lock(self)
     }
-
-    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-        self.raw.try_lock().then(|| Guard(self))
-    }
-}
-
-pub struct Guard<'a, T>(&'a Lock<T>);
-
-impl<T> Deref for Guard<'_, T> {
-    type Target = T;
 
     #[inline]
-    fn deref(&self) -> &T {
-        // SAFETY: the guard holds the lock.
-        unsafe { &*self.0.value.get() }
-    }
-}
-
-impl<T> DerefMut for Guard<'_, T> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: the guard holds the lock.
-        unsafe { &mut *self.0.value.get() }
-    }
-}
-
-impl<T> Drop for Guard<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        // SAFETY: the guard holds the lock, and its borrows have ended.
-        unsafe { self.0.raw.unlock() }
+    unsafe fn unlock(&self) {
+        // SAFETY: the trait requires that the lock is held.
+        unsafe { RawLock::unlock(self) }
     }
 }

@@ -1,20 +1,21 @@
 //! The executable and the libraries that the process has loaded.
 
+use crate::page;
 use std::{
     env,
     ffi::{CStr, CString, OsStr, c_int, c_void},
-    fs,
+    fs, io,
     ops::Range,
     os::unix::ffi::OsStrExt,
     path::PathBuf,
     slice,
 };
 
-/// An object as the loader lends it.
+/// A loaded object. It borrows the loader's records.
 pub struct Object<'a> {
     /// Its place in the order of loading; the executable is 0.
     pub position: usize,
-    /// By which it can be opened again. The executable's is empty.
+    /// The name that `dlopen` accepts for it. The executable's is empty.
     pub name: &'a CStr,
     /// What the loader has added to the addresses in its file.
     pub bias: usize,
@@ -22,13 +23,13 @@ pub struct Object<'a> {
 }
 
 impl Object<'_> {
-    /// Those that have all of `permissions`, which are `PF_` bits.
+    /// The loaded segments that have all of `permissions`, which are `PF_` bits.
     pub fn segments(&self, permissions: u32) -> impl Iterator<Item = Range<usize>> {
         let wanted = self.headers.iter().filter(move |h| h.p_type == libc::PT_LOAD && !h.p_flags & permissions == 0);
         wanted.map(|header| self.range_of(header))
     }
 
-    /// The first that has this `PT_` type.
+    /// The first segment that has this `PT_` type.
     pub fn segment_of_type(&self, kind: u32) -> Option<Range<usize>> {
         self.headers.iter().find(|header| header.p_type == kind).map(|header| self.range_of(header))
     }
@@ -40,11 +41,8 @@ impl Object<'_> {
 
     /// Whether the address is in data that the loader has left writable.
     pub fn is_writable(&self, address: usize) -> bool {
-        let is_relro = |header: &libc::Elf64_Phdr| {
-            let offset = address.wrapping_sub(self.bias).wrapping_sub(header.p_vaddr as usize);
-            header.p_type == libc::PT_GNU_RELRO && offset < header.p_memsz as usize
-        };
-        self.segments(libc::PF_W).any(|segment| segment.contains(&address)) && !self.headers.iter().any(is_relro)
+        let is_relro = self.segment_of_type(libc::PT_GNU_RELRO).is_some_and(|relro| relro.contains(&address));
+        self.segments(libc::PF_W).any(|segment| segment.contains(&address)) && !is_relro
     }
 
     /// From its first segment to its last, with any gaps.
@@ -57,8 +55,8 @@ impl Object<'_> {
     }
 }
 
-/// The first answer that `visit` gives, in the order of loading. It runs under the loader's lock, so it must open and
-/// close no library.
+/// The first answer that `visit` gives, in the order of loading. `visit` runs under the loader's lock, so it must not
+/// open or close a library.
 pub fn find_map<T>(mut visit: impl FnMut(&Object<'_>) -> Option<T>) -> Option<T> {
     type Step<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info) -> bool;
     unsafe extern "C" fn take_step(info: *mut libc::dl_phdr_info, _: usize, step: *mut c_void) -> c_int {
@@ -79,7 +77,7 @@ pub fn find_map<T>(mut visit: impl FnMut(&Object<'_>) -> Option<T>) -> Option<T>
     answer
 }
 
-/// What `pick` takes from each object, under the rules of `find_map`.
+/// Collects the answers of `pick` for each object. It runs under the loader's lock, as in `find_map`.
 pub fn filter_map<T>(mut pick: impl FnMut(&Object<'_>) -> Option<T>) -> Vec<T> {
     let mut picked = Vec::new();
     find_map(|object| {
@@ -93,12 +91,12 @@ pub fn names() -> Vec<CString> {
     filter_map(|object| Some(object.name.into()))
 }
 
-/// What `ask` says of the object whose span holds an address, under the rules of `find_map`.
+/// Calls `ask` on the object that holds an address. It runs under the loader's lock, as in `find_map`.
 pub fn at<T>(address: usize, ask: impl Fn(&Object<'_>) -> T) -> Option<T> {
     find_map(|object| object.span().contains(&address).then(|| ask(object)))
 }
 
-/// The file of the object that holds an address, as the loader was told it.
+/// The path by which the object that holds an address was loaded.
 pub fn path_of(address: usize) -> Option<PathBuf> {
     at(address, |object| object.path())?
 }
@@ -109,9 +107,81 @@ pub fn locate(address: usize) -> Option<(PathBuf, u64)> {
     Some((fs::canonicalize(path?).ok()?, address.wrapping_sub(bias) as u64))
 }
 
+/// The address of a symbol in the global scope.
+pub fn symbol(name: &CStr) -> Option<usize> {
+    // SAFETY: `RTLD_DEFAULT` is always a valid handle.
+    unsafe { look_up(libc::RTLD_DEFAULT, name) }
+}
+
+/// The address of a symbol in a library that is already loaded, or in its dependencies. The empty name stands for the
+/// program and the global scope.
+pub fn symbol_in(library: &CStr, name: &CStr) -> Option<usize> {
+    // SAFETY: with `RTLD_NOLOAD` no constructor runs, and the handle is used only between its `dlopen` and `dlclose`.
+    unsafe {
+        let handle = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        if handle.is_null() {
+            clear_error();
+            return None;
+        }
+        let found = look_up(handle, name);
+        libc::dlclose(handle);
+        found
+    }
+}
+
+/// # Safety
+/// `dlsym` accepts the handle.
+unsafe fn look_up(handle: *mut c_void, name: &CStr) -> Option<usize> {
+    // SAFETY: the handle is valid by this function's contract, and the name is a C string.
+    let address = unsafe { libc::dlsym(handle, name.as_ptr()) } as usize;
+    clear_error();
+    (address != 0).then_some(address)
+}
+
+/// Keeps our failed lookups out of the program's next `dlerror`.
+fn clear_error() {
+    // SAFETY: it has no precondition.
+    unsafe { libc::dlerror() };
+}
+
+/// Stores a word in a loaded object's data, even if the loader has made it read-only after relocation (RELRO).
+///
+/// # Safety
+/// The address is aligned and lies in a writable segment, no other thread uses the word, and the object's code
+/// accepts the new value.
+pub unsafe fn patch_word(address: usize, value: usize) -> io::Result<()> {
+    let page_of = |address: usize| address - address % page::size();
+    let patch = |object: &Object<'_>| {
+        // The loader leaves the segment's last, partial page writable.
+        let relro = object.segment_of_type(libc::PT_GNU_RELRO).unwrap_or_default();
+        let is_protected = (page_of(relro.start)..page_of(relro.end)).contains(&address);
+        let protect = |access| {
+            // SAFETY: the page holds only data, and stays readable.
+            let has_failed = is_protected && unsafe { libc::mprotect(page_of(address) as _, 1, access) } != 0;
+            if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+        };
+        protect(libc::PROT_READ | libc::PROT_WRITE)?;
+        // SAFETY: the word is ours by this function's contract. Its page is writable now, and the loader's lock keeps
+        // another patch from protecting it meanwhile.
+        unsafe { (address as *mut usize).write(value) };
+        protect(libc::PROT_READ)
+    };
+    at(address, patch).unwrap_or(Err(io::ErrorKind::NotFound.into()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_failed_lookup_leaves_no_error_for_the_program() {
+        assert_eq!(symbol_in(c"libc.so.6", c"getpid"), symbol(c"getpid").or(Some(0)));
+        for (library, name) in [(None, c"absent"), (Some(c"libc.so.6"), c"absent"), (Some(c"absent.so"), c"getpid")] {
+            assert_eq!(library.map_or_else(|| symbol(name), |library| symbol_in(library, name)), None);
+            // SAFETY: it has no precondition.
+            assert!(unsafe { libc::dlerror() }.is_null());
+        }
+    }
 
     #[test]
     fn an_address_leads_to_its_object_and_segment() {

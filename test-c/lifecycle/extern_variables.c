@@ -15,11 +15,29 @@ int raise_last(int device) {
   return got;
 }
 #else
+#define _GNU_SOURCE
 #include "cases.h"
 #include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 
 int table[4] = {0, 0, 0, 10};
+
+// Whether the first page of an object's RELRO segment is writable. The system refuses to `read` into one that is not.
+static int has_writable_relro(struct dl_phdr_info *object, size_t size, void *unused) {
+  size_t page = sysconf(_SC_PAGESIZE);
+  int is_writable = 0, ends[2];
+  for (const ElfW(Phdr) *header = object->dlpi_phdr; header < object->dlpi_phdr + object->dlpi_phnum; header++) {
+    size_t start = object->dlpi_addr + header->p_vaddr;
+    if (header->p_type != PT_GNU_RELRO || start / page == (start + header->p_memsz) / page)
+      continue;
+    CHECK(pipe(ends) == 0 && write(ends[1], (void *)start, 1) == 1);
+    is_writable = read(ends[0], (void *)start, 1) == 1;
+    close(ends[0]);
+    close(ends[1]);
+  }
+  return is_writable;
+}
 
 // A preloaded library registers its image before the program does, as one that is linked does.
 // RUN:
@@ -37,5 +55,6 @@ CASE(each_device_has_one_copy) {
   CHECK(raise_last(0) == 11 && raise_last(1) == 51 && table[3] == -1);
 #pragma omp target update from(table) device(0)
   EXPECT(table[3], 11);
+  CHECK(!dl_iterate_phdr(has_writable_relro, NULL));
 }
 #endif

@@ -1,6 +1,6 @@
 //! Copies. Source and destination may overlap: the destination gets what the source held before the copy.
 
-use omptarget_sdk::{Error, Result, Strided, support::crew::Crew};
+use omptarget_sdk::{Error, Result, Strided, support::thread_pool::ThreadPool};
 use std::{
     ptr,
     sync::atomic::{AtomicUsize, Ordering},
@@ -14,7 +14,7 @@ const PIECE: usize = 2 << 20;
 /// More threads than this find the memory channels full.
 const MOST_THREADS: usize = 8;
 
-static COPIERS: Crew = Crew::new("omptarget-copy", MOST_THREADS - 1);
+static COPIERS: ThreadPool = ThreadPool::new("omptarget-copy", MOST_THREADS - 1);
 
 /// How many processors the calling thread may use.
 fn usable_processors() -> usize {

@@ -5,26 +5,19 @@ use object::{
     pod::{bytes_of, from_bytes},
     read::elf::{FileHeader, ProgramHeader, Rela, SectionHeader, Sym},
 };
-use omptarget_sdk::{Error, Result};
+use omptarget_sdk::{
+    Error, Result,
+    support::host::{ARCHITECTURE, ELF_MACHINE},
+};
 use std::{collections::BTreeMap, fmt::Display, ops::Range};
 
 type Header = elf::FileHeader64<NativeEndian>;
 const ENDIAN: NativeEndian = NativeEndian {};
 
-#[cfg(target_arch = "x86_64")]
-const HOST: (elf::Machine, &str) = (elf::EM_X86_64, "x86_64");
-#[cfg(target_arch = "aarch64")]
-const HOST: (elf::Machine, &str) = (elf::EM_AARCH64, "aarch64");
-#[cfg(target_arch = "powerpc64")]
-const HOST: (elf::Machine, &str) = (elf::EM_PPC64, if cfg!(target_endian = "little") { "ppc64le" } else { "ppc64" });
-
-pub const ELF_MACHINE: u16 = HOST.0.0;
-pub const ARCHITECTURE: &str = HOST.1;
-
 /// Whether the bytes begin a shared object for this processor, word size and byte order.
 pub fn is_native(bytes: &[u8]) -> bool {
     Header::parse(bytes).is_ok_and(|header| {
-        header.endian().is_ok() && header.e_type(ENDIAN) == elf::ET_DYN && header.e_machine(ENDIAN) == HOST.0
+        header.endian().is_ok() && header.e_type(ENDIAN) == elf::ET_DYN && header.e_machine(ENDIAN).0 == ELF_MACHINE
     })
 }
 

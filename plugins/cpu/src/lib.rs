@@ -22,14 +22,14 @@ mod tools;
 mod variables;
 
 pub use device::Cpu;
-pub use elf::ELF_MACHINE;
 pub use image_file::is_image_path;
 pub use kernel::Kernel;
 pub use module::Module;
+pub use omptarget_sdk::support::host::ELF_MACHINE;
 
 use omptarget_sdk::{
     Error, Identity, Image, Plugin, Properties, Result, ffi,
-    support::{message, setting},
+    support::{host::ARCHITECTURE, message, setting},
 };
 
 /// The most devices that one plugin can open.
@@ -68,9 +68,9 @@ impl Plugin for Cpus {
         Ok(Properties {
             flags: ffi::TGT_DEVICE_CPU | ffi::TGT_DEVICE_SEES_HOST | ffi::TGT_DEVICE_PLAIN_MEMORY | exact,
             memory_bytes: memory::installed_bytes(),
-            name: format!("{} CPU", elf::ARCHITECTURE),
+            name: format!("{ARCHITECTURE} CPU"),
             vendor: device::VENDOR.to_string_lossy().into(),
-            architecture: elf::ARCHITECTURE.into(),
+            architecture: ARCHITECTURE.into(),
             ..Properties::default()
         })
     }

@@ -3,10 +3,7 @@
 //! The first use looks them all up, on the thread that launches. That thread may be inside `dlopen` or `dlclose`, and
 //! then holds a lock that `dlsym` on a kernel's other threads would wait for.
 
-use omptarget_sdk::{
-    ffi,
-    support::libomp::{hidden_helper_threads, symbol},
-};
+use omptarget_sdk::{ffi, support::libomp::symbol};
 use once_cell::race::OnceBox;
 use std::{ffi::c_void, mem, ptr};
 
@@ -23,13 +20,12 @@ macro_rules! functions {
     ($($field:ident: $type:ty = $name:literal;)*) => {
         pub struct Libomp {
             $(pub $field: Option<$type>,)*
-            pub hidden_helper_threads: i32,
         }
 
         #[cold]
         fn look_up() -> Box<Libomp> {
             // SAFETY: each function is listed with its own type, and null becomes `None`.
-            unsafe { Box::new(Libomp { $($field: mem::transmute::<*mut c_void, Option<$type>>(symbol($name)),)* hidden_helper_threads: hidden_helper_threads() }) }
+            unsafe { Box::new(Libomp { $($field: mem::transmute::<*mut c_void, Option<$type>>(symbol($name)),)* }) }
         }
     };
 }
@@ -94,9 +90,4 @@ pub fn ask(query: Option<Query>, without_libomp: i32) -> i32 {
 /// The calling thread's number in libomp, which meets the thread if it has not.
 pub fn global_thread_number() -> i32 {
     libomp().global_thread_num.map_or(0, |number| number(ptr::null()))
-}
-
-/// Whether this is one of the threads on which libomp runs `nowait` constructs.
-pub fn is_hidden_helper() -> bool {
-    (1..=libomp().hidden_helper_threads).contains(&global_thread_number())
 }

@@ -57,7 +57,7 @@ impl Module {
             Some((entry.name.to_bytes().into(), variable))
         });
         // SAFETY: the module drops the registration before it closes the library.
-        module.variables = Some(unsafe { variables::register(device, module.library.base, &elf, defined.collect()) });
+        module.variables = Some(unsafe { variables::register(device, module.library.base, &elf, defined.collect()) }?);
 
         let mut translations = Vec::new();
         for entry in image.entries().filter(holds_an_address) {

@@ -2,19 +2,9 @@
 
 use omptarget_sdk::support::{objects, setting};
 use once_cell::race::OnceBool;
-use std::ffi::CStr;
 
 fn has_preloaded(library: &str) -> bool {
     objects::find_map(|object| object.name.to_string_lossy().contains(library).then_some(())).is_some()
-}
-
-fn is_defined(name: &CStr) -> bool {
-    // SAFETY: the name is a C string, and the symbol is not used. The program's next `dlerror` is not to hear of it.
-    unsafe {
-        let symbol = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-        libc::dlerror();
-        !symbol.is_null()
-    }
 }
 
 pub fn is_under_valgrind() -> bool {
@@ -30,6 +20,7 @@ pub fn is_under_perf() -> bool {
 pub fn check_memory() -> bool {
     static ANSWER: OnceBool = OnceBool::new();
     ANSWER.get_or_init(|| {
-        is_defined(c"__asan_init") || is_defined(c"__hwasan_init") || has_preloaded("/vgpreload_memcheck-")
+        [c"__asan_init", c"__hwasan_init"].into_iter().any(|name| objects::symbol(name).is_some())
+            || has_preloaded("/vgpreload_memcheck-")
     })
 }

@@ -1,7 +1,10 @@
 //! Binds an image's `extern` variables to those that the device's other images define, and not to the host's.
 
 use crate::elf::{Elf, Relocation};
-use omptarget_sdk::support::{lock::Lock, page};
+use omptarget_sdk::{
+    Error, Result,
+    support::{lock::Lock, objects},
+};
 use std::{collections::BTreeMap, ffi::CString};
 
 /// A `declare target` variable.
@@ -28,11 +31,10 @@ pub fn find(device: usize, name: &[u8]) -> Option<usize> {
     let candidates: Vec<Variable> = of_device.filter_map(|image| image.defined.get(name).copied()).collect();
     drop(loaded);
     let name = CString::new(name).ok().filter(|_| !candidates.is_empty())?;
-    // SAFETY: the name is a C string, and this only looks it up.
-    match unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize {
-        // A library that is opened locally comes just after those that it needs.
-        0 => candidates.last(),
-        host => candidates.iter().find(|variable| variable.host == host),
+    match objects::symbol(&name) {
+        // The definition is in a library that was opened locally. That is loaded just after its dependencies.
+        None => candidates.last(),
+        Some(host) => candidates.iter().find(|variable| variable.host == host),
     }
     .map(|variable| variable.device)
 }
@@ -56,23 +58,22 @@ pub unsafe fn register(
     base: usize,
     elf: &Elf<'_>,
     defined: BTreeMap<Box<[u8]>, Variable>,
-) -> Registration {
+) -> Result<Registration> {
     let by_host: BTreeMap<usize, usize> = defined.values().map(|variable| (variable.host, variable.device)).collect();
     let mut loaded = LOADED.lock();
     for image in loaded.iter().filter(|image| image.device == device && !by_host.is_empty()) {
         for &Relocation { offset, addend } in &image.imports {
             let word = image.base + offset;
-            // SAFETY: a registered image is loaded, and the word is aligned and lies in one of its data segments. The
-            // loader may have made that read-only since.
-            unsafe {
-                if let Some(address) = by_host.get(&(*(word as *const usize)).wrapping_sub(addend))
-                    && libc::mprotect((word & !(page::size() - 1)) as _, 1, libc::PROT_READ | libc::PROT_WRITE) == 0
-                {
-                    *(word as *mut usize) = address.wrapping_add(addend);
-                }
+            // SAFETY: a registered image is loaded, and `Elf::parse` keeps only aligned words in its data segments.
+            let target = unsafe { *(word as *const usize) }.wrapping_sub(addend);
+            if let Some(address) = by_host.get(&target) {
+                // SAFETY: as above, and the new address is that of the device's copy of the same variable.
+                unsafe { objects::patch_word(word, address.wrapping_add(addend)) }.map_err(|cause| {
+                    Error::new(format_args!("cannot bind an earlier image to this image's variables: {cause}"))
+                })?;
             }
         }
     }
     loaded.push(Loaded { device, base, defined, imports: elf.data_relocations.clone() });
-    Registration(base)
+    Ok(Registration(base))
 }

@@ -124,26 +124,11 @@ fn why_libomp(Import { name, library }: Import<'_>, needed: &[&[u8]]) -> Option<
         .then(|| format!("it calls the host's {text}, which may use OpenMP"))
 }
 
-/// `name` in a loaded library or in those that it needs. The empty path is the program, with all that is global.
-fn look_up(path: &CStr, name: &CStr) -> Option<usize> {
-    // SAFETY: the names are C strings. The library is loaded already, so nothing runs, and the symbol is not used.
-    unsafe {
-        let library = libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let address = if library.is_null() { 0 } else { libc::dlsym(library, name.as_ptr()) as usize };
-        if !library.is_null() {
-            libc::dlclose(library);
-        }
-        // The program's next `dlerror` is not to hear of this.
-        libc::dlerror();
-        (address != 0).then_some(address)
-    }
-}
-
 fn is_host_function_with_libomp(name: &CStr, needed: &[&[u8]]) -> bool {
     let mut scopes = [&[][..]].into_iter().chain(needed.iter().copied()).filter_map(|path| CString::new(path).ok());
-    let Some(address) = scopes.find_map(|path| look_up(&path, name)) else { return false };
+    let Some(address) = scopes.find_map(|path| objects::symbol_in(&path, name)) else { return false };
     let owner = |object: &objects::Object<'_>| {
         object.segments(libc::PF_X).any(|code| code.contains(&address)).then(|| object.name.to_owned())
     };
-    objects::find_map(owner).is_some_and(|path| look_up(&path, c"__kmpc_fork_call").is_some())
+    objects::find_map(owner).is_some_and(|path| objects::symbol_in(&path, c"__kmpc_fork_call").is_some())
 }

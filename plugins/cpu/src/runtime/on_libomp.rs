@@ -18,14 +18,14 @@ use crate::{
 };
 use omptarget_sdk::{
     Error, Result,
-    support::{crew::Crew, libomp::LEAST_DEFAULT_THREAD_LIMIT, setting},
+    support::{libomp::LEAST_DEFAULT_THREAD_LIMIT, setting, thread_pool::ThreadPool},
 };
 use once_cell::race::OnceNonZeroUsize;
 use smallvec::SmallVec;
 use std::{cell::Cell, mem, num::NonZero, ops::Range, ptr, slice, sync::atomic::Ordering::Relaxed};
 
 /// Kernels may wait for each other, so none waits for a thread. There are never more than there are host threads.
-static INITIAL_THREADS: Crew = Crew::new("omptarget-cpu", usize::MAX);
+static INITIAL_THREADS: ThreadPool = ThreadPool::new("omptarget-cpu", usize::MAX);
 
 /// What libomp does not know of a thread's kernel.
 #[derive(Clone, Copy)]

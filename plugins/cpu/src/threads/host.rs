@@ -1,6 +1,7 @@
 //! What the host's own OpenMP threads are doing, so that kernels do not compete with them.
 
 use crate::libomp::{self, ask, libomp};
+use omptarget_sdk::support::libomp::{hidden_helper_threads, is_hidden_helper};
 use std::{cell::Cell, process, ptr};
 
 /// Where the launching thread stands among libomp's.
@@ -32,14 +33,14 @@ pub fn place() -> Place {
     if known_threads <= 1 {
         return Place::Alone;
     }
-    if !is_main_thread() && (ask(libomp.thread_num, 0) == 0 || libomp::is_hidden_helper()) {
+    if !is_main_thread() && (ask(libomp.thread_num, 0) == 0 || is_hidden_helper(libomp::global_thread_number())) {
         return Place::Alone;
     }
     if ask(libomp.level, 0) > 0 || ask(libomp.num_teams, 1) > 1 {
         return Place::InTeam((ask(libomp.num_threads, 1) * ask(libomp.num_teams, 1)) as u32);
     }
     let team = ask(libomp.max_threads, 1);
-    let has_only_helpers = known_threads == 1 + libomp.hidden_helper_threads && known_threads != team;
+    let has_only_helpers = known_threads == 1 + hidden_helper_threads() && known_threads != team;
     if team > 1 && known_threads >= team && !has_only_helpers { Place::WithIdleTeam } else { Place::Alone }
 }
 

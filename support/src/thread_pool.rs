@@ -1,4 +1,4 @@
-//! Threads that run jobs for others. They start on demand and never end, and a forked child starts its own.
+//! A thread pool. Its threads start on demand and never end, and a forked child starts its own.
 
 use crate::{lock::Backoff, thread};
 use std::{
@@ -13,9 +13,9 @@ use std::{
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub struct Crew {
+pub struct ThreadPool {
     name: &'static str,
-    most_threads: usize,
+    max_threads: usize,
     state: AtomicPtr<State>,
 }
 
@@ -23,16 +23,17 @@ pub struct Crew {
 struct State {
     process: u32,
     waiting_jobs: AtomicUsize,
-    roster: Mutex<Roster>,
+    queue: Mutex<Queue>,
     work: Condvar,
 }
 
 #[derive(Default)]
-struct Roster {
+struct Queue {
     jobs: VecDeque<(Job, Arc<Completion>)>,
     threads: usize,
-    /// Threads without a job, of which `asleep` need waking.
+    /// Threads without a job.
     idle: usize,
+    /// The idle threads that wait on the condition variable.
     asleep: usize,
 }
 
@@ -50,7 +51,7 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// Polls for the few microseconds that sleeping and waking would cost.
 fn poll(ready: impl Fn() -> bool) {
     let mut backoff = Backoff::default();
-    while !ready() && !backoff.is_patient() {
+    while !ready() && !backoff.would_sleep() {
         backoff.pause();
     }
 }
@@ -81,16 +82,16 @@ impl Completion {
     }
 }
 
-impl Crew {
-    /// Jobs wait their turn once `most_threads` are busy.
-    pub const fn new(name: &'static str, most_threads: usize) -> Self {
-        Self { name, most_threads, state: AtomicPtr::new(ptr::null_mut()) }
+impl ThreadPool {
+    /// Jobs wait their turn once `max_threads` are busy.
+    pub const fn new(name: &'static str, max_threads: usize) -> Self {
+        Self { name, max_threads, state: AtomicPtr::new(ptr::null_mut()) }
     }
 
     fn state(&self) -> &'static State {
         loop {
             let current = self.state.load(Ordering::Acquire);
-            // SAFETY: a published state is never freed.
+            // SAFETY: the pointer is null or comes from `Box::leak` below, and is never freed.
             match unsafe { current.as_ref() } {
                 Some(state) if state.process == process::id() => return state,
                 _ => {
@@ -102,27 +103,27 @@ impl Crew {
         }
     }
 
-    /// Fails, without running the job, if the crew has no thread and the system gives it none.
+    /// Fails, without running the job, if the pool has no thread and the system gives it none.
     pub fn spawn(&self, job: Job) -> io::Result<Arc<Completion>> {
         let state = self.state();
-        let mut roster = locked(&state.roster);
-        if roster.idle <= roster.jobs.len() && roster.threads < self.most_threads {
+        let mut queue = locked(&state.queue);
+        if queue.idle <= queue.jobs.len() && queue.threads < self.max_threads {
             match thread::spawn(self.name, thread::kernel_stack_size(), move || state.serve()) {
-                Ok(_) => (roster.threads, roster.idle) = (roster.threads + 1, roster.idle + 1),
-                Err(error) if roster.threads == 0 => return Err(error),
+                Ok(_) => (queue.threads, queue.idle) = (queue.threads + 1, queue.idle + 1),
+                Err(error) if queue.threads == 0 => return Err(error),
                 Err(_) => {}
             }
         }
         let completion = Arc::new(Completion::default());
-        roster.jobs.push_back((job, Arc::clone(&completion)));
-        state.waiting_jobs.store(roster.jobs.len(), Ordering::Relaxed);
-        if roster.idle - roster.asleep < roster.jobs.len() {
+        queue.jobs.push_back((job, Arc::clone(&completion)));
+        state.waiting_jobs.store(queue.jobs.len(), Ordering::Relaxed);
+        if queue.idle - queue.asleep < queue.jobs.len() {
             state.work.notify_one();
         }
         Ok(completion)
     }
 
-    /// Runs `job` on `copies` of the crew's threads and `meanwhile` on this one, and waits for them all.
+    /// Runs `job` `copies` times in the pool and `meanwhile` on this thread, and waits for them all.
     /// Gives the error if any copy could not start.
     pub fn run_beside(&self, copies: usize, job: &(dyn Fn() + Sync), meanwhile: impl FnOnce()) -> io::Result<()> {
         // SAFETY: every started copy is awaited below, and a panic aborts, so none outlives the borrow.
@@ -138,21 +139,21 @@ impl State {
     fn serve(&self) -> ! {
         loop {
             poll(|| self.waiting_jobs.load(Ordering::Relaxed) > 0);
-            let mut roster = locked(&self.roster);
+            let mut queue = locked(&self.queue);
             let (job, completion) = loop {
-                if let Some(next) = roster.jobs.pop_front() {
+                if let Some(next) = queue.jobs.pop_front() {
                     break next;
                 }
-                roster.asleep += 1;
-                roster = self.work.wait(roster).unwrap_or_else(PoisonError::into_inner);
-                roster.asleep -= 1;
+                queue.asleep += 1;
+                queue = self.work.wait(queue).unwrap_or_else(PoisonError::into_inner);
+                queue.asleep -= 1;
             };
-            self.waiting_jobs.store(roster.jobs.len(), Ordering::Relaxed);
-            roster.idle -= 1;
-            drop(roster);
+            self.waiting_jobs.store(queue.jobs.len(), Ordering::Relaxed);
+            queue.idle -= 1;
+            drop(queue);
             job();
-            // Idle first, so that the waiter's next job does not start another thread.
-            locked(&self.roster).idle += 1;
+            // Count as idle before completing, so that the waiter's next job does not start another thread.
+            locked(&self.queue).idle += 1;
             completion.complete();
         }
     }
@@ -165,15 +166,15 @@ mod tests {
 
     #[test]
     fn jobs_run_at_once_up_to_the_limit_and_reuse_threads() {
-        static CREW: Crew = Crew::new("test", 3);
+        static POOL: ThreadPool = ThreadPool::new("test", 3);
         for _ in 0..20 {
             let all_here = Barrier::new(4);
             let meet = || _ = all_here.wait();
-            CREW.run_beside(3, &meet, meet).unwrap();
+            POOL.run_beside(3, &meet, meet).unwrap();
         }
         let runs = AtomicUsize::new(0);
-        CREW.run_beside(10, &|| _ = runs.fetch_add(1, Ordering::Relaxed), || {}).unwrap();
+        POOL.run_beside(10, &|| _ = runs.fetch_add(1, Ordering::Relaxed), || {}).unwrap();
         assert_eq!(runs.into_inner(), 10);
-        assert_eq!(locked(&CREW.state().roster).threads, 3);
+        assert_eq!(locked(&POOL.state().queue).threads, 3);
     }
 }
