@@ -1,4 +1,4 @@
-/* A stand-in for libcuda.so.1 that is stricter than NVIDIA's. docs/cuda.md lists its checks and settings.
+/* A stand-in for libcuda.so.1 that is stricter than NVIDIA's. docs/testing-gpus.md lists its checks and settings.
  *
  * One lock covers all state: every exported function begins with ENTER. */
 #ifndef STAND_IN_H

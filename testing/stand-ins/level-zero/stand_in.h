@@ -1,7 +1,7 @@
 /* A Level Zero driver for tests, which the real loader opens through ZE_ENABLE_ALT_DRIVERS.
  *
  * It takes every liberty that the specification gives a driver, and ends the process with status 99 when the caller
- * takes one that it does not. docs/level-zero.md lists its settings. */
+ * takes one that it does not. docs/testing-gpus.md lists its settings. */
 #ifndef STAND_IN_H
 #define STAND_IN_H
 
