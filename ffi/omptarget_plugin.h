@@ -116,7 +116,8 @@ int32_t __tgt_rtl_run_target_region_async(int32_t device, void *kernel, void **a
 int32_t __tgt_rtl_run_target_team_region_async(int32_t device, void *kernel, void **args, ptrdiff_t *offsets,
                                                int32_t count, int32_t teams, int32_t threads, uint64_t trips,
                                                __tgt_async_info *async);
-/* Events order one queue after another. The runtime orders constructs on the host and does not call these. */
+/* An event marks a point in a queue, and may be recorded again. The runtime uses them only for
+ * TGT_DEVICE_PINNED_COPIES, and never calls wait_event. */
 int32_t __tgt_rtl_create_event(int32_t device, void **event);
 int32_t __tgt_rtl_record_event(int32_t device, void *event, __tgt_async_info *async);
 int32_t __tgt_rtl_wait_event(int32_t device, void *event, __tgt_async_info *async);
@@ -165,7 +166,14 @@ enum {
   TGT_DEVICE_EXACT_BLOCKS = 0x4,     /* no pool: one data_alloc of the exact size a block, aligned like `host` */
   TGT_DEVICE_NO_SHARED_MEMORY = 0x8, /* cannot run a program that requires unified_shared_memory */
   TGT_DEVICE_PLAIN_MEMORY = 0x10,    /* its blocks are this process's memory: the core may make small copies itself */
-  TGT_DEVICE_KEEPS_IMAGES = 0x20     /* at exit, only an image with a __fini_array_object_ symbol needs unload_binary */
+  TGT_DEVICE_KEEPS_IMAGES = 0x20,    /* at exit, only an image with a __fini_array_object_ symbol needs unload_binary */
+  /* With staging_bytes: large and strided transfers also pass through TGT_ALLOC_HOST buffers, unless is_pinned accepts
+   * their host side. With events, the runtime fills one buffer while the device empties another. The plugin must still
+   * copy other host memory correctly, if slowly. */
+  TGT_DEVICE_PINNED_COPIES = 0x40,
+  /* With TGT_DEVICE_SEES_HOST: the runtime maps without copying, as under unified_shared_memory, though the program
+   * does not require that. */
+  TGT_DEVICE_ZERO_COPY = 0x80
 };
 
 typedef struct __tgt_device_properties {
@@ -254,6 +262,8 @@ int32_t __tgt_rtl_data_lock(int32_t device, void *host, int64_t size, void **dev
 int32_t __tgt_rtl_data_unlock(int32_t device, void *host);
 /* 1 if kernels can use the range without a mapping, else 0. */
 int32_t __tgt_rtl_is_accessible(int32_t device, const void *address, int64_t size);
+/* 1 if the device copies to and from the host range at full speed, else 0. See TGT_DEVICE_PINNED_COPIES. */
+int32_t __tgt_rtl_is_pinned(int32_t device, const void *host, int64_t size);
 
 /* What an `interop` object hands to a foreign runtime. The numbers are those of OpenMP's Additional Definitions. */
 typedef struct __tgt_interop {

@@ -57,6 +57,7 @@ typedef struct __tgt_plugin_table {
   TGT_FUNCTION(create_interop);
   TGT_FUNCTION(sync_interop);
   TGT_FUNCTION(destroy_interop);
+  TGT_FUNCTION(is_pinned);
 } __tgt_plugin_table;
 
 #endif

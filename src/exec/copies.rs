@@ -146,20 +146,12 @@ impl Memcpy {
     fn queue(&self, mover: &mut Mover<'_>) -> Result<()> {
         if let (Some(target), Some(source)) = (self.to.device, self.from.device) {
             let mut buffer = Vec::new();
-            return self.each_row(0, &mut |to, from| between(target, to, source, from, self.width, &mut buffer));
+            return self.each_row(0, &mut |to, from| between(target, to, source, from, self.width, &mut buffer, mover));
         }
         let direction = if self.to.device.is_some() { TGT_TO_DEVICE } else { TGT_TO_HOST };
         let Some(&Dimension { count, to_pitch, from_pitch }) = self.dimensions.first() else {
-            // SAFETY: the program vouches for both ranges, and the caller waits.
-            return unsafe {
-                mover.device.driver.copy(
-                    direction,
-                    self.to.address,
-                    self.from.address,
-                    self.width,
-                    &mut mover.state.queue,
-                )
-            };
+            let (host, device) = if direction == TGT_TO_DEVICE { (self.from, self.to) } else { (self.to, self.from) };
+            return mover.copy(direction, host.address, device.address, self.width);
         };
         let rows = |pitch| Rows { width: self.width, count, pitch };
         self.each_row(1, &mut |to, from| match direction {
@@ -185,7 +177,15 @@ impl Memcpy {
 }
 
 /// Directly if the plugin can, else through `buffer` on the host.
-fn between(target: &Device, to: usize, source: &Device, from: usize, size: usize, buffer: &mut Vec<u8>) -> Result<()> {
+fn between(
+    target: &'static Device,
+    to: usize,
+    source: &'static Device,
+    from: usize,
+    size: usize,
+    buffer: &mut Vec<u8>,
+    mover: &mut Mover<'_>,
+) -> Result<()> {
     let overlaps = ptr::eq(target, source) && to.abs_diff(from) < size;
     // SAFETY: the program vouches for both ranges.
     if !overlaps && unsafe { source.driver.exchange(&target.driver, to, from, size) } {
@@ -196,11 +196,12 @@ fn between(target: &Device, to: usize, source: &Device, from: usize, size: usize
     (0..chunks).map(|index| CHUNK * if overlaps && to > from { chunks - 1 - index } else { index }).try_for_each(
         |offset| {
             let size = CHUNK.min(size - offset);
-            // SAFETY: the program vouches for the devices' ranges, and the buffer holds a chunk.
-            unsafe {
-                source.driver.copy_now(TGT_TO_HOST, host, from + offset, size)?;
-                target.driver.copy_now(TGT_TO_DEVICE, to + offset, host, size)
-            }
+            [(source, TGT_TO_HOST, from), (target, TGT_TO_DEVICE, to)].into_iter().try_for_each(
+                |(device, direction, address)| {
+                    let mut mover = Mover { device, state: mover.state, ..*mover };
+                    mover.copy(direction, host, address + offset, size).and(mover.wait())
+                },
+            )
         },
     )
 }

@@ -57,8 +57,7 @@ pub fn transfers(backend: &mut OnDevice<'_>, direction: u32, plan: &Plan, items:
         let moved = check_host_range(transfer.host, transfer.size).and_then(|()| {
             copying(*backend.caller, &copy, || match rows {
                 Some(rows) => mover.rows(direction, transfer.host, transfer.device, rows, rows.pitch).and(mover.wait()),
-                // SAFETY: the plan has its pins.
-                None => unsafe { mover.device.driver.copy_now(direction, to.address, from.address, transfer.size) },
+                None => mover.copy(direction, transfer.host, transfer.device, transfer.size).and(mover.wait()),
             })
         });
         moved.map_err(|error| error.about(name))

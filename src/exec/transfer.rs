@@ -1,4 +1,4 @@
-//! A plan's transfers as calls to a plugin: one by one, or packed through staging buffers.
+//! Transfers as calls to a plugin: one by one, or through a ring of staging buffers.
 
 use crate::{
     base::{
@@ -13,13 +13,18 @@ use crate::{
     map::{Item, Plan, Rows, StridedTransfer, Transfer, WORD},
 };
 use omptarget_ffi::{self as ffi, TGT_TO_DEVICE, TGT_TO_HOST};
-use std::{ops::Range, ptr};
+use std::{collections::VecDeque, mem, ops::Range, ptr};
 
 /// From this size a host range is checked before the copy, which other threads may share. Smaller ones just fault.
 const SMALLEST_CHECKED: usize = 256 << 10;
-/// With more staging buffers in flight than this, or more bytes, the queue is drained so that they can be reused.
+/// With this many staging buffers in flight, or bytes, the oldest buffer is waited for and used again.
 const MOST_BUFFERS: usize = 64;
 const MOST_STAGED_BYTES: usize = 4 << 20;
+/// Large copies go in pieces of this size: a driver call then costs a few percent, and a piece fits the CPU's cache.
+const PIECE_BYTES: usize = 1 << 20;
+/// One piece for the host, one for the device, and one to absorb jitter.
+const MOST_PIECES: usize = 3;
+const CACHE_LINE: usize = 64;
 
 /// A queue, and all that its pending work refers to.
 #[derive(Default)]
@@ -27,11 +32,41 @@ pub struct Transfers {
     pub queue: Queue,
     copies: Vec<ffi::__tgt_copy>,
     runs: Runs,
-    buffers: Vec<usize>,
+    /// The oldest first.
+    buffers: VecDeque<Buffer>,
     /// The unused part of the last buffer.
     room: Range<usize>,
-    /// From staging buffers to the program's memory, once the queue is done.
-    deliveries: Vec<ffi::__tgt_copy>,
+    /// The host's share of each download, the oldest first.
+    deliveries: VecDeque<HostCopy>,
+}
+
+struct Buffer {
+    memory: Range<usize>,
+    /// Follows the buffer's copies in the queue, unless the buffer is the last. 0 if there is none.
+    event: usize,
+}
+
+/// Rows of the program's memory, and their packed form in a staging buffer.
+struct HostCopy {
+    host: usize,
+    staged: usize,
+    rows: Rows,
+}
+
+impl HostCopy {
+    fn run(&self, direction: u32) {
+        let Rows { width, count, pitch } = self.rows;
+        for row in 0..count {
+            let copy = copy_of(direction, self.host + row * pitch, self.staged + row * width, width);
+            // SAFETY: `reserve` gave the staged bytes, and the program vouches for its own. A null pointer of the
+            // program's must fault, for the handler to name it, where Rust's copy would panic in a debug build.
+            unsafe { libc::memcpy(copy.to, copy.from, width) };
+        }
+    }
+}
+
+fn one_row(size: usize) -> Rows {
+    Rows { width: size, count: 1, pitch: size }
 }
 
 /// Moves one construct's or routine's data.
@@ -109,17 +144,72 @@ impl Mover<'_> {
         outcome
     }
 
-    /// `rows.pitch` is the host's.
+    pub fn copy(&mut self, direction: u32, host: usize, device: usize, size: usize) -> Result<()> {
+        self.rows(direction, host, device, one_row(size), size)
+    }
+
+    /// `rows.pitch` is the host's. Both sides stay valid until the wait.
     #[inline(never)]
     pub fn rows(&mut self, direction: u32, host: usize, device: usize, rows: Rows, device_pitch: usize) -> Result<()> {
+        if self.must_stage(host, rows) {
+            self.stage_rows(direction, host, device, rows, device_pitch)
+        } else {
+            self.queue_rows(direction, host, device, rows, device_pitch)
+        }
+    }
+
+    fn wants_pinned(&self) -> bool {
+        self.device.properties.flags & ffi::TGT_DEVICE_PINNED_COPIES != 0 && self.device.properties.staging_bytes != 0
+    }
+
+    fn must_stage(&self, host: usize, Rows { width, count, pitch }: Rows) -> bool {
+        self.wants_pinned() && width * count != 0 && !self.device.driver.is_pinned(host, (count - 1) * pitch + width)
+    }
+
+    /// In pieces, each of which is a group of whole rows or a part of one long row.
+    fn stage_rows(
+        &mut self,
+        direction: u32,
+        host: usize,
+        device: usize,
+        rows: Rows,
+        device_pitch: usize,
+    ) -> Result<()> {
+        let group = (PIECE_BYTES / rows.width).max(1);
+        for row in (0..rows.count).step_by(group) {
+            for column in (0..rows.width).step_by(PIECE_BYTES) {
+                let (width, count) = (PIECE_BYTES.min(rows.width - column), group.min(rows.count - row));
+                let (piece, staged) = (Rows { width, count, ..rows }, self.reserve(direction, width * count)?);
+                self.copy_on_host(direction, HostCopy { host: host + row * rows.pitch + column, staged, rows: piece });
+                let device = device + row * device_pitch + column;
+                self.queue_rows(direction, staged, device, Rows { pitch: width, ..piece }, device_pitch)
+                    .inspect_err(|_| self.abandon())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn queue_rows(
+        &mut self,
+        direction: u32,
+        host: usize,
+        device: usize,
+        rows: Rows,
+        device_pitch: usize,
+    ) -> Result<()> {
         const ROWS_IN_A_BATCH: usize = 4096;
         let ffi::__tgt_copy { to, from, .. } = copy_of(direction, host, device, 0);
+        let (driver, queue) = (&self.device.driver, &mut self.state.queue);
+        if rows.count == 1 {
+            // SAFETY: the row is the program's or in a staging buffer, and both are kept until the wait.
+            return unsafe { driver.copy(direction, to as usize, from as usize, rows.width, queue) };
+        }
         let (to_pitch, from_pitch) =
             if direction == TGT_TO_DEVICE { (device_pitch, rows.pitch) } else { (rows.pitch, device_pitch) };
         let (width, to_pitch, from_pitch) = (rows.width as u64, to_pitch as u64, from_pitch as u64);
         let copy = ffi::__tgt_strided_copy { to, from, width, rows: rows.count as u64, to_pitch, from_pitch };
-        // SAFETY: the caller's rows are valid until the wait.
-        if unsafe { self.device.driver.copy_strided(direction, &copy, &mut self.state.queue)? } {
+        // SAFETY: as for one row.
+        if unsafe { driver.copy_strided(direction, &copy, queue)? } {
             return Ok(());
         }
         (0..rows.count).step_by(ROWS_IN_A_BATCH).try_for_each(|first| {
@@ -134,7 +224,7 @@ impl Mover<'_> {
     #[inline(never)]
     fn staged(&mut self, direction: u32, plan: &Plan) -> Result<()> {
         let buffer_bytes = self.device.properties.staging_bytes;
-        let mut runs = std::mem::take(&mut self.state.runs);
+        let mut runs = mem::take(&mut self.state.runs);
         if direction == TGT_TO_DEVICE {
             runs.of_uploads(plan, buffer_bytes)
         } else {
@@ -142,7 +232,11 @@ impl Mover<'_> {
         }
         let outcome = runs.runs.iter().try_for_each(|run| {
             if let Some(host) = runs.direct(run, buffer_bytes) {
-                self.state.copies.push(copy_of(direction, host, run.device.start, run.device.len()));
+                let (device, size) = (run.device.start, run.device.len());
+                if self.must_stage(host, one_row(size)) {
+                    return self.stage_rows(direction, host, device, one_row(size), size);
+                }
+                self.state.copies.push(copy_of(direction, host, device, size));
                 return Ok(());
             }
             let mut cursor = Cursor::new(&runs.pieces[run.pieces.clone()]);
@@ -151,11 +245,14 @@ impl Mover<'_> {
             windows.try_for_each(|window| self.stage(direction, &window, &mut cursor))
         });
         self.state.runs = runs;
-        outcome.and_then(|()| self.flush(direction)).inspect_err(|_| {
-            // What was to come out of the buffers is not there.
-            self.state.copies.clear();
-            self.state.deliveries.clear();
-        })
+        outcome.and_then(|()| self.flush(direction)).inspect_err(|_| self.abandon())
+    }
+
+    /// After a failure, what was to come out of the buffers may not be there.
+    #[cold]
+    fn abandon(&mut self) {
+        self.state.copies.clear();
+        self.state.deliveries.clear();
     }
 
     /// One copy between a window of device memory and a staging buffer.
@@ -167,32 +264,64 @@ impl Mover<'_> {
                 Content::Host(host) => host + skipped,
                 Content::Word(word) => ptr::from_ref(word) as usize + skipped,
             };
-            if direction == TGT_TO_HOST {
-                return self.state.deliveries.push(copy_of(direction, host, staged, part.len()));
-            }
-            // SAFETY: the part lies in the window, for which the buffer has room, and in the piece, which is readable.
-            unsafe { ptr::copy_nonoverlapping(host as *const u8, staged as *mut u8, part.len()) };
+            self.copy_on_host(direction, HostCopy { host, staged, rows: one_row(part.len()) });
         });
         self.state.copies.push(copy_of(direction, buffer, window.start, window.len()));
         Ok(())
     }
 
+    /// An upload's bytes are read now, and a download's are written once the device has filled the buffer.
+    fn copy_on_host(&mut self, direction: u32, copy: HostCopy) {
+        if direction == TGT_TO_HOST { self.state.deliveries.push_back(copy) } else { copy.run(direction) }
+    }
+
     fn reserve(&mut self, direction: u32, size: usize) -> Result<usize> {
-        const CACHE_LINE: usize = 64;
         if self.state.room.len() < size {
-            let buffer_bytes = self.device.properties.staging_bytes;
-            let held = self.state.buffers.len();
-            if held >= MOST_BUFFERS || held >= 2 && held * buffer_bytes >= MOST_STAGED_BYTES {
-                self.flush(direction).and_then(|()| self.wait())?;
-            }
-            let memory = self.device.memory(MemoryKind::Host);
-            let buffer = memory.pool.session(self.lane, &memory).allocate_user(buffer_bytes, CACHE_LINE)?;
-            self.state.buffers.push(buffer);
-            self.state.room = buffer..buffer + buffer_bytes;
+            self.next_buffer(direction, size).inspect_err(|_| self.abandon())?;
         }
         let start = self.state.room.start;
         self.state.room.start = (start + size).next_multiple_of(CACHE_LINE);
         Ok(start)
+    }
+
+    fn next_buffer(&mut self, direction: u32, size: usize) -> Result<()> {
+        let (bytes, most) = match self.device.properties.staging_bytes {
+            bytes if bytes < size => (PIECE_BYTES, MOST_PIECES),
+            bytes => (bytes, MOST_STAGED_BYTES.div_ceil(bytes).clamp(2, MOST_BUFFERS)),
+        };
+        // A small buffer is not worth an event.
+        if self.wants_pinned() && self.state.buffers.back().is_some_and(|last| last.memory.len() >= PIECE_BYTES) {
+            self.flush(direction)?;
+            let Transfers { buffers, queue, .. } = &mut *self.state;
+            let last = buffers.len() - 1;
+            // SAFETY: a buffer's event is 0 or comes from here, and lives until `finish` takes the buffer away.
+            unsafe { self.device.driver.record_event(&mut buffers[last].event, queue) }?;
+        }
+        if self.state.buffers.len() >= most {
+            let oldest = &self.state.buffers[0];
+            if oldest.event != 0 && oldest.memory.len() == bytes {
+                self.state.room = self.empty_buffer(0)?;
+                self.state.buffers.rotate_left(1);
+                return Ok(());
+            }
+            self.flush(direction).and_then(|()| self.wait())?;
+        }
+        let memory = self.device.memory(MemoryKind::Host);
+        let buffer = memory.pool.session(self.lane, &memory).allocate_user(bytes, CACHE_LINE)?;
+        self.state.room = buffer..buffer + bytes;
+        self.state.buffers.push_back(Buffer { memory: self.state.room.clone(), event: 0 });
+        Ok(())
+    }
+
+    /// Waits for the event of a buffer, makes its deliveries if they are the oldest, and gives its memory.
+    fn empty_buffer(&mut self, index: usize) -> Result<Range<usize>> {
+        let Transfers { buffers, deliveries, .. } = &mut *self.state;
+        let Buffer { memory, event } = &buffers[index];
+        // SAFETY: both callers have seen that the buffer has an event, which lives as long as it does.
+        unsafe { self.device.driver.wait_for_event(*event) }?;
+        let count = deliveries.iter().take_while(|delivery| memory.contains(&delivery.staged)).count();
+        deliveries.drain(..count).for_each(|delivery| delivery.run(TGT_TO_HOST));
+        Ok(memory.clone())
     }
 
     /// Whether all that was queued has reached its place.
@@ -208,19 +337,25 @@ impl Mover<'_> {
 
     #[inline(never)]
     fn finish(&mut self) -> Result<()> {
-        let (driver, state) = (&self.device.driver, &mut *self.state);
-        let outcome =
-            if self.is_deferred { driver.wait_quietly(&mut state.queue) } else { driver.wait(&mut state.queue) };
-        for delivery in state.deliveries.drain(..).filter(|_| outcome.is_ok()) {
-            // SAFETY: the device has filled the buffer, and the plan's host range is the program's.
-            unsafe { ptr::copy_nonoverlapping(delivery.from.cast::<u8>(), delivery.to.cast(), delivery.size as usize) };
+        let mut outcome = Ok(());
+        // The host empties the older buffers while the device fills the last.
+        for index in 1..self.state.buffers.len() {
+            let Buffer { memory, event } = &self.state.buffers[index - 1];
+            let is_next = self.state.deliveries.front().is_some_and(|next| memory.contains(&next.staged));
+            if is_next && *event != 0 && !self.is_deferred {
+                outcome = outcome.and_then(|()| self.empty_buffer(index - 1).map(drop));
+            }
         }
-        if !state.buffers.is_empty() {
-            let memory = self.device.memory(MemoryKind::Host);
-            let mut session = memory.pool.session(self.lane, &memory);
-            state.buffers.drain(..).for_each(|buffer| _ = session.free_user(buffer));
-            state.room = 0..0;
+        let (driver, Transfers { queue, deliveries, buffers, room, .. }) = (&self.device.driver, &mut *self.state);
+        outcome = outcome.and(if self.is_deferred { driver.wait_quietly(queue) } else { driver.wait(queue) });
+        deliveries.drain(..).filter(|_| outcome.is_ok()).for_each(|delivery| delivery.run(TGT_TO_HOST));
+        let memory = self.device.memory(MemoryKind::Host);
+        for buffer in buffers.drain(..) {
+            // SAFETY: the event is 0 or the buffer's own, and the buffer ends here.
+            outcome = outcome.and(unsafe { driver.destroy_event(buffer.event) });
+            memory.pool.session(self.lane, &memory).free_user(buffer.memory.start);
         }
+        *room = 0..0;
         outcome
     }
 }

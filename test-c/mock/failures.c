@@ -102,6 +102,14 @@ CASE(in_a_copy_to_the_host) { fail_each_call(download); }
 // STDERR: ^omptarget error: && injected failure
 CASE(in_a_copy_to_a_device) { fail_each_call(upload); }
 
+// ENV: MOCK_STAGING_BYTES=16K MOCK_PINNED_COPIES=1
+// STDERR: ^omptarget error: && injected failure
+CASE(in_a_staged_copy_to_the_host) { fail_each_call(download); }
+
+// ENV: MOCK_STAGING_BYTES=16K MOCK_PINNED_COPIES=1
+// STDERR: ^omptarget error: && injected failure
+CASE(in_a_staged_copy_to_a_device) { fail_each_call(upload); }
+
 CASE(in_a_copy_between_peers) { fail_each_call(exchange); }
 
 // ENV: MOCK_PEERS=0

@@ -101,6 +101,46 @@ CASE(small_transfers_are_packed) {
   for (int i = 0; i < 1000; i++) EXPECT(rows[i].values[1], i + 4);
 }
 
+enum { LARGE = 9 << 20 };
+
+static void map_large(char *bytes) {
+  bytes[0] = bytes[LARGE - 1] = 1;
+#pragma omp target map(tofrom : bytes[0:LARGE])
+  bytes[0] = bytes[LARGE - 1] += 1 - omp_is_initial_device();
+  CHECK(bytes[0] == 2 && bytes[LARGE - 1] == 2);
+}
+
+// RUN: MOCK_STAGING_BYTES=16K MOCK_PINNED_COPIES=1
+// RUN: MOCK_STAGING_BYTES=1M MOCK_PINNED_COPIES=1
+CASE(large_transfers_overlap_in_a_ring_of_pinned_buffers) {
+  char *pageable = until_exit(calloc(LARGE, 1)), *pinned = ROUTINE(llvm_omp_target_alloc_host)(LARGE, 0);
+  map_large(pageable);
+  int64_t objects = MOCK(live_objects)();
+  EXPECT(GROWTH(transfers(), map_large(pageable)), 18);
+  EXPECT(GROWTH(MOCK(calls)("synchronize"), map_large(pageable)), 1);
+  EXPECT(GROWTH(MOCK(calls)("allocate") + MOCK(calls)("pageable"), map_large(pageable)), 0);
+  EXPECT(GROWTH(transfers() + MOCK(calls)("record_event"), map_large(pinned)), 2);
+  EXPECT(MOCK(live_objects)(), objects);
+  ROUTINE(llvm_omp_target_free_host)(pinned, 0);
+}
+
+// ENV: MOCK_STAGING_BYTES=1M MOCK_PINNED_COPIES=1
+// RUN: LIBOMPTARGET_PLUGIN_PATH={mocks}/without-record_event MOCK_PLUGIN={mocks}/without-record_event/libomptarget.rtl.mock.so
+// RUN: LIBOMPTARGET_PLUGIN_PATH={mocks}/without-sync_event MOCK_PLUGIN={mocks}/without-sync_event/libomptarget.rtl.mock.so
+CASE(without_events_the_full_ring_is_drained) {
+  char *pageable = until_exit(calloc(LARGE, 1));
+  map_large(pageable);
+  EXPECT(GROWTH(MOCK(calls)("synchronize"), map_large(pageable)), 5);
+}
+
+// ENV: MOCK_STAGING_BYTES=1M
+CASE(large_transfers_go_straight_to_a_plugin_that_does_not_ask) {
+  char *pageable = until_exit(calloc(LARGE, 1));
+  map_large(pageable);
+  EXPECT(GROWTH(transfers(), map_large(pageable)), 2);
+  EXPECT(MOCK(calls)("create_event"), 0);
+}
+
 // ENV: MOCK_EXACT_BLOCKS=1
 CASE(constructs_leak_nothing) {
   row *rows = make_rows(20);

@@ -149,6 +149,7 @@ def platforms(runtime: Path) -> list[Platform]:
         OwnTests(runtime, "own"),
         Mock(runtime, "deferred"),
         Mock(runtime, "staging", MOCK_STAGING_BYTES="64K", MOCK_PEERS="0"),
+        Mock(runtime, "pinned", MOCK_STAGING_BYTES="16K", MOCK_PINNED_COPIES="1", MOCK_PEERS="0"),
         Reduced(runtime, "exact", MOCK_EXACT_BLOCKS="1"),
         Reduced(runtime, "llvm-14", "llvm-14"),
         Reduced(runtime, "required-only", "required-only"),

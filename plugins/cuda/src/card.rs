@@ -10,7 +10,7 @@ use omptarget_gpu::{Limits, words};
 use omptarget_sdk::{Error, Image, Properties, Result, ffi};
 use std::ffi::CStr;
 
-/// Small transfers are packed into buffers of this size by the core.
+/// The core packs small transfers into pinned buffers of this size.
 const STAGING_BYTES: u64 = 1 << 20;
 /// LLVM's defaults for NVIDIA GPUs.
 const DEFAULT_THREADS: u32 = 128;
@@ -69,7 +69,9 @@ impl Card {
         // SAFETY: the call takes only its result.
         let memory_bytes: usize = unsafe { query!(cuDeviceTotalMem_v2(_, self.handle)) }.unwrap_or(0);
         Ok(Properties {
-            flags: ffi::TGT_DEVICE_KEEPS_IMAGES | if self.sees_host() { ffi::TGT_DEVICE_SEES_HOST } else { 0 },
+            flags: ffi::TGT_DEVICE_KEEPS_IMAGES
+                | ffi::TGT_DEVICE_PINNED_COPIES
+                | if self.sees_host() { ffi::TGT_DEVICE_SEES_HOST } else { 0 },
             memory_bytes: memory_bytes as u64,
             staging_bytes: STAGING_BYTES,
             name: self.name(),

@@ -7,9 +7,8 @@ use crate::{
     stream::Stream,
 };
 use cuda_driver_sys::{CUctx_flags, CUlimit};
-use omptarget_gpu::{Driver, Route, Settings};
+use omptarget_gpu::{Driver, Settings};
 use omptarget_sdk::{Error, MemoryKind, Result, ffi, support::setting};
-use std::ops::Range;
 
 /// A driver's handle, which any thread may use.
 #[derive(Debug)]
@@ -63,10 +62,6 @@ impl Context {
 impl Driver for Context {
     type Stream = Stream;
 
-    /// Large enough that the driver's calls cost a few percent of the copy, and small enough for the CPU's cache.
-    const BUFFER_BYTES: usize = 2 << 20;
-    /// The rings of eight queues. To free a buffer, the driver waits for the whole GPU.
-    const SPARE_BUFFERS: usize = 24;
     const SPARE_ENVIRONMENT_BYTES: usize = 64 << 20;
 
     /// Makes the context current. Each call into the plugin does so, as the program may have chosen another since.
@@ -79,11 +74,6 @@ impl Driver for Context {
 
     fn new_stream(&self) -> Result<Stream> {
         Stream::new()
-    }
-
-    #[inline]
-    fn route(&self, host: Range<usize>, _device: Range<usize>) -> Route {
-        if memory::is_direct(host.start, host.len()) { Route::Direct } else { Route::Staged }
     }
 
     fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {

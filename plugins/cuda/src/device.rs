@@ -112,9 +112,9 @@ impl Device for Cuda {
             copies.iter().map(|copy| Strided::contiguous(copy.to as usize, copy.from as usize, copy.size as usize));
         if copies.len() >= WORTH_BATCHING
             && driver::functions().is_some_and(|has| has.cuMemcpyBatchAsync_v2.is_some())
-            && let Some(stream) = self.queues.stream_for_batch(direction, rows.clone(), queue)?
-            // SAFETY: the same contract, and the GPU reaches every range.
-            && unsafe { stream.copy_all(copies) }?
+            && copies.iter().all(|copy| copy.size > 0)
+            // SAFETY: the trait's contract keeps each range valid until the queue is synchronised.
+            && unsafe { self.queues.stream(queue)?.copy_all(copies) }?
         {
             return Ok(());
         }
@@ -169,6 +169,10 @@ impl Device for Cuda {
 
     fn is_accessible(&self, address: usize, size: usize) -> bool {
         self.sees_host || (self.context.enter().is_ok() && memory::is_accessible(address, size))
+    }
+
+    fn is_pinned(&self, host: usize, size: usize) -> bool {
+        self.context.enter().is_ok() && memory::is_pinned(host, size)
     }
 
     fn details(&self) -> Vec<(&'static str, String)> {

@@ -40,7 +40,7 @@ impl Events for Cuda {
     }
 
     fn record_event(&self, event: &Event, queue: &mut Pending) -> Result<()> {
-        self.queues.stream_for_event(queue)?.mark(*event)
+        self.queues.stream(queue)?.mark(*event)
     }
 
     fn wait_event(&self, event: &Event, queue: &mut Pending) -> Result<()> {

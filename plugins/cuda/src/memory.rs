@@ -8,7 +8,7 @@ use cuda_driver_sys::{
     CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CUmemAttach_flags, CUpointer_attribute,
 };
 use omptarget_gpu::{Ranges, lies_within};
-use omptarget_sdk::{Error, MemoryKind, Result, ffi};
+use omptarget_sdk::{Error, MemoryKind, Result, ffi, support::lock::Lock};
 use std::{
     ffi::c_void,
     sync::{PoisonError, RwLock, RwLockWriteGuard},
@@ -27,6 +27,9 @@ enum Origin {
 
 /// The host memory that this plugin made reachable, by address. Every GPU reaches all of it.
 static REACHABLE: RwLock<Ranges<Origin>> = RwLock::new(Ranges::new());
+
+/// Held while a range is locked or unlocked. The driver may then wait for the GPU, so `REACHABLE` stays free for copies.
+static LOCKING: Lock<()> = Lock::new(());
 
 fn reachable() -> RwLockWriteGuard<'static, Ranges<Origin>> {
     REACHABLE.write().unwrap_or_else(PoisonError::into_inner)
@@ -87,28 +90,25 @@ pub(crate) unsafe fn free(block: usize) -> Result<()> {
 /// # Safety
 /// The range stays mapped until `unlock`.
 pub(crate) unsafe fn lock(host: usize, size: usize) -> Result<usize> {
-    let mut ranges = reachable();
+    let _one_at_a_time = LOCKING.lock();
     let pointer = host as *mut c_void;
     // SAFETY: the call only looks the address up.
     let device_address =
         || unsafe { query!(cuMemHostGetDevicePointer_v2(_, pointer, 0)) }.map(|address: u64| address as usize);
-    let ours = ranges.holding(host, size).is_some();
-    match ranges.starting_at(host) {
-        Some((locked, Origin::Locked(devices))) if size <= locked => *devices += 1,
-        Some((locked, Origin::Locked(_))) => {
+    if let Some((locked, Origin::Locked(devices))) = reachable().starting_at(host) {
+        if size > locked {
             return Err(Error::new(format_args!("another GPU has locked only the first {locked} bytes of the range")));
         }
-        // Pinned already, by an allocator or by the program's own CUDA calls: it is not ours to unlock.
-        _ if ours || driver_reaches(host, size) => return Ok(device_address().unwrap_or(host)),
-        _ => {
-            let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
-            // SAFETY: the caller's duty.
-            let register = |flags| unsafe { call!(cuMemHostRegister_v2(pointer, size, flags)) };
-            // Constant data can be locked only as such.
-            register(flags)
-                .or_else(|failure| register(flags | ffi::CU_MEMHOSTREGISTER_READ_ONLY).map_err(|_| failure))?;
-            ranges.insert(host, size, Origin::Locked(1));
-        }
+        *devices += 1;
+    }
+    // What an allocator or the program's own CUDA calls have pinned is not ours to unlock.
+    if !is_accessible(host, size) {
+        let flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+        // SAFETY: by the contract above, the range stays mapped while it is registered.
+        let register = |flags| unsafe { call!(cuMemHostRegister_v2(pointer, size, flags)) };
+        // Constant data can be locked only as such.
+        register(flags).or_else(|failure| register(flags | ffi::CU_MEMHOSTREGISTER_READ_ONLY).map_err(|_| failure))?;
+        reachable().insert(host, size, Origin::Locked(1));
     }
     // On most systems the two addresses are the same.
     Ok(device_address().unwrap_or(host))
@@ -117,12 +117,14 @@ pub(crate) unsafe fn lock(host: usize, size: usize) -> Result<usize> {
 /// # Safety
 /// No pending work uses the range.
 pub(crate) unsafe fn unlock(host: usize) -> Result<()> {
+    let _one_at_a_time = LOCKING.lock();
     let mut ranges = reachable();
     let Some((_, Origin::Locked(devices))) = ranges.starting_at(host) else { return Ok(()) };
     *devices -= 1;
     if *devices == 0 {
         ranges.remove(host);
-        // SAFETY: the caller's duty.
+        drop(ranges);
+        // SAFETY: `lock` registered the range, and by the contract above no pending work uses it.
         unsafe { call!(cuMemHostUnregister(host as *mut c_void)) }?;
     }
     Ok(())
@@ -130,7 +132,7 @@ pub(crate) unsafe fn unlock(host: usize) -> Result<()> {
 
 /// Whether a copy can go straight to or from a host range. The driver refuses one that is only partly pinned.
 #[inline]
-pub(crate) fn is_direct(host: usize, size: usize) -> bool {
+pub(crate) fn is_pinned(host: usize, size: usize) -> bool {
     is_ours(host, size) || (size >= WORTH_ASKING_BYTES && driver_reaches(host, size))
 }
 

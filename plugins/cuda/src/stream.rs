@@ -47,7 +47,7 @@ impl Stream {
     /// Enqueues all the copies with one call, if the driver can. Else it returns false, and may have done some.
     ///
     /// # Safety
-    /// The GPU reaches both sides of each copy, until the stream has passed them.
+    /// Both sides of each copy stay valid until the stream has passed them.
     pub(crate) unsafe fn copy_all(self, copies: &[ffi::__tgt_copy]) -> Result<bool> {
         let mut to: Vec<_> = copies.iter().map(|copy| copy.to as ffi::CUdeviceptr).collect();
         let mut from: Vec<_> = copies.iter().map(|copy| copy.from as ffi::CUdeviceptr).collect();
@@ -113,8 +113,6 @@ impl Stream {
 }
 
 impl omptarget_gpu::Stream for Stream {
-    type Event = Event;
-
     #[inline]
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
         // SAFETY: the same contract.
@@ -124,15 +122,6 @@ impl omptarget_gpu::Stream for Stream {
                 _ => self.copy_rows(direction, copy),
             }
         }?)
-    }
-
-    fn record(&self, event: &mut Option<Event>) -> Result<()> {
-        let made = event.map_or_else(Event::new, Ok)?;
-        self.mark(*event.insert(made))
-    }
-
-    fn wait_for(&self, event: &Event) -> Result<()> {
-        event.wait()
     }
 
     #[inline]

@@ -1,7 +1,6 @@
 //! Keeps the kernels of one image from running at the same time. It costs nothing while they stay on one stream.
 
 use crate::{event::Event, stream::Stream};
-use omptarget_gpu::Stream as _;
 use omptarget_sdk::{Result, support::lock::Lock};
 
 #[derive(Default)]
@@ -18,8 +17,9 @@ impl Turns {
     pub(crate) fn take(&self, stream: Stream, launch: impl FnOnce() -> Result<()>) -> Result<()> {
         let mut turn = self.0.lock();
         if let Some(last) = turn.stream.filter(|last| last.raw() != stream.raw()) {
-            last.record(&mut turn.event)?;
-            turn.event.map_or(Ok(()), |event| stream.follow(event))?;
+            let event = turn.event.map_or_else(Event::new, Ok)?;
+            last.mark(*turn.event.insert(event))?;
+            stream.follow(event)?;
         }
         turn.stream = Some(stream);
         launch()

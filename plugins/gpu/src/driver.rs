@@ -3,33 +3,22 @@
 use omptarget_sdk::{Direction, MemoryKind, Result, Strided};
 use std::ops::Range;
 
-/// The way that a copy between the host and the GPU takes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Route {
-    /// The GPU reaches the host's side.
-    Direct,
-    /// Through pinned buffers.
-    Staged,
-    /// The host reaches the GPU's side, and copies by itself.
-    ByHost,
-}
-
 /// One GPU, as its driver offers it.
 pub trait Driver {
     type Stream: Stream;
 
-    /// The size of a pinned buffer for staged copies, and how many of them are kept unused.
-    const BUFFER_BYTES: usize;
-    const SPARE_BUFFERS: usize;
     /// The most device memory that is kept unused for launch environments.
     const SPARE_ENVIRONMENT_BYTES: usize;
 
-    /// Comes before `new_stream`, `route` and a stream's methods, on the same thread. Fails if the GPU takes no work.
+    /// Comes before `new_stream` and a stream's methods, on the same thread. Fails if the GPU takes no work.
     fn enter(&self) -> Result<()>;
 
     fn new_stream(&self) -> Result<Self::Stream>;
 
-    fn route(&self, host: Range<usize>, device: Range<usize>) -> Route;
+    /// Whether the host should copy to and from this range of the GPU's memory by itself.
+    fn host_reaches(&self, _device: Range<usize>) -> bool {
+        false
+    }
 
     fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize>;
 
@@ -40,19 +29,11 @@ pub trait Driver {
 
 /// A driver's queue, whose work happens in order.
 pub trait Stream {
-    /// Stands for a point in the stream.
-    type Event;
-
-    /// Enqueues a copy. Most have one row.
+    /// Enqueues a copy. Most have one row. With `TGT_DEVICE_PINNED_COPIES`, few have a pageable host side.
     ///
     /// # Safety
-    /// The device reaches both sides, and they stay valid until the stream has passed the copy.
+    /// Both sides stay valid until the stream has passed the copy.
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()>;
-
-    /// Moves the event, which it makes if there is none, to the present end of the stream.
-    fn record(&self, event: &mut Option<Self::Event>) -> Result<()>;
-
-    fn wait_for(&self, event: &Self::Event) -> Result<()>;
 
     /// Waits for all the stream's work.
     fn wait(&self) -> Result<()>;

@@ -10,7 +10,6 @@
 //! | A launch | [`Gpu::geometry`], [`Kernel::fit_shared_memory`], [`Queues::stream_for_launch`], the driver's own call |
 //! | An allocation, a copy or a wait | [`Queues::allocate`], [`Queues::copy`], [`Queues::synchronize`] |
 
-mod copy;
 mod driver;
 mod geometry;
 mod image;
@@ -23,11 +22,10 @@ mod queue;
 mod queues;
 mod ranges;
 mod settings;
-mod staging;
 mod symbols;
 pub mod words;
 
-pub use driver::{Driver, Route, Stream};
+pub use driver::{Driver, Stream};
 pub use geometry::{Geometry, Limits};
 pub use image::StartedImage;
 pub use kernel::{Kernel, Mode};

@@ -1,10 +1,8 @@
 //! One GPU's queues, behind the plugin interface's copies, launches and waits.
 
 use crate::{
-    Driver, Geometry, Kernel, NO_LAUNCH_ENVIRONMENT, Queue, Route,
-    copy::{copy_on_host, host_and_device},
-    launch_environment::Layout,
-    pool::Pool,
+    Driver, Geometry, Kernel, NO_LAUNCH_ENVIRONMENT, Queue, Stream, launch_environment::Layout, pool::Pool,
+    queue::copy_on_host,
 };
 use omptarget_sdk::{Direction, Launch, MemoryKind, Result, Strided, support::lock::Lock};
 use std::mem;
@@ -44,40 +42,13 @@ impl<D: Driver> Queues<D> {
         Ok(pending.insert(idle.map_or_else(create, Ok)?))
     }
 
+    /// The queue's stream, for a command that is to follow all its earlier work.
     #[inline]
-    fn ready<'a>(&self, pending: &'a mut Pending<D>) -> Result<&'a mut Queue<D>> {
+    pub fn stream<'a>(&self, pending: &'a mut Pending<D>) -> Result<&'a D::Stream> {
         self.driver().enter()?;
         let queue = self.take(pending)?;
         queue.complete_reads(&self.pool)?;
-        Ok(queue)
-    }
-
-    /// The queue's stream, for a command that touches no host memory.
-    #[inline]
-    pub fn stream<'a>(&self, pending: &'a mut Pending<D>) -> Result<&'a D::Stream> {
-        Ok(&self.ready(pending)?.stream)
-    }
-
-    /// The same for an event. Whoever waits for it expects earlier downloads to have arrived.
-    pub fn stream_for_event<'a>(&self, pending: &'a mut Pending<D>) -> Result<&'a D::Stream> {
-        let queue = self.ready(pending)?;
-        queue.complete_downloads(&self.pool)?;
         Ok(&queue.stream)
-    }
-
-    /// The same for copies that go to the driver in one call, or `None` unless each takes the direct route.
-    pub fn stream_for_batch<'a>(
-        &self,
-        direction: Direction,
-        copies: impl Iterator<Item = Strided> + Clone,
-        pending: &'a mut Pending<D>,
-    ) -> Result<Option<&'a D::Stream>> {
-        let queue = self.ready(pending)?;
-        if !copies.clone().all(|copy| copy.width > 0 && self.route(direction, &copy) == Route::Direct) {
-            return Ok(None);
-        }
-        queue.admit_direct(&self.pool, direction, copies)?;
-        Ok(Some(&queue.stream))
     }
 
     /// The same for a launch. This sets its hidden argument, and enqueues what the kernel must find behind it. The
@@ -101,26 +72,33 @@ impl<D: Driver> Queues<D> {
         Ok(&queue.stream)
     }
 
-    #[inline]
-    fn route(&self, direction: Direction, copy: &Strided) -> Route {
-        host_and_device(direction, copy).map_or(Route::Direct, |(host, device)| self.driver().route(host, device))
-    }
-
     /// # Safety
     /// Both sides are valid until the queue has been synchronised.
     #[inline]
     pub unsafe fn copy(&self, direction: Direction, copy: &Strided, pending: &mut Pending<D>) -> Result<()> {
-        self.driver().enter()?;
         if copy.width == 0 || copy.rows == 0 {
             return Ok(());
         }
         let is_dense = copy.to_pitch == copy.width && copy.from_pitch == copy.width;
         let copy = &if is_dense { Strided::contiguous(copy.to, copy.from, copy.width * copy.rows) } else { *copy };
-        // SAFETY: the same contract, and the driver has chosen the route for these sides.
-        unsafe {
-            match self.route(direction, copy) {
-                Route::ByHost if pending.is_none() => copy_on_host(copy),
-                route => self.take(pending)?.copy(&self.pool, route, direction, copy)?,
+        let host_reaches =
+            |start, pitch| self.driver().host_reaches(start..start + (copy.rows - 1) * pitch + copy.width);
+        let is_by_host = match direction {
+            Direction::ToDevice => host_reaches(copy.to, copy.to_pitch),
+            Direction::ToHost => host_reaches(copy.from, copy.from_pitch),
+            Direction::WithinDevice => false,
+        };
+        if !is_by_host {
+            // SAFETY: the contract above keeps both sides valid until the stream has passed the copy.
+            return unsafe { self.stream(pending)?.copy(direction, copy) };
+        }
+        self.driver().enter()?;
+        match pending {
+            Some(queue) if direction == Direction::ToHost => queue.reads.push(*copy),
+            _ => {
+                pending.as_mut().map_or(Ok(()), |queue| queue.finish(&self.pool))?;
+                // SAFETY: the driver says that the host reaches the GPU's side, and earlier work is done.
+                unsafe { copy_on_host(copy) };
             }
         }
         Ok(())
@@ -132,7 +110,7 @@ impl<D: Driver> Queues<D> {
         if finished.is_ok() {
             self.idle.lock().push(queue);
         } else {
-            // The device may still use its events and buffers.
+            // The device may still use its environment.
             mem::forget(queue);
         }
         finished

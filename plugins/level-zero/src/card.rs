@@ -2,12 +2,12 @@
 
 use crate::{
     api::{self, *},
-    hardware::{Hardware, QUEUES_SPARE_BYTES},
+    hardware::{Hardware, SPARE_ENVIRONMENT_BYTES},
     memory::{Blocks, Place},
     settings::Settings,
     stream::Stream,
 };
-use omptarget_gpu::{Driver, Gpu, Route};
+use omptarget_gpu::{Driver, Gpu};
 use omptarget_sdk::{Error, Identity, MemoryKind, Result};
 use once_cell::sync::OnceCell;
 use std::ops::Range;
@@ -77,9 +77,7 @@ impl Card {
 impl Driver for &'static Card {
     type Stream = Stream;
 
-    const BUFFER_BYTES: usize = 512 << 10;
-    const SPARE_BUFFERS: usize = QUEUES_SPARE_BYTES[MemoryKind::Host as usize] / Self::BUFFER_BYTES;
-    const SPARE_ENVIRONMENT_BYTES: usize = QUEUES_SPARE_BYTES[MemoryKind::Device as usize];
+    const SPARE_ENVIRONMENT_BYTES: usize = SPARE_ENVIRONMENT_BYTES;
 
     #[inline]
     fn enter(&self) -> Result<()> {
@@ -91,17 +89,10 @@ impl Driver for &'static Card {
     }
 
     #[inline]
-    fn route(&self, host: Range<usize>, device: Range<usize>) -> Route {
-        let place = |range: Range<usize>| self.blocks.place(range.start, range.len());
+    fn host_reaches(&self, device: Range<usize>) -> bool {
         // A module's globals are no block, and never in the host's reach. On a discrete GPU, shared pages would migrate.
-        if self.hardware.is_integrated && matches!(place(device), Some(Place::Shared | Place::Host)) {
-            Route::ByHost
-        } else if matches!(place(host), Some(Place::Host | Place::Locked)) {
-            Route::Direct
-        } else {
-            // The driver could pin the program's pages itself, but at the cost of system calls for each copy.
-            Route::Staged
-        }
+        self.hardware.is_integrated
+            && matches!(self.blocks.place(device.start, device.len()), Some(Place::Shared | Place::Host))
     }
 
     fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {

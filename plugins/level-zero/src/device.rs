@@ -158,6 +158,10 @@ impl omptarget_sdk::Device for Device {
             || self.card.blocks.place(address, size).is_some_and(|place| place != Place::Locked)
     }
 
+    fn is_pinned(&self, host: usize, size: usize) -> bool {
+        matches!(self.card.blocks.place(host, size), Some(Place::Host | Place::Locked))
+    }
+
     fn details(&self) -> Vec<(&'static str, String)> {
         self.card.hardware.details()
     }

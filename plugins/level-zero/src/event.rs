@@ -90,7 +90,7 @@ impl Events for Device {
     }
 
     fn record_event(&self, event: &Self::Event, queue: &mut Pending) -> Result<()> {
-        let stream = self.queues.stream_for_event(queue)?;
+        let stream = self.queues.stream(queue)?;
         let signal = self.signals.take(self.card)?;
         stream.raise(&signal)?;
         *event.lock().unwrap() = Some(signal);

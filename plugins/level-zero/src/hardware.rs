@@ -5,7 +5,6 @@ use omptarget_gpu::Limits;
 use omptarget_sdk::{Error, Properties, Result, ffi};
 use once_cell::sync::OnceCell;
 use std::{
-    array,
     collections::HashMap,
     sync::{Arc, Mutex},
 };
@@ -13,9 +12,9 @@ use std::{
 /// The size of the pinned buffers through which the core packs small transfers.
 pub const STAGING_BYTES: usize = 16 << 10;
 /// The most that is held unused, of device, host and shared memory.
-const SPARE_BYTES: [usize; 3] = [128 << 20, 8 << 20, 128 << 20];
-/// The queues' share of that, for launch environments and for staging. The core's pools get the rest.
-pub const QUEUES_SPARE_BYTES: [usize; 3] = [16 << 20, 2 << 20, 0];
+const SPARE_BYTES: [u64; 3] = [128 << 20, 8 << 20, 128 << 20];
+/// The share of that device memory that launch environments get. The core's pool gets the rest.
+pub const SPARE_ENVIRONMENT_BYTES: usize = 16 << 20;
 /// The most that Clang allows a `spirv64` kernel without a `thread_limit`.
 const DEFAULT_THREADS: u32 = 256;
 /// The usual subgroup size. Each kernel has its own.
@@ -154,10 +153,11 @@ impl Hardware {
     pub fn properties(&self) -> Properties {
         let reach = if self.sees_host_memory { ffi::TGT_DEVICE_SEES_HOST } else { ffi::TGT_DEVICE_NO_SHARED_MEMORY };
         Properties {
-            flags: reach | ffi::TGT_DEVICE_KEEPS_IMAGES,
+            // The driver could pin the program's pages itself, but at the cost of system calls for each copy.
+            flags: reach | ffi::TGT_DEVICE_KEEPS_IMAGES | ffi::TGT_DEVICE_PINNED_COPIES,
             memory_bytes: self.memory_bytes,
             staging_bytes: if self.is_integrated { 0 } else { STAGING_BYTES as u64 },
-            spare_bytes: array::from_fn(|kind| (SPARE_BYTES[kind] - QUEUES_SPARE_BYTES[kind]) as u64),
+            spare_bytes: [SPARE_BYTES[0] - SPARE_ENVIRONMENT_BYTES as u64, SPARE_BYTES[1], SPARE_BYTES[2]],
             name: self.name.clone(),
             vendor: "intel".into(),
             architecture: "spirv64".into(),

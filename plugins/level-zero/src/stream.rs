@@ -204,9 +204,6 @@ impl Stream {
 }
 
 impl omptarget_gpu::Stream for Stream {
-    /// The number of commands before a point.
-    type Event = usize;
-
     #[inline]
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
         // A small copy stays beside its kernel, which saves a wait between engines. Within the device, the compute
@@ -220,15 +217,6 @@ impl omptarget_gpu::Stream for Stream {
                 _ => self.copy_region(&region),
             }
         })
-    }
-
-    fn record(&self, event: &mut Option<usize>) -> Result<()> {
-        *event = Some(self.appended.get());
-        Ok(())
-    }
-
-    fn wait_for(&self, &count: &usize) -> Result<()> {
-        if count > self.retired.get() { self.card.wait_for(self.event(count - 1)) } else { Ok(()) }
     }
 
     #[inline]

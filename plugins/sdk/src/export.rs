@@ -62,6 +62,7 @@ macro_rules! export_plugin {
                 data_lock(device: i32, host: Address, size: i64, device_address: *mut Address) -> i32;
                 data_unlock(device: i32, host: Address) -> i32;
                 is_accessible(device: i32, address: *const c_void, size: i64) -> i32;
+                is_pinned(device: i32, host: *const c_void, size: i64) -> i32;
             }
             $($crate::export_plugin!(@$group);)*
         };

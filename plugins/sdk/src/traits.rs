@@ -138,6 +138,11 @@ pub trait Device: Sized + Send + Sync + 'static {
         false
     }
 
+    /// Whether the device copies to and from the host range at full speed. See `TGT_DEVICE_PINNED_COPIES`.
+    fn is_pinned(&self, _host: usize, _size: usize) -> bool {
+        false
+    }
+
     /// Facts for `__tgt_print_device_info`, beyond the properties.
     fn details(&self) -> Vec<(&'static str, String)> {
         Vec::new()

@@ -1,4 +1,5 @@
-//! Calls on a started device. The `unsafe` methods need each address to be valid, on its side, until the wait.
+//! Calls on a started device. The `unsafe` methods need each address to be valid, on its side, until the wait, and
+//! each event to be 0 or a live one from `record_event`.
 #![allow(clippy::missing_safety_doc, reason = "the contract above covers them all")]
 
 use super::{Plugin, required};
@@ -282,6 +283,35 @@ impl Driver {
         self.wait(queue)
     }
 
+    /// Moves the event, which it makes if it is 0, to the end of the queue. It stays 0 if the plugin has no events.
+    pub unsafe fn record_event(&self, event: &mut usize, queue: &mut Queue) -> Result<()> {
+        let Functions { create_event: Some(create), record_event: Some(record), sync_event: Some(_), .. } =
+            self.functions
+        else {
+            return Ok(());
+        };
+        let mut handle = *event as *mut c_void;
+        // SAFETY: the handle is null or this device's event, as the method's contract says, and the queue is its own.
+        unsafe {
+            if handle.is_null() {
+                self.check(create(self.index, &mut handle), "create an event")?;
+                *event = handle as usize;
+            }
+            self.check(record(self.index, handle, queue), "record an event")
+        }
+    }
+
+    pub unsafe fn wait_for_event(&self, event: usize) -> Result<()> {
+        // SAFETY: `record_event` made the event, and does so only if the plugin has this function.
+        self.check(unsafe { required(self.functions.sync_event)(self.index, event as *mut c_void) }, "finish its work")
+    }
+
+    pub unsafe fn destroy_event(&self, event: usize) -> Result<()> {
+        let Some(destroy) = self.functions.destroy_event.filter(|_| event != 0) else { return Ok(()) };
+        // SAFETY: `record_event` made the event, and the contract lets it be destroyed only once.
+        self.check(unsafe { destroy(self.index, event as *mut c_void) }, "destroy an event")
+    }
+
     pub unsafe fn lock(&self, host: usize, size: usize) -> Result<usize> {
         let Some(lock) = self.functions.data_lock else { return Ok(host) };
         let mut address = host as *mut c_void;
@@ -301,6 +331,11 @@ impl Driver {
         self.functions
             .is_accessible
             .is_some_and(|ask| unsafe { ask(self.index, address as *const c_void, size as i64) } > 0)
+    }
+
+    pub fn is_pinned(&self, host: usize, size: usize) -> bool {
+        // SAFETY: the plugin does not read the range.
+        self.functions.is_pinned.is_some_and(|ask| unsafe { ask(self.index, host as *const c_void, size as i64) } > 0)
     }
 
     pub fn print_details(&self) {

@@ -53,6 +53,11 @@ pub fn enter_early(call: &'static str) -> Result<()> {
     note(call, false)
 }
 
+/// Counts a copy whose host side is none of the device's blocks, as the call `pageable`.
+pub fn note_pageable() {
+    drop(note("pageable", false));
+}
+
 fn note(call: &'static str, on_device: bool) -> Result<()> {
     let mut calls = calls();
     match calls.counts.iter_mut().find(|(name, _)| *name == call) {

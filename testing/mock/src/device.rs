@@ -1,6 +1,11 @@
 //! A device that does nothing until its queue is synchronised.
 
-use crate::{Mock, broken_contract, calls::enter, memory::Memory};
+use crate::{
+    Mock, broken_contract,
+    calls::{self, enter},
+    memory::Memory,
+    queue::{Pending, defer},
+};
 use omptarget_cpu::{Cpu, Kernel};
 use omptarget_sdk::{
     Device, Direction, Entry, Identity, Image, Interop, Launch, MemoryKind, Queue, Result, Strided, ffi,
@@ -13,12 +18,9 @@ use std::{
     },
 };
 
-/// How often a queue says that it is busy, before it is done.
-const BUSY_POLLS: u32 = 3;
-
 pub static LIVE_OBJECTS: AtomicI64 = AtomicI64::new(0);
 
-fn count_objects(change: i64) {
+pub fn count_objects(change: i64) {
     LIVE_OBJECTS.fetch_add(change, Ordering::Relaxed);
 }
 
@@ -31,20 +33,6 @@ pub struct MockDevice {
 pub struct Module {
     image: omptarget_cpu::Module,
     variables: Mutex<Vec<usize>>,
-}
-
-#[derive(Default)]
-pub struct Pending {
-    work: Vec<Box<dyn FnOnce() -> Result<()> + Send>>,
-    polls: u32,
-}
-
-fn defer(queue: &mut Queue<MockDevice>, work: impl FnOnce() -> Result<()> + Send + 'static) {
-    let pending = queue.get_or_insert_with(|| {
-        count_objects(1);
-        Box::default()
-    });
-    pending.work.push(Box::new(work));
 }
 
 /// An address, and the memory that must hold it; `None` for the host's.
@@ -72,6 +60,10 @@ impl MockDevice {
     /// # Safety
     /// As for `defer_copy`.
     unsafe fn transfer(&self, direction: Direction, to: usize, from: usize, size: usize, queue: &mut Queue<Self>) {
+        let host = if direction == Direction::ToHost { to } else { from };
+        if direction != Direction::WithinDevice && !self.is_pinned(host, size) {
+            calls::note_pageable();
+        }
         let side = |is_host: bool| (!is_host).then_some(self.memory);
         let (to, from) = ((to, side(direction == Direction::ToHost)), (from, side(direction == Direction::ToDevice)));
         // SAFETY: the caller's duty.
@@ -113,7 +105,7 @@ impl Device for MockDevice {
 
     fn allocate(&self, size: usize, host: usize, _kind: MemoryKind) -> Result<usize> {
         enter("allocate")?;
-        self.memory.allocate(size, if self.plugin.exact_blocks { host } else { 0 })
+        self.memory.allocate(size, if self.plugin.flags & ffi::TGT_DEVICE_EXACT_BLOCKS != 0 { host } else { 0 })
     }
 
     unsafe fn free(&self, block: usize) -> Result<()> {
@@ -208,12 +200,11 @@ impl Device for MockDevice {
     fn synchronize(&self, queue: Box<Pending>) -> Result<()> {
         count_objects(-1);
         enter("synchronize")?;
-        queue.work.into_iter().try_for_each(|work| work())
+        queue.run_until(usize::MAX)
     }
 
     fn is_done(&self, queue: &mut Pending) -> bool {
-        queue.polls += 1;
-        queue.polls > BUSY_POLLS
+        queue.is_done()
     }
 
     unsafe fn lock(&self, host: usize, _size: usize) -> Result<usize> {
@@ -230,6 +221,10 @@ impl Device for MockDevice {
     /// The kernels run in this process.
     fn is_accessible(&self, _address: usize, _size: usize) -> bool {
         true
+    }
+
+    fn is_pinned(&self, host: usize, size: usize) -> bool {
+        self.memory.holds(host, size)
     }
 }
 

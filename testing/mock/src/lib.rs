@@ -6,19 +6,21 @@ mod calls;
 mod device;
 mod memory;
 mod probes;
+mod queue;
 
 use device::MockDevice;
 use omptarget_cpu::{Cpus, ELF_MACHINE, MOST_DEVICES};
 use omptarget_sdk::{Identity, Image, Plugin, Properties, Result, export_plugin, ffi, support::setting};
 use std::fmt::Display;
 
-export_plugin!(Mock, machines: [ELF_MACHINE], groups: [fill, interop]);
+export_plugin!(Mock, machines: [ELF_MACHINE], groups: [fill, events, interop]);
 
 struct Mock {
     devices: usize,
     memory_bytes: u64,
     staging_bytes: u64,
-    exact_blocks: bool,
+    /// `TGT_DEVICE_` bits.
+    flags: u32,
     peers: bool,
 }
 
@@ -32,11 +34,14 @@ impl Plugin for Mock {
     fn discover() -> Result<Self> {
         calls::plan_from_environment()?;
         calls::enter_early("discover")?;
+        let flag = |name, bits| setting::switch(name).map(|on| if on == Some(true) { bits } else { 0 });
         Ok(Self {
             devices: setting::number("MOCK_DEVICES", 0..=MOST_DEVICES as u64)?.unwrap_or(2) as usize,
             memory_bytes: setting::bytes("MOCK_MEMORY_BYTES")?.unwrap_or(1 << 30),
             staging_bytes: setting::bytes("MOCK_STAGING_BYTES")?.unwrap_or(0),
-            exact_blocks: setting::switch("MOCK_EXACT_BLOCKS")?.unwrap_or(false),
+            flags: flag("MOCK_EXACT_BLOCKS", ffi::TGT_DEVICE_EXACT_BLOCKS)?
+                | flag("MOCK_PINNED_COPIES", ffi::TGT_DEVICE_PINNED_COPIES)?
+                | flag("MOCK_ZERO_COPY", ffi::TGT_DEVICE_ZERO_COPY | ffi::TGT_DEVICE_SEES_HOST)?,
             peers: setting::switch("MOCK_PEERS")?.unwrap_or(true),
         })
     }
@@ -48,7 +53,7 @@ impl Plugin for Mock {
     fn properties(&self, _index: usize) -> Result<Properties> {
         calls::enter_early("properties")?;
         Ok(Properties {
-            flags: if self.exact_blocks { ffi::TGT_DEVICE_EXACT_BLOCKS } else { 0 },
+            flags: self.flags,
             memory_bytes: self.memory_bytes,
             staging_bytes: self.staging_bytes,
             name: "Mock accelerator".into(),

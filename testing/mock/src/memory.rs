@@ -80,11 +80,15 @@ impl Memory {
         self.state().ranges.remove(&address);
     }
 
-    /// Ends the process unless the range lies in one block or variable.
-    pub fn check(&self, address: usize, size: usize) {
+    /// Whether the range lies in one block or variable.
+    pub fn holds(&self, address: usize, size: usize) -> bool {
         let state = self.state();
-        let last_before = state.ranges.range(..=address).next_back();
-        if last_before.is_none_or(|(start, range)| address - start + size > range.size) {
+        state.ranges.range(..=address).next_back().is_some_and(|(start, range)| address - start + size <= range.size)
+    }
+
+    /// Ends the process unless it does.
+    pub fn check(&self, address: usize, size: usize) {
+        if !self.holds(address, size) {
             broken_contract(format_args!("{size} bytes at {address:#x} are not in one live block of this device"));
         }
     }

@@ -1,4 +1,4 @@
-// Copies on each of the plugin's paths: staged, pipelined, strided, and straight from pinned or locked memory.
+// Copies on each path: staged, pipelined, strided, and straight from pinned or locked memory.
 #include "../driver.h"
 #include "cases.h"
 #include "routines.h"
@@ -16,9 +16,9 @@ static void round_trip(unsigned char *bytes, size_t size) {
   EXPECT(wrong, 0);
 }
 
-// The plugin's ring has three buffers of 2 MiB.
+// The core's ring has four buffers of 1 MiB.
 CASE(pageable_of_awkward_sizes) {
-  const size_t sizes[] = {1, 4097, MIB + 1, 2 * MIB, 2 * MIB + 1, 6 * MIB - 1, 6 * MIB + 1, 17 * MIB + 5};
+  const size_t sizes[] = {1, 4097, MIB + 1, 2 * MIB, 2 * MIB + 1, 4 * MIB - 1, 4 * MIB + 1, 17 * MIB + 5};
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
     unsigned char *bytes = malloc(sizes[i] + 2);
     bytes[0] = bytes[sizes[i] + 1] = 0xee;

@@ -107,7 +107,29 @@ static void map_large(void) {
 CASE(large_pageable_array_is_pipelined) {
   large = calloc(LARGE, 1);
   measure(map_large);
-  CHECK(counts[UPLOADS] == 8 && counts[DOWNLOADS] == 8 && counts[WAITS] == 1 && large[LARGE - 1] == 2);
+  CHECK(counts[UPLOADS] == 16 && counts[DOWNLOADS] == 16 && counts[WAITS] == 1 && large[LARGE - 1] == 2);
+}
+
+// With HMM kernels reach pageable memory, but copies still gain from staging.
+// ENV: CUDA_STAND_IN_HMM=1
+CASE(so_it_is_where_kernels_reach_it) {
+  large = calloc(LARGE, 1);
+  measure(map_large);
+  CHECK(counts[UPLOADS] == 16 && large[LARGE - 1] == 2);
+}
+
+static void copy_large(void) {
+  static void *block;
+  block = block ?: omp_target_alloc(LARGE, DEVICE);
+  EXPECT(omp_target_memcpy(block, large, LARGE, 0, 0, DEVICE, HOST), 0);
+  EXPECT(omp_target_memcpy(large, block, LARGE - 1, 0, 1, HOST, DEVICE), 0);
+}
+
+CASE(so_is_a_routines_copy) {
+  large = calloc(LARGE, 1);
+  large[LARGE / 2] = 5;
+  measure(copy_large);
+  CHECK(counts[UPLOADS] == 16 && counts[DOWNLOADS] == 16 && counts[WAITS] == 2 && large[LARGE / 2 - 2] == 5);
 }
 
 CASE(large_pinned_array_goes_at_once) {

@@ -1,6 +1,6 @@
 //! A driver whose GPU is the host, and runs a copy only when something waits for it.
 
-use omptarget_gpu::{Driver, Gpu, Kernel, Limits, Route, Settings, Stream};
+use omptarget_gpu::{Driver, Gpu, Kernel, Limits, Settings, Stream};
 use omptarget_sdk::{Direction, Error, Identity, Launch, MemoryKind, Result, Strided, ffi};
 use std::{
     cell::{Cell, RefCell},
@@ -9,10 +9,11 @@ use std::{
     rc::Rc,
 };
 
+#[derive(Default)]
 pub struct Lazy {
     pub capacity: usize,
     /// For the next copy.
-    pub route: Cell<Route>,
+    pub is_by_host: Cell<bool>,
     pub fails_to_wait: Rc<Cell<bool>>,
     pub allocations: Cell<usize>,
     blocks: RefCell<Vec<(MemoryKind, Vec<u8>)>>,
@@ -20,8 +21,7 @@ pub struct Lazy {
 
 impl Lazy {
     pub fn with_capacity(capacity: usize) -> Self {
-        let route = Cell::new(Route::Staged);
-        Self { capacity, route, fails_to_wait: Rc::default(), allocations: Cell::new(0), blocks: RefCell::default() }
+        Self { capacity, ..Self::default() }
     }
 
     pub fn held(&self, kind: MemoryKind) -> usize {
@@ -32,8 +32,6 @@ impl Lazy {
 impl Driver for Lazy {
     type Stream = LazyStream;
 
-    const BUFFER_BYTES: usize = 4096;
-    const SPARE_BUFFERS: usize = 4;
     const SPARE_ENVIRONMENT_BYTES: usize = 64 << 10;
 
     fn enter(&self) -> Result<()> {
@@ -44,8 +42,8 @@ impl Driver for Lazy {
         Ok(LazyStream { fails_to_wait: self.fails_to_wait.clone(), ..LazyStream::default() })
     }
 
-    fn route(&self, _: Range<usize>, _: Range<usize>) -> Route {
-        self.route.get()
+    fn host_reaches(&self, _: Range<usize>) -> bool {
+        self.is_by_host.get()
     }
 
     fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
@@ -70,44 +68,29 @@ impl Driver for Lazy {
 #[derive(Default)]
 pub struct LazyStream {
     copies: RefCell<Vec<Strided>>,
-    done: Cell<usize>,
     fails_to_wait: Rc<Cell<bool>>,
 }
 
 impl Stream for LazyStream {
-    type Event = usize;
-
     unsafe fn copy(&self, _: Direction, copy: &Strided) -> Result<()> {
         self.copies.borrow_mut().push(*copy);
         Ok(())
     }
 
-    fn record(&self, event: &mut Option<usize>) -> Result<()> {
-        *event = Some(self.copies.borrow().len());
-        Ok(())
-    }
-
-    fn wait_for(&self, &position: &usize) -> Result<()> {
+    fn wait(&self) -> Result<()> {
         if self.fails_to_wait.take() {
             return Err(Error::new("the wait failed"));
         }
-        for index in self.done.get()..position {
-            // SAFETY: the queue's callers vouch for the ranges.
-            unsafe { copy_at_once(&self.copies.borrow()[index]) };
-            self.done.set(index + 1);
-        }
+        // SAFETY: `copy` was promised both sides until now.
+        self.copies.take().iter().for_each(|copy| unsafe { copy_at_once(copy) });
         Ok(())
-    }
-
-    fn wait(&self) -> Result<()> {
-        self.wait_for(&self.copies.borrow().len())
     }
 }
 
 /// # Safety
 /// Both sides are valid.
 pub unsafe fn copy_at_once(copy: &Strided) {
-    // SAFETY: the caller's duty.
+    // SAFETY: each row lies within both sides, which the contract above makes valid.
     copy.each_row().for_each(|row| unsafe { ptr::copy(row.from as *const u8, row.to as *mut u8, row.width) });
 }
 

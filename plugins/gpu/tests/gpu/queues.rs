@@ -1,14 +1,14 @@
 //! The order of a queue's copies, and the memory that queues keep.
 
 use crate::lazy::{Lazy, copy_at_once, gpu, kernel, launch};
-use omptarget_gpu::{Driver, Pending, Queues, Route, Settings, Stream};
+use omptarget_gpu::{Driver, Pending, Queues, Settings};
 use omptarget_sdk::{Direction, MemoryKind, Strided};
 
 const AMPLE: usize = 1 << 30;
 
 #[test]
-fn copies_act_as_if_each_were_done_at_once_whatever_their_routes() {
-    const BYTES: usize = 5 * Lazy::BUFFER_BYTES;
+fn copies_act_as_if_each_were_done_at_once_whoever_does_them() {
+    const BYTES: usize = 4096;
     let mut random = fastrand::Rng::with_seed(4);
     let queues = Queues::new(Lazy::with_capacity(AMPLE));
     for round in 0..2000 {
@@ -31,39 +31,34 @@ fn copies_act_as_if_each_were_done_at_once_whatever_their_routes() {
                 to_pitch: pitches[to],
                 from_pitch: pitches[from],
             };
-            let (copy, routes) = (between(&mut memory), [Route::Staged, Route::Staged, Route::Direct, Route::ByHost]);
-            queues.driver().route.set(random.choice(routes).unwrap());
-            let batch = random.bool().then(|| queues.stream_for_batch(direction, [copy].into_iter(), &mut pending));
+            queues.driver().is_by_host.set(random.bool());
             // SAFETY: the offsets keep every row within its vector.
             unsafe {
-                match batch.transpose().unwrap().flatten() {
-                    Some(stream) => stream.copy(direction, &copy).unwrap(),
-                    None => queues.copy(direction, &copy, &mut pending).unwrap(),
-                }
+                queues.copy(direction, &between(&mut memory), &mut pending).unwrap();
                 copy_at_once(&between(&mut model));
             }
         }
         pending.map(|queue| queues.synchronize(queue)).transpose().unwrap();
         assert!(memory == model, "round {round}");
     }
-    assert_eq!(queues.driver().allocations.get(), 3);
 }
 
-/// Enqueues a download that needs the whole ring, and a reduction of `teams` items of 8 bytes.
+/// Enqueues a reduction of `teams` items of 8 bytes, and a download by the host.
 fn keep_busy(queues: &Queues<Lazy>, host: &mut [u8], teams: u32) -> (Pending<Lazy>, u64) {
-    static DEVICE: [u8; 3 * Lazy::BUFFER_BYTES] = [7; 3 * Lazy::BUFFER_BYTES];
+    static DEVICE: [u8; 100] = [7; 100];
     let (kernel, mut hidden, mut pending) = (kernel(40, 2, 8).unwrap(), 0, None);
     let mut launch = omptarget_sdk::Launch { teams: [teams, 0, 0], ..launch(&mut hidden, 0) };
     let geometry = gpu(Settings::default()).geometry(&kernel, 1024, &launch).unwrap();
     queues.stream_for_launch(&kernel, &geometry, &mut launch, &mut pending).unwrap();
     let copy = Strided::contiguous(host.as_mut_ptr() as usize, DEVICE.as_ptr() as usize, host.len().min(DEVICE.len()));
+    queues.driver().is_by_host.set(true);
     // SAFETY: each caller keeps `host` until it has synchronised the queue.
     unsafe { queues.copy(Direction::ToHost, &copy, &mut pending) }.unwrap();
     (pending, hidden)
 }
 
 fn run_together(queues: &Queues<Lazy>, count: usize, teams: u32) {
-    let mut hosts = vec![[0; 3 * Lazy::BUFFER_BYTES]; count];
+    let mut hosts = vec![[0; 100]; count];
     let (pending, mut environments): (Vec<_>, Vec<_>) =
         hosts.iter_mut().map(|host| keep_busy(queues, host, teams)).unzip();
     pending.into_iter().flatten().for_each(|queue| queues.synchronize(queue).unwrap());
@@ -79,7 +74,6 @@ fn idle_queues_keep_no_more_than_the_cap_and_use_it_again() {
     let driver = queues.driver();
     for (count, teams) in [(20, 1000), (1, 100_000), (3, 3000)] {
         run_together(&queues, count, teams);
-        assert_eq!(driver.held(MemoryKind::Host), Lazy::SPARE_BUFFERS * Lazy::BUFFER_BYTES);
         assert!((1..=Lazy::SPARE_ENVIRONMENT_BYTES).contains(&driver.held(MemoryKind::Device)));
     }
     let allocations = driver.allocations.get();
@@ -97,7 +91,7 @@ fn spare_memory_makes_room() {
 }
 
 #[test]
-fn a_failed_queue_delivers_nothing_and_lends_nothing_on() {
+fn a_failed_queue_delivers_nothing_and_keeps_its_environment() {
     let (queues, mut host) = (Queues::new(Lazy::with_capacity(AMPLE)), [0; 100]);
     let (pending, environment) = keep_busy(&queues, &mut host, 1000);
     queues.driver().fails_to_wait.set(true);

@@ -34,6 +34,10 @@ impl<P: Plugin> Adapter<P> {
         self.device(device).is_ok_and(|device| device.is_accessible(address as usize, size as usize)).into()
     }
 
+    pub fn is_pinned(&self, device: i32, host: *const c_void, size: i64) -> i32 {
+        self.device(device).is_ok_and(|device| device.is_pinned(host as usize, size as usize)).into()
+    }
+
     pub unsafe fn synchronize(&self, device: i32, info: Async) -> i32 {
         // SAFETY: the caller passes its queue.
         unsafe {
