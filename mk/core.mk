@@ -2,7 +2,7 @@
 # releases has one runtime.
 SONAME = libomptarget.so.22.1
 OTHER_NAMES = libomptarget.so $(addprefix libomptarget.so.,15 16 17 18.1 19.1 20.1 21.1 23.1)
-EXPORTS = src/exports/libomptarget.map
+EXPORTS = src/abi/exports/libomptarget.map
 
 # Programs bind these to libomp's, which look for ours only after themselves. Preloaded, this library comes first, so it
 # has them under libomp's version too.
