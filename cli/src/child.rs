@@ -1,4 +1,4 @@
-//! Starts a program, and stands in for it until it ends: it gets this process's signals, and gives it its status.
+//! Runs a program as a child. Signals to this process are forwarded to it, and its exit status becomes ours.
 
 use anyhow::Result;
 use std::{
@@ -22,7 +22,7 @@ impl NotStarted {
         Self { program: command.get_program().into(), cause }
     }
 
-    /// The likely slip behind a program that is not found.
+    /// The likely mistake behind a program that is not found.
     fn hint(&self) -> Option<&'static str> {
         let name = self.program.to_str().filter(|_| self.cause.kind() == io::ErrorKind::NotFound)?;
         match (Path::new(name).is_file(), name.contains('/')) {
@@ -34,7 +34,7 @@ impl NotStarted {
         }
     }
 
-    /// As a shell's.
+    /// The status that a shell gives in this case.
     pub fn status(&self) -> u8 {
         if self.cause.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
     }
@@ -68,7 +68,7 @@ extern "C" fn forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void)
     }
 }
 
-/// Becomes the program, so it returns only a failure.
+/// Replaces this process with the program, so it returns only on failure.
 pub fn replace_with(mut command: Command) -> Result<ExitStatus> {
     Err(NotStarted::new(command.exec(), &command).into())
 }
@@ -80,13 +80,13 @@ pub fn wait_for(mut command: Command) -> Result<ExitStatus> {
         let (mut action, mut before): (libc::sigaction, libc::sigaction) = mem::zeroed();
         (action.sa_sigaction, action.sa_flags) = (forward as *const () as usize, libc::SA_SIGINFO | libc::SA_RESTART);
         libc::sigaction(signal, ptr::null(), &mut before);
-        // What `nohup` has had ignored stays so for the child.
+        // A signal that is ignored, as under `nohup`, stays ignored for the child.
         if before.sa_sigaction != libc::SIG_IGN {
             libc::sigaction(signal, &action, ptr::null_mut());
         }
         (signal, before)
     });
-    // SAFETY: `prctl` may be called between fork and exec. It passes on the one signal that cannot be caught.
+    // SAFETY: `prctl` may be called between fork and exec. It kills the child if this process gets SIGKILL.
     unsafe { command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) };
     let mut child = command.spawn().map_err(|cause| NotStarted::new(cause, &command))?;
     CHILD.store(child.id() as i32, Ordering::SeqCst);
@@ -101,7 +101,7 @@ pub fn wait_for(mut command: Command) -> Result<ExitStatus> {
 }
 
 /// Ends as the program did, by its signal if it had one.
-pub fn pass_on(status: ExitStatus) -> ExitCode {
+pub fn exit_like(status: ExitStatus) -> ExitCode {
     let Some(signal) = status.signal() else { return ExitCode::from(status.code().unwrap_or(0) as u8) };
     // SAFETY: these have no precondition. A core file of this process would replace the program's.
     unsafe {

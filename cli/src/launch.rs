@@ -34,7 +34,7 @@ pub fn library_folder() -> Result<PathBuf> {
     found.with_context(|| format!("there is no libomptarget.so in {0}/lib/omptarget or {0}/lib", prefix.display()))
 }
 
-/// What a list with colons holds already, as one entry.
+/// The current value of a colon-separated list, as one entry.
 fn inherited(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).filter(|value| !value.is_empty()).map(Into::into)
 }
@@ -44,8 +44,8 @@ fn joined(entries: impl Iterator<Item = PathBuf>) -> OsString {
 }
 
 impl Program {
-    /// An RPATH wins over `LD_LIBRARY_PATH`, but the loader looks for no name that a loaded library has as its soname.
-    /// So the runtime is preloaded, with an empty library for each soname that is not its own.
+    /// An RPATH wins over `LD_LIBRARY_PATH`, but the loader does not search for a soname that is already loaded. So the
+    /// runtime is preloaded, together with an empty library for each other release's soname.
     pub fn command(&self) -> Result<Command> {
         let folder = library_folder()?;
         let text = folder.to_string_lossy();

@@ -19,7 +19,7 @@ use std::{
     process::{ExitCode, ExitStatus},
 };
 
-/// The status for a failure of the command itself, as `env` and `timeout` have it.
+/// The status for a failure of the command itself, as in `env` and `timeout`.
 const OWN_FAILURE: u8 = 125;
 
 const EXIT_STATUS: &str = "The exit status is the program's. The command's own statuses are 2 for bad usage, 125 for any \
@@ -97,7 +97,7 @@ fn write_man_pages(folder: &Path) -> Result<()> {
     written.with_context(|| format!("cannot write man pages in {}", folder.display()))
 }
 
-fn carry_out(subcommand: Subcommand) -> Result<ExitStatus> {
+fn run(subcommand: Subcommand) -> Result<ExitStatus> {
     match subcommand {
         Subcommand::Run(program) => return child::replace_with(program.command()?),
         Subcommand::Check(arguments) => return check::main(&arguments),
@@ -114,8 +114,8 @@ fn carry_out(subcommand: Subcommand) -> Result<ExitStatus> {
 fn main() -> ExitCode {
     // SAFETY: the default action needs no handler. A report piped to `head` then ends quietly.
     unsafe { libc::signal(libc::SIGPIPE, libc::SIG_DFL) };
-    match carry_out(Subcommand::parse()) {
-        Ok(status) => child::pass_on(status),
+    match run(Subcommand::parse()) {
+        Ok(status) => child::exit_like(status),
         Err(error) => {
             omptarget_support::message::print("error", format_args!("{error:#}"));
             ExitCode::from(error.downcast_ref().map_or(OWN_FAILURE, child::NotStarted::status))

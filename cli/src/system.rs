@@ -39,7 +39,7 @@ fn write_setting(folder: Option<&Path>) -> io::Result<()> {
     fs::set_permissions(SETTING, Permissions::from_mode(0o644))
 }
 
-fn renew_cache() -> Result<()> {
+fn rebuild_cache() -> Result<()> {
     let status = Command::new(LDCONFIG).status().context(format!("cannot run {LDCONFIG}"))?;
     ensure!(status.success(), "{LDCONFIG} has failed ({status})");
     Ok(())
@@ -48,7 +48,7 @@ fn renew_cache() -> Result<()> {
 /// The setting and the cache change together, or neither does.
 fn switch(from: Option<&Path>, to: Option<&Path>) -> Result<()> {
     write_setting(to).context(format!("cannot change {SETTING}, which takes root"))?;
-    renew_cache().inspect_err(|_| _ = write_setting(from))
+    rebuild_cache().inspect_err(|_| _ = write_setting(from))
 }
 
 fn describe(chosen: Option<&Path>, own: &Path) -> String {
@@ -76,6 +76,6 @@ pub fn main(action: Action) -> Result<ExitStatus> {
     }
     let after = chosen()?;
     writeln!(Output::stdout(), "{}", describe(after.as_deref(), &own))?;
-    let is_denial = matches!(action, Action::Status) && after != Some(own);
-    Ok(ExitStatus::from_raw(i32::from(is_denial) << 8))
+    let has_failed = matches!(action, Action::Status) && after != Some(own);
+    Ok(ExitStatus::from_raw(i32::from(has_failed) << 8))
 }

@@ -69,7 +69,7 @@ pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// A name from a user's file, with nothing in it that a terminal would obey.
+/// A name from a user's file, with its control characters escaped.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
 }
@@ -86,7 +86,7 @@ pub fn note(text: &str, palette: Palette) -> String {
     format!("{} {}\n", palette.bad("note:"), printable(text))
 }
 
-/// The first `figures` columns are set to the right.
+/// The first `figures` columns are aligned to the right.
 pub fn table<const N: usize>(headings: [&str; N], figures: usize, rows: &[[String; N]], palette: Palette) -> String {
     let rows: Vec<[String; N]> = rows.iter().map(|row| row.each_ref().map(|cell| printable(cell))).collect();
     let width =

@@ -7,7 +7,7 @@ use crate::{
     device::{Device, MemoryKind, registry},
     map::{Flags, Item, MapType, Mapping, Reference, Rows},
 };
-use omptarget_listener::{self as lent, HOST, What};
+use omptarget_listener::{self as lent, EventKind, HOST};
 use smallvec::SmallVec;
 
 const _: () = assert!(
@@ -25,11 +25,11 @@ fn name(name: Name) -> lent::Name {
 }
 
 fn item(item: &Item) -> lent::Item {
-    lent::Item { base: item.base, name: name(item.name), kind: item.kind.bits().into(), touch: item.reference }
+    lent::Item { base: item.base, name: name(item.name), kind: item.kind.bits().into(), reference: item.reference }
 }
 
-fn reference(reference: &Reference) -> lent::Touch {
-    lent::Touch {
+fn reference(reference: &Reference) -> lent::Reference {
+    lent::Reference {
         begin: reference.begin,
         size: reference.size(),
         address: reference.device(),
@@ -49,11 +49,11 @@ fn number(device: Option<&Device>) -> i32 {
     device.map_or(HOST, |device| device.number)
 }
 
-fn copying(copy: &Copying) -> lent::Copying {
-    let place = |place: Place| lent::Place { device: number(place.device), address: place.address };
+fn copying(copy: &Copying) -> lent::Transfer {
+    let place = |place: Place| lent::DeviceAddress { device: number(place.device), address: place.address };
     let Rows { width, count, pitch } = copy.rows.unwrap_or(Rows { width: copy.size, count: 1, pitch: copy.size });
     let (to, from) = (place(copy.to), place(copy.from));
-    lent::Copying { to, from, width, rows: count, pitch, name: name(copy.name), attaches: copy.attaches }
+    lent::Transfer { to, from, width, rows: count, pitch, name: name(copy.name), attaches: copy.attaches }
 }
 
 fn cause(cause: &Cause) -> lent::Cause<'_> {
@@ -88,68 +88,72 @@ fn with_clauses(items: &[Item], references: &[Reference], then: &dyn Fn(lent::Cl
         let reference = &mut lent_touches[descriptor.reference as usize];
         reference.is_descriptor |= reference.size == descriptor.size;
     }
-    then(lent::Clauses { items: lent_items[..].into(), touches: lent_touches[..].into() });
+    then(lent::Clauses { items: lent_items[..].into(), references: lent_touches[..].into() });
 }
 
-fn with_launch(launch: &Launching<'_>, then: &dyn Fn(lent::Launching<'_>)) {
+fn with_launch(launch: &Launching<'_>, then: &dyn Fn(lent::KernelLaunch<'_>)) {
     let kernel = name(launch.kernel);
-    with_clauses(launch.items, launch.references, &|clauses| then(lent::Launching { kernel, clauses }));
+    with_clauses(launch.items, launch.references, &|clauses| then(lent::KernelLaunch { kernel, clauses }));
 }
 
 /// Calls `hear` with the event's plain form, if it has one.
 pub fn lend(event: &Event<'_>, hear: &dyn Fn(&lent::Event<'_>)) {
-    let send = |device: i32, caller: Caller, what: What<'_>| {
+    let send = |device: i32, caller: Caller, what: EventKind<'_>| {
         let (site, routine) = (lent::Site(caller.site.address()), caller.routine.unwrap_or_default().into());
-        hear(&lent::Event { device, caller: lent::Caller { site, routine }, what });
+        hear(&lent::Event { device, caller: lent::Caller { site, routine }, kind: what });
     };
     let nobody = Caller::default();
     match *event {
         Event::DeviceStarted { device } => {
             let (flags, requires) = (device.properties.flags, registry::requires());
-            send(device.number, nobody, What::DeviceStarted { flags, requires });
+            send(device.number, nobody, EventKind::DeviceStarted { flags, requires });
         }
         Event::ImageLoaded { device, variables, .. } => {
-            send(device.number, nobody, What::ImageLoaded(list(variables, variable)[..].into()));
+            send(device.number, nobody, EventKind::ImageLoaded(list(variables, variable)[..].into()));
         }
         Event::ImageUnloaded { device, variables, .. } => {
-            send(device.number, nobody, What::ImageUnloaded(list(variables, variable)[..].into()));
+            send(device.number, nobody, EventKind::ImageUnloaded(list(variables, variable)[..].into()));
         }
         Event::ConstructBegan { device, caller, kind, items } => {
-            send(device.number, caller, What::ConstructBegan(kind));
+            send(device.number, caller, EventKind::ConstructBegan(kind));
             let is_present = |address| device.table.view().lookup(address).is_some();
             for (fault, variable) in decode::miscompiled(kind, items, is_present) {
-                send(device.number, caller, What::Miscompiled { fault, variable: name(variable) });
+                send(device.number, caller, EventKind::Miscompiled { fault, variable: name(variable) });
             }
         }
-        Event::ConstructEnded { device, caller, kind } => send(device.number, caller, What::ConstructEnded(kind)),
+        Event::ConstructEnded { device, caller, kind } => send(device.number, caller, EventKind::ConstructEnded(kind)),
         Event::Entered { device, caller, items, references } => {
-            with_clauses(items, references, &|clauses| send(device.number, caller, What::Entered(clauses)));
+            with_clauses(items, references, &|clauses| send(device.number, caller, EventKind::Entered(clauses)));
         }
         Event::Unmapping { device, caller, reference, .. } => {
-            send(device.number, caller, What::Unmapping { address: reference.device() });
+            send(device.number, caller, EventKind::Unmapping { address: reference.device() });
         }
-        Event::CopyBegan { caller, copy } => send(number(copy.device()), caller, What::CopyBegan(copying(copy))),
-        Event::CopyEnded { caller, copy } => send(number(copy.device()), caller, What::CopyEnded(copying(copy))),
+        Event::CopyBegan { caller, copy } => send(number(copy.device()), caller, EventKind::CopyBegan(copying(copy))),
+        Event::CopyEnded { caller, copy } => send(number(copy.device()), caller, EventKind::CopyEnded(copying(copy))),
         Event::LaunchBegan { caller, launch } => {
-            with_launch(launch, &|lent| send(launch.device.number, caller, What::LaunchBegan(lent)));
+            with_launch(launch, &|lent| send(launch.device.number, caller, EventKind::LaunchBegan(lent)));
         }
         Event::LaunchEnded { caller, launch } => {
-            with_launch(launch, &|lent| send(launch.device.number, caller, What::LaunchEnded(lent)));
+            with_launch(launch, &|lent| send(launch.device.number, caller, EventKind::LaunchEnded(lent)));
         }
-        Event::Allocating { device, caller } => send(device.number, caller, What::Allocating),
+        Event::Allocating { device, caller } => send(device.number, caller, EventKind::Allocating),
         Event::Allocated { device, caller, kind, address, size } => {
             let is_host_accessible = !matches!(kind, MemoryKind::Device);
-            send(device.number, caller, What::Allocated { address, size, is_host_accessible });
+            send(device.number, caller, EventKind::Allocated { address, size, is_host_accessible });
         }
-        Event::Freed { device, caller, address } => send(device.number, caller, What::Freed { address }),
-        Event::Filled { device, caller, address, size } => send(device.number, caller, What::Filled { address, size }),
-        Event::Revealed { device, caller, address } => send(device.number, caller, What::Revealed { address }),
+        Event::Freed { device, caller, address } => send(device.number, caller, EventKind::Freed { address }),
+        Event::Filled { device, caller, address, size } => {
+            send(device.number, caller, EventKind::Filled { address, size })
+        }
+        Event::Revealed { device, caller, address } => {
+            send(device.number, caller, EventKind::AddressQueried { address })
+        }
         Event::Failed { caller, error } => {
             let (cause, variable, message) = (cause(&error.0.cause), name(error.0.variable), error.to_string());
-            send(HOST, caller, What::Failed { cause, variable, message: message.as_str().into() });
+            send(HOST, caller, EventKind::Failed { cause, variable, message: message.as_str().into() });
         }
-        Event::Forked => send(HOST, nobody, What::Forked),
-        Event::ProgramEnded => send(HOST, nobody, What::ProgramEnded),
+        Event::Forked => send(HOST, nobody, EventKind::Forked),
+        Event::ProgramEnded => send(HOST, nobody, EventKind::ProgramEnded),
         Event::Released { .. } | Event::Located { .. } | Event::Associated { .. } | Event::Disassociated { .. } => {}
     }
 }

@@ -13,7 +13,7 @@ use crate::{
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use omptarget_ffi::TGT_TO_HOST;
-use omptarget_listener::{self as listener, Connect, Hear, LentLocation, Reply, Runtime, Text};
+use omptarget_listener::{self as listener, Callback, Connect, RawLocation, Reply, Runtime, Text};
 use omptarget_support::{message, setting};
 use once_cell::race::OnceBox;
 use std::{error::Error, mem::ManuallyDrop, ptr, slice};
@@ -21,12 +21,12 @@ use std::{error::Error, mem::ManuallyDrop, ptr, slice};
 /// Each listener's name, and the variable that asks for it.
 const KNOWN: [(&str, &str); 2] = [("check", "LIBOMPTARGET_CHECK"), ("profile", "LIBOMPTARGET_PROFILE")];
 
-static CONNECTED: OnceBox<Vec<Hear>> = OnceBox::new();
+static CONNECTED: OnceBox<Vec<Callback>> = OnceBox::new();
 
 pub fn start() {
     // Each holds a file's name, so only a blank or a word such as `off` declines.
     let is_wanted = |variable| matches!(setting::switch(variable), Ok(Some(true)) | Err(_));
-    let connected: Vec<Hear> = (KNOWN.into_iter().filter(|(_, variable)| is_wanted(variable)))
+    let connected: Vec<Callback> = (KNOWN.into_iter().filter(|(_, variable)| is_wanted(variable)))
         .filter_map(|(name, variable)| {
             connect(name)
                 .inspect_err(|reason| message::warning(format_args!("{variable} is ignored: {reason}")))
@@ -39,7 +39,7 @@ pub fn start() {
     }
 }
 
-fn connect(name: &str) -> Result<Option<Hear>, String> {
+fn connect(name: &str) -> Result<Option<Callback>, String> {
     let path = plugin::own_folder().unwrap_or_default().join(format!("libomptarget.listener.{name}.so"));
     let explain = |error: libloading::Error| error.source().unwrap_or(&error).to_string();
     log::debug!("loading the listener {}", path.display());
@@ -57,17 +57,18 @@ pub fn listen(event: &Event<'_>) {
     }
 }
 
-static RUNTIME: Runtime = Runtime { locate, spell, find_return_address, copy_from_host, copy_from_device };
+static RUNTIME: Runtime =
+    Runtime { find_location, find_expression, find_return_address, copy_from_host, copy_from_device };
 
-extern "C" fn locate(site: listener::Site, reply: &Reply<*const LentLocation<'_>>) {
+extern "C" fn find_location(site: listener::Site, reply: &Reply<*const RawLocation<'_>>) {
     // SAFETY: a listener gives back a value from an event.
     if let Some(place) = unsafe { Site::new(site.0 as *const _) }.location() {
         let (file, function) = (Text::from(&*place.file), Text::from(&*place.function));
-        reply.send(ptr::from_ref(&LentLocation { file, function, line: place.line, column: place.column }).cast());
+        reply.send(ptr::from_ref(&RawLocation { file, function, line: place.line, column: place.column }).cast());
     }
 }
 
-extern "C" fn spell(name: listener::Name, reply: &Reply<*const Text<'_>>) {
+extern "C" fn find_expression(name: listener::Name, reply: &Reply<*const Text<'_>>) {
     // SAFETY: a listener gives back a value from an event.
     if let Some(expression) = unsafe { Name::new(name.0 as *const _) }.expression() {
         reply.send(ptr::from_ref(&Text::from(&*expression)).cast());

@@ -68,7 +68,7 @@ impl Resolver {
         let location = self.locate(place);
         let mut shown = Vec::new();
         for (place, message) in notes {
-            // A second look at the same line, or at none, would say nothing new.
+            // A note adds nothing if it has no line, or the finding's own line.
             if let Some(other) = self.locate(place)
                 && other.line().is_some()
                 && other.line() != location.as_ref().and_then(Location::line)
@@ -87,9 +87,9 @@ impl Resolver {
                 None => in_code(call),
             }),
             Place::Code(stack) => {
-                let mut own = stack.iter().filter(|instruction| !is_systems(&instruction.object));
+                let mut own = stack.iter().filter(|instruction| !is_system_path(&instruction.object));
                 let mut lines = own.clone().flat_map(|it| self.symbols.lines(&it.object, it.image.clone(), it.address));
-                match lines.find(|line| !is_systems(Path::new(&line.file))) {
+                match lines.find(|line| !is_system_path(Path::new(&line.file))) {
                     Some(line) => Some(in_source(&line.file, line.line, line.column)),
                     None => own.next().map(in_code),
                 }
@@ -99,7 +99,7 @@ impl Resolver {
     }
 }
 
-fn is_systems(path: &Path) -> bool {
+fn is_system_path(path: &Path) -> bool {
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
 }

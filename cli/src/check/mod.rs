@@ -10,7 +10,7 @@ use crate::{
 };
 use anyhow::{Context, Result, anyhow};
 use diagnostic::{Diagnostic, Resolver};
-use omptarget_support::{rank, setting};
+use omptarget_support::{host::ARCHITECTURE, rank, setting};
 use report::Report;
 use std::{
     env,
@@ -27,12 +27,6 @@ use std::{
 const STATUS_FOR_ERRORS: i32 = 3;
 const STATUS_FOR_WARNINGS: i32 = 4;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// The CPU plugin is named for the host's architecture.
-const CPU_PLUGIN: &str = match (cfg!(target_arch = "powerpc64"), cfg!(target_endian = "little")) {
-    (true, true) => "ppc64le",
-    (true, false) => "ppc64",
-    (false, _) => env::consts::ARCH,
-};
 
 #[derive(clap::Args)]
 #[command(after_help = "The status is 3 for errors, else the program's own if that is not 0, else 4 for warnings.")]
@@ -47,7 +41,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitStatus> {
-    // In a parallel job, rank 0 has the name as it is given.
+    // In a parallel job, rank 0 uses the file name unchanged.
     let rank = rank::find().map(|rank| rank.in_job).filter(|&rank| rank != 0);
     let mut output = match &arguments.report {
         Some(pattern) => Output::open(&output::own_name(pattern, rank))?,
@@ -64,7 +58,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitStatus> {
     let (status, report) = thread::scope(|scope| {
         let show = |new: &Diagnostic| {
             if !arguments.format.json {
-                // The program is not stopped for an output that is closed. The summary will fail too.
+                // A closed output must not stop the program. Writing the summary reports the error later.
                 let _ = output.write_all(print::diagnostic(new, output.palette).as_bytes());
             }
         };
@@ -83,12 +77,12 @@ pub fn main(arguments: &Arguments) -> Result<ExitStatus> {
     })
 }
 
-/// The listener's library is also the strict plugin. Under the CPU plugin's name, it takes that one's place.
+/// The listener's library is also the strict plugin. Linked under the CPU plugin's name, it replaces that plugin.
 fn offer_strict_device(program: &mut Command, folder: &Path) -> Result<()> {
     const VARIABLE: &str = "LIBOMPTARGET_PLUGIN_PATH";
     let listener = launch::library_folder()?.join("libomptarget.listener.check.so");
     let listener = fs::canonicalize(&listener).with_context(|| format!("cannot find {}", listener.display()))?;
-    symlink(listener, folder.join(format!("libomptarget.rtl.{CPU_PLUGIN}.so")))?;
+    symlink(listener, folder.join(format!("libomptarget.rtl.{ARCHITECTURE}.so")))?;
     let users = setting::text(VARIABLE);
     program.env(VARIABLE, env::join_paths([folder.into()].into_iter().chain(users.iter().flat_map(env::split_paths)))?);
     Ok(())

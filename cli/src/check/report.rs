@@ -1,4 +1,4 @@
-//! All the findings of a run, with repeats folded, also across its processes.
+//! All the findings of a run, with repeats merged across all its processes.
 
 use super::diagnostic::{Diagnostic, Location, Resolver};
 use omptarget_check_findings::{Kind, Record, Severity};
@@ -13,7 +13,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// Gives the diagnostic if it is no repeat.
+    /// Gives the diagnostic unless it is a repeat.
     pub fn add(&mut self, record: Record, resolver: &mut Resolver) -> Option<&Diagnostic> {
         let Record::Found { finding, count } = record else {
             self.has_used_a_device = true;

@@ -11,7 +11,7 @@ use omptarget::abi::decode::image;
 use std::{ffi::CStr, fs::File, ops::Range, path::Path};
 
 const WORD: usize = size_of::<u64>();
-const MOST_IMAGES: u64 = 4096;
+const MAX_IMAGES: u64 = 4096;
 /// Both a descriptor and an image are four words, of which the last two are the table of entries.
 type Record = [u64; 4];
 
@@ -91,7 +91,7 @@ impl Loaded {
 
     fn descriptor(&self, [count, images, begin, end]: Record) -> Option<Descriptor> {
         let count = u64::from(u32::from_ne_bytes(*count.to_ne_bytes().first_chunk()?));
-        if !(1..=MOST_IMAGES).contains(&count) || images == 0 || self.bytes(begin..end).is_none() {
+        if !(1..=MAX_IMAGES).contains(&count) || images == 0 || self.bytes(begin..end).is_none() {
             return None;
         }
         let list = self.bytes(images..images.checked_add(count * size_of::<Record>() as u64)?)?;

@@ -1,4 +1,4 @@
-//! Makes one profile of those of several processes.
+//! Merges the profiles of several processes.
 
 use anyhow::{Context, Result};
 use omptarget_profile_file::{Place, Profile, Row, Streamed, Subject, Summary, TraceEvent};
@@ -17,7 +17,7 @@ const FIRST_SPARE_PID: u32 = 1 << 22;
 struct Part {
     path: PathBuf,
     began_microseconds: u64,
-    /// Processes on two nodes may have one pid, so each gets a number that no other has.
+    /// Processes on two nodes may have the same pid, so each gets a unique number.
     pids: HashMap<u32, u32>,
 }
 

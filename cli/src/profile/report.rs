@@ -6,8 +6,8 @@ use omptarget_symbols::Symbols;
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
-const MOST_ROWS: usize = 20;
-const MOST_FINDINGS: usize = 10;
+const MAX_ROWS: usize = 20;
+const MAX_FINDINGS: usize = 10;
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -82,7 +82,7 @@ fn place_of(subject: &Subject) -> String {
     subject.place.as_ref().map_or("(no -g)".into(), |place| text::from_current_folder(&place.to_string()))
 }
 
-/// A kernel goes by its function, which is easier to read than its symbol.
+/// A kernel is named by its function, which is easier to read than its symbol.
 fn name_of(subject: &Subject) -> String {
     match (&subject.place, subject.operation) {
         (Some(Place::Source { function, .. }), Operation::Kernel) if !function.is_empty() => format!("in {function}"),
@@ -143,8 +143,8 @@ impl<'a> Report<'a> {
             .iter()
             .map(|(operation, cost)| format!("{} {}", operation.label(), text::time(cost.nanoseconds)));
         _ = writeln!(out, "{}\n", totals.collect::<Vec<_>>().join(", "));
-        self.render_rows(&mut out, if all { usize::MAX } else { MOST_ROWS }, palette);
-        self.render_waste(&mut out, if all { usize::MAX } else { MOST_FINDINGS }, palette);
+        self.render_rows(&mut out, if all { usize::MAX } else { MAX_ROWS }, palette);
+        self.render_waste(&mut out, if all { usize::MAX } else { MAX_FINDINGS }, palette);
         let mut symbols = Symbols::default();
         let lacks_debug_info = |line: &Line<'_>| match &line.subject.place {
             Some(Place::Source { .. }) => false,
@@ -157,7 +157,7 @@ impl<'a> Report<'a> {
         out
     }
 
-    fn render_rows(&self, out: &mut String, most: usize, palette: Palette) {
+    fn render_rows(&self, out: &mut String, limit: usize, palette: Palette) {
         let cells = |&Line { subject, cost }: &Line<'_>| {
             let bytes = if subject.operation == Operation::Kernel { String::new() } else { text::bytes(cost.bytes) };
             let (time, share) = (text::time(cost.nanoseconds), self.share(cost.nanoseconds));
@@ -171,23 +171,23 @@ impl<'a> Report<'a> {
                 name_of(subject),
             ]
         };
-        let rows: Vec<_> = self.rows.iter().take(most).map(cells).collect();
+        let rows: Vec<_> = self.rows.iter().take(limit).map(cells).collect();
         *out += &text::table(["time", "share", "count", "bytes", "operation", "place", "variable"], 4, &rows, palette);
-        more(out, self.rows.len(), most);
+        more(out, self.rows.len(), limit);
     }
 
-    fn render_waste(&self, out: &mut String, most: usize, palette: Palette) {
+    fn render_waste(&self, out: &mut String, limit: usize, palette: Palette) {
         if self.waste.is_empty() {
             _ = writeln!(out, "\n{}", palette.good("No waste found."));
             return;
         }
         let (time, share) = (text::time(self.wasted_nanoseconds), self.share(self.wasted_nanoseconds));
         _ = writeln!(out, "\n{}: {time} could be saved, {share} of the offload work", palette.strong("Waste"));
-        for Finding { line, problem, fix, .. } in self.waste.iter().take(most) {
+        for Finding { line, problem, fix, .. } in self.waste.iter().take(limit) {
             let place = palette.strong(printable(&place_of(line.subject)));
             let time = palette.bad(text::time(line.cost.nanoseconds));
             _ = writeln!(out, "{place}: {time}: {}\n    {} {fix}", printable(problem), palette.good("fix:"));
         }
-        more(out, self.waste.len(), most);
+        more(out, self.waste.len(), limit);
     }
 }

@@ -1,4 +1,4 @@
-//! The events. What they borrow is valid only while the listener is being called.
+//! The events. Borrowed data is valid only during the call to the listener.
 
 use crate::{List, Text};
 use std::ops::Range;
@@ -6,17 +6,17 @@ use std::ops::Range;
 /// The device number that stands for the host, or for no device.
 pub const HOST: i32 = -1;
 
-/// A construct's place, for `Runtime::location`. 0 if there is none. After `ImageUnloaded` a value may be reused.
+/// A handle to a construct's source location, for `Runtime::location`, or 0. After `ImageUnloaded` a value may be reused.
 #[repr(transparent)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Site(pub usize);
 
-/// A list item's or a symbol's name, for `Runtime::expression`. Otherwise like `Site`.
+/// A handle to the name of a list item or symbol, for `Runtime::expression`. It lives as long as a `Site` does.
 #[repr(transparent)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Name(pub usize);
 
-/// Who asked for the work.
+/// The construct or routine that caused an event.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Caller {
@@ -51,8 +51,8 @@ pub struct Item {
     pub name: Name,
     /// The compilers' `TGT_MAP_` bits, and the constants below.
     pub kind: u64,
-    /// Its place in the event's `touches`. 0 if it stays on the host.
-    pub touch: u32,
+    /// Its index in the event's `references`. 0 if it stays on the host.
+    pub reference: u32,
 }
 
 impl Item {
@@ -60,7 +60,7 @@ impl Item {
     pub const MEMBER: u64 = 1 << 16;
     /// It maps nothing: it is a closure's capture.
     pub const CAPTURE: u64 = 1 << 17;
-    /// All that a mapper was called for.
+    /// The whole array or struct that a mapper was called for.
     pub const MAPPER_SPAN: u64 = 1 << 19;
 
     /// Whether it has any of these bits of `kind`.
@@ -69,15 +69,15 @@ impl Item {
     }
 }
 
-/// A mapping as one construct uses it. The first of a list stands for the host, and is empty.
+/// A construct's reference to a mapping. The first in a list is empty, and stands for the items that stay on the host.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
-pub struct Touch {
+pub struct Reference {
     pub begin: usize,
     pub size: usize,
     /// The device address of `begin`.
     pub address: usize,
-    /// The first item that fell in it.
+    /// The index of the first item that lies in it.
     pub item: u32,
     /// This construct has given it storage.
     pub is_new: bool,
@@ -100,7 +100,7 @@ pub struct Variable {
 
 #[repr(C)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct DeviceAddress {
     /// `HOST` or a device's number.
     pub device: i32,
     pub address: usize,
@@ -109,9 +109,9 @@ pub struct Place {
 /// `rows` runs of `width` bytes, `pitch` apart on both sides. A contiguous copy is one row.
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
-pub struct Copying {
-    pub to: Place,
-    pub from: Place,
+pub struct Transfer {
+    pub to: DeviceAddress,
+    pub from: DeviceAddress,
     pub width: usize,
     pub rows: usize,
     pub pitch: usize,
@@ -120,7 +120,7 @@ pub struct Copying {
     pub attaches: bool,
 }
 
-impl Copying {
+impl Transfer {
     /// The bytes that move.
     pub fn size(&self) -> usize {
         self.width * self.rows
@@ -141,12 +141,12 @@ impl Copying {
 #[derive(Debug, Clone, Copy)]
 pub struct Clauses<'a> {
     pub items: List<'a, Item>,
-    pub touches: List<'a, Touch>,
+    pub references: List<'a, Reference>,
 }
 
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
-pub struct Launching<'a> {
+pub struct KernelLaunch<'a> {
     pub kernel: Name,
     pub clauses: Clauses<'a>,
 }
@@ -186,7 +186,7 @@ pub enum Cause<'a> {
     Other,
 }
 
-/// How a compiler has passed something else than the program wrote.
+/// A known case in which a compiler passes something other than what the program wrote.
 #[repr(u8)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CompilerFault {
@@ -202,12 +202,12 @@ pub struct Event<'a> {
     /// `HOST` if there is none, and for a failure. For a copy, the destination unless that is the host.
     pub device: i32,
     pub caller: Caller,
-    pub what: What<'a>,
+    pub kind: EventKind<'a>,
 }
 
 #[repr(C, u8)]
 #[derive(Debug, Clone, Copy)]
-pub enum What<'a> {
+pub enum EventKind<'a> {
     /// `flags` are the plugin's `TGT_DEVICE_` bits, and `requires` the program's `TGT_REQUIRES_` bits.
     DeviceStarted {
         flags: u32,
@@ -228,15 +228,15 @@ pub enum What<'a> {
     Unmapping {
         address: usize,
     },
-    CopyBegan(Copying),
+    CopyBegan(Transfer),
     /// The device has finished it.
-    CopyEnded(Copying),
-    LaunchBegan(Launching<'a>),
+    CopyEnded(Transfer),
+    LaunchBegan(KernelLaunch<'a>),
     /// The device has finished it.
-    LaunchEnded(Launching<'a>),
+    LaunchEnded(KernelLaunch<'a>),
     /// A routine has begun to allocate a block.
     Allocating,
-    /// A routine's block. Mappings have `Touch::is_new` and `Unmapping` instead.
+    /// A routine has allocated a block. Mappings have `Reference::is_new` and `Unmapping` instead.
     Allocated {
         address: usize,
         size: usize,
@@ -251,7 +251,7 @@ pub enum What<'a> {
         size: usize,
     },
     /// `omp_get_mapped_ptr` has told the program a device address.
-    Revealed {
+    AddressQueried {
         address: usize,
     },
     /// The runtime prints `message` next. A construct then aborts, and a routine returns its failure value.

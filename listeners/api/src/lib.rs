@@ -1,27 +1,27 @@
-//! What passes between the runtime and a listener, a library named `libomptarget.listener.NAME.so` beside it.
+//! The interface between the runtime and a listener, which is a library named `libomptarget.listener.NAME.so` beside it.
 //!
-//! This is no public interface: a listener is built with the runtime, which refuses one of another version.
+//! It is not public: a listener is built with the runtime, which refuses a listener of another version.
 
+mod call_site;
 mod event;
 mod runtime;
-mod spot;
 
+pub use call_site::{CallSite, CallSites};
 pub use event::*;
 pub use runtime::*;
-pub use spot::{Spot, Spots};
 
 use std::{marker::PhantomData, ops::Deref, slice, str};
 
 /// Gets each event on the thread that does the work, under none of the runtime's locks.
 pub trait Listener: Sized + Sync + 'static {
-    /// Runs once, usually before `main`. A listener that gives `None` has said why, and gets no event.
+    /// Runs once, usually before `main`. A listener that gives `None` must print the reason. It gets no events.
     fn start(runtime: &'static Runtime) -> Option<Self>;
 
-    fn hear(&'static self, event: &Event<'_>);
+    fn on_event(&'static self, event: &Event<'_>);
 }
 
-pub type Hear = extern "C" fn(&Event<'_>);
-pub type Connect = extern "C" fn(&'static Runtime) -> Option<Hear>;
+pub type Callback = extern "C" fn(&Event<'_>);
+pub type Connect = extern "C" fn(&'static Runtime) -> Option<Callback>;
 
 /// The name of a listener's `Connect` function.
 #[macro_export]
@@ -38,16 +38,16 @@ macro_rules! export_listener {
         const _: $crate::Connect = {
             static LISTENER: ::std::sync::OnceLock<$listener> = ::std::sync::OnceLock::new();
 
-            extern "C" fn hear(event: &$crate::Event<'_>) {
+            extern "C" fn on_event(event: &$crate::Event<'_>) {
                 if let Some(listener) = LISTENER.get() {
-                    $crate::Listener::hear(listener, event);
+                    $crate::Listener::on_event(listener, event);
                 }
             }
 
             #[unsafe(export_name = $crate::connect_symbol!())]
-            extern "C" fn connect(runtime: &'static $crate::Runtime) -> Option<$crate::Hear> {
+            extern "C" fn connect(runtime: &'static $crate::Runtime) -> Option<$crate::Callback> {
                 LISTENER.set(<$listener as $crate::Listener>::start(runtime)?).ok()?;
-                Some(hear)
+                Some(on_event)
             }
             connect
         };
@@ -73,7 +73,7 @@ impl<T> Deref for List<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the parts are those of a slice that is still borrowed.
+        // SAFETY: `from` took the pointer and the count from a slice, which the lifetime keeps borrowed.
         unsafe { slice::from_raw_parts(self.start, self.count) }
     }
 }
@@ -91,7 +91,7 @@ impl<'a> From<&'a str> for Text<'a> {
 
 impl<'a> Text<'a> {
     pub fn as_str(self) -> &'a str {
-        // SAFETY: the parts are those of a `&'a str`.
+        // SAFETY: `from` took the pointer and the count from a `&'a str`.
         unsafe { str::from_utf8_unchecked(slice::from_raw_parts(self.0.start, self.0.count)) }
     }
 }

@@ -1,4 +1,4 @@
-//! What a listener may ask of the runtime.
+//! The functions that the runtime offers to a listener.
 
 use crate::{Name, Site, Text};
 use std::ffi::c_void;
@@ -10,7 +10,7 @@ pub struct Location {
     pub column: u32,
 }
 
-/// Takes one answer. Each side has its own allocator, so answers are lent and the listener copies them.
+/// A callback for one answer. Each side has its own allocator, so the listener gets a borrowed answer and copies it.
 #[repr(C)]
 pub struct Reply<T> {
     answers: *mut c_void,
@@ -25,7 +25,7 @@ impl<T> Reply<T> {
 
 fn ask<T>(question: impl FnOnce(&Reply<T>), mut on_answer: impl FnMut(T)) {
     extern "C" fn take<T>(answers: *mut c_void, answer: T) {
-        // SAFETY: it is the closure below, which outlives the question.
+        // SAFETY: `answers` points to the closure below, which outlives the call to `question`.
         unsafe { (*answers.cast::<&mut dyn FnMut(T)>())(answer) }
     }
     let mut answers: &mut dyn FnMut(T) = &mut on_answer;
@@ -33,7 +33,7 @@ fn ask<T>(question: impl FnOnce(&Reply<T>), mut on_answer: impl FnMut(T)) {
 }
 
 #[repr(C)]
-pub struct LentLocation<'a> {
+pub struct RawLocation<'a> {
     pub file: Text<'a>,
     pub function: Text<'a>,
     pub line: u32,
@@ -42,8 +42,8 @@ pub struct LentLocation<'a> {
 
 #[repr(C)]
 pub struct Runtime {
-    pub locate: extern "C" fn(Site, &Reply<*const LentLocation<'_>>),
-    pub spell: extern "C" fn(Name, &Reply<*const Text<'_>>),
+    pub find_location: extern "C" fn(Site, &Reply<*const RawLocation<'_>>),
+    pub find_expression: extern "C" fn(Name, &Reply<*const Text<'_>>),
     /// Where the program called the runtime on this thread, or 0.
     pub find_return_address: extern "C" fn() -> usize,
     pub copy_from_host: unsafe extern "C" fn(usize, *mut u8, usize) -> bool,
@@ -54,36 +54,36 @@ impl Runtime {
     /// `None` without `-g`, and once the construct's library has been closed.
     pub fn location(&self, site: Site) -> Option<Location> {
         let mut location = None;
-        let copy = |lent: *const LentLocation<'_>| {
-            // SAFETY: an answer is valid while it is being sent.
-            let &LentLocation { file, function, line, column } = unsafe { &*lent };
+        let copy = |raw: *const RawLocation<'_>| {
+            // SAFETY: the runtime keeps the answer alive until `Reply::send` returns.
+            let &RawLocation { file, function, line, column } = unsafe { &*raw };
             location = Some(Location { file: file.as_str().into(), function: function.as_str().into(), line, column });
         };
-        ask(|reply| (self.locate)(site, reply), copy);
+        ask(|reply| (self.find_location)(site, reply), copy);
         location
     }
 
     /// A list item as the program wrote it, such as `a[0:n]`, or a symbol. `None` as for `location`.
     pub fn expression(&self, name: Name) -> Option<String> {
         let mut expression = None;
-        // SAFETY: an answer is valid while it is being sent.
-        let copy = |lent: *const Text<'_>| expression = Some(unsafe { *lent }.as_str().into());
-        ask(|reply| (self.spell)(name, reply), copy);
+        // SAFETY: the runtime keeps the answer alive until `Reply::send` returns.
+        let copy = |raw: *const Text<'_>| expression = Some(unsafe { *raw }.as_str().into());
+        ask(|reply| (self.find_expression)(name, reply), copy);
         expression
     }
 
-    /// Tells whether it could: the program may have freed the memory.
+    /// Gives false if the memory cannot be read, as when the program has freed it.
     pub fn read_host(&self, address: usize, into: &mut [u8]) -> bool {
-        // SAFETY: `into` has room.
+        // SAFETY: the destination is the slice `into`, and the runtime checks the source.
         unsafe { (self.copy_from_host)(address, into.as_mut_ptr(), into.len()) }
     }
 
-    /// Reads device memory without an event, and tells whether it could.
+    /// Reads device memory without causing an event. Gives false on failure.
     ///
     /// # Safety
     /// The range lies in one live block or mapping of the device.
     pub unsafe fn read_device(&self, device: i32, address: usize, into: &mut [u8]) -> bool {
-        // SAFETY: the caller's duty, and `into` has room.
+        // SAFETY: the source is live by this function's contract, and the destination is the slice `into`.
         unsafe { (self.copy_from_device)(device, address, into.as_mut_ptr(), into.len()) }
     }
 }

@@ -1,52 +1,54 @@
-//! Passes each event to the ledger, and reports the issues that come of it.
+//! Passes each event to the tracker, and reports the issues that come of it.
 
 use crate::{
+    current::{CURRENT, Current},
     explain::Explainer,
     faults,
     issue::Issue,
-    ledger::Ledger,
     output::{self, Output},
-    task::{TASK, Task},
+    tracker::Tracker,
     trap,
 };
 use omptarget_check_findings::{Record, VARIABLE};
-use omptarget_listener::{Caller, Cause, ConstructKind, Event, Listener, Name, Runtime, Spot, Spots, What};
+use omptarget_listener::{
+    CallSite, CallSites, Caller, Cause, ConstructKind, Event, EventKind, Listener, Name, Runtime,
+};
 use omptarget_sdk::{
     ffi,
     support::{lock::Lock, message, setting},
 };
-use omptarget_strict::Offence;
+use omptarget_strict::ViolationKind;
 use std::{
     path::PathBuf,
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering},
 };
 
-/// No name or place is looked up under these locks: that takes the loader's, under which a program's code may run.
+/// No name or location is looked up under these locks. That would take the loader's lock, whose holder may be offloading.
 struct State {
-    ledger: Lock<Ledger>,
+    tracker: Lock<Tracker>,
     output: Lock<Output>,
-    spots: Spots,
+    call_sites: CallSites,
 }
 
 impl State {
     fn leak(runtime: &'static Runtime) -> *mut Self {
-        let ledger = Lock::new(Ledger::new(runtime));
-        Box::into_raw(Box::new(Self { ledger, output: Lock::default(), spots: Spots::default() }))
+        let tracker = Lock::new(Tracker::new(runtime));
+        Box::into_raw(Box::new(Self { tracker, output: Lock::default(), call_sites: CallSites::default() }))
     }
 }
 
 pub struct Checker {
     pub runtime: &'static Runtime,
-    /// Of the file that the command reads.
+    /// The file that the command reads.
     path: PathBuf,
     /// Replaced in a forked child if another thread was using it.
     state: AtomicPtr<State>,
-    /// The strict device has told why a kernel ended, so the runtime's word for it would be a second finding.
+    /// The strict device has reported why a kernel ended, so the runtime's own error would be a duplicate.
     has_explained_crash: AtomicBool,
     strict_devices: AtomicU64,
 }
 
-/// A device's bit in a set. Those from 64 on have none.
+/// A device's bit in a set. Devices from 64 on have none.
 fn bit(device: i32) -> u64 {
     1_u64.checked_shl(device as u32).unwrap_or(0)
 }
@@ -62,81 +64,90 @@ impl Listener for Checker {
         Some(Self { runtime, path, state, has_explained_crash: false.into(), strict_devices: 0.into() })
     }
 
-    fn hear(&'static self, &Event { device, ref caller, what }: &Event<'_>) {
-        let (task, ledger) = (TASK.get(), || self.ledger().lock());
-        match what {
-            What::DeviceStarted { flags, requires } => self.start_device(device, flags, requires),
-            What::ImageLoaded(variables) => ledger().add_variables(device, &variables),
-            What::ImageUnloaded(variables) => {
-                ledger().remove_variables(device, &variables);
-                self.state().spots.forget_addresses();
+    fn on_event(&'static self, &Event { device, ref caller, kind }: &Event<'_>) {
+        let (current, tracker) = (CURRENT.get(), || self.tracker().lock());
+        match kind {
+            EventKind::DeviceStarted { flags, requires } => self.start_device(device, flags, requires),
+            EventKind::ImageLoaded(variables) => tracker().add_variables(device, &variables),
+            EventKind::ImageUnloaded(variables) => {
+                tracker().remove_variables(device, &variables);
+                self.state().call_sites.forget_addresses();
                 self.state().output.lock().forget_addresses(&self.path);
             }
-            What::ConstructBegan(kind) => {
-                TASK.set(Task { device, at: self.spot(caller), enters_data: kind == ConstructKind::EnterData, ..task });
+            EventKind::ConstructBegan(kind) => {
+                CURRENT.set(Current {
+                    device,
+                    at: self.call_site(caller),
+                    enters_data: kind == ConstructKind::EnterData,
+                    ..current
+                });
             }
-            What::Miscompiled { fault, variable } => self.report(Issue::Miscompiled { at: task.at, fault, variable }),
-            What::Entered(clauses) => ledger().enter(device, task.at, task.enters_data, &clauses),
-            What::Unmapping { address } => self.review(|ledger| ledger.release(device, address, task.at)),
-            What::ConstructEnded(_) => self.report_late_sightings(),
-            What::Allocated { address, size, .. } => {
-                let at = self.spot(caller);
-                ledger().add_block(device, address, size, at);
+            EventKind::Miscompiled { fault, variable } => {
+                self.report(Issue::Miscompiled { at: current.at, fault, variable })
             }
-            What::Freed { address } => {
-                self.report_late_sightings();
-                let at = self.spot(caller);
-                self.review(|ledger| ledger.release(device, address, at));
+            EventKind::Entered(clauses) => tracker().enter(device, current.at, current.enters_data, &clauses),
+            EventKind::Unmapping { address } => {
+                self.report_from(|tracker| tracker.release(device, address, current.at))
             }
-            What::Filled { address, size } => ledger().overwrite(device, address..address + size),
-            What::CopyBegan(copy) => {
-                TASK.set(Task { copy: Some(copy), ..task });
+            EventKind::ConstructEnded(_) => self.report_late_violations(),
+            EventKind::Allocated { address, size, .. } => {
+                let at = self.call_site(caller);
+                tracker().add_block(device, address, size, at);
+            }
+            EventKind::Freed { address } => {
+                self.report_late_violations();
+                let at = self.call_site(caller);
+                self.report_from(|tracker| tracker.release(device, address, at));
+            }
+            EventKind::Filled { address, size } => tracker().overwrite(device, address..address + size),
+            EventKind::CopyBegan(copy) => {
+                CURRENT.set(Current { copy: Some(copy), ..current });
                 if caller.is_construct() {
-                    self.review(|ledger| ledger.begin_copy(&copy, task.at));
+                    self.report_from(|tracker| tracker.begin_copy(&copy, current.at));
                 }
             }
-            What::CopyEnded(copy) => {
-                TASK.set(Task { copy: None, ..task });
-                ledger().end_copy(&copy, caller.is_construct().then_some(task.at));
+            EventKind::CopyEnded(copy) => {
+                CURRENT.set(Current { copy: None, ..current });
+                tracker().end_copy(&copy, caller.is_construct().then_some(current.at));
             }
-            What::LaunchBegan(launching) => {
+            EventKind::LaunchBegan(launching) => {
                 if self.strict_devices.load(Ordering::Relaxed) & bit(device) != 0 {
-                    omptarget_strict::watch_stale(ledger().stale_variables(device));
+                    omptarget_strict::watch_stale(tracker().stale_variables(device));
                 }
-                // A kernel-language launch is a call, with no construct round it.
-                let at = if caller.is_construct() { task.at } else { self.spot(caller) };
-                TASK.set(Task { device, at, ..task });
-                self.review(|ledger| ledger.begin_launch(device, at, &launching.clauses));
+                // A kernel-language launch is a call, with no construct around it.
+                let at = if caller.is_construct() { current.at } else { self.call_site(caller) };
+                CURRENT.set(Current { device, at, ..current });
+                self.report_from(|tracker| tracker.begin_launch(device, at, &launching.clauses));
             }
-            What::LaunchEnded(_) => {
-                self.report_sightings(device);
-                ledger().end_launch();
+            EventKind::LaunchEnded(_) => {
+                self.report_violations(device);
+                tracker().end_launch();
             }
-            What::Failed { cause, variable, message } => self.fail(caller, cause, variable, message.as_str()),
-            What::Forked => self.after_fork(),
-            What::ProgramEnded => {
+            EventKind::Failed { cause, variable, message } => self.fail(caller, cause, variable, message.as_str()),
+            EventKind::Forked => self.after_fork(),
+            EventKind::ProgramEnded => {
                 omptarget_strict::finish();
-                self.report_late_sightings();
-                self.review(Ledger::end_program);
+                self.report_late_violations();
+                self.report_from(Tracker::end_program);
                 self.flush();
             }
-            What::Allocating | What::Revealed { .. } => {}
+            EventKind::Allocating | EventKind::AddressQueried { .. } => {}
         }
     }
 }
 
 impl Checker {
     fn state(&self) -> &State {
-        // SAFETY: states are never freed.
+        // SAFETY: the pointer always comes from `State::leak`, and is never freed.
         unsafe { &*self.state.load(Ordering::Acquire) }
     }
 
-    pub fn ledger(&self) -> &Lock<Ledger> {
-        &self.state().ledger
+    pub fn tracker(&self) -> &Lock<Tracker> {
+        &self.state().tracker
     }
 
-    fn spot(&self, caller: &Caller) -> Spot {
-        self.state().spots.of(caller, self.runtime)
+    fn call_site(&self, caller: &Caller) -> CallSite {
+        self.state().call_sites.of(caller, self.runtime)
     }
 
     fn start_device(&'static self, device: i32, flags: u32, requires: u32) {
@@ -152,38 +163,40 @@ impl Checker {
     }
 
     fn fail(&self, caller: &Caller, cause: Cause<'_>, variable: Name, message: &str) {
-        let task = Task { at: self.spot(caller), ..TASK.get() };
-        self.report_late_sightings();
-        self.report_sightings(task.device);
+        let current = Current { at: self.call_site(caller), ..CURRENT.get() };
+        self.report_late_violations();
+        self.report_violations(current.device);
         let is_crash = matches!(cause, Cause::Device { in_kernel: true, .. });
         if !(is_crash && self.has_explained_crash.load(Ordering::Relaxed)) {
-            self.review(|ledger| faults::failure(ledger, task, caller.routine.as_str(), cause, variable, message));
+            self.report_from(|tracker| {
+                faults::issue_of_failure(tracker, current, caller.routine.as_str(), cause, variable, message)
+            });
         }
         // After a routine's failure the program goes on.
-        TASK.set(Task { copy: None, ..task });
-        self.ledger().lock().end_launch();
+        CURRENT.set(Current { copy: None, ..current });
+        self.tracker().lock().end_launch();
         self.flush();
     }
 
-    /// What the strict device has seen during this thread's launch.
-    fn report_sightings(&self, device: i32) {
-        for sighting in omptarget_strict::take_sightings() {
-            if matches!(sighting.offence, Offence::Fault | Offence::WildPointer) {
+    /// Reports the violations of this thread's launch.
+    fn report_violations(&self, device: i32) {
+        for violation in omptarget_strict::take_violations() {
+            if matches!(violation.kind, ViolationKind::Fault | ViolationKind::WildPointer) {
                 self.has_explained_crash.store(true, Ordering::Relaxed);
             }
-            self.review(|ledger| faults::sighted(ledger, device, ledger.launch(), sighting));
+            self.report_from(|tracker| faults::issue_of_violation(tracker, device, tracker.launch(), violation));
         }
     }
 
-    fn report_late_sightings(&self) {
-        for (device, sighting) in omptarget_strict::take_late_sightings() {
-            self.review(|ledger| faults::sighted(ledger, device, None, sighting));
+    fn report_late_violations(&self) {
+        for (device, violation) in omptarget_strict::take_late_violations() {
+            self.report_from(|tracker| faults::issue_of_violation(tracker, device, None, violation));
         }
     }
 
-    /// Reports the issues that `find` gives, once the ledger is unlocked again.
-    fn review<Issues: IntoIterator<Item = Issue>>(&self, find: impl FnOnce(&mut Ledger) -> Issues) {
-        let issues = find(&mut self.ledger().lock());
+    /// Reports the issues that `find` gives, once the tracker is unlocked again.
+    fn report_from<Issues: IntoIterator<Item = Issue>>(&self, find: impl FnOnce(&mut Tracker) -> Issues) {
+        let issues = find(&mut self.tracker().lock());
         issues.into_iter().for_each(|issue| self.report(issue));
     }
 
@@ -200,10 +213,10 @@ impl Checker {
     }
 
     fn after_fork(&self) {
-        let State { ledger, output, spots } = self.state();
-        match (ledger.try_lock(), output.try_lock()) {
-            (Some(mut ledger), Some(mut output)) if !spots.is_locked() => {
-                ledger.inherit();
+        let State { tracker, output, call_sites } = self.state();
+        match (tracker.try_lock(), output.try_lock()) {
+            (Some(mut tracker), Some(mut output)) if !call_sites.is_locked() => {
+                tracker.inherit();
                 *output = Output::default();
             }
             _ => self.state.store(State::leak(self.runtime), Ordering::Release),

@@ -1,18 +1,18 @@
-//! What a mapping held when its two copies were last the same, as a digest of each part. Comparing one side with that
-//! tells whether it has changed since.
+//! A digest of each part of a mapping, from when its host and device copies were last equal. Comparing either copy with
+//! the digests shows whether it has changed since.
 
 use rustc_hash::FxHasher;
 use std::{hash::Hasher, ops::Range};
 
 /// Bounds the memory for a large mapping.
-const MOST_PARTS: usize = 1024;
-const LEAST_PART_BYTES: usize = 4;
-/// How much is fetched at once to be compared, unless one part is more.
+const MAX_PARTS: usize = 1024;
+const MIN_PART_BYTES: usize = 4;
+/// How much is fetched at once to be compared, unless one part is larger.
 const FETCH_BYTES: usize = 256 << 10;
 
 /// The two copies are not known to have been the same.
 const UNKNOWN: u32 = 0;
-/// It holds an attached pointer, so the two copies differ for good.
+/// It holds an attached pointer, so the two copies always differ.
 const POINTER: u32 = 1;
 
 fn digest(bytes: &[u8]) -> u32 {
@@ -23,20 +23,16 @@ fn digest(bytes: &[u8]) -> u32 {
 }
 
 /// Ranges are offsets in the mapping.
-pub struct Contents {
+pub struct Digests {
     size: usize,
     part_bytes: usize,
     /// Empty until something is known.
     digests: Vec<u32>,
 }
 
-impl Contents {
+impl Digests {
     pub fn new(size: usize) -> Self {
-        Self {
-            size,
-            part_bytes: size.div_ceil(MOST_PARTS).max(1).next_multiple_of(LEAST_PART_BYTES),
-            digests: Vec::new(),
-        }
+        Self { size, part_bytes: size.div_ceil(MAX_PARTS).max(1).next_multiple_of(MIN_PART_BYTES), digests: Vec::new() }
     }
 
     fn part(&self, index: usize) -> Range<usize> {
@@ -57,7 +53,7 @@ impl Contents {
     }
 
     /// Both copies now hold `bytes` at `offset`.
-    pub fn agree(&mut self, offset: usize, bytes: &[u8]) {
+    pub fn record(&mut self, offset: usize, bytes: &[u8]) {
         self.set(&(offset..offset + bytes.len()), |part| {
             part.start.checked_sub(offset).and_then(|start| bytes.get(start..part.end - offset)).map_or(UNKNOWN, digest)
         });
@@ -75,12 +71,12 @@ impl Contents {
         self.digests.is_empty()
     }
 
-    /// Runs of parts in the range that one side has changed, up to the start of run number `most`.
-    /// `fetch` reads that side, if it can.
+    /// The changed runs of parts in the range. `fetch` reads the copy to compare, and gives false on failure. The search
+    /// stops as soon as it has `max` runs, so the last may be cut short.
     pub fn changes(
         &self,
         range: &Range<usize>,
-        most: usize,
+        max: usize,
         mut fetch: impl FnMut(usize, &mut [u8]) -> bool,
     ) -> Vec<Range<usize>> {
         let (mut fetched, mut buffer, mut changes) = (0..0, Vec::new(), Vec::<Range<usize>>::new());
@@ -88,7 +84,7 @@ impl Contents {
         let end = self.part(indices.end.saturating_sub(1)).end;
         for index in indices.filter(|&index| self.digests.get(index).is_some_and(|&digest| digest > POINTER)) {
             let part = self.part(index);
-            if changes.len() == most {
+            if changes.len() == max {
                 break;
             }
             if part.end > fetched.end {
@@ -113,7 +109,7 @@ impl Contents {
 mod tests {
     use super::*;
 
-    fn first_change(contents: &Contents, side: &[u8]) -> Option<usize> {
+    fn first_change(contents: &Digests, side: &[u8]) -> Option<usize> {
         let changes = contents.changes(&(0..side.len()), 1, |offset, into| {
             into.copy_from_slice(&side[offset..][..into.len()]);
             true
@@ -124,8 +120,8 @@ mod tests {
     #[test]
     fn one_changed_byte_is_found_at_any_size() {
         for size in [1, 5, 4096, 4097, 1_000_003] {
-            let (mut contents, mut side) = (Contents::new(size), vec![7; size]);
-            contents.agree(0, &side);
+            let (mut contents, mut side) = (Digests::new(size), vec![7; size]);
+            contents.record(0, &side);
             assert_eq!(first_change(&contents, &side), None);
             side[size - 1] = 8;
             assert!(first_change(&contents, &side).is_some_and(|offset| size - offset <= contents.part_bytes));
@@ -134,9 +130,9 @@ mod tests {
 
     #[test]
     fn pointers_and_parts_that_were_not_copied_whole_are_left_out() {
-        let (mut contents, mut side) = (Contents::new(32), [0; 32]);
+        let (mut contents, mut side) = (Digests::new(32), [0; 32]);
         contents.attach(&(8..16));
-        contents.agree(2, &side[2..30]);
+        contents.record(2, &side[2..30]);
         for index in [0, 3, 8, 15, 29, 31] {
             side[index] = 1;
         }

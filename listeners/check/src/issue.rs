@@ -1,15 +1,15 @@
-//! What has been found, before any name or place is looked up.
+//! A finding whose names and locations have not been looked up yet.
 
 use crate::region::{Names, Region};
-use omptarget_listener::{CompilerFault, Name, Spot};
-use omptarget_strict::Code;
+use omptarget_listener::{CallSite, CompilerFault, Name};
+use omptarget_strict::CodeLocation;
 use std::mem::{self, Discriminant};
 
 pub enum Issue {
     /// `argument` is the kernel's pointer to the target, if it has one that was not mapped. There is no `at` if the
-    /// access came to light after its launch.
+    /// access was found after its launch.
     Kernel {
-        at: Option<Spot>,
+        at: Option<CallSite>,
         access: Access,
         target: Target,
         argument: Name,
@@ -22,7 +22,7 @@ pub enum Issue {
     },
     /// The runtime has refused a construct or a call, with this message.
     Refused {
-        at: Spot,
+        at: CallSite,
         routine: &'static str,
         variable: Name,
         message: String,
@@ -35,20 +35,20 @@ pub enum Issue {
     },
     Overwritten {
         region: Region,
-        at: Spot,
+        at: CallSite,
     },
     Stale {
         region: Region,
         offset: usize,
-        at: Spot,
-        last_copy: Option<Spot>,
+        at: CallSite,
+        last_copy: Option<CallSite>,
     },
     NeverReleased {
         region: Region,
-        entered_again: Option<Spot>,
+        entered_again: Option<CallSite>,
     },
     Miscompiled {
-        at: Spot,
+        at: CallSite,
         fault: CompilerFault,
         variable: Name,
     },
@@ -60,10 +60,10 @@ pub enum Issue {
 pub struct Access {
     pub address: usize,
     pub is_write: Option<bool>,
-    pub code: Option<Code>,
+    pub code: Option<CodeLocation>,
 }
 
-/// What a kernel has touched.
+/// The memory that a kernel has accessed.
 pub enum Target {
     Outside(Region),
     Unwritten(Region),
@@ -89,15 +89,15 @@ impl Target {
     }
 
     /// Where to report an access by `kernel`, which may not be known.
-    pub fn spot(&self, kernel: Option<Spot>) -> Spot {
-        kernel.or(self.region().map(|region| region.last_kernel.unwrap_or(region.created))).unwrap_or(Spot::UNKNOWN)
+    pub fn call_site(&self, kernel: Option<CallSite>) -> CallSite {
+        kernel.or(self.region().map(|region| region.last_kernel.unwrap_or(region.created))).unwrap_or(CallSite::UNKNOWN)
     }
 }
 
-/// How a kernel came by a host address.
+/// Where a kernel got a host address from.
 pub enum Pointer {
     Argument { name: Name, is_literal: bool },
-    Within { holder: Region, offset: usize },
+    Within { owner: Region, offset: usize },
 }
 
 /// The regions are those that the address in question is or was in.
@@ -124,13 +124,13 @@ pub enum Refusal {
     KernelFailed(String),
 }
 
-/// The same for the repeats of an issue.
+/// Equal for all repeats of an issue.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
     issue: Discriminant<Issue>,
     target: Option<Discriminant<Target>>,
     refusal: Option<Discriminant<Refusal>>,
-    at: Spot,
+    at: CallSite,
     names: Names,
     argument: Name,
 }
@@ -142,16 +142,22 @@ impl Issue {
         match self {
             Self::Kernel { at, target, argument, .. } => {
                 let names = target.region().map(|region| region.names).unwrap_or_default();
-                Key { target: Some(mem::discriminant(target)), argument: *argument, ..key(target.spot(*at), names) }
+                Key {
+                    target: Some(mem::discriminant(target)),
+                    argument: *argument,
+                    ..key(target.call_site(*at), names)
+                }
             }
-            Self::HostAccess { stack, .. } => key(Spot::Call(stack.first().copied().unwrap_or(0)), Names::default()),
+            Self::HostAccess { stack, .. } => {
+                key(CallSite::Call(stack.first().copied().unwrap_or(0)), Names::default())
+            }
             Self::Refused { at, variable, refusal, .. } => {
                 Key { refusal: Some(mem::discriminant(refusal)), argument: *variable, ..key(*at, Names::default()) }
             }
             Self::Discarded { region, .. } | Self::NeverReleased { region, .. } => key(region.created, region.names),
             Self::Overwritten { region, at } | Self::Stale { region, at, .. } => key(*at, region.names),
             Self::Miscompiled { at, variable, .. } => Key { argument: *variable, ..key(*at, Names::default()) },
-            Self::FewerChecks { .. } => key(Spot::UNKNOWN, Names::default()),
+            Self::FewerChecks { .. } => key(CallSite::UNKNOWN, Names::default()),
         }
     }
 }

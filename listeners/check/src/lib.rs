@@ -1,16 +1,16 @@
 //! The checker: it follows the runtime's events, and writes what is wrong to the file that `omptarget check` reads.
 //!
-//! The library is also the strict CPU device's plugin, whose sightings it turns into findings.
+//! The library is also the strict CPU device's plugin, whose violations it turns into findings.
 
 mod checker;
 mod contents;
+mod current;
 mod explain;
 mod faults;
 mod issue;
-mod ledger;
 mod output;
 mod region;
-mod task;
+mod tracker;
 mod trap;
 
 use omptarget_strict::{ELF_MACHINE, Strict};

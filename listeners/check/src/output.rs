@@ -43,7 +43,7 @@ impl Output {
         self.0.values_mut().filter(|counted| counted.unwritten > 0).for_each(|counted| counted.write(path));
     }
 
-    /// A library has gone, and another may take the addresses in its keys. The command folds what is found again.
+    /// A library has gone, and another may take the addresses in its keys. The command merges findings that recur.
     pub fn forget_addresses(&mut self, path: &Path) {
         self.flush(path);
         self.0.clear();

@@ -1,6 +1,6 @@
 //! A piece of device memory, and where it came from.
 
-use omptarget_listener::{Name, Spot};
+use omptarget_listener::{CallSite, Name};
 use omptarget_sdk::ffi;
 use std::ops::Range;
 
@@ -21,14 +21,14 @@ impl Source {
     }
 }
 
-/// Compilers leave nameless the items that they make up, so any of these may be missing.
+/// The items that compilers generate have no names, so any of these may be missing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Names {
     /// That of the first item in the region.
     pub whole: Name,
     pub first_member: Name,
     pub last_member: Name,
-    /// What those are members of.
+    /// The struct that has those members.
     pub parent: Name,
 }
 
@@ -41,12 +41,12 @@ pub struct Region {
     pub host: usize,
     pub names: Names,
     pub source: Source,
-    pub created: Spot,
+    pub created: CallSite,
     /// The last kernel that could reach it.
-    pub last_kernel: Option<Spot>,
+    pub last_kernel: Option<CallSite>,
     /// That launch's number, or 0.
     pub last_launch: u64,
-    pub released: Option<Spot>,
+    pub released: Option<CallSite>,
 }
 
 impl Region {

@@ -10,11 +10,12 @@ use std::{
     sync::OnceLock,
 };
 
-const MOST_FRAMES: usize = 32;
-/// This handler's, and the system's return from a signal.
+const MAX_FRAMES: usize = 32;
+/// The frames of this handler and of the signal trampoline.
 const OWN_FRAMES: usize = 2;
-/// A Fortran descriptor has from 0 to 15 dimensions, and its version, a date, after its pointer and its element size.
+/// A Fortran descriptor has from 0 to 15 dimensions.
 const DESCRIPTOR_BYTES: Range<usize> = 24..512;
+/// Its version is a date, and follows its pointer and its element size.
 const DESCRIPTOR_VERSIONS: Range<u32> = 20_180_000..21_000_000;
 
 struct Trap {
@@ -39,27 +40,27 @@ pub fn install(checker: &'static Checker) {
 
 extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     let Some(Trap { checker, previous }) = TRAP.get() else { return };
-    // SAFETY: the field is set for this signal.
+    // SAFETY: the handler was installed with SA_SIGINFO, and the system sets the address for SIGSEGV.
     let address = unsafe { (*info).si_addr() } as usize;
-    let mut frames = [ptr::null_mut(); MOST_FRAMES];
+    let mut frames = [ptr::null_mut(); MAX_FRAMES];
     let is_strict = omptarget_strict::is_device_address(address);
-    let ledger = checker.ledger();
+    let tracker = checker.tracker();
     // The checker itself never touches the strict device's addresses, but another fault may be its own.
-    let ledger = if is_strict { Some(ledger.lock()) } else { ledger.try_lock() };
-    let region = ledger.and_then(|ledger| faults::nearest(&ledger, address));
-    if is_strict && region.is_some_and(|region| region.holds(address) && show_descriptor(checker, &region)) {
+    let tracker = if is_strict { Some(tracker.lock()) } else { tracker.try_lock() };
+    let region = tracker.and_then(|tracker| faults::nearest(&tracker, address));
+    if is_strict && region.is_some_and(|region| region.holds(address) && expose_descriptor(checker, &region)) {
         return;
     }
     if is_strict || region.is_some_and(|region| region.holds(address) && region.released.is_none()) {
-        // SAFETY: the array has room.
-        let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as c_int) } as usize;
+        // SAFETY: the array has `MAX_FRAMES` elements.
+        let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MAX_FRAMES as c_int) } as usize;
         // All but the first are return addresses, which lie after their calls.
         let callers = frames[..count].iter().skip(OWN_FRAMES).enumerate();
         let stack = callers.map(|(depth, &frame)| frame as usize - depth.min(1)).collect();
-        // The runtime's own handler tells of a device pointer that a clause names as the host's.
+        // The runtime's own handler reports a device pointer that a clause names as the host's.
         let object = |address| objects::at(address, |object| object.position);
-        let is_runtimes = object(frames[OWN_FRAMES] as usize) == object(checker.runtime.locate as usize);
-        if !(is_runtimes && previous.sa_flags & libc::SA_SIGINFO != 0) {
+        let is_in_runtime = object(frames[OWN_FRAMES] as usize) == object(checker.runtime.find_location as usize);
+        if !(is_in_runtime && previous.sa_flags & libc::SA_SIGINFO != 0) {
             checker.report(Issue::HostAccess { stack, address, region });
         }
         checker.flush();
@@ -81,13 +82,13 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
 }
 
 /// For `use_device_addr` of an allocatable or a pointer, Flang's host code reads the device's copy of the descriptor.
-fn show_descriptor(checker: &Checker, region: &Region) -> bool {
+fn expose_descriptor(checker: &Checker, region: &Region) -> bool {
     if region.host == 0 || region.released.is_some() || !DESCRIPTOR_BYTES.contains(&region.size) {
         return false;
     }
     let mut bytes = vec![0; region.size];
-    // SAFETY: it is a live mapping.
+    // SAFETY: the region is a mapping that has not been released, as checked above.
     let is_read = unsafe { checker.runtime.read_device(region.device, region.address, &mut bytes) };
     let version = u32::from_ne_bytes(bytes.as_chunks().0[4]);
-    is_read && DESCRIPTOR_VERSIONS.contains(&version) && omptarget_strict::show_to_host(region.address, &bytes)
+    is_read && DESCRIPTOR_VERSIONS.contains(&version) && omptarget_strict::expose_to_host(region.address, &bytes)
 }

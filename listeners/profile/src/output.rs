@@ -34,7 +34,7 @@ impl Output {
             began: Instant::now(),
             began_microseconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
         };
-        File::create(output.path()).inspect_err(|error| output.complain(error)).ok()?;
+        File::create(output.path()).inspect_err(|error| output.warn(error)).ok()?;
         Some(output)
     }
 
@@ -51,7 +51,7 @@ impl Output {
         file_name(&self.pattern, process::id(), rank::find().map(|rank| rank.in_job), self.is_forked)
     }
 
-    fn complain(&self, error: &io::Error) {
+    fn warn(&self, error: &io::Error) {
         message::warning(format_args!("LIBOMPTARGET_PROFILE: cannot write {}: {error}", self.path().display()));
     }
 
@@ -78,7 +78,7 @@ impl Output {
             file.flush()
         });
         if let Err(error) = written {
-            self.complain(&error);
+            self.warn(&error);
         }
     }
 }

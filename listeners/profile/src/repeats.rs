@@ -1,13 +1,13 @@
-//! What was last done with each piece of host data, to tell when it is done again.
+//! The last transfer and allocation of each piece of host data, to detect repeats.
 
-use omptarget_listener::Spot;
+use omptarget_listener::CallSite;
 use rustc_hash::FxHashMap;
 use std::{hash::Hash, mem};
 
 /// For each half of a `Recent`.
-const MOST_REMEMBERED: usize = 100_000;
+const MAX_REMEMBERED: usize = 100_000;
 
-/// A map that forgets what has not been set for longest.
+/// A map of bounded size that drops its oldest entries.
 struct Recent<K, V> {
     newer: FxHashMap<K, V>,
     older: FxHashMap<K, V>,
@@ -25,7 +25,7 @@ impl<K: Hash + Eq, V: Copy> Recent<K, V> {
     }
 
     fn set(&mut self, key: K, value: V) {
-        if self.newer.len() == MOST_REMEMBERED {
+        if self.newer.len() == MAX_REMEMBERED {
             mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
         }
@@ -35,51 +35,51 @@ impl<K: Hash + Eq, V: Copy> Recent<K, V> {
 
 /// Host bytes, and the device that they go to or come from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Data {
+pub struct HostRange {
     pub device: i32,
     pub host_address: usize,
     pub size: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Transfer {
+pub struct LastTransfer {
     pub hash: u64,
     pub was_upload: bool,
     /// `Storage::serial` of the device's side, if that is known.
     pub storage: Option<u64>,
 }
 
-/// What makes two allocations the same one.
+/// An allocation repeats an earlier one if their keys are equal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Purpose {
-    Mapping(Data),
-    Block { device: i32, size: usize, spot: Spot },
+pub enum AllocationKey {
+    Mapping(HostRange),
+    Block { device: i32, size: usize, call_site: CallSite },
 }
 
 #[derive(Default)]
 pub struct Repeats {
-    transfers: Recent<Data, Transfer>,
-    /// How many allocations for the purpose have been freed and not made again.
-    freed: Recent<Purpose, u64>,
+    transfers: Recent<HostRange, LastTransfer>,
+    /// How many allocations with this key have been freed and not made again.
+    freed: Recent<AllocationKey, u64>,
 }
 
 impl Repeats {
-    pub fn last_transfer(&self, data: &Data) -> Option<Transfer> {
+    pub fn last_transfer(&self, data: &HostRange) -> Option<LastTransfer> {
         self.transfers.get(data)
     }
 
-    pub fn note_transfer(&mut self, data: Data, transfer: Transfer) {
+    pub fn note_transfer(&mut self, data: HostRange, transfer: LastTransfer) {
         self.transfers.set(data, transfer);
     }
 
-    pub fn note_free(&mut self, purpose: Purpose) {
-        self.freed.set(purpose, self.freed.get(&purpose).unwrap_or(0) + 1);
+    pub fn note_free(&mut self, key: AllocationKey) {
+        self.freed.set(key, self.freed.get(&key).unwrap_or(0) + 1);
     }
 
     /// Whether an earlier allocation could have been kept for this.
-    pub fn note_allocation(&mut self, purpose: Purpose) -> bool {
-        let left = self.freed.get(&purpose).and_then(|count| count.checked_sub(1));
-        left.map(|left| self.freed.set(purpose, left)).is_some()
+    pub fn note_allocation(&mut self, key: AllocationKey) -> bool {
+        let left = self.freed.get(&key).and_then(|count| count.checked_sub(1));
+        left.map(|left| self.freed.set(key, left)).is_some()
     }
 }
 
@@ -90,10 +90,10 @@ mod tests {
     #[test]
     fn only_the_oldest_is_forgotten() {
         let mut recent = Recent::default();
-        let count = 5 * MOST_REMEMBERED / 2;
+        let count = 5 * MAX_REMEMBERED / 2;
         (0..count).for_each(|key| recent.set(key, key));
-        assert!(recent.newer.len() + recent.older.len() <= 2 * MOST_REMEMBERED);
+        assert!(recent.newer.len() + recent.older.len() <= 2 * MAX_REMEMBERED);
         assert_eq!(recent.get(&0), None);
-        assert!((count - MOST_REMEMBERED..count).all(|key| recent.get(&key) == Some(key)));
+        assert!((count - MAX_REMEMBERED..count).all(|key| recent.get(&key) == Some(key)));
     }
 }

@@ -1,23 +1,23 @@
-//! The spans of the timeline. When there are too many the shortest go, so that the whole run stays in view.
+//! The spans of the timeline. When there are too many, the shortest are dropped, so that the whole run stays in view.
 
-use omptarget_listener::{ConstructKind, Spot};
+use omptarget_listener::{CallSite, ConstructKind};
 use omptarget_profile_file::{Details, Operation, Place, Row, TraceEvent};
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 
 /// 10 MB in memory and about 45 MB of JSON, which Perfetto opens in seconds.
-const MOST_SPANS: usize = 250_000;
+const MAX_SPANS: usize = 250_000;
 
 #[derive(Debug, Clone, Copy)]
-pub enum Topic {
+pub enum SpanKind {
     Row(u32),
-    /// The number is a place's in `Timeline::places`.
+    /// The number is an index into `Timeline::places`.
     Construct(ConstructKind, u32),
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct Span {
-    pub topic: Topic,
+    pub kind: SpanKind,
     pub began: u64,
     pub nanoseconds: u64,
     pub bytes: u64,
@@ -30,7 +30,7 @@ pub struct Timeline {
     pub shortest_nanoseconds: u64,
     spans: Vec<Span>,
     places: Vec<Option<Place>>,
-    by_spot: FxHashMap<Spot, u32>,
+    by_call_site: FxHashMap<CallSite, u32>,
 }
 
 impl Timeline {
@@ -38,30 +38,30 @@ impl Timeline {
         Self { shortest_nanoseconds, ..Self::default() }
     }
 
-    pub fn find_place(&self, spot: Spot) -> Option<u32> {
-        self.by_spot.get(&spot).copied()
+    pub fn find_place(&self, call_site: CallSite) -> Option<u32> {
+        self.by_call_site.get(&call_site).copied()
     }
 
-    pub fn add_place(&mut self, spot: Spot, place: Option<Place>) -> u32 {
+    pub fn add_place(&mut self, call_site: CallSite, place: Option<Place>) -> u32 {
         let number = self.places.iter().position(|known| *known == place).unwrap_or_else(|| {
             self.places.push(place);
             self.places.len() - 1
         }) as u32;
-        self.by_spot.insert(spot, number);
+        self.by_call_site.insert(call_site, number);
         number
     }
 
     /// A library has gone, and another may take its addresses.
     pub fn forget_addresses(&mut self) {
-        self.by_spot.clear();
+        self.by_call_site.clear();
     }
 
     pub fn add(&mut self, span: Span) {
         if span.nanoseconds >= self.shortest_nanoseconds {
             self.spans.push(span);
         }
-        if self.spans.len() == MOST_SPANS {
-            let median = self.spans.select_nth_unstable_by_key(MOST_SPANS / 2, |span| span.nanoseconds).1;
+        if self.spans.len() == MAX_SPANS {
+            let median = self.spans.select_nth_unstable_by_key(MAX_SPANS / 2, |span| span.nanoseconds).1;
             self.shortest_nanoseconds = median.nanoseconds + 1;
             self.spans.retain(|span| span.nanoseconds >= self.shortest_nanoseconds);
         }
@@ -72,9 +72,9 @@ impl Timeline {
         self.spans.sort_unstable_by_key(|span| (span.began, Reverse(span.nanoseconds)));
         let places = &self.places;
         self.spans.iter().map(move |span| {
-            let (category, name, place) = match span.topic {
-                Topic::Construct(kind, place) => ("construct", directive(kind).into(), &places[place as usize]),
-                Topic::Row(row) => {
+            let (category, name, place) = match span.kind {
+                SpanKind::Construct(kind, place) => ("construct", directive(kind).into(), &places[place as usize]),
+                SpanKind::Row(row) => {
                     let subject = &rows[row as usize].subject;
                     let label = subject.operation.label();
                     let name = match subject.name.as_ref().or(subject.routine.as_ref()) {
@@ -113,10 +113,10 @@ mod tests {
     #[test]
     fn a_long_run_keeps_its_longest_spans_from_start_to_end() {
         let mut timeline = Timeline::default();
-        for began in 0..4 * MOST_SPANS as u64 {
+        for began in 0..4 * MAX_SPANS as u64 {
             let nanoseconds = if began % 1000 == 0 { 5000 } else { began % 7 };
-            timeline.add(Span { topic: Topic::Row(0), began, nanoseconds, bytes: 0, thread: 1, device: 0 });
-            assert!(timeline.spans.len() < MOST_SPANS);
+            timeline.add(Span { kind: SpanKind::Row(0), began, nanoseconds, bytes: 0, thread: 1, device: 0 });
+            assert!(timeline.spans.len() < MAX_SPANS);
         }
         assert_eq!(timeline.spans.iter().filter(|span| span.nanoseconds == 5000).count(), 1000);
         assert!(timeline.spans.iter().all(|span| span.nanoseconds >= timeline.shortest_nanoseconds));

@@ -1,4 +1,4 @@
-//! The devices' addresses as the program has them: reserved, so that the host faults when it touches one.
+//! Reserves the devices' addresses in the program's process, so that the host faults when it touches one.
 
 use crate::pages::{self, map_over, pages_of, set_accessible};
 use omptarget_sdk::{Error, Result, support::lock::Lock};
@@ -16,31 +16,31 @@ const FIRST_ARENA: usize = 0x2000_0000_0000;
 /// A bit for each index whose arena is reserved.
 static RESERVED: AtomicUsize = AtomicUsize::new(0);
 
-/// Whether the address is a strict device's, in use or not. A signal handler may ask.
+/// Whether the address is a strict device's, in use or not. A signal handler may call it.
 pub fn is_device_address(address: usize) -> bool {
     let index = address.wrapping_sub(FIRST_ARENA) / ARENA_BYTES;
     index < usize::BITS as usize && RESERVED.load(Ordering::Relaxed) >> index & 1 != 0
 }
 
-/// The pages that `show_to_host` has filled.
-static SHOWN: Lock<Vec<Range<usize>>> = Lock::new(Vec::new());
+/// The pages that `expose_to_host` has filled.
+static EXPOSED: Lock<Vec<Range<usize>>> = Lock::new(Vec::new());
 
 /// Lets the program read a copy of some device bytes at their own address, until a copy or a release could outdate it.
-pub fn show_to_host(address: usize, bytes: &[u8]) -> bool {
-    let (pages, mut shown) = (pages_of(&(address..address + bytes.len())), SHOWN.lock());
-    let is_shown = is_device_address(address) && set_accessible(&pages, true);
-    if is_shown {
-        // SAFETY: the pages are the arena's, which nothing else in the program uses.
+pub fn expose_to_host(address: usize, bytes: &[u8]) -> bool {
+    let (pages, mut exposed) = (pages_of(&(address..address + bytes.len())), EXPOSED.lock());
+    let is_exposed = is_device_address(address) && set_accessible(&pages, true);
+    if is_exposed {
+        // SAFETY: the pages were just made writable, and lie in an arena, which nothing else in the program uses.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
-        shown.push(pages);
+        exposed.push(pages);
     }
-    is_shown
+    is_exposed
 }
 
 pub fn hide_from_host() {
-    // A forked child may find it locked for good, and whoever holds it is about to show something current.
-    for pages in SHOWN.try_lock().iter_mut().flat_map(|shown| shown.drain(..)) {
-        // SAFETY: the pages are the arena's, and hold only what was shown.
+    // It does not wait: a forked child may find the lock held for ever, and a live holder is exposing current bytes.
+    for pages in EXPOSED.try_lock().iter_mut().flat_map(|exposed| exposed.drain(..)) {
+        // SAFETY: `expose_to_host` lists only pages of an arena, which hold nothing but its copies.
         let _ = unsafe { map_over(&pages, libc::PROT_NONE, libc::MAP_NORESERVE) };
     }
 }

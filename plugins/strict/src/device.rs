@@ -38,7 +38,7 @@ impl Plugin for Strict {
 }
 
 pub struct StrictDevice {
-    /// It does the work unless there is `isolated`.
+    /// It does the work if `isolated` is `None`.
     cpu: Cpu,
     isolated: Option<Isolated>,
 }
@@ -94,7 +94,7 @@ impl Device for StrictDevice {
     }
 
     unsafe fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Device::free` requires an unused block from `allocate`, which chose the same branch.
         unsafe {
             match &self.isolated {
                 Some(isolated) => isolated.free(block),
@@ -111,7 +111,7 @@ impl Device for StrictDevice {
         size: usize,
         _: &mut Queue<Self>,
     ) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Device::copy` requires both ranges to be valid for `size` bytes.
         unsafe {
             match &self.isolated {
                 Some(isolated) => isolated.copy(direction, to, from, size),
@@ -123,7 +123,7 @@ impl Device for StrictDevice {
     unsafe fn launch(&self, kernel: &Kernel, launch: Launch<'_>, _: &mut Queue<Self>) -> Result<()> {
         match kernel {
             Kernel::Isolated(kernel) => kernel.launch(launch),
-            // SAFETY: the same contract.
+            // SAFETY: `Device::launch` requires a loaded kernel and the arguments that it takes.
             Kernel::InProcess(kernel) => unsafe { self.cpu.launch(kernel, launch, &mut None) },
         }
     }

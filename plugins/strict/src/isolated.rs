@@ -2,9 +2,9 @@
 
 use crate::{
     arena::{self, hide_from_host},
-    process::{self, Cargo, Process},
-    protocol::{Launching, Request, Symbol, flush_output},
-    sightings,
+    process::{self, Payload, Process},
+    protocol::{LaunchRequest, Request, Symbol, flush_output},
+    violations,
 };
 use omptarget_sdk::{Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result, support::lock::Lock};
 use std::{
@@ -16,7 +16,7 @@ use std::{
     ptr,
 };
 
-/// The most of a copy within the device that is held in the program at once.
+/// A copy within the device passes through the program in pieces of this size.
 const RELAY_BYTES: usize = 1 << 20;
 
 pub struct Isolated {
@@ -43,7 +43,7 @@ impl Module {
 
     pub fn unload(self) -> Result<()> {
         flush_output();
-        self.process.ask(&Request::Unload { module: self.id }).map(drop)
+        self.process.call(&Request::Unload { module: self.id }).map(drop)
     }
 }
 
@@ -55,7 +55,7 @@ pub struct Kernel {
 impl Kernel {
     pub fn launch(&self, launch: Launch<'_>) -> Result<()> {
         let Launch { flags, arguments, teams, threads, trips, .. } = launch;
-        let launching = Launching {
+        let request = LaunchRequest {
             kernel: self.handle,
             flags,
             arguments: arguments.into(),
@@ -63,10 +63,10 @@ impl Kernel {
             threads,
             trips,
             info_flags: omptarget_sdk::info_flags(),
-            stale: sightings::take_stale(),
+            stale: violations::take_stale(),
         };
         flush_output();
-        self.process.ask(&Request::Launch(launching)).map(drop)
+        self.process.call(&Request::Launch(request)).map(drop)
     }
 }
 
@@ -82,15 +82,15 @@ impl Isolated {
         let bytes = start..start + image.bytes.len();
         let (symbols, libraries) = (image.entries().map(symbol).collect(), process::runtime_libraries());
         let request = Request::Load { image: bytes.clone(), symbols, libraries };
-        // SAFETY: nothing is received.
-        let values = unsafe { self.process.ask_with(&request, Cargo::Send(bytes))? };
+        // SAFETY: `Payload::Send` writes no memory.
+        let values = unsafe { self.process.call_with(&request, Payload::Send(bytes))? };
         let names = image.entries().map(|entry| entry.name.into());
         Ok(Module { process: self.process, id: values[0], symbols: names.zip(values[1..].iter().copied()).collect() })
     }
 
     pub fn allocate(&self, size: usize, host: usize, kind: MemoryKind) -> Result<usize> {
         match kind {
-            MemoryKind::Device => Ok(self.process.ask(&Request::Allocate { size, host })?[0]),
+            MemoryKind::Device => Ok(self.process.call(&Request::Allocate { size, host })?[0]),
             MemoryKind::Host | MemoryKind::Shared => self.share(size.max(1)),
         }
     }
@@ -112,7 +112,7 @@ impl Isolated {
             return Err(Error::new(io::Error::last_os_error()));
         }
         let (address, path) = (block as usize, format!("/proc/{}/fd/{descriptor}", std::process::id()));
-        if let Err(error) = self.process.ask(&Request::Share { path, address, size }) {
+        if let Err(error) = self.process.call(&Request::Share { path, address, size }) {
             // SAFETY: nobody has been given the block.
             unsafe { libc::munmap(block, size) };
             return Err(error);
@@ -126,13 +126,13 @@ impl Isolated {
     pub unsafe fn free(&self, block: usize) -> Result<()> {
         hide_from_host();
         // The memory of a process that has ended is free.
-        if let Err(error) = self.process.ask(&Request::Free { block })
+        if let Err(error) = self.process.call(&Request::Free { block })
             && !self.process.has_ended()
         {
             return Err(error);
         }
         if let Some(size) = self.shared.lock().remove(&block) {
-            // SAFETY: `share` mapped it, and the caller has done with it.
+            // SAFETY: `share` mapped it, and nothing uses it by this function's contract.
             unsafe { libc::munmap(block as _, size) };
         }
         Ok(())
@@ -141,16 +141,16 @@ impl Isolated {
     /// # Safety
     /// A host range that is copied to may be overwritten.
     pub unsafe fn copy(&self, direction: Direction, to: usize, from: usize, size: usize) -> Result<()> {
-        let (request, cargo) = match direction {
+        let (request, payload) = match direction {
             Direction::ToDevice => {
                 hide_from_host();
-                (Request::Write { to, size }, Cargo::Send(from..from + size))
+                (Request::Write { to, size }, Payload::Send(from..from + size))
             }
-            Direction::ToHost => (Request::Read { from, size }, Cargo::Receive(to..to + size)),
+            Direction::ToHost => (Request::Read { from, size }, Payload::Receive(to..to + size)),
             Direction::WithinDevice => return self.copy_within(to, from, size),
         };
-        // SAFETY: the caller's duty.
-        unsafe { self.process.ask_with(&request, cargo) }.map(drop)
+        // SAFETY: only a copy to the host receives bytes, into the range that this function's contract lets it overwrite.
+        unsafe { self.process.call_with(&request, payload) }.map(drop)
     }
 
     fn copy_within(&self, to: usize, from: usize, size: usize) -> Result<()> {
@@ -162,7 +162,7 @@ impl Isolated {
         }
         offsets.into_iter().try_for_each(|offset| {
             let (host, part) = (relay.as_mut_ptr() as usize, RELAY_BYTES.min(size - offset));
-            // SAFETY: the relay holds a part.
+            // SAFETY: the only host range that is written is the first `part` bytes of `relay`.
             unsafe {
                 self.copy(Direction::ToHost, host, from + offset, part)?;
                 self.copy(Direction::ToDevice, to + offset, host, part)

@@ -15,14 +15,14 @@ pub fn page_at(address: usize) -> Range<usize> {
 
 pub fn set_accessible(pages: &Range<usize>, is_accessible: bool) -> bool {
     let access = if is_accessible { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
-    // SAFETY: it changes no byte. At worst an access faults, which is what it is for.
+    // SAFETY: it changes no byte. Callers pass only device memory, whose faults the signal handlers expect.
     unsafe { libc::mprotect(pages.start as _, pages.len(), access) == 0 }
 }
 
 /// Takes addresses that nothing uses, and leaves them inaccessible.
 pub fn reserve(range: &Range<usize>) -> Result<(), String> {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
-    // SAFETY: it replaces nothing.
+    // SAFETY: MAP_FIXED_NOREPLACE fails if the range is in use.
     let start = unsafe { libc::mmap(range.start as _, range.len(), libc::PROT_NONE, flags, -1, 0) };
     (start as usize == range.start).then_some(()).ok_or_else(|| {
         let (size, error) = (range.len() >> 30, io::Error::last_os_error());
@@ -36,7 +36,7 @@ pub fn reserve(range: &Range<usize>) -> Result<(), String> {
 /// They are in an arena, and nothing needs what they hold.
 pub unsafe fn map_over(pages: &Range<usize>, access: i32, flags: i32) -> io::Result<()> {
     let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-    // SAFETY: the caller's duty.
+    // SAFETY: MAP_FIXED discards the pages, which nothing needs by this function's contract.
     let start = unsafe { libc::mmap(pages.start as _, pages.len(), access, flags, -1, 0) };
     if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

@@ -2,7 +2,7 @@
 
 use crate::{
     protocol::{self, Failure, Purpose, Reply, Request, Setup},
-    sightings,
+    violations,
 };
 use omptarget_sdk::{
     Error, Identity, Result,
@@ -39,23 +39,23 @@ const UNSET: [&str; 7] = [
     "KMP_SETTINGS",
     "KMP_VERSION",
 ];
-/// What device code may count on being loaded. The program's own libraries are not among them, as on a GPU.
+/// The libraries that device code may use. The program's own libraries are not among them, as on a GPU.
 const RUNTIME_LIBRARIES: [&str; 9] =
     ["libomp.", "libiomp5.", "libomptarget.so", "libm.", "libstdc++.", "libc++", "libgcc_s.", "libatomic.", "libflang"];
 
-/// Bytes that travel with a request.
-pub enum Cargo {
+/// Host bytes that are sent after a request, or received before its reply.
+pub enum Payload {
     None,
     Send(Range<usize>),
     Receive(Range<usize>),
 }
 
-struct Link {
+struct Connection {
     control: UnixStream,
     idle_channels: Lock<Vec<UnixStream>>,
 }
 
-impl Link {
+impl Connection {
     fn leak(control: UnixStream) -> *mut Self {
         Box::into_raw(Box::new(Self { control, idle_channels: Lock::default() }))
     }
@@ -64,8 +64,8 @@ impl Link {
 pub struct Process {
     device: i32,
     /// Replaced in a forked child, which gets a forked kernel process of its own. Null if that failed.
-    link: AtomicPtr<Link>,
-    link_for_child: Lock<Option<UnixStream>>,
+    connection: AtomicPtr<Connection>,
+    connection_for_child: Lock<Option<UnixStream>>,
     has_ended: AtomicBool,
 }
 
@@ -86,11 +86,11 @@ impl Process {
     pub fn start(identity: Identity, arena: Range<usize>) -> Result<&'static Self> {
         let path = executable();
         let control = spawn(&path).map_err(|e| Error::new(format_args!("cannot start {}: {e}", path.display())))?;
-        let link = AtomicPtr::new(Link::leak(control));
+        let connection = AtomicPtr::new(Connection::leak(control));
         let process: &'static Self = Box::leak(Box::new(Self {
             device: identity.number,
-            link,
-            link_for_child: Lock::default(),
+            connection,
+            connection_for_child: Lock::default(),
             has_ended: false.into(),
         }));
         let setup = Setup {
@@ -100,7 +100,7 @@ impl Process {
             libraries: runtime_libraries(),
             processors: PROCESSORS.get().cloned().unwrap_or_default(),
         };
-        process.ask(&Request::Start(setup))?;
+        process.call(&Request::Start(setup))?;
 
         static HOOKS: Once = Once::new();
         // SAFETY: the hooks stay loaded, as the runtime never closes a plugin.
@@ -112,39 +112,39 @@ impl Process {
         Ok(process)
     }
 
-    fn link(&self) -> Option<&Link> {
-        // SAFETY: links are never freed.
-        unsafe { self.link.load(Ordering::Acquire).as_ref() }
+    fn connection(&self) -> Option<&Connection> {
+        // SAFETY: the pointer is null or comes from `Connection::leak`, and is never freed.
+        unsafe { self.connection.load(Ordering::Acquire).as_ref() }
     }
 
     pub fn has_ended(&self) -> bool {
         self.has_ended.load(Ordering::Relaxed)
     }
 
-    pub fn ask(&self, request: &Request) -> Result<Vec<usize>> {
-        // SAFETY: nothing is received.
-        unsafe { self.ask_with(request, Cargo::None) }
+    pub fn call(&self, request: &Request) -> Result<Vec<usize>> {
+        // SAFETY: `Payload::None` writes no memory.
+        unsafe { self.call_with(request, Payload::None) }
     }
 
     /// # Safety
-    /// A range to receive into may be overwritten.
-    pub unsafe fn ask_with(&self, request: &Request, cargo: Cargo) -> Result<Vec<usize>> {
+    /// The range of a `Payload::Receive` may be overwritten.
+    pub unsafe fn call_with(&self, request: &Request, payload: Payload) -> Result<Vec<usize>> {
         let exchange = || -> io::Result<(Reply, bool)> {
-            let link = self.link().ok_or(io::ErrorKind::NotConnected)?;
-            let idle = link.idle_channels.lock().pop();
-            let channel = idle.map_or_else(|| protocol::hand_over(&link.control, Purpose::Channel), Ok)?;
+            let connection = self.connection().ok_or(io::ErrorKind::NotConnected)?;
+            let idle = connection.idle_channels.lock().pop();
+            let channel = idle.map_or_else(|| protocol::send_socket(&connection.control, Purpose::Channel), Ok)?;
             protocol::send(&channel, request)?;
-            let is_whole = match &cargo {
-                Cargo::None => true,
-                Cargo::Send(range) => protocol::send_memory(&channel, range.start, range.len())?,
-                // SAFETY: the caller's duty.
-                Cargo::Receive(range) => unsafe { protocol::receive_memory(&channel, range.start, range.len())? },
+            let is_complete = match &payload {
+                Payload::None => true,
+                Payload::Send(range) => protocol::send_memory(&channel, range.start, range.len())?,
+                // SAFETY: the range may be overwritten by this function's contract.
+                Payload::Receive(range) => unsafe { protocol::receive_memory(&channel, range.start, range.len())? },
             };
             let reply = protocol::receive(&channel)?;
-            link.idle_channels.lock().push(channel);
-            Ok((reply, is_whole))
+            connection.idle_channels.lock().push(channel);
+            Ok((reply, is_complete))
         };
-        let (Reply { values, sightings }, is_whole) = exchange().map_err(|error| match error.kind() {
+        let (Reply { values, violations }, is_complete) = exchange().map_err(|error| match error.kind() {
             io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
                 self.has_ended.store(true, Ordering::Relaxed);
                 Error::new("the kernel process has ended: a kernel called exit, overflowed its stack or was killed")
@@ -152,12 +152,12 @@ impl Process {
             _ => Error::new(format_args!("cannot reach the kernel process: {error}")),
         })?;
         match request {
-            Request::Free { .. } | Request::Finish => sightings::keep_late(self.device, sightings),
-            _ => sightings::keep(sightings),
+            Request::Free { .. } | Request::Finish => violations::keep_late(self.device, violations),
+            _ => violations::keep(violations),
         }
-        match (values, cargo) {
+        match (values, payload) {
             (Err(Failure { reason, fault_address }), _) => Err(Error::fault(reason, fault_address)),
-            (_, Cargo::Send(host) | Cargo::Receive(host)) if !is_whole => {
+            (_, Payload::Send(host) | Payload::Receive(host)) if !is_complete => {
                 let (size, start) = (host.len(), host.start);
                 let reason =
                     format!("invalid host pointer: the {size} bytes at {start:#x} are not all in the program's memory");
@@ -168,12 +168,12 @@ impl Process {
     }
 }
 
-/// Does for the strict devices' images what the end of the program does for its own, and has a last look at the blocks.
+/// Runs the destructors of the strict devices' images, and checks the canaries of the remaining blocks.
 pub fn finish() {
     let processes = PROCESSES.lock().clone();
     protocol::flush_output();
     // One that has ended has been reported already.
-    processes.iter().for_each(|process| _ = process.ask(&Request::Finish));
+    processes.iter().for_each(|process| _ = process.call(&Request::Finish));
 }
 
 /// Beside the library that holds this code.
@@ -196,35 +196,39 @@ fn spawn(path: &Path) -> io::Result<UnixStream> {
 
 /// The files that the program has loaded for `RUNTIME_LIBRARIES`.
 pub fn runtime_libraries() -> Vec<CString> {
-    let is_runtimes = |path: &CString| {
+    let is_runtime_library = |path: &CString| {
         let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
         RUNTIME_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes()))
     };
-    objects::names().into_iter().filter(is_runtimes).collect()
+    objects::names().into_iter().filter(is_runtime_library).collect()
 }
 
 /// The copy of the device must be made before the parent can change it.
 extern "C" fn before_fork() {
     FORKING.lock();
     for process in PROCESSES.lock().iter() {
-        let control = process.link().and_then(|link| protocol::hand_over(&link.control, Purpose::Fork).ok());
-        *process.link_for_child.lock() = control.filter(|mut control| control.read_exact(&mut [0]).is_ok());
+        let control =
+            process.connection().and_then(|connection| protocol::send_socket(&connection.control, Purpose::Fork).ok());
+        *process.connection_for_child.lock() = control.filter(|mut control| control.read_exact(&mut [0]).is_ok());
     }
 }
 
 extern "C" fn in_parent() {
-    PROCESSES.lock().iter().for_each(|process| *process.link_for_child.lock() = None);
+    PROCESSES.lock().iter().for_each(|process| *process.connection_for_child.lock() = None);
     // SAFETY: `before_fork` locked it.
     unsafe { FORKING.unlock() };
 }
 
 extern "C" fn in_child() {
     for process in PROCESSES.lock().iter() {
-        if let Some(parents) = process.link() {
-            // SAFETY: the parent's link is never used or dropped here. Left open, it would keep its process alive.
-            unsafe { libc::close(parents.control.as_raw_fd()) };
+        if let Some(inherited) = process.connection() {
+            // SAFETY: the parent's connection is never used or dropped here. Left open, it would keep its process alive.
+            unsafe { libc::close(inherited.control.as_raw_fd()) };
         }
-        process.link.store(process.link_for_child.lock().take().map_or(ptr::null_mut(), Link::leak), Ordering::Release);
+        process.connection.store(
+            process.connection_for_child.lock().take().map_or(ptr::null_mut(), Connection::leak),
+            Ordering::Release,
+        );
     }
     // SAFETY: `before_fork` locked it.
     unsafe { FORKING.unlock() };

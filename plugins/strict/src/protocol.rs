@@ -1,4 +1,4 @@
-//! What the program and its kernel process say to each other.
+//! The messages between the program and its kernel process.
 //!
 //! The control socket hands over further sockets. Each of those is a channel, with one request in flight at a time.
 
@@ -24,7 +24,7 @@ pub struct Setup {
     /// Where device memory lies. The program keeps this range inaccessible.
     pub arena: Range<usize>,
     pub libraries: Vec<CString>,
-    /// The processors that kernels may use. If there is none, those of the thread that started the process.
+    /// The processors that kernels may use. If the list is empty, the process keeps the mask that it inherited.
     pub processors: Vec<usize>,
 }
 
@@ -37,7 +37,7 @@ pub struct Symbol {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Launching {
+pub struct LaunchRequest {
     pub kernel: usize,
     pub flags: u32,
     pub arguments: Vec<u64>,
@@ -86,21 +86,21 @@ pub enum Request {
         from: usize,
         size: usize,
     },
-    Launch(Launching),
-    /// Runs the destructors of the images that are still loaded, and inspects the blocks that are left.
+    Launch(LaunchRequest),
+    /// Runs the destructors of the images that are still loaded, and checks the canaries of the remaining blocks.
     Finish,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
     pub values: Result<Vec<usize>, Failure>,
-    pub sightings: Vec<Sighting>,
+    pub violations: Vec<Violation>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Failure {
     pub reason: String,
-    /// Of the memory that a kernel or a copy could not reach, or 0.
+    /// The address that a kernel or a copy could not reach, or 0.
     pub fault_address: usize,
 }
 
@@ -110,32 +110,32 @@ impl From<String> for Failure {
     }
 }
 
-/// Something that a kernel should not have done.
+/// A bad memory access by a kernel.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Sighting {
-    pub offence: Offence,
+pub struct Violation {
+    pub kind: ViolationKind,
     pub address: usize,
     pub is_write: bool,
-    /// Where it was done, if that is known and is in a device image.
-    pub code: Option<Code>,
+    /// The instruction, if it is known and lies in a device image.
+    pub code: Option<CodeLocation>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Offence {
-    /// It went before or after this block, and carried on.
+pub enum ViolationKind {
+    /// The kernel accessed memory before or after this block, and continued.
     Outside { block: usize },
-    /// It read bytes of this block that nothing had written, and carried on.
+    /// It read bytes of this block that nothing had written, and continued.
     Unwritten { block: usize },
-    /// It read stale bytes of a variable, and carried on.
+    /// It read stale bytes of a variable, and continued.
     Stale,
     /// It touched memory that the device does not have, and ended.
     Fault,
-    /// It used a value that is no address at all, and ended.
+    /// It used a value that is not a valid address, and ended.
     WildPointer,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Code {
+pub struct CodeLocation {
     /// Where the image's bytes are in the program.
     pub image: usize,
     pub image_size: usize,
@@ -143,7 +143,7 @@ pub struct Code {
     pub offset: usize,
 }
 
-/// What a socket that comes over the control socket is for.
+/// The purpose of a socket that is sent over the control socket.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Channel,
@@ -154,7 +154,7 @@ pub enum Purpose {
 const BUFFER_BYTES: usize = 2 << 20;
 
 /// Makes a socket, and gives its other end to the kernel process.
-pub fn hand_over(control: &UnixStream, purpose: Purpose) -> io::Result<UnixStream> {
+pub fn send_socket(control: &UnixStream, purpose: Purpose) -> io::Result<UnixStream> {
     let (ours, theirs) = UnixStream::pair()?;
     for socket in [&ours, &theirs] {
         // A large copy then takes fewer turns. The system may grant less.
@@ -171,7 +171,7 @@ pub fn hand_over(control: &UnixStream, purpose: Purpose) -> io::Result<UnixStrea
 }
 
 /// `None` once the program has ended.
-pub fn take_over(control: &UnixStream) -> Option<(Purpose, UnixStream)> {
+pub fn receive_socket(control: &UnixStream) -> Option<(Purpose, UnixStream)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let (mut ancillary, mut text) = (RecvAncillaryBuffer::new(&mut space), [0]);
     rustix::io::retry_on_intr(|| {
@@ -193,7 +193,7 @@ pub fn send(channel: &UnixStream, message: &impl Serialize) -> io::Result<()> {
 }
 
 pub fn receive<T: DeserializeOwned>(mut channel: &UnixStream) -> io::Result<T> {
-    linger(channel);
+    poll_briefly(channel);
     let mut length = [0; LENGTH_BYTES];
     channel.read_exact(&mut length)?;
     let mut frame = vec![0; u64::from_ne_bytes(length) as usize];
@@ -201,12 +201,12 @@ pub fn receive<T: DeserializeOwned>(mut channel: &UnixStream) -> io::Result<T> {
     postcard::from_bytes(&frame).map_err(io::Error::other)
 }
 
-/// Stays awake for a moment, as waking a thread takes longer than most requests do.
-fn linger(channel: &UnixStream) {
-    const MOMENT: Duration = Duration::from_micros(15);
+/// Polls before blocking, as waking a thread takes longer than most requests do.
+fn poll_briefly(channel: &UnixStream) {
+    const SPIN_TIME: Duration = Duration::from_micros(15);
     let start = Instant::now();
     let flags = net::RecvFlags::PEEK | net::RecvFlags::DONTWAIT;
-    while net::recv(channel, &mut [0_u8], flags).is_err() && start.elapsed() < MOMENT {
+    while net::recv(channel, &mut [0_u8], flags).is_err() && start.elapsed() < SPIN_TIME {
         std::hint::spin_loop();
     }
 }
@@ -222,7 +222,7 @@ pub fn send_memory(channel: &UnixStream, address: usize, size: usize) -> io::Res
 /// # Safety
 /// Whatever is writable in the range may be overwritten.
 pub unsafe fn receive_memory(channel: &UnixStream, address: usize, size: usize) -> io::Result<bool> {
-    // SAFETY: the caller's duty, and the system checks the range.
+    // SAFETY: the range may be overwritten by this function's contract, and the system refuses what is not writable.
     stream(channel, address, size, |socket, at, size| unsafe { libc::recv(socket, at as _, size, 0) })
 }
 
@@ -235,11 +235,11 @@ fn stream(
 ) -> io::Result<bool> {
     let (mut done, mut filler) = (0, Vec::<u8>::new());
     while done < size {
-        let (at, most) = match filler.len() {
+        let (at, length) = match filler.len() {
             0 => (address.wrapping_add(done), size - done),
             room => (filler.as_mut_ptr() as usize, room.min(size - done)),
         };
-        match call(channel.as_raw_fd(), at, most) {
+        match call(channel.as_raw_fd(), at, length) {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
             moved @ 1.. => done += moved as usize,
             _ => match io::Error::last_os_error() {

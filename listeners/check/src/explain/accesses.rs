@@ -6,13 +6,13 @@ use crate::{
     region::{Region, Source},
 };
 use omptarget_check_findings::{Instruction, Kind, Place};
-use omptarget_listener::{Name, Spot};
+use omptarget_listener::{CallSite, Name};
 use omptarget_sdk::ffi;
 
 impl Explainer {
     pub(super) fn kernel_access(
         &self,
-        kernel: Option<Spot>,
+        kernel: Option<CallSite>,
         access: &Access,
         target: Target,
         argument: Name,
@@ -22,12 +22,12 @@ impl Explainer {
             Some(false) => ("reads", "read"),
             None => ("touches", "access"),
         };
-        let (at, culprit) = (target.spot(kernel), if kernel.is_some() { "the kernel" } else { "a kernel" });
+        let (at, blamed) = (target.call_site(kernel), if kernel.is_some() { "the kernel" } else { "a kernel" });
         let (address, region) = (access.address, target.region().copied());
         let subject = region.map_or(Subject::new(None, ""), |region| self.subject_or(&region, argument));
         let (name, item) = (&subject.noun, subject.item());
         let is_block = region.is_some_and(|region| region.source == Source::Block);
-        let draft = |kind, message| self.draft(kind, at, format!("{culprit} {message}")).about(&subject);
+        let draft = |kind, message| self.draft(kind, at, format!("{blamed} {message}")).about(&subject);
         let mut draft = match target {
             Target::Outside(region) => {
                 let (side, offset) =
@@ -66,8 +66,8 @@ impl Explainer {
                     .fix(format!("run the kernel with device({device}), or allocate the data on the kernel's device"))
             }
             Target::Host { pointer, mapping, is_null } => {
-                let what = if is_null { "through a null pointer" } else { "host memory" };
-                self.host_memory(at, &format!("{culprit} {verb} {what}"), pointer, mapping, is_null)
+                let memory = if is_null { "through a null pointer" } else { "host memory" };
+                self.host_memory(at, &format!("{blamed} {verb} {memory}"), pointer, mapping, is_null)
             }
             Target::Wild => draft(Kind::UnmappedAccess, "uses a pointer that leads to no memory".into())
                 .fix("map the pointer with `to`, or attach it by mapping the section that it points to"),
@@ -86,15 +86,15 @@ impl Explainer {
 
     fn host_memory(
         &self,
-        at: Spot,
-        deed: &str,
+        at: CallSite,
+        action: &str,
         pointer: Option<Pointer>,
         mapping: Option<Region>,
         is_null: bool,
     ) -> Draft<'_> {
         let draft = |message| self.draft(Kind::UnmappedAccess, at, message);
-        // Clang tells a kernel's place whenever it tells names, and Flang never does.
-        let is_fortran = matches!(at, Spot::Directive(_));
+        // Clang passes a kernel's location whenever it passes names, and Flang never does.
+        let is_fortran = matches!(at, CallSite::Directive(_));
         let section = |pointer: &str| match is_fortran {
             true if pointer != "..." => format!("map(tofrom: {pointer})"),
             _ => format!("map(tofrom: {pointer}[0:COUNT])"),
@@ -104,19 +104,19 @@ impl Explainer {
                 let subject = Subject::new(self.runtime.expression(name), "a pointer");
                 let (name, item) = (&subject.noun, subject.item());
                 match (is_null, is_literal) {
-                    (true, _) => draft(format!("{deed}, {name}")).fix("set the pointer before the construct"),
+                    (true, _) => draft(format!("{action}, {name}")).fix("set the pointer before the construct"),
                     (_, true) => {
-                        draft(format!("{deed} through {name}, which it got as a device pointer or a plain value"))
+                        draft(format!("{action} through {name}, which it got as a device pointer or a plain value"))
                             .fix(format!("{} in place of is_device_ptr or firstprivate", section(item)))
                     }
-                    _ => draft(format!("{deed} through {name}, whose data is not mapped")).fix(section(item)),
+                    _ => draft(format!("{action} through {name}, whose data is not mapped")).fix(section(item)),
                 }
                 .about(&subject)
             }
-            Some(Pointer::Within { holder, offset }) => {
-                let subject = self.subject(&holder);
+            Some(Pointer::Within { owner, offset }) => {
+                let subject = self.subject(&owner);
                 let whole = subject.item().split(['[', '(']).next().unwrap_or_default();
-                let member = match (is_fortran, holder.size == size_of::<usize>()) {
+                let member = match (is_fortran, owner.size == size_of::<usize>()) {
                     (true, _) if subject.variable.is_some() => format!("{whole}%MEMBER"),
                     (true, _) => whole.into(),
                     (false, true) => whole.into(),
@@ -127,15 +127,15 @@ impl Explainer {
                     Some(Region { released: None, .. }) => "is not attached to the mapped copy of its data",
                     _ => "leads to data that is not mapped",
                 };
-                draft(format!("{deed}: the pointer at offset {offset} in {} {state}", subject.noun))
+                draft(format!("{action}: the pointer at offset {offset} in {} {state}", subject.noun))
                     .about(&subject)
-                    .history(holder)
+                    .history(owner)
                     .fix(format!("also map what the pointer leads to, as in {}", section(&member)))
             }
             None if is_null => {
-                draft(deed.into()).fix("map the data behind the pointer, and any `declare target link` variable")
+                draft(action.into()).fix("map the data behind the pointer, and any `declare target link` variable")
             }
-            None => draft(format!("{deed}, which is not mapped"))
+            None => draft(format!("{action}, which is not mapped"))
                 .fix("map the data behind each pointer that the kernel follows"),
         };
         draft.history(mapping)
@@ -144,7 +144,7 @@ impl Explainer {
     pub(super) fn host_access(&self, stack: &[usize], address: usize, region: Option<Region>) -> Draft<'_> {
         let subject = region.map_or(Subject::new(None, format!("{address:#x}")), |region| self.subject(&region));
         let message = format!("the host touches device memory: {}", subject.noun);
-        let mut draft = self.draft(Kind::HostAccess, Spot::UNKNOWN, message).about(&subject).history(region);
+        let mut draft = self.draft(Kind::HostAccess, CallSite::UNKNOWN, message).about(&subject).history(region);
         draft.finding.place = Place::Code(stack.iter().copied().filter_map(instruction).collect());
         draft.fix(match region {
             Some(Region { host: 1.., .. }) => {

@@ -9,14 +9,14 @@ use crate::{
     region::{Names, Region, Source},
 };
 use omptarget_check_findings::{Finding, Instruction, Kind, Place};
-use omptarget_listener::{Name, Runtime, Spot};
+use omptarget_listener::{CallSite, Name, Runtime};
 use omptarget_sdk::support::objects;
 
 pub struct Explainer {
     pub runtime: &'static Runtime,
 }
 
-/// How the words refer to some data.
+/// How a message refers to some data.
 struct Subject {
     variable: Option<String>,
     /// The quoted variable, or a description.
@@ -46,7 +46,7 @@ impl Draft<'_> {
         self
     }
 
-    fn note(mut self, at: impl Into<Option<Spot>>, text: impl Into<String>) -> Self {
+    fn note(mut self, at: impl Into<Option<CallSite>>, text: impl Into<String>) -> Self {
         self.finding.notes.extend(at.into().map(|at| (self.explainer.place(at), text.into())));
         self
     }
@@ -96,18 +96,18 @@ impl Explainer {
         draft.finding
     }
 
-    fn draft(&self, kind: Kind, at: Spot, message: String) -> Draft<'_> {
+    fn draft(&self, kind: Kind, at: CallSite, message: String) -> Draft<'_> {
         let finding = Finding { kind, place: self.place(at), variable: None, message, notes: Vec::new(), fix: None };
         Draft { explainer: self, finding }
     }
 
-    fn place(&self, at: Spot) -> Place {
+    fn place(&self, at: CallSite) -> Place {
         match at {
-            Spot::Construct(site) => self.runtime.location(site).map_or(Place::Code(Vec::new()), |location| {
+            CallSite::Construct(site) => self.runtime.location(site).map_or(Place::Code(Vec::new()), |location| {
                 Place::Source { file: location.file, line: location.line, column: location.column }
             }),
-            Spot::Directive(address) => instruction(address).map_or(Place::Code(Vec::new()), Place::Directive),
-            Spot::Call(address) => Place::Code(Vec::from_iter(instruction(address))),
+            CallSite::Directive(address) => instruction(address).map_or(Place::Code(Vec::new()), Place::Directive),
+            CallSite::Call(address) => Place::Code(Vec::from_iter(instruction(address))),
         }
     }
 

@@ -6,12 +6,12 @@ use crate::{
     region::{Region, Source},
 };
 use omptarget_check_findings::Kind;
-use omptarget_listener::{Name, Spot};
+use omptarget_listener::{CallSite, Name};
 
 impl Explainer {
     pub(super) fn refusal(
         &self,
-        at: Spot,
+        at: CallSite,
         routine: &str,
         variable: Name,
         message: &str,

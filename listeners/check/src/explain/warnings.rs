@@ -1,9 +1,9 @@
-//! What is allowed, but seldom meant.
+//! Behaviour that OpenMP allows, but that is seldom intended.
 
 use super::{Draft, Explainer, Subject, bytes};
 use crate::region::Region;
 use omptarget_check_findings::Kind;
-use omptarget_listener::{CompilerFault, Name, Spot};
+use omptarget_listener::{CallSite, CompilerFault, Name};
 
 impl Explainer {
     pub(super) fn discarded(&self, region: Region, offset: Option<usize>) -> Draft<'_> {
@@ -26,7 +26,7 @@ impl Explainer {
             .fix(fix)
     }
 
-    pub(super) fn overwritten(&self, region: Region, at: Spot) -> Draft<'_> {
+    pub(super) fn overwritten(&self, region: Region, at: CallSite) -> Draft<'_> {
         let subject = self.subject(&region);
         let message =
             format!("a kernel changed {}, but the host's old values are copied over the result", subject.noun);
@@ -36,7 +36,7 @@ impl Explainer {
             .fix(format!("target update from({}) first, or do not send it again", subject.item()))
     }
 
-    pub(super) fn stale(&self, region: Region, offset: usize, at: Spot, last_copy: Option<Spot>) -> Draft<'_> {
+    pub(super) fn stale(&self, region: Region, offset: usize, at: CallSite, last_copy: Option<CallSite>) -> Draft<'_> {
         let subject = self.subject(&region);
         let (name, item) = (&subject.noun, subject.item());
         let message = format!(
@@ -48,7 +48,7 @@ impl Explainer {
             .fix(format!("target update to({item}) before the kernel, or map(always, to: {item})"))
     }
 
-    pub(super) fn never_released(&self, region: Region, entered_again: Option<Spot>) -> Draft<'_> {
+    pub(super) fn never_released(&self, region: Region, entered_again: Option<CallSite>) -> Draft<'_> {
         let subject = self.subject(&region);
         let message = format!("{} ({}) is still mapped when the program ends", subject.noun, bytes(region.size));
         (self.draft(Kind::NeverReleased, region.created, message).about(&subject))
@@ -59,7 +59,7 @@ impl Explainer {
             ))
     }
 
-    pub(super) fn miscompiled(&self, at: Spot, fault: CompilerFault, variable: Name) -> Draft<'_> {
+    pub(super) fn miscompiled(&self, at: CallSite, fault: CompilerFault, variable: Name) -> Draft<'_> {
         let subject = Subject::new(self.runtime.expression(variable), "a list item");
         let (name, item) = (&subject.noun, subject.item());
         let (message, fix) = match fault {
@@ -80,6 +80,6 @@ impl Explainer {
             true => "the program requires unified shared memory, so its kernels run in its own process",
             false => "kernels run on a device other than the strict CPU device",
         };
-        self.draft(Kind::FewerChecks, Spot::UNKNOWN, format!("{cause}, and their memory accesses are not checked"))
+        self.draft(Kind::FewerChecks, CallSite::UNKNOWN, format!("{cause}, and their memory accesses are not checked"))
     }
 }

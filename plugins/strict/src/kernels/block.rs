@@ -1,4 +1,4 @@
-//! A block of device memory: canaries round it, poison in it until it is written, and pages that are being watched.
+//! A block of device memory: canaries around it, poison in it until it is written, and pages that are being watched.
 //!
 //! ```text
 //! guard pages | canary  data ... | ... data ... | ... data  canary | guard pages
@@ -6,16 +6,16 @@
 //! ```
 
 use omptarget_strict::{
-    Offence, Sighting,
+    Violation, ViolationKind,
     pages::{page_at, page_size, pages_of, set_accessible},
 };
 use std::{ops::Range, slice};
 
 const CANARY: u8 = 0xcb;
-/// By address. It makes a NaN as a `float` and as a `double`, and no valid pointer.
+/// Indexed by the address modulo 4. It makes a NaN as a `float` and as a `double`, and no valid pointer.
 const POISON: [u8; 4] = [0xd3, 0xa5, 0xf5, 0xff];
-/// Poison makes all of a block resident, so larger ones go without.
-const MOST_POISONED_BYTES: usize = 256 << 20;
+/// Poison makes all of a block resident, so larger blocks get none.
+const MAX_POISONED_BYTES: usize = 256 << 20;
 /// How many accesses a watch follows in one launch: a page of `int`s, read and written, and some more.
 const STEPS_PER_WATCH: u32 = 2500;
 
@@ -23,7 +23,7 @@ fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start.max(b.start) < a.end.min(b.end)
 }
 
-/// Pages that are kept inaccessible, so that each access faults and can be looked at.
+/// Pages that are kept inaccessible, so that each access faults and can be checked.
 #[derive(Default)]
 pub struct Watch {
     pub pages: Range<usize>,
@@ -35,7 +35,7 @@ impl Watch {
         set_accessible(&pages, false).then_some(Self { pages, steps_left: STEPS_PER_WATCH })
     }
 
-    pub fn lift(&mut self) {
+    pub fn end(&mut self) {
         if !self.pages.is_empty() {
             set_accessible(&self.pages, true);
             self.pages = 0..0;
@@ -60,16 +60,16 @@ impl Block {
     /// # Safety
     /// `extent` is writable, holds `data`, and belongs to the block until it is dropped.
     pub unsafe fn new(data: Range<usize>, extent: Range<usize>, is_guarded: bool) -> Self {
-        let unwritten = if data.len() <= MOST_POISONED_BYTES { data.clone() } else { 0..0 };
+        let unwritten = if data.len() <= MAX_POISONED_BYTES { data.clone() } else { 0..0 };
         let block = Self { data, extent, is_guarded, unwritten, watches: Default::default(), pins: 0 };
         let mut pattern = POISON;
         pattern.rotate_left(block.unwritten.start % POISON.len());
-        // SAFETY: the caller's duty.
+        // SAFETY: the bytes lie in `extent`, which is writable by this function's contract.
         let (words, rest) = unsafe { bytes(&block.unwritten) }.as_chunks_mut();
         words.fill(pattern);
         rest.copy_from_slice(&pattern[..rest.len()]);
         for canary in block.canaries() {
-            // SAFETY: the caller's duty.
+            // SAFETY: the canaries lie in `extent` too.
             unsafe { bytes(&canary) }.fill(CANARY);
         }
         block
@@ -81,18 +81,18 @@ impl Block {
 
     /// Ends the watches on any of the bytes.
     pub fn expose(&mut self, bytes: &Range<usize>) {
-        self.watches.iter_mut().filter(|watch| overlap(&watch.pages, bytes)).for_each(Watch::lift);
+        self.watches.iter_mut().filter(|watch| overlap(&watch.pages, bytes)).for_each(Watch::end);
     }
 
-    /// The writes that the canaries show. They are whole again afterwards.
-    pub fn inspect(&mut self) -> impl Iterator<Item = Sighting> + use<> {
-        let offence = Offence::Outside { block: self.data.start };
-        let changed = self.mend_canaries().into_iter().flatten();
-        changed.map(move |address| Sighting { offence, address, is_write: true, code: None })
+    /// Gives a violation for each damaged canary, and repairs it.
+    pub fn check_canaries(&mut self) -> impl Iterator<Item = Violation> + use<> {
+        let kind = ViolationKind::Outside { block: self.data.start };
+        let changed = self.repair_canaries().into_iter().flatten();
+        changed.map(move |address| Violation { kind, address, is_write: true, code: None })
     }
 
     /// The changed byte of each canary that is nearest to the data.
-    fn mend_canaries(&mut self) -> [Option<usize>; 2] {
+    fn repair_canaries(&mut self) -> [Option<usize>; 2] {
         self.canaries().map(|canary| {
             self.expose(&canary);
             // SAFETY: it is in the extent, and accessible now.
@@ -125,7 +125,7 @@ impl Block {
         let page = page_at(address);
         let end = (address + width).min(self.data.end).min(page.end);
         let mut window = end.saturating_sub(width).max(self.data.start).max(page.start)..end;
-        // SAFETY: the window is in the data, and in the page that the caller vouches for.
+        // SAFETY: the window lies in the address's page, which is accessible by this function's contract.
         let is_poison = |at: usize| unsafe { (at as *const u8).read_volatile() } == POISON[at % POISON.len()];
         // Fewer bytes than the pattern has may be poison by chance.
         self.unwritten.contains(&address) && window.len() >= width.min(self.data.len()) && window.all(is_poison)
@@ -153,14 +153,14 @@ impl Block {
         count
     }
 
-    /// Drops from both ends what kernels have written since.
+    /// Trims from both ends of `unwritten` the words that kernels have written.
     fn narrow_unwritten(&mut self) {
         let width = POISON.len();
         if self.unwritten.len() < 2 * width {
             return;
         }
         let first = self.unwritten.start.next_multiple_of(width);
-        // SAFETY: the words are aligned and in the data, which is accessible.
+        // SAFETY: the words are aligned and in the data, which `watch` has just made accessible.
         let words = unsafe { slice::from_raw_parts(first as *const u32, (self.unwritten.end - first) / width) };
         let is_poison = |&word: &u32| word == u32::from_ne_bytes(POISON);
         self.unwritten = match words.iter().position(is_poison) {
@@ -178,6 +178,6 @@ impl Block {
 /// # Safety
 /// The range is accessible device memory, and the slice is dropped before that changes.
 unsafe fn bytes<'a>(range: &Range<usize>) -> &'a mut [u8] {
-    // SAFETY: the caller's duty.
+    // SAFETY: the range is accessible for the life of the slice by this function's contract.
     if range.is_empty() { &mut [] } else { unsafe { slice::from_raw_parts_mut(range.start as *mut u8, range.len()) } }
 }

@@ -8,7 +8,7 @@ impl Context<'_> {
     /// # Safety
     /// `context` is the third argument of a running signal handler.
     pub unsafe fn new(context: *mut c_void) -> Self {
-        // SAFETY: the caller's duty.
+        // SAFETY: a handler's third argument points to a `ucontext_t`, which lives until the handler returns.
         Self(unsafe { &mut (*context.cast::<libc::ucontext_t>()).uc_mcontext })
     }
 }

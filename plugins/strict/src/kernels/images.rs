@@ -1,6 +1,10 @@
 //! The images and their kernels, which an ordinary CPU device in this process loads and runs.
 
-use crate::{context::Context, instruction, memory::MEMORY};
+use crate::{
+    context::Context,
+    instruction::{self, Instruction},
+    memory::MEMORY,
+};
 use omptarget_cpu::Cpus;
 use omptarget_sdk::{
     adapter::Adapter,
@@ -11,8 +15,8 @@ use omptarget_sdk::{
     },
 };
 use omptarget_strict::{
-    Code,
-    protocol::{Launching, Setup, Symbol},
+    CodeLocation,
+    protocol::{LaunchRequest, Setup, Symbol},
 };
 use std::{
     collections::BTreeSet,
@@ -27,7 +31,7 @@ const DEVICE: i32 = 0;
 struct Loaded {
     table: usize,
     /// The start of the image, with offset 0.
-    origin: Code,
+    origin: CodeLocation,
     text: Text,
     /// The host's and the device's address of each `indirect` function.
     functions: Vec<(usize, usize)>,
@@ -57,7 +61,7 @@ pub fn pause_loading() -> Guard<'static, ()> {
 }
 
 /// Keeps every other thread out, for `fork`.
-pub fn hold() -> Guard<'static, Images> {
+pub fn lock() -> Guard<'static, Images> {
     IMAGES.lock()
 }
 
@@ -76,10 +80,10 @@ pub fn open_device(setup: &Setup) -> Result<(), String> {
     succeeded(CPUS.init_device(DEVICE))
 }
 
-/// One that fails to load matters only if an image needs it, and then that image's error names it.
+/// A library that fails to load matters only if an image needs it, and then that image's error names it.
 fn open_libraries(paths: &[CString]) {
     for path in paths {
-        // SAFETY: the program has loaded the same library.
+        // SAFETY: the path is a C string, and names a runtime library whose constructors the program has already run.
         unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_GLOBAL) };
     }
 }
@@ -118,7 +122,7 @@ pub fn load(
     // SAFETY: the symbol of an indirect function holds its address.
     let functions =
         holders.map(|(symbol, holder)| (symbol.host_address, unsafe { *(holder as *const usize) })).collect();
-    let (origin, table) = (Code { image, image_size: bytes.len(), offset: 0 }, &raw const *table as usize);
+    let (origin, table) = (CodeLocation { image, image_size: bytes.len(), offset: 0 }, &raw const *table as usize);
     let text = newest_image();
     IMAGES.lock().loaded.push(Loaded { table, origin, text, functions, _symbols: symbols });
     Ok([table].into_iter().chain(values).collect())
@@ -139,8 +143,8 @@ pub fn unload(table: usize) -> Result<(), String> {
     unloaded
 }
 
-pub fn launch(launching: Launching) -> Result<(), String> {
-    let Launching { kernel, flags, mut arguments, teams, threads, trips, info_flags, mut stale } = launching;
+pub fn launch(request: LaunchRequest) -> Result<(), String> {
+    let LaunchRequest { kernel, flags, mut arguments, teams, threads, trips, info_flags, mut stale } = request;
     CPUS.set_info_flag(info_flags);
     let is_first = IMAGES.lock().launched_kernels.insert(kernel);
     // The runtime lists `indirect` functions among the variables.
@@ -163,15 +167,14 @@ pub fn launch(launching: Launching) -> Result<(), String> {
     succeeded(status)
 }
 
-/// Where a thread's next instruction is and the bytes from it on, if it is in an image.
-pub fn instruction_of(context: &Context<'_>) -> Option<(Code, [u8; instruction::LONGEST])> {
+/// A thread's next instruction and its location, if it is in an image.
+pub fn instruction_of(context: &Context<'_>) -> Option<(CodeLocation, Instruction)> {
     let (address, images) = (context.instruction(), IMAGES.lock());
     let image = images.loaded.iter().find(|image| image.text.range.contains(&address))?;
-    let mut bytes = [0; instruction::LONGEST];
-    let length = bytes.len().min(image.text.range.end - address);
-    // SAFETY: the bytes are in the segment whose code the thread is running.
-    bytes[..length].copy_from_slice(unsafe { slice::from_raw_parts(address as *const u8, length) });
-    Some((Code { offset: address - image.text.load_address, ..image.origin }, bytes))
+    let length = instruction::MAX_BYTES.min(image.text.range.end - address);
+    // SAFETY: the bytes lie in the executable segment of a loaded image.
+    let bytes = unsafe { slice::from_raw_parts(address as *const u8, length) };
+    Some((CodeLocation { offset: address - image.text.load_address, ..image.origin }, Instruction::decode(bytes)))
 }
 
 /// The device's version of an `indirect` function.

@@ -1,4 +1,4 @@
-//! The device's memory: where blocks lie, and which of them are watched and inspected at a launch.
+//! The device's memory: where blocks lie, and which of them are watched and checked at a launch.
 
 use crate::{
     block::{Block, Watch},
@@ -6,7 +6,7 @@ use crate::{
 };
 use omptarget_sdk::support::lock::Lock;
 use omptarget_strict::{
-    Allowance, Sighting,
+    TokenBucket, Violation,
     pages::{self, map_over},
 };
 use std::{
@@ -20,23 +20,23 @@ use std::{
 };
 
 /// A guarded block takes up to six of the 65530 mappings that Linux gives a process.
-const MOST_GUARDED_BLOCKS: usize = 8000;
-/// The guard on each side is this and the block's size, so that a bad index seldom reaches the next block.
-const LEAST_GUARD_BYTES: usize = 128 << 10;
-/// That of a block which mirrors no host data, as on GPUs. Blocks without guard pages keep this much of the host's.
+const MAX_GUARDED_BLOCKS: usize = 8000;
+/// The guard on each side is this plus the block's size, so that a bad index seldom reaches the next block.
+const MIN_GUARD_BYTES: usize = 128 << 10;
+/// The alignment of a block that mirrors no host data, as on GPUs. Unguarded blocks keep the host's alignment up to this.
 const ALIGNMENT: usize = 256;
-const MOST_ALIGNMENT: usize = 2 << 20;
+const MAX_ALIGNMENT: usize = 2 << 20;
 const UNGUARDED_CANARY_BYTES: usize = 64;
-/// With more exposed blocks than this, a launch inspects only those that its arguments point into. The others are
-/// inspected when they are freed, or at the end.
-const MOST_INSPECTED_BLOCKS: usize = 64;
+/// With more exposed blocks than this, a launch checks the canaries of only those that its arguments point into. The
+/// others are checked when they are freed, or at the end.
+const MAX_CHECKED_BLOCKS: usize = 64;
 /// Following one access takes about ten microseconds, so later launches spend a tenth of the time on it.
 const STEP_INTERVAL: Duration = Duration::from_micros(100);
-/// What a kernel's first launch may spend.
+/// How many accesses may be followed in a kernel's first launch.
 const FIRST_LAUNCH_STEPS: usize = 10_000;
-/// A later launch is watched only once it can afford a whole watch.
+/// A later launch is watched only when there are enough tokens for a whole watch.
 const LATER_LAUNCH_STEPS: usize = 2500;
-const MOST_SIGHTINGS: usize = 64;
+const MAX_VIOLATIONS: usize = 64;
 
 pub static MEMORY: LazyLock<Lock<Memory>> = LazyLock::new(|| {
     Lock::new(Memory {
@@ -47,8 +47,8 @@ pub static MEMORY: LazyLock<Lock<Memory>> = LazyLock::new(|| {
         shared: BTreeMap::new(),
         exposed: BTreeSet::new(),
         variables: Variables::default(),
-        steps: Allowance::new(FIRST_LAUNCH_STEPS, STEP_INTERVAL),
-        sightings: Vec::with_capacity(MOST_SIGHTINGS),
+        steps: TokenBucket::new(FIRST_LAUNCH_STEPS, STEP_INTERVAL),
+        violations: Vec::with_capacity(MAX_VIOLATIONS),
     })
 });
 
@@ -59,14 +59,14 @@ pub struct Memory {
     guarded_count: usize,
     /// By the start of their extents.
     blocks: BTreeMap<usize, Block>,
-    /// The sizes of the blocks that the program has too.
+    /// The sizes of the blocks that are also mapped in the program, by address.
     shared: BTreeMap<usize, usize>,
     /// The guarded blocks that have been accessible since they were last watched.
     exposed: BTreeSet<usize>,
     pub variables: Variables,
-    pub steps: Allowance,
-    /// For the next launch that ends. It has its room from the start, as signal handlers add to it.
-    pub sightings: Vec<Sighting>,
+    pub steps: TokenBucket,
+    /// For the next launch that ends. Its capacity is reserved up front, as signal handlers add to it.
+    pub violations: Vec<Violation>,
 }
 
 impl Memory {
@@ -74,7 +74,7 @@ impl Memory {
         if size > self.arena.len() / 4 {
             return Err("it is more than the strict device has".into());
         }
-        let is_guarded = self.guarded_count < MOST_GUARDED_BLOCKS;
+        let is_guarded = self.guarded_count < MAX_GUARDED_BLOCKS;
         let (start, extent) = if is_guarded { self.take_pages(size, host)? } else { take_heap(size, host)? };
         if is_guarded {
             self.guarded_count += 1;
@@ -89,8 +89,8 @@ impl Memory {
         let page = pages::page_size();
         let offset = if host == 0 { size.next_multiple_of(ALIGNMENT).wrapping_neg() % page } else { host % page };
         let length = (offset + size.max(1)).next_multiple_of(page);
-        let guard = (LEAST_GUARD_BYTES + size).next_multiple_of(page);
-        let alignment = if host == 0 { page } else { (1 << host.trailing_zeros()).clamp(page, MOST_ALIGNMENT) };
+        let guard = (MIN_GUARD_BYTES + size).next_multiple_of(page);
+        let alignment = if host == 0 { page } else { (1 << host.trailing_zeros()).clamp(page, MAX_ALIGNMENT) };
         let needed = length + 2 * guard + alignment;
         let room = (self.find_room(self.next.max(self.arena.start), needed))
             .or_else(|| self.find_room(self.arena.start, needed))
@@ -118,7 +118,7 @@ impl Memory {
     pub fn share(&mut self, path: &str, address: usize, size: usize) -> io::Result<()> {
         let file = File::options().read(true).write(true).open(path)?;
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE);
-        // SAFETY: it replaces nothing.
+        // SAFETY: MAP_FIXED_NOREPLACE fails if the range is in use.
         if unsafe { libc::mmap(address as _, size, access, flags, file.as_raw_fd(), 0) } == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
@@ -126,8 +126,8 @@ impl Memory {
         Ok(())
     }
 
-    /// Gives the writes round the block that no launch has found.
-    pub fn free(&mut self, address: usize) -> Result<Vec<Sighting>, String> {
+    /// Gives the block's overruns that no launch has reported.
+    pub fn free(&mut self, address: usize) -> Result<Vec<Violation>, String> {
         if let Some(size) = self.shared.remove(&address) {
             // SAFETY: `share` mapped it.
             unsafe { libc::munmap(address as _, size) };
@@ -135,7 +135,7 @@ impl Memory {
         }
         let block = self.block_at(address).filter(|block| block.data.start == address);
         let block = block.ok_or("it is not a live block")?;
-        let (key, is_guarded, overruns) = (block.extent.start, block.is_guarded, block.inspect().collect());
+        let (key, is_guarded, overruns) = (block.extent.start, block.is_guarded, block.check_canaries().collect());
         self.exposed.remove(&key);
         self.blocks.remove(&key);
         if is_guarded {
@@ -147,7 +147,7 @@ impl Memory {
         Ok(overruns)
     }
 
-    /// Clears all of the gap between the neighbours of a block that has gone, which also frees the page tables there.
+    /// Clears the whole gap between a freed block's neighbours, which also frees the page tables there.
     fn release_pages(&mut self, key: usize) -> io::Result<()> {
         self.guarded_count -= 1;
         let start =
@@ -186,7 +186,7 @@ impl Memory {
                 true
             }
             None if !is_in_arena => {
-                self.variables.lift();
+                self.variables.end();
                 self.variables.pins += 1;
                 true
             }
@@ -210,8 +210,8 @@ impl Memory {
 
     pub fn before_launch(&mut self, is_first: bool, stale: Vec<Range<usize>>) {
         if is_first {
-            self.steps.raise_to(FIRST_LAUNCH_STEPS);
-        } else if self.steps.left() < LATER_LAUNCH_STEPS {
+            self.steps.fill();
+        } else if self.steps.tokens() < LATER_LAUNCH_STEPS {
             return;
         }
         self.variables.watch(stale);
@@ -220,7 +220,7 @@ impl Memory {
                 Some(block) if block.pins == 0 => {
                     let watches = block.watch();
                     // Setting a watch costs about as much as a step.
-                    self.steps.spend_up_to(if is_first { 0 } else { watches });
+                    self.steps.take_up_to(if is_first { 0 } else { watches });
                 }
                 _ => _ = self.exposed.insert(key),
             }
@@ -228,28 +228,28 @@ impl Memory {
     }
 
     pub fn after_launch(&mut self, arguments: &[u64]) {
-        self.variables.lift();
-        let few = self.exposed.len() <= MOST_INSPECTED_BLOCKS;
+        self.variables.end();
+        let few = self.exposed.len() <= MAX_CHECKED_BLOCKS;
         let mut keys: Vec<usize> = if few { self.exposed.iter().copied().collect() } else { Vec::new() };
         if !few || self.blocks.len() > self.guarded_count {
             keys.extend(arguments.iter().filter_map(|&word| Some(self.exposed_block_at(word as usize)?.extent.start)));
         }
         for key in keys {
-            let overruns = self.blocks.get_mut(&key).map(Block::inspect);
+            let overruns = self.blocks.get_mut(&key).map(Block::check_canaries);
             overruns.into_iter().flatten().for_each(|overrun| self.note(overrun));
         }
     }
 
-    /// Gives the writes round any block that no launch has found.
-    pub fn inspect_all(&mut self) -> Vec<Sighting> {
-        self.blocks.values_mut().flat_map(Block::inspect).collect()
+    /// Gives the overruns of all blocks that no launch has reported.
+    pub fn check_all_canaries(&mut self) -> Vec<Violation> {
+        self.blocks.values_mut().flat_map(Block::check_canaries).collect()
     }
 
     /// Keeps the first of each kind.
-    pub fn note(&mut self, sighting: Sighting) {
-        let is_known = self.sightings.iter().any(|s| s.offence == sighting.offence && s.is_write == sighting.is_write);
-        if !is_known && self.sightings.len() < MOST_SIGHTINGS {
-            self.sightings.push(sighting);
+    pub fn note(&mut self, violation: Violation) {
+        let is_known = self.violations.iter().any(|s| s.kind == violation.kind && s.is_write == violation.is_write);
+        if !is_known && self.violations.len() < MAX_VIOLATIONS {
+            self.violations.push(violation);
         }
     }
 }

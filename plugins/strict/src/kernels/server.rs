@@ -3,7 +3,7 @@
 use crate::{images, memory::MEMORY, traps};
 use omptarget_sdk::support::lock::Lock;
 use omptarget_strict::{
-    Offence, Sighting,
+    Violation, ViolationKind,
     protocol::{self, Failure, Purpose, Reply, Request, Setup, flush_output},
 };
 use rustix::thread::{CpuSet, Pid, sched_setaffinity};
@@ -29,7 +29,7 @@ static CHANNELS: Lock<Vec<&'static Channel>> = Lock::new(Vec::new());
 
 /// Returns when the program has ended.
 pub fn serve(mut control: UnixStream) {
-    while let Some((purpose, socket)) = protocol::take_over(&control) {
+    while let Some((purpose, socket)) = protocol::receive_socket(&control) {
         match purpose {
             Purpose::Channel => {
                 let channel: &'static Channel = Box::leak(Box::new(Channel { socket, is_running_code: false.into() }));
@@ -47,15 +47,15 @@ pub fn serve(mut control: UnixStream) {
     }
 }
 
-/// Gives what the system's does. The child has a copy of the device and no channels.
+/// Returns what `libc::fork` returns. The child has a copy of the device and no channels.
 fn fork() -> libc::pid_t {
     let _loading = images::pause_loading();
-    let (mut channels, _memory, _images) = (CHANNELS.lock(), MEMORY.lock(), images::hold());
+    let (mut channels, _memory, _images) = (CHANNELS.lock(), MEMORY.lock(), images::lock());
     // SAFETY: this thread holds every lock that the child needs.
     let pid = unsafe { libc::fork() };
     if pid == 0 {
         for channel in channels.drain(..) {
-            // SAFETY: the channel is leaked, and its thread did not come along.
+            // SAFETY: the channel is leaked, and the child does not have the thread that used it.
             unsafe { libc::close(channel.socket.as_raw_fd()) };
         }
     }
@@ -73,19 +73,19 @@ fn run_destructors() {
     }
 }
 
-/// Ends the process, and tells why to each thread of the program that waits for a kernel.
-pub fn die(reason: &str, last: Option<Sighting>) -> ! {
+/// Sends the reason to each thread of the program that waits for a kernel, and ends the process.
+pub fn die(reason: &str, last: Option<Violation>) -> ! {
     // It is never released, which stops other threads that fault and those that would reply.
     let channels = CHANNELS.lock();
     flush_output();
-    let mut sightings = MEMORY.try_lock().map(|mut memory| mem::take(&mut memory.sightings)).unwrap_or_default();
-    sightings.extend(last);
-    let fault_address = last.filter(|last| last.offence == Offence::Fault).map_or(0, |fault| fault.address);
-    let reply = Reply { values: Err(Failure { reason: reason.into(), fault_address }), sightings };
+    let mut violations = MEMORY.try_lock().map(|mut memory| mem::take(&mut memory.violations)).unwrap_or_default();
+    violations.extend(last);
+    let fault_address = last.filter(|last| last.kind == ViolationKind::Fault).map_or(0, |fault| fault.address);
+    let reply = Reply { values: Err(Failure { reason: reason.into(), fault_address }), violations };
     for channel in channels.iter().filter(|channel| channel.is_running_code.load(Ordering::Relaxed)) {
         let _ = protocol::send(&channel.socket, &reply);
     }
-    // SAFETY: nothing is left to do.
+    // SAFETY: it has no precondition.
     unsafe { libc::_exit(1) }
 }
 
@@ -99,19 +99,19 @@ fn done(outcome: Result<(), impl Into<Failure>>) -> Answer {
 impl Channel {
     fn serve(&self) -> io::Result<()> {
         loop {
-            let mut sightings = Vec::new();
-            let values = self.answer(protocol::receive(&self.socket)?, &mut sightings)?;
-            protocol::send(&self.socket, &Reply { values, sightings })?;
+            let mut violations = Vec::new();
+            let values = self.answer(protocol::receive(&self.socket)?, &mut violations)?;
+            protocol::send(&self.socket, &Reply { values, violations })?;
         }
     }
 
-    fn answer(&self, request: Request, sightings: &mut Vec<Sighting>) -> io::Result<Answer> {
+    fn answer(&self, request: Request, violations: &mut Vec<Violation>) -> io::Result<Answer> {
         let socket = &self.socket;
         Ok(match request {
             Request::Start(setup) => done(start(setup)),
             Request::Load { image, symbols, libraries } => {
                 let mut bytes = vec![0_u8; image.len()];
-                // SAFETY: the vector has room.
+                // SAFETY: the range is the vector's own.
                 unsafe { protocol::receive_memory(socket, bytes.as_mut_ptr() as usize, bytes.len())? };
                 self.run_code(|| images::load(bytes, image.start, symbols, &libraries)).map_err(Failure::from)
             }
@@ -122,7 +122,7 @@ impl Channel {
             Request::Share { path, address, size } => {
                 done(MEMORY.lock().share(&path, address, size).map_err(|error| error.to_string()))
             }
-            Request::Free { block } => done(MEMORY.lock().free(block).map(|overruns| *sightings = overruns)),
+            Request::Free { block } => done(MEMORY.lock().free(block).map(|overruns| *violations = overruns)),
             Request::Write { to, size } => {
                 // SAFETY: the program asks for these bytes of the device to be overwritten.
                 copy(to..to + size, true, |at| unsafe { protocol::receive_memory(socket, at, size) })?
@@ -130,14 +130,14 @@ impl Channel {
             Request::Read { from, size } => {
                 copy(from..from + size, false, |at| protocol::send_memory(socket, at, size))?
             }
-            Request::Launch(launching) => {
-                let launched = self.run_code(|| images::launch(launching));
-                sightings.append(&mut MEMORY.lock().sightings);
+            Request::Launch(request) => {
+                let launched = self.run_code(|| images::launch(request));
+                violations.append(&mut MEMORY.lock().violations);
                 done(launched)
             }
             Request::Finish => {
                 run_destructors();
-                *sightings = MEMORY.lock().inspect_all();
+                *violations = MEMORY.lock().check_all_canaries();
                 Ok(Vec::new())
             }
         })
@@ -170,15 +170,15 @@ fn start(setup: Setup) -> Result<(), String> {
 /// `stream` moves the bytes at the address that it is given, and tells whether they were all there.
 fn copy(bytes: Range<usize>, is_write: bool, stream: impl Fn(usize) -> io::Result<bool>) -> io::Result<Answer> {
     let is_pinned = MEMORY.lock().pin(&bytes, is_write);
-    let is_whole = if is_pinned {
+    let is_complete = if is_pinned {
         let streamed = stream(bytes.start);
         MEMORY.lock().unpin(&bytes);
         streamed?
     } else {
-        // The program streams all the same, and nothing is at address 0.
+        // The program still sends or expects the bytes. At address 0 they are discarded, or read as zeros.
         stream(0)?;
         false
     };
     let reason = || format!("the {} bytes at {:#x} are not all in this device's memory", bytes.len(), bytes.start);
-    Ok(if is_whole { Ok(Vec::new()) } else { Err(Failure { reason: reason(), fault_address: bytes.start }) })
+    Ok(if is_complete { Ok(Vec::new()) } else { Err(Failure { reason: reason(), fault_address: bytes.start }) })
 }

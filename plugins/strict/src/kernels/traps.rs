@@ -1,9 +1,9 @@
-//! What happens when a kernel faults. In a watched page the access is looked at, and then let through for one
-//! instruction. Anywhere else it ends the process, after telling the program.
+//! Handles a kernel's faults. An access to a watched page is checked, and its instruction is then single-stepped. Any
+//! other fault is reported to the program, and ends the process.
 
 use crate::{context::Context, images, instruction, memory::MEMORY, server};
 use omptarget_strict::{
-    Offence, Sighting,
+    Violation, ViolationKind,
     pages::{page_at, set_accessible},
 };
 use std::{
@@ -13,21 +13,21 @@ use std::{
 };
 
 /// An instruction that touches more watched pages than this, such as a gather, ends their watches.
-const MOST_OPEN_PAGES: usize = 4;
+const MAX_OPEN_PAGES: usize = 4;
 
-/// The instruction that this thread is being let through.
+/// The instruction that this thread is single-stepping.
 #[derive(Clone, Copy)]
 struct Step {
     /// An address in each page that was opened for it.
-    opened: [usize; MOST_OPEN_PAGES],
+    opened: [usize; MAX_OPEN_PAGES],
     count: usize,
-    /// A read of poison, unless the next instruction excuses it.
-    suspect: Option<Sighting>,
+    /// A read of poison, which is reported unless the next instruction masks the value.
+    suspect: Option<Violation>,
     /// Where it stores.
     store: Option<usize>,
 }
 
-const NO_STEP: Step = Step { opened: [0; MOST_OPEN_PAGES], count: 0, suspect: None, store: None };
+const NO_STEP: Step = Step { opened: [0; MAX_OPEN_PAGES], count: 0, suspect: None, store: None };
 
 thread_local! {
     static STEP: Cell<Step> = const { Cell::new(NO_STEP) };
@@ -48,7 +48,7 @@ pub fn install() {
 }
 
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: they are this handler's arguments, and `errno` is the thread's own.
+    // SAFETY: the system passes valid pointers to an SA_SIGINFO handler, and `errno` is the thread's own.
     let (info, mut context, errno) = unsafe { (&*info, Context::new(context), *libc::__errno_location()) };
     match signal {
         libc::SIGSEGV | libc::SIGBUS => on_fault(info, &mut context),
@@ -56,12 +56,12 @@ extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut
         // SAFETY: `strsignal` gives a C string for any number.
         _ => server::die(&unsafe { CStr::from_ptr(libc::strsignal(signal)) }.to_string_lossy(), None),
     }
-    // SAFETY: as above.
+    // SAFETY: `errno` is the thread's own.
     unsafe { *libc::__errno_location() = errno };
 }
 
 fn on_fault(info: &libc::siginfo_t, context: &mut Context<'_>) {
-    // SAFETY: the field is set for these signals.
+    // SAFETY: the system sets the address for SIGSEGV and SIGBUS, the only signals that come here.
     let address = unsafe { info.si_addr() } as usize;
     if address == context.instruction() {
         // CPU code calls an `indirect` function by whatever address it has.
@@ -71,54 +71,54 @@ fn on_fault(info: &libc::siginfo_t, context: &mut Context<'_>) {
     } else if begin_step(address, context) {
         return;
     }
-    let offence = if info.si_code == libc::SI_KERNEL { Offence::WildPointer } else { Offence::Fault };
+    let kind = if info.si_code == libc::SI_KERNEL { ViolationKind::WildPointer } else { ViolationKind::Fault };
     let code = images::instruction_of(context).map(|(code, _)| code);
-    let reason = match offence {
-        Offence::Fault => format!("it touched {address:#x}, which is not device memory"),
+    let reason = match kind {
+        ViolationKind::Fault => format!("it touched {address:#x}, which is not device memory"),
         _ => "it used a pointer that is no address".into(),
     };
-    server::die(&reason, Some(Sighting { offence, address, is_write: context.is_write(), code }));
+    server::die(&reason, Some(Violation { kind, address, is_write: context.is_write(), code }));
 }
 
 /// Tells whether the instruction can go on.
 fn begin_step(address: usize, context: &mut Context<'_>) -> bool {
     let mut memory = MEMORY.lock();
-    let can_afford = memory.steps.spend(1);
+    let has_token = memory.steps.take(1);
     let is_in_block = memory.exposed_block_at(address).is_some();
     // Another thread may have ended the watch meanwhile, so a fault counts only if it comes again.
     let Some(watch) = memory.watch_at(address) else { return is_in_block || RETRIED.replace(address) != address };
     RETRIED.set(usize::MAX);
     let mut step = STEP.get();
     watch.steps_left = watch.steps_left.saturating_sub(1);
-    let is_last = !Context::CAN_STEP || !can_afford || watch.steps_left == 0 || step.count == MOST_OPEN_PAGES;
+    let is_last = !Context::CAN_STEP || !has_token || watch.steps_left == 0 || step.count == MAX_OPEN_PAGES;
     if is_last || !set_accessible(&page_at(address), true) {
-        watch.lift();
+        watch.end();
     }
     if !Context::CAN_STEP {
         return true;
     }
-    if step.count < MOST_OPEN_PAGES {
+    if step.count < MAX_OPEN_PAGES {
         step.opened[step.count] = address;
         step.count += 1;
     }
 
-    // The C library reads round what it is asked to, and copies padding.
-    if let Some((code, bytes)) = images::instruction_of(context) {
+    // Only the image's own code is checked: the C library reads beyond its arguments, and copies padding.
+    if let Some((code, instruction)) = images::instruction_of(context) {
         let is_write = context.is_write();
-        let is_read = !is_write || instruction::accumulates(&bytes);
-        let sighting = |offence, is_write| Sighting { offence, address, is_write, code: Some(code) };
+        let is_read = !is_write || instruction.accumulates();
+        let violation = |kind, is_write| Violation { kind, address, is_write, code: Some(code) };
         let is_stale = memory.variables.take_stale(address);
         match memory.block_at(address) {
             Some(block) if !block.data.contains(&address) => {
-                let offence = Offence::Outside { block: block.data.start };
-                memory.note(sighting(offence, is_write));
+                let kind = ViolationKind::Outside { block: block.data.start };
+                memory.note(violation(kind, is_write));
             }
-            // SAFETY: the page has been opened, or its watch lifted, under the lock that is still held.
-            Some(block) if is_read && unsafe { block.is_unwritten(address, instruction::evidence_bytes(&bytes)) } => {
-                step.suspect = Some(sighting(Offence::Unwritten { block: block.data.start }, false));
+            // SAFETY: the page has been opened, or its watch ended, under the lock that is still held.
+            Some(block) if is_read && unsafe { block.is_unwritten(address, instruction.evidence_bytes()) } => {
+                step.suspect = Some(violation(ViolationKind::Unwritten { block: block.data.start }, false));
             }
             Some(block) => step.store = (is_write && block.unwritten.contains(&address)).then_some(address),
-            None if is_stale && is_read => memory.note(sighting(Offence::Stale, false)),
+            None if is_stale && is_read => memory.note(violation(ViolationKind::Stale, false)),
             None => {}
         }
     }
@@ -132,7 +132,7 @@ fn finish_step(context: &mut Context<'_>) {
     let step = STEP.replace(NO_STEP);
     let mut memory = MEMORY.lock();
     if let Some(suspect) = step.suspect
-        && !images::instruction_of(context).is_some_and(|(_, bytes)| instruction::masks(&bytes))
+        && !images::instruction_of(context).is_some_and(|(_, next)| next.masks())
     {
         memory.note(suspect);
     }

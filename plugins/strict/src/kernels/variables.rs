@@ -18,7 +18,7 @@ impl Variables {
         if self.pins > 0 || stale.is_empty() {
             return;
         }
-        self.lift();
+        self.end();
         let mut pages: Vec<_> = stale.iter().map(pages_of).collect();
         pages.sort_by_key(|pages| pages.start);
         pages.dedup_by(|next, kept| {
@@ -30,11 +30,11 @@ impl Variables {
         self.stale = stale;
     }
 
-    pub fn lift(&mut self) {
-        self.watches.drain(..).for_each(|mut watch| watch.lift());
+    pub fn end(&mut self) {
+        self.watches.drain(..).for_each(|mut watch| watch.end());
     }
 
-    /// Whether the address is stale. It is asked once: what a kernel has written is its own from then on.
+    /// Whether the address is stale. Only the first access counts, since the kernel may have overwritten the bytes.
     pub fn take_stale(&mut self, address: usize) -> bool {
         let index = self.stale.iter().position(|bytes| bytes.contains(&address));
         index.map(|index| self.stale.swap_remove(index)).is_some()

@@ -1,14 +1,14 @@
-//! What copies do to the two sides of a mapping.
+//! How copies change the host and device sides of a mapping.
 
-use super::{Ledger, Tracked};
+use super::{Tracked, Tracker};
 use crate::issue::Issue;
-use omptarget_listener::{Copying, HOST, Place, Spot};
+use omptarget_listener::{CallSite, DeviceAddress, HOST, Transfer};
 use std::{ops::Range, slice};
 
-impl Ledger {
+impl Tracker {
     /// The device's bytes have been set, and not to the host's.
     pub fn overwrite(&mut self, device: i32, bytes: Range<usize>) {
-        if let Some(Tracked { region, contents, .. }) = self.holder(Place { device, address: bytes.start })
+        if let Some(Tracked { region, contents, .. }) = self.owner(DeviceAddress { device, address: bytes.start })
             && region.host != 0
         {
             contents.forget(&(bytes.start - region.address..bytes.end - region.address));
@@ -16,9 +16,9 @@ impl Ledger {
     }
 
     /// Finds a construct sending old values over a kernel's results.
-    pub fn begin_copy(&mut self, copy: &Copying, at: Spot) -> Option<Issue> {
+    pub fn begin_copy(&mut self, copy: &Transfer, at: CallSite) -> Option<Issue> {
         let (runtime, is_upload) = (self.runtime, copy.from.device == HOST && !copy.attaches && copy.rows == 1);
-        let tracked = self.holder(copy.to).filter(|tracked| is_upload && !tracked.is_settled)?;
+        let tracked = self.owner(copy.to).filter(|tracked| is_upload && !tracked.is_synchronised)?;
         let start = copy.to.address - tracked.region.address;
         let offsets = start..start + copy.width;
         // New values from the host are meant to replace whatever is there.
@@ -27,8 +27,8 @@ impl Ledger {
         is_lost.then_some(Issue::Overwritten { region: tracked.region, at })
     }
 
-    /// `at` is `None` for a routine's.
-    pub fn end_copy(&mut self, copy: &Copying, at: Option<Spot>) {
+    /// `at` is `None` for a routine's copy.
+    pub fn end_copy(&mut self, copy: &Transfer, at: Option<CallSite>) {
         if copy.attaches {
             return self.attach(copy);
         }
@@ -37,31 +37,31 @@ impl Ledger {
             self.unread.clear();
         }
         for (side, other) in [(copy.to, copy.from), (copy.from, copy.to)] {
-            let Some(tracked) = self.holder(side).filter(|tracked| tracked.region.host != 0) else { continue };
+            let Some(tracked) = self.owner(side).filter(|tracked| tracked.region.host != 0) else { continue };
             let offset = side.address - tracked.region.address;
-            let is_mirror = other == Place { device: HOST, address: tracked.region.host + offset };
+            let is_mirror = other == DeviceAddress { device: HOST, address: tracked.region.host + offset };
             for run in copy.runs() {
                 if is_mirror {
-                    // SAFETY: the runtime has just copied these bytes of the host's.
+                    // SAFETY: the runtime has just copied these host bytes, so they are readable.
                     let bytes = unsafe { slice::from_raw_parts((other.address + run.start) as *const u8, run.len()) };
-                    tracked.contents.agree(offset + run.start, bytes);
+                    tracked.contents.record(offset + run.start, bytes);
                 } else {
                     tracked.contents.forget(&(offset + run.start..offset + run.end));
                 }
             }
-            tracked.is_settled |= copy.size() == tracked.region.size;
+            tracked.is_synchronised |= copy.size() == tracked.region.size;
             tracked.last_copy = at;
         }
     }
 
-    fn attach(&mut self, copy: &Copying) {
+    fn attach(&mut self, copy: &Transfer) {
         let (device, mut value) = (copy.to.device, [0; size_of::<usize>()]);
         self.runtime.read_host(copy.from.address, &mut value);
         let address = usize::from_ne_bytes(value);
         // The pointer leads to before a section that does not start at element 0.
-        let pointee = (self.holder(Place { device, address }).map(|tracked| tracked.region.address))
+        let pointee = (self.owner(DeviceAddress { device, address }).map(|tracked| tracked.region.address))
             .or_else(|| self.live.range((device, address)..=(device, usize::MAX)).next().map(|(key, _)| key.1));
-        if let Some(tracked) = self.holder(copy.to) {
+        if let Some(tracked) = self.owner(copy.to) {
             let offset = copy.to.address - tracked.region.address;
             tracked.contents.attach(&(offset..offset + copy.size()));
             tracked.pointees.insert(offset, pointee.unwrap_or(0));

@@ -1,26 +1,26 @@
 //! Time, bytes and counts by place and variable. It grows with the program's text, not with its run.
 
-use omptarget_listener::{Name, Runtime, Spot};
+use omptarget_listener::{CallSite, Name, Runtime};
 use omptarget_profile_file::{Cost, Operation, Place, Row, Subject, WasteKind};
 use omptarget_support::objects;
 use rustc_hash::FxHashMap;
 
 /// It takes the loader's lock, so the profiler's own must not be held.
-pub fn place_of(spot: Spot, runtime: &Runtime) -> Option<Place> {
-    match spot {
-        Spot::Construct(site) => {
+pub fn place_of(call_site: CallSite, runtime: &Runtime) -> Option<Place> {
+    match call_site {
+        CallSite::Construct(site) => {
             runtime.location(site).map(|at| Place::Source { file: at.file, line: at.line, function: at.function })
         }
-        Spot::Directive(call) | Spot::Call(call) => {
+        CallSite::Directive(call) | CallSite::Call(call) => {
             objects::locate(call).map(|(path, address)| Place::Code { object: path.to_string_lossy().into(), address })
         }
     }
 }
 
-/// A row, as it is known without parsing anything.
+/// Identifies a row without looking up its name or location.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
-    pub spot: Spot,
+    pub call_site: CallSite,
     /// Empty for a construct.
     pub routine: &'static str,
     pub name: Name,
@@ -31,38 +31,38 @@ impl Key {
     /// Like `place_of`, it takes the loader's lock.
     pub fn subject(self, runtime: &Runtime) -> Subject {
         let routine = (!self.routine.is_empty()).then(|| self.routine.into());
-        let (place, name) = (place_of(self.spot, runtime), runtime.expression(self.name));
+        let (place, name) = (place_of(self.call_site, runtime), runtime.expression(self.name));
         Subject { place, operation: self.operation, name, routine }
     }
 }
 
 /// One operation's cost, and the row that it is in.
 #[derive(Debug, Clone, Copy)]
-pub struct Charge {
+pub struct Sample {
     pub row: u32,
     pub bytes: u64,
     pub nanoseconds: u64,
 }
 
-impl From<Charge> for Cost {
-    fn from(Charge { bytes, nanoseconds, .. }: Charge) -> Self {
+impl From<Sample> for Cost {
+    fn from(Sample { bytes, nanoseconds, .. }: Sample) -> Self {
         Self { count: 1, bytes, nanoseconds }
     }
 }
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Totals {
     pub rows: Vec<Row>,
     by_key: FxHashMap<Key, u32>,
     by_subject: FxHashMap<Subject, u32>,
 }
 
-impl Ledger {
+impl Totals {
     pub fn find(&self, key: &Key) -> Option<u32> {
         self.by_key.get(key).copied()
     }
 
-    pub fn open(&mut self, key: Key, subject: Subject) -> u32 {
+    pub fn add_row(&mut self, key: Key, subject: Subject) -> u32 {
         let row = *self.by_subject.entry(subject).or_insert_with_key(|subject| {
             self.rows.push(Row { subject: subject.clone(), cost: Cost::default(), waste: Default::default() });
             self.rows.len() as u32 - 1
@@ -76,11 +76,11 @@ impl Ledger {
         self.by_key.clear();
     }
 
-    pub fn spend(&mut self, charge: Charge) {
-        self.rows[charge.row as usize].cost += charge.into();
+    pub fn add(&mut self, sample: Sample) {
+        self.rows[sample.row as usize].cost += sample.into();
     }
 
-    pub fn waste(&mut self, kind: WasteKind, charge: Charge) {
-        *self.rows[charge.row as usize].waste.entry(kind).or_default() += charge.into();
+    pub fn add_waste(&mut self, kind: WasteKind, sample: Sample) {
+        *self.rows[sample.row as usize].waste.entry(kind).or_default() += sample.into();
     }
 }

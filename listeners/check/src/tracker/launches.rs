@@ -1,32 +1,34 @@
 //! The kernels that are running, and the regions that each can reach.
 
-use super::Ledger;
+use super::Tracker;
 use crate::{
     issue::Issue,
     region::{Region, Source},
 };
-use omptarget_listener::{Clauses, Item, Place, Spot};
+use omptarget_listener::{CallSite, Clauses, DeviceAddress, Item};
 use omptarget_sdk::ffi;
 use std::mem;
 
 /// A launch follows attached pointers to this many mappings at most.
-const MOST_FOLLOWED: usize = 256;
+const MAX_FOLLOWED: usize = 256;
 
 pub struct Launch {
-    pub at: Spot,
+    pub at: CallSite,
     pub items: Vec<Item>,
     /// The addresses of the regions that it can reach.
     pub reached: Vec<usize>,
     number: u64,
     /// The number of the earliest launch that was running when this one began, or its own.
-    earliest_beside: u64,
+    oldest_concurrent: u64,
 }
 
 impl Launch {
-    /// A device tells what it has seen to the first of its launches that ends, which may not be the one that did it.
-    pub fn culprit(&self, region: &Region) -> Spot {
-        let is_anothers = region.last_launch >= self.earliest_beside && !self.reached.contains(&region.address);
-        region.last_kernel.filter(|_| is_anothers).unwrap_or(self.at)
+    /// The kernel to blame for an access to the region. A device reports violations to the first launch that ends, which
+    /// may not be the one that caused them.
+    pub fn blamed(&self, region: &Region) -> CallSite {
+        let is_from_other_launch =
+            region.last_launch >= self.oldest_concurrent && !self.reached.contains(&region.address);
+        region.last_kernel.filter(|_| is_from_other_launch).unwrap_or(self.at)
     }
 }
 
@@ -35,29 +37,35 @@ fn this_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
-impl Ledger {
-    /// This thread's.
+impl Tracker {
+    /// The launch that this thread is running.
     pub fn launch(&self) -> Option<&Launch> {
         self.launches.get(&this_thread())
     }
 
     /// Finds what the host has changed since it was sent.
-    pub fn begin_launch(&mut self, device: i32, at: Spot, Clauses { items, touches }: &Clauses<'_>) -> Vec<Issue> {
+    pub fn begin_launch(
+        &mut self,
+        device: i32,
+        at: CallSite,
+        Clauses { items, references }: &Clauses<'_>,
+    ) -> Vec<Issue> {
         self.launch_count += 1;
         let number = self.launch_count;
-        let mut pending: Vec<usize> = touches.iter().skip(1).map(|touch| touch.address).collect();
+        let mut pending: Vec<usize> = references.iter().skip(1).map(|reference| reference.address).collect();
         // Also what it gets through `is_device_ptr` and `has_device_addr`.
         for item in items.iter().filter(|item| item.has(ffi::TGT_MAP_LITERAL)) {
-            pending.extend(self.holder(Place { device, address: item.base }).map(|tracked| tracked.region.address));
+            pending
+                .extend(self.owner(DeviceAddress { device, address: item.base }).map(|tracked| tracked.region.address));
         }
-        let (mut issues, mut reached, mut left_to_follow) = (Vec::new(), Vec::new(), MOST_FOLLOWED);
+        let (mut issues, mut reached, mut left_to_follow) = (Vec::new(), Vec::new(), MAX_FOLLOWED);
         while let Some(address) = pending.pop() {
             let Some(tracked) = self.live.get_mut(&(device, address)) else { continue };
             let earlier_launch = mem::replace(&mut tracked.region.last_launch, number);
             if earlier_launch == number {
                 continue;
             }
-            (tracked.region.last_kernel, tracked.is_settled) = (Some(at), false);
+            (tracked.region.last_kernel, tracked.is_synchronised) = (Some(at), false);
             reached.push(address);
             let followed = tracked.pointees.len().min(left_to_follow);
             pending.extend(tracked.pointees.values().take(followed));
@@ -68,14 +76,14 @@ impl Ledger {
             if !is_just_sent
                 && region.source != Source::DeclareTarget
                 && !tracked.contents.has_never_been_copied()
-                && self.comparisons.spend(tracked.comparison_cost())
+                && self.comparison_budget.take(tracked.comparison_cost())
                 && let Some(offset) = tracked.first_host_change(self.runtime, &(0..region.size))
             {
                 issues.push(Issue::Stale { region, offset, at, last_copy: tracked.last_copy });
             }
         }
-        let earliest_beside = self.launches.values().map(|running| running.number).fold(number, u64::min);
-        self.launches.insert(this_thread(), Launch { at, items: items.to_vec(), reached, number, earliest_beside });
+        let oldest_concurrent = self.launches.values().map(|running| running.number).fold(number, u64::min);
+        self.launches.insert(this_thread(), Launch { at, items: items.to_vec(), reached, number, oldest_concurrent });
         issues
     }
 

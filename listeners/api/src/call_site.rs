@@ -1,31 +1,31 @@
-//! Where in the program some work was asked for.
+//! Where the program called the runtime.
 
 use crate::{Caller, Runtime, Site};
 use omptarget_support::lock::Lock;
 use std::collections::BTreeMap;
 
-/// A place in the program, not yet looked up.
+/// A call site whose file and line have not been looked up yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Spot {
-    /// A construct that tells its place.
+pub enum CallSite {
+    /// A construct that passes its source location.
     Construct(Site),
-    /// An address in the call of a construct that tells none. With `-g`, the calls of Flang's kernels have lines.
+    /// An address in the call of a construct that passes no location. With `-g`, the calls of Flang's kernels have lines.
     Directive(usize),
     /// An address in the call of a routine.
     Call(usize),
 }
 
-impl Spot {
+impl CallSite {
     pub const UNKNOWN: Self = Self::Construct(Site(0));
 }
 
-/// Remembers which sites tell their place.
+/// Caches which sites have a source location.
 #[derive(Default)]
-pub struct Spots(Lock<BTreeMap<Site, bool>>);
+pub struct CallSites(Lock<BTreeMap<Site, bool>>);
 
-impl Spots {
-    /// For the event that this thread is hearing. It may take the loader's lock, and microseconds to walk the stack.
-    pub fn of(&self, caller: &Caller, runtime: &Runtime) -> Spot {
+impl CallSites {
+    /// The call site of the event that this thread is handling. It may take the loader's lock, and microseconds to walk the stack.
+    pub fn of(&self, caller: &Caller, runtime: &Runtime) -> CallSite {
         let known = self.0.lock().get(&caller.site).copied();
         let has_location = known.unwrap_or_else(|| {
             let has_location = runtime.location(caller.site).is_some();
@@ -33,13 +33,13 @@ impl Spots {
             has_location
         });
         if has_location {
-            return Spot::Construct(caller.site);
+            return CallSite::Construct(caller.site);
         }
         // A return address lies after its call, perhaps on the next line.
         match (runtime.find_return_address)().checked_sub(1) {
-            Some(call) if caller.is_construct() => Spot::Directive(call),
-            Some(call) => Spot::Call(call),
-            None => Spot::UNKNOWN,
+            Some(call) if caller.is_construct() => CallSite::Directive(call),
+            Some(call) => CallSite::Call(call),
+            None => CallSite::UNKNOWN,
         }
     }
 
@@ -48,7 +48,7 @@ impl Spots {
         self.0.lock().clear();
     }
 
-    /// In a forked child, such a one can never be used again.
+    /// If this is true in a forked child, the lock is never released.
     pub fn is_locked(&self) -> bool {
         self.0.try_lock().is_none()
     }

@@ -1,4 +1,4 @@
-//! The device memory that exists and that lately did, and the warnings that follow from its history.
+//! Tracks live and recently released device memory, and finds the warnings that follow from its history.
 
 mod copies;
 mod launches;
@@ -7,13 +7,13 @@ mod variables;
 pub use launches::Launch;
 
 use crate::{
-    contents::Contents,
+    contents::Digests,
     issue::Issue,
     region::{Names, Region, Source},
 };
-use omptarget_listener::{Clauses, Item, Name, Place, Runtime, Spot};
+use omptarget_listener::{CallSite, Clauses, DeviceAddress, Item, Name, Runtime};
 use omptarget_sdk::ffi;
-use omptarget_strict::Allowance;
+use omptarget_strict::TokenBucket;
 use rustc_hash::FxHashMap;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -22,38 +22,38 @@ use std::{
 };
 
 /// How many released regions are remembered, to tell where a dangling pointer came from.
-const MOST_RELEASED: usize = 16384;
-const MOST_UNREAD: usize = 64;
-/// Looking for the host's changes costs under half a microsecond for each KiB, so it gets a tenth of a long run.
+const MAX_RELEASED: usize = 16384;
+const MAX_UNREAD: usize = 64;
+/// Comparing one KiB takes under half a microsecond, so at this interval comparisons take a tenth of a long run.
 const COMPARISON_INTERVAL: Duration = Duration::from_micros(5);
-const MOST_COMPARED_KIB: usize = 128 << 10;
+const MAX_COMPARED_KIB: usize = 128 << 10;
 
 /// A device's number and an address there.
 type Key = (i32, usize);
 
 struct Tracked {
     region: Region,
-    contents: Contents,
-    last_copy: Option<Spot>,
+    contents: Digests,
+    last_copy: Option<CallSite>,
     /// The last `enter data` or `target data` that found it mapped already.
-    entered_again: Option<Spot>,
+    entered_again: Option<CallSite>,
     /// The addresses of the regions that its pointers have been attached to, by the pointer's offset.
     pointees: BTreeMap<usize, usize>,
     /// Whether all of it has been copied since the last launch that could reach it.
-    is_settled: bool,
-    /// The parent of this forked process answers for it.
+    is_synchronised: bool,
+    /// Inherited through `fork`, so the parent reports it if it is never released.
     is_inherited: bool,
 }
 
 impl Tracked {
-    /// In units of `Ledger::comparisons`. Even the largest is affordable now and then.
+    /// In tokens of `Tracker::comparison_budget`. The cap lets even the largest region be compared now and then.
     fn comparison_cost(&self) -> usize {
-        ((self.region.size >> 10) + 2).min(MOST_COMPARED_KIB / 2)
+        ((self.region.size >> 10) + 2).min(MAX_COMPARED_KIB / 2)
     }
 
-    /// Up to `most` runs of the offsets whose bytes the host has changed since they were last copied.
-    fn host_changes(&self, runtime: &Runtime, offsets: &Range<usize>, most: usize) -> Vec<Range<usize>> {
-        self.contents.changes(offsets, most, |offset, into| runtime.read_host(self.region.host + offset, into))
+    /// Up to `max` runs of the offsets whose bytes the host has changed since they were last copied.
+    fn host_changes(&self, runtime: &Runtime, offsets: &Range<usize>, max: usize) -> Vec<Range<usize>> {
+        self.contents.changes(offsets, max, |offset, into| runtime.read_host(self.region.host + offset, into))
     }
 
     fn first_host_change(&self, runtime: &Runtime, offsets: &Range<usize>) -> Option<usize> {
@@ -62,22 +62,22 @@ impl Tracked {
 
     fn first_device_change(&self, runtime: &Runtime, offsets: &Range<usize>) -> Option<usize> {
         let Region { device, address, .. } = self.region;
-        // SAFETY: the contents fetch only offsets within the region, and the runtime has not freed that yet.
+        // SAFETY: `changes` fetches only offsets within the region, and the runtime frees a region only after its event.
         let fetch = |offset, into: &mut [u8]| unsafe { runtime.read_device(device, address + offset, into) };
         self.contents.changes(offsets, 1, fetch).first().map(|change| change.start)
     }
 
     /// The first of the offsets where a kernel has left something that the program may want back.
     fn first_result(&self, runtime: &Runtime, offsets: &Range<usize>) -> Option<usize> {
-        (self.region.source.is_explicit_map() && !self.is_settled)
+        (self.region.source.is_explicit_map() && !self.is_synchronised)
             .then(|| self.first_device_change(runtime, offsets))?
     }
 }
 
-pub struct Ledger {
+pub struct Tracker {
     pub runtime: &'static Runtime,
     live: BTreeMap<Key, Tracked>,
-    /// Those of `declare target`.
+    /// The live regions that are `declare target` variables.
     variables: BTreeSet<Key>,
     released: VecDeque<Region>,
     /// By thread.
@@ -85,12 +85,12 @@ pub struct Ledger {
     launch_count: u64,
     /// `launch_count` when something was last copied to the host.
     last_download: u64,
-    /// Mappings that were never copied and went after a kernel, with nothing at all copied back since.
+    /// Mappings that a kernel used and that were released without ever being copied. Any download clears the list.
     unread: Vec<Region>,
-    comparisons: Allowance,
+    comparison_budget: TokenBucket,
 }
 
-impl Ledger {
+impl Tracker {
     pub fn new(runtime: &'static Runtime) -> Self {
         Self {
             runtime,
@@ -101,7 +101,7 @@ impl Ledger {
             launch_count: 0,
             last_download: 0,
             unread: Vec::new(),
-            comparisons: Allowance::new(MOST_COMPARED_KIB, COMPARISON_INTERVAL),
+            comparison_budget: TokenBucket::new(MAX_COMPARED_KIB, COMPARISON_INTERVAL),
         }
     }
 
@@ -123,12 +123,12 @@ impl Ledger {
         self.live.get(&(region.device, region.address)).is_some_and(|tracked| tracked.pointees.contains_key(&offset))
     }
 
-    fn holder(&mut self, Place { device, address }: Place) -> Option<&mut Tracked> {
+    fn owner(&mut self, DeviceAddress { device, address }: DeviceAddress) -> Option<&mut Tracked> {
         let (_, tracked) = self.live.range_mut((device, 0)..=(device, address)).next_back()?;
         tracked.region.bytes().contains(&address).then_some(tracked)
     }
 
-    fn add(&mut self, device: i32, bytes: Range<usize>, host: usize, name: Name, source: Source, created: Spot) {
+    fn add(&mut self, device: i32, bytes: Range<usize>, host: usize, name: Name, source: Source, created: CallSite) {
         let (address, size, names) = (bytes.start, bytes.len(), Names { whole: name, ..Names::default() });
         let tracked = Tracked {
             region: Region {
@@ -143,28 +143,35 @@ impl Ledger {
                 last_launch: 0,
                 released: None,
             },
-            contents: Contents::new(size),
+            contents: Digests::new(size),
             last_copy: None,
             entered_again: None,
             pointees: BTreeMap::new(),
-            is_settled: true,
+            is_synchronised: true,
             is_inherited: false,
         };
         self.live.insert((device, address), tracked);
     }
 
-    pub fn add_block(&mut self, device: i32, address: usize, size: usize, at: Spot) {
+    pub fn add_block(&mut self, device: i32, address: usize, size: usize, at: CallSite) {
         self.add(device, address..address + size, 0, Name::default(), Source::Block, at);
     }
 
     /// `is_data`: the construct is `enter data`, or the start of `target data`.
-    pub fn enter(&mut self, device: i32, at: Spot, is_data: bool, clauses: &Clauses<'_>) {
-        for touch in clauses.touches.iter().skip(1) {
-            let first = clauses.items[touch.item as usize];
-            if touch.is_new {
-                let source = if touch.is_private { Source::Private } else { Source::Map(first.kind) };
-                self.add(device, touch.address..touch.address + touch.size, touch.begin, first.name, source, at);
-            } else if is_data && let Some(tracked) = self.live.get_mut(&(device, touch.address)) {
+    pub fn enter(&mut self, device: i32, at: CallSite, is_data: bool, clauses: &Clauses<'_>) {
+        for reference in clauses.references.iter().skip(1) {
+            let first = clauses.items[reference.item as usize];
+            if reference.is_new {
+                let source = if reference.is_private { Source::Private } else { Source::Map(first.kind) };
+                self.add(
+                    device,
+                    reference.address..reference.address + reference.size,
+                    reference.begin,
+                    first.name,
+                    source,
+                    at,
+                );
+            } else if is_data && let Some(tracked) = self.live.get_mut(&(device, reference.address)) {
                 tracked.entered_again = Some(at);
             }
         }
@@ -178,9 +185,9 @@ impl Ledger {
             if !item.has(Item::MEMBER) {
                 parent = item.name;
             }
-            let touch = &clauses.touches[item.touch as usize];
-            if touch.is_new
-                && let Some(Tracked { region, .. }) = self.live.get_mut(&(device, touch.address))
+            let reference = &clauses.references[item.reference as usize];
+            if reference.is_new
+                && let Some(Tracked { region, .. }) = self.live.get_mut(&(device, reference.address))
                 && let Region { source: Source::Map(kind), names, .. } = region
             {
                 *kind |= item.kind & (ffi::TGT_MAP_TO | ffi::TGT_MAP_FROM);
@@ -194,23 +201,23 @@ impl Ledger {
         }
     }
 
-    /// Finds a result that goes with it.
-    pub fn release(&mut self, device: i32, address: usize, at: Spot) -> Option<Issue> {
-        // The runtime tidies up after a failed launch before it tells of the failure.
+    /// Ends a region. Gives an issue if a kernel's result is lost with it.
+    pub fn release(&mut self, device: i32, address: usize, at: CallSite) -> Option<Issue> {
+        // The runtime releases a failed launch's mappings before it reports the failure.
         if self.launch().is_some() {
             return None;
         }
         let mut tracked = self.live.remove(&(device, address))?;
         tracked.region.released = Some(at);
         let region = tracked.region;
-        if self.released.len() == MOST_RELEASED {
+        if self.released.len() == MAX_RELEASED {
             self.released.pop_front();
         }
         self.released.push_back(region);
         if region.source.is_explicit_map()
             && tracked.contents.has_never_been_copied()
             && region.last_launch > self.last_download
-            && self.unread.len() < MOST_UNREAD
+            && self.unread.len() < MAX_UNREAD
         {
             self.unread.push(region);
         }
@@ -221,7 +228,7 @@ impl Ledger {
     pub fn inherit(&mut self) {
         self.live.values_mut().for_each(|tracked| tracked.is_inherited = true);
         self.unread.clear();
-        // The threads that ran them did not come along.
+        // The child does not have the threads that ran them.
         self.launches.clear();
     }
 
