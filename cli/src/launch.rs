@@ -65,7 +65,8 @@ impl Program {
         command.env("LD_LIBRARY_PATH", joined(folders.into_iter().chain(inherited("LD_LIBRARY_PATH"))));
         // A sanitizer's library that is preloaded already must stay first.
         command.env("LD_PRELOAD", joined(inherited("LD_PRELOAD").into_iter().chain(libraries)));
-        // AddressSanitizer's shared library refuses to start behind ours, though they define nothing that it intercepts.
+        // AddressSanitizer's shared library refuses to start behind ours, though they define nothing that it
+        // intercepts.
         let asan_options = [PathBuf::from("verify_asan_link_order=0")].into_iter().chain(inherited("ASAN_OPTIONS"));
         command.env("ASAN_OPTIONS", joined(asan_options));
         if self.placement.bind {

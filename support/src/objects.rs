@@ -147,7 +147,7 @@ fn clear_error() {
 /// Stores a word in a loaded object's data, even if the loader has made it read-only after relocation (RELRO).
 ///
 /// # Safety
-/// The address is aligned and lies in a writable segment, no other thread uses the word, and the object's code
+/// The address is aligned and lies in a writable segment, no other thread writes the word, and the object's code
 /// accepts the new value.
 pub unsafe fn patch_word(address: usize, value: usize) -> io::Result<()> {
     let page_of = |address: usize| address - address % page::size();
@@ -161,8 +161,8 @@ pub unsafe fn patch_word(address: usize, value: usize) -> io::Result<()> {
             if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
         };
         protect(libc::PROT_READ | libc::PROT_WRITE)?;
-        // SAFETY: the word is ours by this function's contract. Its page is writable now, and the loader's lock keeps
-        // another patch from protecting it meanwhile.
+        // SAFETY: no one else writes the word, by this function's contract. Its page is writable now, and the loader's
+        // lock keeps another patch from protecting it meanwhile.
         unsafe { (address as *mut usize).write(value) };
         protect(libc::PROT_READ)
     };

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 pub enum CallSite {
     /// A construct that passes its source location.
     Construct(Site),
-    /// An address in the call of a construct that passes no location. With `-g`, the calls of Flang's kernels have lines.
+    /// An address in the call of a construct that passes no location. With `-g`, the calls of Flang's kernels have
+    /// lines.
     Directive(usize),
     /// An address in the call of a routine.
     Call(usize),
@@ -24,7 +25,8 @@ impl CallSite {
 pub struct CallSites(Lock<BTreeMap<Site, bool>>);
 
 impl CallSites {
-    /// The call site of the event that this thread is handling. It may take the loader's lock, and microseconds to walk the stack.
+    /// The call site of the event that this thread is handling. It may take the loader's lock, and microseconds to walk
+    /// the stack.
     pub fn of(&self, caller: &Caller, runtime: &Runtime) -> CallSite {
         let known = self.0.lock().get(&caller.site).copied();
         let has_location = known.unwrap_or_else(|| {

@@ -6,7 +6,8 @@ use std::ops::Range;
 /// The device number that stands for the host, or for no device.
 pub const HOST: i32 = -1;
 
-/// A handle to a construct's source location, for `Runtime::location`, or 0. After `ImageUnloaded` a value may be reused.
+/// A handle to a construct's source location, for `Runtime::location`, or 0. After `ImageUnloaded` a value may be
+/// reused.
 #[repr(transparent)]
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Site(pub usize);

@@ -1,4 +1,5 @@
-//! The interface between the runtime and a listener, which is a library named `libomptarget.listener.NAME.so` beside it.
+//! The interface between the runtime and a listener, which is a library named `libomptarget.listener.NAME.so` beside
+//! it.
 //!
 //! It is not public: a listener is built with the runtime, which refuses a listener of another version.
 

@@ -23,7 +23,8 @@ use std::{
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering},
 };
 
-/// No name or location is looked up under these locks. That would take the loader's lock, whose holder may be offloading.
+/// No name or location is looked up under these locks. That would take the loader's lock, whose holder may be
+/// offloading.
 struct State {
     tracker: Lock<Tracker>,
     output: Lock<Output>,

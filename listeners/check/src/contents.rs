@@ -71,8 +71,8 @@ impl Digests {
         self.digests.is_empty()
     }
 
-    /// The changed runs of parts in the range. `fetch` reads the copy to compare, and gives false on failure. The search
-    /// stops as soon as it has `max` runs, so the last may be cut short.
+    /// The changed runs of parts in the range. `fetch` reads the copy to compare, and gives false on failure. The
+    /// search stops as soon as it has `max` runs, so the last may be cut short.
     pub fn changes(
         &self,
         range: &Range<usize>,

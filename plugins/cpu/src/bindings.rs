@@ -1,14 +1,14 @@
 //! The routines that answer differently on each device. Images get these in place of libomp's.
 
 use crate::{
-    MOST_DEVICES, indirect,
+    MAX_DEVICES, indirect,
     libomp::Location,
     runtime::{self, Controls},
 };
 use once_cell::race::OnceBox;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 
-static NUMBERS: [AtomicI32; MOST_DEVICES] = [const { AtomicI32::new(0) }; MOST_DEVICES];
+static NUMBERS: [AtomicI32; MAX_DEVICES] = [const { AtomicI32::new(0) }; MAX_DEVICES];
 
 pub fn set_device_number(device: usize, number: i32) {
     NUMBERS[device].store(number, Relaxed);
@@ -16,11 +16,11 @@ pub fn set_device_number(device: usize, number: i32) {
 
 #[inline(never)]
 pub fn controls(device: usize) -> &'static Controls {
-    static CONTROLS: [OnceBox<Controls>; MOST_DEVICES] = [const { OnceBox::new() }; MOST_DEVICES];
+    static CONTROLS: [OnceBox<Controls>; MAX_DEVICES] = [const { OnceBox::new() }; MAX_DEVICES];
     CONTROLS[device].get_or_init(|| Controls::read(NUMBERS[device].load(Relaxed)).into())
 }
 
-// Any of libomp's threads may call these, so only the function's own address can tell the device.
+// Any of libomp's threads may call these, so the device must be built into the function: each has its own instance.
 extern "C" fn device_number<const DEVICE: usize>() -> i32 {
     NUMBERS[DEVICE].load(Relaxed)
 }
@@ -66,7 +66,7 @@ macro_rules! instance {
             32 33 34 35 36 37 38 39 40 41 42 43 44 45 46 47 48 49 50 51 52 53 54 55 56 57 58 59 60 61 62 63)
     };
     ($function:ident, $device:expr, $($index:literal)+) => {{
-        let instances: [*const (); MOST_DEVICES] = [$($function::<$index> as _),+];
+        let instances: [*const (); MAX_DEVICES] = [$($function::<$index> as _),+];
         instances[$device]
     }};
 }

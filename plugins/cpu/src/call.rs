@@ -4,7 +4,7 @@ use std::mem;
 
 /// # Safety
 /// `function` is a C function that takes these arguments, as integers or pointers.
-#[inline(always)]
+#[inline]
 pub unsafe fn call(function: usize, arguments: &[u64]) {
     macro_rules! direct {
         ($($argument:ident),*) => {
@@ -12,7 +12,7 @@ pub unsafe fn call(function: usize, arguments: &[u64]) {
         };
         (@word $argument:ident) => { u64 };
     }
-    // SAFETY: each arm passes as many arguments as the function takes.
+    // SAFETY: the function takes exactly these arguments by this function's contract, and each arm passes them all.
     unsafe {
         match *arguments {
             [] => direct!(),

@@ -7,14 +7,14 @@ use std::{
     thread,
 };
 
-/// From here on a copy would only flush the caches, and takes long enough to pay for waking other threads.
+/// A copy of this size would only flush the caches, and takes long enough to be worth waking other threads.
 const LARGE: usize = 16 << 20;
-/// What one thread takes of a large copy at a time: a huge page.
+/// A thread takes one huge page of a large copy at a time.
 const PIECE: usize = 2 << 20;
-/// More threads than this find the memory channels full.
-const MOST_THREADS: usize = 8;
+/// This many threads saturate the memory channels.
+const MAX_THREADS: usize = 8;
 
-static COPIERS: ThreadPool = ThreadPool::new("omptarget-copy", MOST_THREADS - 1);
+static COPIERS: ThreadPool = ThreadPool::new("omptarget-copy", MAX_THREADS - 1);
 
 /// How many processors the calling thread may use.
 fn usable_processors() -> usize {
@@ -25,7 +25,7 @@ fn usable_processors() -> usize {
 /// Both ranges are valid for `size` bytes.
 #[inline]
 pub unsafe fn contiguous(to: usize, from: usize, size: usize) {
-    // SAFETY: the caller's duty, and a large copy's ranges are apart.
+    // SAFETY: both ranges are valid by this function's contract, and `large` is called only if they do not overlap.
     unsafe {
         if size < LARGE || to.abs_diff(from) < size {
             ptr::copy(from as *const u8, to as *mut u8, size);
@@ -36,7 +36,7 @@ pub unsafe fn contiguous(to: usize, from: usize, size: usize) {
 }
 
 /// # Safety
-/// Both ranges are valid for `size` bytes, and apart.
+/// Both ranges are valid for `size` bytes, and do not overlap.
 #[inline(never)]
 unsafe fn large(to: usize, from: usize, size: usize) {
     let next = AtomicUsize::new(0);
@@ -48,15 +48,15 @@ unsafe fn large(to: usize, from: usize, size: usize) {
             unsafe { stream((to + start) as *mut u8, (from + start) as *const u8, PIECE.min(size - start)) };
         }
     };
-    let threads = usable_processors().min(MOST_THREADS).min(size / (2 * PIECE));
+    let threads = usable_processors().min(MAX_THREADS).min(size / (2 * PIECE));
     // Without helpers this thread takes every piece.
     let _ = COPIERS.run_beside(threads - 1, &take_pieces, take_pieces);
 }
 
-/// Copies past the caches, which spares reading the destination first.
+/// Copies with non-temporal stores, which do not read the destination into the caches first.
 ///
 /// # Safety
-/// Both ranges are valid for `size` bytes, and apart.
+/// Both ranges are valid for `size` bytes, and do not overlap.
 #[cfg(target_arch = "x86_64")]
 unsafe fn stream(to: *mut u8, from: *const u8, size: usize) {
     use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
@@ -82,10 +82,10 @@ unsafe fn stream(to: *mut u8, from: *const u8, size: usize) {
 }
 
 /// # Safety
-/// Both ranges are valid for `size` bytes, and apart.
+/// Both ranges are valid for `size` bytes, and do not overlap.
 #[cfg(not(target_arch = "x86_64"))]
 unsafe fn stream(to: *mut u8, from: *const u8, size: usize) {
-    // SAFETY: the caller's duty.
+    // SAFETY: the ranges are valid and disjoint by this function's contract.
     unsafe { ptr::copy_nonoverlapping(from, to, size) }
 }
 
@@ -94,12 +94,12 @@ unsafe fn stream(to: *mut u8, from: *const u8, size: usize) {
 pub unsafe fn strided(copy: &Strided) -> Result<()> {
     let Some(last_row) = copy.rows.checked_sub(1) else { return Ok(()) };
     let end = |start, pitch| start + last_row * pitch + copy.width;
-    // SAFETY: the caller's duty.
+    // SAFETY: every row is valid by this function's contract, and `disjoint_rows` is called only without overlap.
     unsafe {
         if copy.to < end(copy.from, copy.from_pitch) && copy.from < end(copy.to, copy.to_pitch) {
             return through_buffer(copy);
         }
-        rows_apart(copy);
+        disjoint_rows(copy);
     }
     Ok(())
 }
@@ -113,26 +113,26 @@ unsafe fn through_buffer(copy: &Strided) -> Result<()> {
         .try_reserve_exact(copy.rows * copy.width)
         .map_err(|_| Error::new("out of memory for a copy between overlapping rows"))?;
     let packed = buffer.as_mut_ptr() as usize;
-    // SAFETY: the buffer has room for every row, and is apart from both sides.
+    // SAFETY: the buffer has room for every row, and overlaps neither side.
     unsafe {
-        rows_apart(&Strided { to: packed, to_pitch: copy.width, ..*copy });
-        rows_apart(&Strided { from: packed, from_pitch: copy.width, ..*copy });
+        disjoint_rows(&Strided { to: packed, to_pitch: copy.width, ..*copy });
+        disjoint_rows(&Strided { from: packed, from_pitch: copy.width, ..*copy });
     }
     Ok(())
 }
 
 /// # Safety
 /// Every row is valid on both sides, and no source row overlaps a destination row.
-unsafe fn rows_apart(copy: &Strided) {
+unsafe fn disjoint_rows(copy: &Strided) {
     let &Strided { to, from, rows, to_pitch, from_pitch, .. } = copy;
-    // Inlined into each arm below, where the width is a constant and a row is one move.
-    #[inline(always)]
+    // In each arm below the width is a constant, so a row becomes one move.
+    #[inline]
     unsafe fn each(rows: impl Iterator<Item = (usize, usize)>, width: usize) {
-        // SAFETY: the outer function's contract.
+        // SAFETY: the rows come from `copy`, and are valid by the outer function's contract.
         rows.for_each(|(to, from)| unsafe { contiguous(to, from, width) });
     }
     let rows = (0..rows).map(|row| (to + row * to_pitch, from + row * from_pitch));
-    // SAFETY: the caller's duty.
+    // SAFETY: every arm passes the copy's own width, for which the rows are valid by this function's contract.
     unsafe {
         match copy.width {
             1 => each(rows, 1),

@@ -127,7 +127,7 @@ impl<'a> Elf<'a> {
     }
 
     /// A copy that binds to its own definitions, even where the host program exports the same names, and to the
-    /// address that `bind` gives for an import.
+    /// address that `bind` gives for each import.
     pub fn private_copy(&self, bind: impl Fn(&[u8]) -> Option<usize>) -> Vec<u8> {
         let mut copy = self.bytes.to_vec();
         let records = copy[self.table_offset..].chunks_exact_mut(size_of::<Symbol>());

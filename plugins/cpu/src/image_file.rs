@@ -34,7 +34,7 @@ pub struct ImageFile {
     storage: Storage,
 }
 
-/// What is closed or removed when the image is unloaded, or sooner.
+/// The resource to close or remove, at the latest when the image is unloaded.
 enum Storage {
     Memory(#[expect(dead_code, reason = "it is only dropped")] MemoryFile),
     /// Valgrind reads symbols only from a file with a name, and does so as the file is mapped.
@@ -72,8 +72,8 @@ impl ImageFile {
 
     /// A debugger opens the path too, so it names the process by its number and not as `self`.
     ///
-    /// The loader answers a path that it knows with the library that it has, and that library may have outlived its
-    /// descriptor. So the path also spells the file's inode number, in binary, in parts that lead nowhere.
+    /// `dlopen` returns an existing library if it has seen the path before, and descriptor numbers are reused. So the
+    /// path is made unique by the file's inode number, written in binary with `./` for 1 and `/` for 0.
     fn in_memory(bytes: &[u8]) -> io::Result<Self> {
         let (file, process) = (MemoryFile::holding(bytes)?, fs::read_link("/proc/self")?);
         let inode = format!("{:b}", file.identity.1).replace('1', "./").replace('0', "/");
@@ -81,8 +81,8 @@ impl ImageFile {
         Ok(Self { path, folder: "/proc/self/fd".into(), storage: Storage::Memory(file) })
     }
 
-    /// From then on a descriptor serves only debuggers, so images get an eighth of those that the process may have.
-    pub fn has_been_loaded(&mut self) {
+    /// After loading, only debuggers need the descriptor. So images keep at most an eighth of the process's limit.
+    pub fn release_after_load(&mut self) {
         let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: `limit` is a valid place for the result.
         unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
@@ -127,8 +127,8 @@ impl MemoryFile {
 impl Drop for MemoryFile {
     fn drop(&mut self) {
         OPEN_FILES.fetch_sub(1, Relaxed);
-        // SAFETY: the file is closed only if it is still this one. A program that closes every descriptor may since have
-        // got the number for a file of its own.
+        // SAFETY: the descriptor is closed only if it still refers to this file. A program that closes every
+        // descriptor may have reused the number.
         let file = unsafe { File::from_raw_fd(self.descriptor) };
         if identity(&file).ok() != Some(self.identity) {
             mem::forget(file);

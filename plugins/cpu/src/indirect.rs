@@ -2,7 +2,7 @@
 //!
 //! Every virtual call in a kernel comes here, from many threads, so a look-up takes no lock and writes nothing.
 
-use crate::MOST_DEVICES;
+use crate::MAX_DEVICES;
 use omptarget_sdk::support::lock::Lock;
 use std::{
     ptr,
@@ -19,12 +19,12 @@ pub struct Translation {
 /// Sorted, and never changed or freed once it is published.
 type Table = Vec<Translation>;
 
-static TABLES: [AtomicPtr<Table>; MOST_DEVICES] = [const { AtomicPtr::new(ptr::null_mut()) }; MOST_DEVICES];
+static TABLES: [AtomicPtr<Table>; MAX_DEVICES] = [const { AtomicPtr::new(ptr::null_mut()) }; MAX_DEVICES];
 /// Every table so far. A library that is opened again and again tends to need the same ones.
 static PUBLISHED: Lock<Vec<&'static Table>> = Lock::new(Vec::new());
 
 fn table(device: usize) -> &'static [Translation] {
-    // SAFETY: a published table is never changed or freed.
+    // SAFETY: the pointer is null or comes from `Box::leak` in `update`, and that table is never changed or freed.
     unsafe { TABLES[device].load(Ordering::Acquire).as_ref() }.map_or(&[], Vec::as_slice)
 }
 

@@ -1,6 +1,7 @@
 //! Devices that run kernels on the host's processor, each with its own memory and its own copy of every image.
 //!
-//! [`Cpus`] and [`Cpu`] are a whole plugin but for its C symbols, which `plugins/host` adds. Other plugins wrap them.
+//! [`Cpus`] and [`Cpu`] are a complete plugin except for its C symbols, which `plugins/host` adds. Other plugins wrap
+//! them.
 
 mod bindings;
 mod call;
@@ -32,8 +33,8 @@ use omptarget_sdk::{
     support::{host::ARCHITECTURE, message, setting},
 };
 
-/// The most devices that one plugin can open.
-pub const MOST_DEVICES: usize = 64;
+/// How many devices one plugin can open.
+pub const MAX_DEVICES: usize = 64;
 const DEFAULT_DEVICES: u64 = 4;
 const COUNT_VARIABLE: &str = "LIBOMPTARGET_CPU_DEVICES";
 
@@ -49,7 +50,7 @@ impl Plugin for Cpus {
     }
 
     fn discover() -> Result<Self> {
-        let asked = setting::number(COUNT_VARIABLE, 0..=MOST_DEVICES as u64).unwrap_or_else(|bad| {
+        let asked = setting::number(COUNT_VARIABLE, 0..=MAX_DEVICES as u64).unwrap_or_else(|bad| {
             message::warning(format_args!("{bad}; using {DEFAULT_DEVICES}"));
             None
         });
@@ -64,7 +65,7 @@ impl Plugin for Cpus {
     }
 
     fn properties(&self, _index: usize) -> Result<Properties> {
-        let exact = if tools::check_memory() { ffi::TGT_DEVICE_EXACT_BLOCKS } else { 0 };
+        let exact = if tools::has_memory_checker() { ffi::TGT_DEVICE_EXACT_BLOCKS } else { 0 };
         Ok(Properties {
             flags: ffi::TGT_DEVICE_CPU | ffi::TGT_DEVICE_SEES_HOST | ffi::TGT_DEVICE_PLAIN_MEMORY | exact,
             memory_bytes: memory::installed_bytes(),

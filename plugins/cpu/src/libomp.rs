@@ -7,10 +7,10 @@ use omptarget_sdk::{ffi, support::libomp::symbol};
 use once_cell::race::OnceBox;
 use std::{ffi::c_void, mem, ptr};
 
-/// It may be null.
+/// A source location, which may be null.
 pub type Location = *const ffi::ident_t;
 /// For the calls that do not take null.
-pub const NOWHERE: Location =
+pub const UNKNOWN_LOCATION: Location =
     &ffi::ident_t { reserved_1: 0, flags: 2, reserved_2: 0, length: 22, text: c";unknown;unknown;0;0;;".as_ptr() };
 pub type Query = extern "C" fn() -> i32;
 pub type Setter = extern "C" fn(i32);
@@ -83,11 +83,11 @@ pub fn libomp() -> &'static Libomp {
 }
 
 #[inline]
-pub fn ask(query: Option<Query>, without_libomp: i32) -> i32 {
+pub fn query_or(query: Option<Query>, without_libomp: i32) -> i32 {
     query.map_or(without_libomp, |query| query())
 }
 
-/// The calling thread's number in libomp, which meets the thread if it has not.
+/// The calling thread's number in libomp. This registers the thread with libomp if it is new.
 pub fn global_thread_number() -> i32 {
     libomp().global_thread_num.map_or(0, |number| number(ptr::null()))
 }

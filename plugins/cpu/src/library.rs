@@ -19,7 +19,7 @@ impl Library {
     /// Runs the library's constructors.
     pub fn load(bytes: &[u8]) -> Result<Self> {
         let mut file = ImageFile::holding(bytes)?;
-        // SAFETY: the path is a C string, and the library's code is the program's own.
+        // SAFETY: the path is a C string, and the constructors that run are the program's own device code.
         let handle = unsafe { libc::dlopen(file.path.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
         if handle.is_null() {
             // SAFETY: after a failure `dlerror` gives this thread a C string.
@@ -31,7 +31,7 @@ impl Library {
                 file.folder.display()
             )));
         }
-        file.has_been_loaded();
+        file.release_after_load();
         let mut link_map = ptr::null::<usize>();
         // SAFETY: the request cannot fail for a live handle, and the base is a `link_map`'s first field.
         let base = unsafe {

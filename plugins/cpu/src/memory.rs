@@ -7,12 +7,12 @@ use std::{ffi::c_void, io, ptr};
 
 const HUGE_PAGE: usize = 2 << 20;
 /// The core asks for less than this only when it pools nothing.
-const SMALLEST_FROM_SYSTEM: usize = 16 << 10;
-/// What `malloc` gives.
-const LEAST_ALIGNMENT: usize = 16;
-/// What the core keeps of an original's alignment.
-const MOST_ALIGNMENT: usize = 64 << 10;
-/// What the core keeps of the alignment of addresses inside a mapping.
+const MIN_MMAP_BYTES: usize = 16 << 10;
+/// The alignment that `malloc` gives.
+const MIN_ALIGNMENT: usize = 16;
+/// The core preserves the host data's alignment up to this.
+const MAX_ALIGNMENT: usize = 64 << 10;
+/// The core preserves the alignment of addresses inside a mapping up to this.
 const INNER_ALIGNMENT: usize = 256;
 
 pub fn installed_bytes() -> u64 {
@@ -25,8 +25,8 @@ pub fn installed_bytes() -> u64 {
 pub fn allocate(size: usize, host: usize) -> Result<usize> {
     let block = match size {
         _ if size > isize::MAX as usize => Err(io::Error::from_raw_os_error(libc::ENOMEM)),
-        _ if tools::check_memory() => allocate_exactly(size, host),
-        ..SMALLEST_FROM_SYSTEM => allocate_small(size),
+        _ if tools::has_memory_checker() => allocate_exactly(size, host),
+        ..MIN_MMAP_BYTES => allocate_small(size),
         _ => allocate_pages(size),
     };
     block.map_err(|cause| Error::new(format_args!("out of memory: the system refused {size} bytes: {cause}")))
@@ -43,16 +43,16 @@ fn allocate_aligned(size: usize, alignment: usize) -> io::Result<usize> {
 
 /// For a memory checker, which sees an overrun only if the block ends where the data does.
 ///
-/// As far from a multiple of `INNER_ALIGNMENT` as the original is, and at least as aligned. The bytes before it are slack, in
-/// which an access goes unseen.
+/// The block has the host address's offset modulo `INNER_ALIGNMENT`, and at least its alignment. The checker cannot see
+/// an access to the padding before it.
 fn allocate_exactly(size: usize, host: usize) -> io::Result<usize> {
-    let alignment = if host == 0 { INNER_ALIGNMENT } else { 1 << (host | MOST_ALIGNMENT).trailing_zeros() };
+    let alignment = if host == 0 { INNER_ALIGNMENT } else { 1 << (host | MAX_ALIGNMENT).trailing_zeros() };
     let offset = host % INNER_ALIGNMENT;
     Ok(allocate_aligned(offset + size, alignment.max(INNER_ALIGNMENT))? + offset)
 }
 
 fn allocate_small(size: usize) -> io::Result<usize> {
-    Ok(allocate_aligned(LEAST_ALIGNMENT + size, 2 * LEAST_ALIGNMENT)? + LEAST_ALIGNMENT)
+    Ok(allocate_aligned(MIN_ALIGNMENT + size, 2 * MIN_ALIGNMENT)? + MIN_ALIGNMENT)
 }
 
 fn allocate_pages(size: usize) -> io::Result<usize> {
@@ -81,9 +81,9 @@ fn allocate_pages(size: usize) -> io::Result<usize> {
 /// # Safety
 /// `block` came from `allocate`, and nothing uses it any more.
 pub unsafe fn free(block: usize) -> Result<()> {
-    if tools::check_memory() || !block.is_multiple_of(page::size()) {
-        let start = if tools::check_memory() { block - block % INNER_ALIGNMENT } else { block - LEAST_ALIGNMENT };
-        // SAFETY: that undoes the offset that the block was given.
+    if tools::has_memory_checker() || !block.is_multiple_of(page::size()) {
+        let start = if tools::has_memory_checker() { block - block % INNER_ALIGNMENT } else { block - MIN_ALIGNMENT };
+        // SAFETY: `start` undoes the offset that `allocate` added, so it came from `posix_memalign`.
         unsafe { libc::free(start as *mut c_void) };
         return Ok(());
     }
@@ -96,7 +96,7 @@ pub unsafe fn free(block: usize) -> Result<()> {
 /// # Safety
 /// Nothing uses the pages from `start` to `end`.
 unsafe fn unmap(start: usize, end: usize) -> io::Result<()> {
-    // SAFETY: nothing uses the pages.
+    // SAFETY: the pages are unused by this function's contract.
     if start == end || unsafe { libc::munmap(start as *mut c_void, end - start) } == 0 {
         Ok(())
     } else {
@@ -110,10 +110,9 @@ mod tests {
 
     #[test]
     fn blocks_are_aligned_and_writable_to_their_ends() {
-        for size in [0, 1, SMALLEST_FROM_SYSTEM - 1, SMALLEST_FROM_SYSTEM, HUGE_PAGE - 1, HUGE_PAGE, 3 * HUGE_PAGE + 5]
-        {
+        for size in [0, 1, MIN_MMAP_BYTES - 1, MIN_MMAP_BYTES, HUGE_PAGE - 1, HUGE_PAGE, 3 * HUGE_PAGE + 5] {
             let block = allocate(size, 0).unwrap();
-            assert_eq!(block % if size >= HUGE_PAGE { HUGE_PAGE } else { LEAST_ALIGNMENT }, 0, "{size}");
+            assert_eq!(block % if size >= HUGE_PAGE { HUGE_PAGE } else { MIN_ALIGNMENT }, 0, "{size}");
             // SAFETY: the block has `size` bytes, and is freed once.
             unsafe {
                 ptr::write_bytes(block as *mut u8, 0xff, size);

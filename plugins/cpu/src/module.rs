@@ -77,7 +77,7 @@ impl Module {
         self.symbols.get(name).map(|range| self.library.base + range.start..self.library.base + range.end)
     }
 
-    /// Clang 13 and 14 hide some symbols, but export an entry that has their address and size.
+    /// Clang 13 and 14 hide some symbols, but export an offload entry with their address and size.
     fn symbol_or_entry(&self, name: &CStr) -> Option<Range<usize>> {
         self.symbol(name.to_bytes()).or_else(|| {
             let record = self.symbol(&[b".omp_offloading.entry.", name.to_bytes()].concat())?;
@@ -104,8 +104,8 @@ impl Module {
     /// The kernel must not be launched once the module has been dropped.
     pub fn kernel(&self, name: &CStr) -> Option<Kernel> {
         let address = self.symbol_or_entry(name)?.start;
-        let is_flangs = self.symbol(&[name.to_bytes(), FLANG_ENVIRONMENT_SUFFIX].concat()).is_some();
-        Some(Kernel::new(name, address, Arc::clone(&self.program), is_flangs))
+        let is_flang = self.symbol(&[name.to_bytes(), FLANG_ENVIRONMENT_SUFFIX].concat()).is_some();
+        Some(Kernel::new(name, address, Arc::clone(&self.program), is_flang))
     }
 
     /// Flang's and Clang's kernels take their arguments differently, and only a symbol beside each tells them apart.
@@ -115,7 +115,7 @@ impl Module {
             return Ok(());
         }
         Err(Error::new(format_args!(
-            "there is no telling how the kernel {} takes its arguments: its image has code like Flang's, but lacks the \
+            "cannot tell how the kernel {} takes its arguments: its image has code like Flang's, but lacks the \
              symbols that mark Flang's kernels",
             kernel.to_string_lossy()
         )))

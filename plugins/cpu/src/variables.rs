@@ -21,7 +21,7 @@ struct Loaded {
     imports: Vec<Relocation>,
 }
 
-/// In the order of loading, which is that in which the core picks among several definitions.
+/// In the order of loading, which the core also uses to pick among several definitions.
 static LOADED: Lock<Vec<Loaded>> = Lock::new(Vec::new());
 
 /// The device's address for an import, if an image that is loaded already defines it.
@@ -39,7 +39,7 @@ pub fn find(device: usize, name: &[u8]) -> Option<usize> {
     .map(|variable| variable.device)
 }
 
-/// It withdraws an image when it is dropped.
+/// Dropping it unregisters the image.
 pub struct Registration(usize);
 
 impl Drop for Registration {
@@ -48,8 +48,8 @@ impl Drop for Registration {
     }
 }
 
-/// Offers an image's variables to later images, and rebinds the earlier ones that have found only the host's: a
-/// library is loaded before the program whose variables it uses.
+/// Makes an image's variables available to later images. It also rebinds earlier images that were bound to the host's
+/// copies, because a library is loaded before the program whose variables it uses.
 ///
 /// # Safety
 /// The image stays loaded at `base` while the result lives.
@@ -67,7 +67,7 @@ pub unsafe fn register(
             // SAFETY: a registered image is loaded, and `Elf::parse` keeps only aligned words in its data segments.
             let target = unsafe { *(word as *const usize) }.wrapping_sub(addend);
             if let Some(address) = by_host.get(&target) {
-                // SAFETY: as above, and the new address is that of the device's copy of the same variable.
+                // SAFETY: the word is as above, and the new address is that of the device's copy of the same variable.
                 unsafe { objects::patch_word(word, address.wrapping_add(addend)) }.map_err(|cause| {
                     Error::new(format_args!("cannot bind an earlier image to this image's variables: {cause}"))
                 })?;

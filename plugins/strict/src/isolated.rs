@@ -149,7 +149,8 @@ impl Isolated {
             Direction::ToHost => (Request::Read { from, size }, Payload::Receive(to..to + size)),
             Direction::WithinDevice => return self.copy_within(to, from, size),
         };
-        // SAFETY: only a copy to the host receives bytes, into the range that this function's contract lets it overwrite.
+        // SAFETY: only a copy to the host receives bytes, into the range that this function's contract lets it
+        // overwrite.
         unsafe { self.process.call_with(&request, payload) }.map(drop)
     }
 

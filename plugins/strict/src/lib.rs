@@ -1,8 +1,8 @@
 //! The strict CPU device of `omptarget check`. Its kernels run in another process, which has only device memory, so a
 //! missing map fails as it would on a GPU.
 //!
-//! [`Strict`] is a complete plugin except for its C symbols, which the checker's library adds. `pages` and `protocol` are
-//! public for the kernel process, whose code is in `kernels/`.
+//! [`Strict`] is a complete plugin except for its C symbols, which the checker's library adds. `pages` and `protocol`
+//! are public for the kernel process, whose code is in `kernels/`.
 
 mod arena;
 mod device;

@@ -75,7 +75,8 @@ static FORKING: RawLock = RawLock::new();
 
 static PROCESSORS: OnceLock<Vec<usize>> = OnceLock::new();
 
-/// Notes which processors the program may use. Call it early: with `OMP_PROC_BIND`, libomp soon binds each thread to one.
+/// Notes which processors the program may use. Call it early: with `OMP_PROC_BIND`, libomp soon binds each thread to
+/// one.
 pub fn remember_processors() {
     if let Ok(set) = rustix::thread::sched_getaffinity(None) {
         PROCESSORS.get_or_init(|| (0..rustix::thread::CpuSet::MAX_CPU).filter(|&index| set.is_set(index)).collect());
@@ -222,7 +223,8 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     for process in PROCESSES.lock().iter() {
         if let Some(inherited) = process.connection() {
-            // SAFETY: the parent's connection is never used or dropped here. Left open, it would keep its process alive.
+            // SAFETY: the parent's connection is never used or dropped here. Left open, it would keep its process
+            // alive.
             unsafe { libc::close(inherited.control.as_raw_fd()) };
         }
         process.connection.store(

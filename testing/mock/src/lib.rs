@@ -9,7 +9,7 @@ mod probes;
 mod queue;
 
 use device::MockDevice;
-use omptarget_cpu::{Cpus, ELF_MACHINE, MOST_DEVICES};
+use omptarget_cpu::{Cpus, ELF_MACHINE, MAX_DEVICES};
 use omptarget_sdk::{Identity, Image, Plugin, Properties, Result, export_plugin, ffi, support::setting};
 use std::fmt::Display;
 
@@ -36,7 +36,7 @@ impl Plugin for Mock {
         calls::enter_early("discover")?;
         let flag = |name, bits| setting::switch(name).map(|on| if on == Some(true) { bits } else { 0 });
         Ok(Self {
-            devices: setting::number("MOCK_DEVICES", 0..=MOST_DEVICES as u64)?.unwrap_or(2) as usize,
+            devices: setting::number("MOCK_DEVICES", 0..=MAX_DEVICES as u64)?.unwrap_or(2) as usize,
             memory_bytes: setting::bytes("MOCK_MEMORY_BYTES")?.unwrap_or(1 << 30),
             staging_bytes: setting::bytes("MOCK_STAGING_BYTES")?.unwrap_or(0),
             flags: flag("MOCK_EXACT_BLOCKS", ffi::TGT_DEVICE_EXACT_BLOCKS)?

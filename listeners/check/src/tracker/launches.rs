@@ -23,8 +23,8 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// The kernel to blame for an access to the region. A device reports violations to the first launch that ends, which
-    /// may not be the one that caused them.
+    /// The kernel to blame for an access to the region. A device reports violations to the first launch that ends,
+    /// which may not be the one that caused them.
     pub fn blamed(&self, region: &Region) -> CallSite {
         let is_from_other_launch =
             region.last_launch >= self.oldest_concurrent && !self.reached.contains(&region.address);

@@ -62,7 +62,8 @@ impl Tracked {
 
     fn first_device_change(&self, runtime: &Runtime, offsets: &Range<usize>) -> Option<usize> {
         let Region { device, address, .. } = self.region;
-        // SAFETY: `changes` fetches only offsets within the region, and the runtime frees a region only after its event.
+        // SAFETY: `changes` fetches only offsets within the region, and the runtime frees a region only after its
+        // event.
         let fetch = |offset, into: &mut [u8]| unsafe { runtime.read_device(device, address + offset, into) };
         self.contents.changes(offsets, 1, fetch).first().map(|change| change.start)
     }

@@ -5,11 +5,11 @@ use crate::threads;
 use omptarget_sdk::support::setting::{self, Setting, or_warn};
 use std::sync::atomic::AtomicU32;
 
-/// The most threads that the teams of one kernel have together, unless there are more teams or processors.
-pub const MOST_THREADS: u32 = 4096;
+/// The limit on the threads of all teams of one kernel, unless there are more teams or processors than this.
+pub const MAX_THREADS: u32 = 4096;
 pub const SUPPORTED_ACTIVE_LEVELS: u32 = i32::MAX as u32;
 
-/// Those that each task has for itself.
+/// The ICVs of which each task has its own copy.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Icvs {
     /// 0 stands for a default that depends on the task, and takes time to find.
@@ -23,7 +23,7 @@ pub struct Icvs {
 
 pub struct Controls {
     pub initial: Icvs,
-    /// For each level of nesting.
+    /// The thread count for each level of nesting.
     pub threads: Box<[u32]>,
     pub thread_limit: Option<u32>,
     /// A kernel may set these two, for the whole device. 0 leaves the choice to the runtime.
@@ -34,9 +34,8 @@ pub struct Controls {
 impl Controls {
     pub fn read(device_number: i32) -> Self {
         let name = |variable| setting::for_device(variable, Some(device_number));
-        let count = |variable, least| {
-            or_warn(setting::number(name(variable), least..=i32::MAX as u64)).map(|count| count as u32)
-        };
+        let count =
+            |variable, min| or_warn(setting::number(name(variable), min..=i32::MAX as u64)).map(|count| count as u32);
         let threads = or_warn(thread_counts(name("OMP_NUM_THREADS"))).unwrap_or_default();
         let is_nested = or_warn(setting::switch(name("OMP_NESTED"))).unwrap_or(threads.len() > 1);
         let initial = Icvs {
@@ -61,7 +60,7 @@ impl Controls {
 
     /// How many threads a kernel without clauses has in all.
     #[inline]
-    pub fn usual_threads(&self) -> u32 {
+    pub fn total_threads(&self) -> u32 {
         let threads = self.threads.first().copied().unwrap_or_else(threads::processors);
         threads.min(self.thread_limit.unwrap_or(u32::MAX))
     }

@@ -3,10 +3,10 @@
 //! Each release adds arguments at the end of some, which are not needed here and so not declared.
 
 use super::{
-    Function, Location, nothing, parallel,
+    Function, Location, no_op, parallel,
     schedule::Member,
     shared_variables, task,
-    teams::{self, Request},
+    teams::{self, TeamsClauses},
 };
 use smallvec::SmallVec;
 use std::{ops::Range, slice, sync::atomic::Ordering::Relaxed};
@@ -15,20 +15,26 @@ use std::{ops::Range, slice, sync::atomic::Ordering::Relaxed};
 pub const KERNEL_PROLOGUE: &[u8] = b"__kmpc_target_init";
 /// Each of Flang's kernels has a global, named for it with this suffix.
 pub const ENVIRONMENT_SUFFIX: &[u8] = b"_kernel_environment";
-/// Each team is a share of its own, because the threads of any may add to the original of a reduction.
-pub const MOST_TEAMS: u32 = 1024;
+/// Each team needs a share of its own, because any team's threads may add to a reduction's original variable.
+pub const MAX_TEAMS: u32 = 1024;
 
 pub fn run_teams(function: usize, kernel: &(dyn Fn() + Sync)) {
     let task = task::current();
     let clauses = task.group.clauses;
     let program = task.group.program;
-    // Flang drops the chunk of `dist_schedule`. Code that asks for its team's number could tell, but not in a lone team.
+    // Flang drops the chunk of `dist_schedule`. Code that asks for its team's number would notice, so it gets one team.
     let stays_alone = program.imports.asks_for_team_number && program.controls.teams.load(Relaxed) == 0;
-    let teams = if clauses.teams == 0 { stays_alone.into() } else { clauses.teams.min(MOST_TEAMS) };
-    teams::run(task, Request { fewest: teams, most: teams, thread_limit: clauses.threads }, function, false, kernel);
+    let teams = if clauses.teams == 0 { stays_alone.into() } else { clauses.teams.min(MAX_TEAMS) };
+    teams::run(
+        task,
+        TeamsClauses { min_teams: teams, max_teams: teams, thread_limit: clauses.threads },
+        function,
+        false,
+        kernel,
+    );
 }
 
-/// What provides the threads: this runtime, or libomp.
+/// The source of the threads: this runtime, or libomp.
 pub trait Threads {
     /// `threads` is 0 without a clause. The first two arguments are for the thread's numbers.
     ///
@@ -36,19 +42,19 @@ pub trait Threads {
     /// `function` takes the arguments.
     unsafe fn parallel(location: Location, threads: u32, proc_bind: i32, function: usize, arguments: &mut [u64]);
 
-    /// The team's place in a `distribute` loop, which with `by_each_thread` all of its threads have met.
+    /// The team's position in a `distribute` loop. With `by_each_thread`, every thread of the team makes this call.
     fn distribute(trips: u64, by_each_thread: bool) -> Member;
 
     /// Runs the thread's chunks of a loop.
     fn share_loop(trips: u64, chunk: u64, run: impl Fn(Range<u64>));
 }
 
-struct Own;
+struct OwnThreads;
 
-impl Threads for Own {
+impl Threads for OwnThreads {
     #[inline]
     unsafe fn parallel(_: Location, threads: u32, _proc_bind: i32, function: usize, arguments: &mut [u64]) {
-        // SAFETY: the same contract.
+        // SAFETY: `Threads::parallel` requires that the function takes the arguments.
         unsafe { parallel::run(task::current(), threads, function, arguments) }
     }
 
@@ -59,7 +65,7 @@ impl Threads for Own {
         task.join_distribute(trips)
     }
 
-    /// Flang does not tell which loops are `ordered`, so in an image with any the chunks of each end in their order.
+    /// Flang does not say which loops are `ordered`. So if the image has any, the chunks of every loop finish in order.
     #[inline]
     fn share_loop(trips: u64, chunk: u64, run: impl Fn(Range<u64>)) {
         let task = task::current();
@@ -92,11 +98,11 @@ unsafe extern "C" fn parallel<R: Threads>(
 ) {
     let mut arguments = SmallVec::<[u64; 4]>::from_slice(&[0; 2]);
     if count > 0 {
-        // SAFETY: there are that many.
+        // SAFETY: `captures` points to `count` words by this function's contract.
         arguments.extend_from_slice(unsafe { slice::from_raw_parts(captures, count) });
     }
     let threads = if condition == 0 { 1 } else { num_threads.max(0) as u32 };
-    // SAFETY: these are the function's arguments.
+    // SAFETY: the list is two thread numbers and the captures, which the function takes by this function's contract.
     unsafe { R::parallel(location, threads, proc_bind, function, &mut arguments) }
 }
 
@@ -116,7 +122,7 @@ impl Counter for u64 {
     }
 }
 
-/// The closure of a loop's body is Flang's own, and safe to pass back to it.
+/// A loop's body. It takes the iteration, and the closure that Flang passed with it.
 type Body<T> = extern "C" fn(T, usize);
 
 #[inline]
@@ -150,14 +156,14 @@ extern "C" fn distribute_for_loop<R: Threads, T: Counter>(
 }
 
 pub fn find(name: &[u8]) -> Option<Function> {
-    find_for::<Own>(name)
+    find_for::<OwnThreads>(name)
 }
 
 pub fn find_for<R: Threads>(name: &[u8]) -> Option<Function> {
     Some(match name.strip_prefix(b"__kmpc_")? {
         b"target_init" => target_init as _,
-        // Only a wrapper calls the second, for a GPU's waiting threads.
-        b"target_deinit" | b"get_shared_variables" => nothing as _,
+        // `get_shared_variables` is called only by the wrapper that a GPU's worker threads use.
+        b"target_deinit" | b"get_shared_variables" => no_op as _,
         b"parallel_51" | b"parallel_60" => parallel::<R> as _,
         b"for_static_loop_4u" => for_loop::<R, u32> as _,
         b"for_static_loop_8u" => for_loop::<R, u64> as _,

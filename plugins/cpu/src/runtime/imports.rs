@@ -1,4 +1,4 @@
-//! What an image's imports tell of its kernels, and whether they need libomp.
+//! Works out from an image's imports which features its kernels use, and whether they need libomp.
 
 use super::flang;
 use crate::{
@@ -11,7 +11,7 @@ use omptarget_sdk::support::{
 };
 use std::ffi::{CStr, CString};
 
-/// Routines of libomp's that do not depend on the caller's team or task, so any thread can call them.
+/// libomp routines that do not depend on the caller's team or task, so any thread can call them.
 const LEFT_TO_LIBOMP: &[&str] = &[
     "omp_get_wtime",
     "omp_get_wtick",

@@ -1,7 +1,7 @@
 //! Clang's worksharing loops, `distribute` and `sections`, and `ordered`.
 
 use super::{
-    ALONE, Function, Location, nothing,
+    ALONE, Function, Location, no_op,
     parallel::Team,
     schedule::{self, Chunks, Kind, Member},
     task::{self, Task},
@@ -23,7 +23,7 @@ pub mod code {
     pub const FIRST_ORDERED: i32 = STATIC_CHUNKED + ORDERED;
     pub const DISTRIBUTE_CHUNKED: i32 = 91;
     pub const DISTRIBUTE: i32 = 92;
-    /// The bits above these are modifiers, which allow more than the schedules here do.
+    /// The higher bits are modifiers. They are ignored, since every schedule here is monotonic.
     pub const KIND: i32 = 0xff;
 }
 
@@ -51,7 +51,7 @@ macro_rules! bounds {
 
         #[unsafe(no_mangle)]
         extern "C" fn $begin(site: usize, schedule: i32, lower: $bound, upper: $bound, step: $step, chunk: $step) {
-            begin_loop(site, schedule, Space::new(lower, upper, step), chunk.max(1) as u64);
+            begin_loop(site, schedule, IterationSpace::new(lower, upper, step), chunk.max(1) as u64);
         }
     )*};
 }
@@ -63,15 +63,15 @@ bounds! {
     u64, i64, omptarget_cpu_begin_loop_8u;
 }
 
-/// A loop's values, as bits that wrap.
+/// The values of a loop's variable, in wrapping arithmetic.
 #[derive(Clone, Copy)]
-struct Space {
+struct IterationSpace {
     first: u64,
     step: u64,
     trips: u64,
 }
 
-impl Space {
+impl IterationSpace {
     #[inline]
     fn new<T: Bound>(lower: T, upper: T, step: T::Step) -> Self {
         let (distance, signed_step) = (upper.into() - lower.into(), step.into());
@@ -89,15 +89,15 @@ impl Space {
 }
 
 impl Task<'_> {
-    /// The thread's place in a loop of its team.
+    /// The thread's position in a loop of its team.
     #[inline]
     pub fn join_loop(&self, trips: u64) -> Member {
         self.team.filter(|_| self.number == 0).inspect(|team| team.job.note_loop(trips));
         self.member()
     }
 
-    /// The team's place in a `distribute` loop.
-    #[inline(always)]
+    /// The team's position in a `distribute` loop.
+    #[inline]
     pub fn join_distribute(&self, trips: u64) -> Member {
         let member = self.group.member();
         if self.group.clauses.trips == 0 && self.number == 0 {
@@ -128,10 +128,10 @@ extern "C" fn static_init<T: Bound>(
     if schedule == code::DISTRIBUTE && step.into() == 1 {
         return distribute_evenly(is_last, lower, upper, stride);
     }
-    cut_statically(schedule, is_last, lower, upper, stride, [step, chunk]);
+    split_statically(schedule, is_last, lower, upper, stride, [step, chunk]);
 }
 
-/// Where the caller has the whole loop's bounds, and gets its own.
+/// The caller's variables. They hold the whole loop's bounds on entry, and the caller's part on return.
 struct Bounds<'a, T: Bound> {
     is_last: &'a mut i32,
     lower: &'a mut T,
@@ -140,32 +140,32 @@ struct Bounds<'a, T: Bound> {
 }
 
 impl<T: Bound> Bounds<'_, T> {
-    /// The stride should be as short as will do, because the caller adds it to its bounds, which might overflow.
-    #[inline(always)]
-    fn set(self, space: Space, first: Range<u64>, stride: u64, has_last: bool) {
+    /// The stride must be as small as possible, because the caller adds it to its bounds, which could overflow.
+    #[inline]
+    fn set(self, space: IterationSpace, first: Range<u64>, stride: u64, has_last: bool) {
         if space.trips > 0 {
             (*self.lower, *self.upper) = (space.value(first.start), space.value(first.end - 1));
         }
         (*self.stride, *self.is_last) = (T::Step::wrap(stride.wrapping_mul(space.step)), has_last.into());
     }
 
-    #[inline(always)]
-    fn set_block(self, space: Space, member: Member) {
+    #[inline]
+    fn set_block(self, space: IterationSpace, member: Member) {
         let Range { start, end } = member.block(space.trips);
         self.set(space, start..end, (end - start).max(1), end == space.trips && start < end);
     }
 }
 
-/// These two take loose arguments, which fit in registers, so that `static_init` needs no frame.
+/// This and `split_statically` take separate arguments, which fit in registers, so that `static_init` needs no frame.
 #[inline(never)]
 fn distribute_evenly<T: Bound>(is_last: &mut i32, lower: &mut T, upper: &mut T, stride: &mut T::Step) {
     let bounds = Bounds { is_last, lower, upper, stride };
-    let space = Space::new(*bounds.lower, *bounds.upper, T::Step::wrap(1));
+    let space = IterationSpace::new(*bounds.lower, *bounds.upper, T::Step::wrap(1));
     bounds.set_block(space, task::current().join_distribute(space.trips));
 }
 
 #[inline(never)]
-fn cut_statically<T: Bound>(
+fn split_statically<T: Bound>(
     schedule: i32,
     is_last: &mut i32,
     lower: &mut T,
@@ -174,7 +174,7 @@ fn cut_statically<T: Bound>(
     [step, chunk]: [T::Step; 2],
 ) {
     let bounds = Bounds { is_last, lower, upper, stride };
-    let (task, space) = (task::current(), Space::new(*bounds.lower, *bounds.upper, step));
+    let (task, space) = (task::current(), IterationSpace::new(*bounds.lower, *bounds.upper, step));
     let trips = space.trips;
     let member = match schedule {
         code::DISTRIBUTE => task.join_distribute(trips),
@@ -201,20 +201,20 @@ enum Source {
     /// The team's counter, which was `base` when the loop began.
     Counter {
         base: u64,
-        least: u64,
+        min_chunk: u64,
         is_guided: bool,
     },
 }
 
 #[derive(Clone, Copy)]
 struct Dispatch {
-    space: Space,
+    space: IterationSpace,
     source: Source,
     /// The team's count of ordered iterations when an `ordered` loop began.
     ordered_base: Option<u64>,
 }
 
-/// A chunk of an `ordered` loop, in the team's count, whose turn is not over.
+/// The thread's current chunk of an `ordered` loop, counted in the team's ordered iterations.
 #[derive(Clone, Copy)]
 struct Turn {
     start: u64,
@@ -226,7 +226,7 @@ struct Turn {
 pub struct LoopState {
     dispatch: Cell<Option<Dispatch>>,
     turn: Cell<Option<Turn>>,
-    /// The trips of the loops so far that have used each of the team's counters.
+    /// The total trip counts of the dynamic loops and of the `ordered` loops so far.
     dynamic_trips: Cell<u64>,
     ordered_trips: Cell<u64>,
 }
@@ -235,7 +235,7 @@ fn advance(total: &Cell<u64>, trips: u64) -> u64 {
     total.replace(total.get().wrapping_add(trips))
 }
 
-fn begin_loop(site: usize, schedule: i32, space: Space, chunk: u64) {
+fn begin_loop(site: usize, schedule: i32, space: IterationSpace, chunk: u64) {
     let (task, schedule, trips) = (task::current(), schedule & code::KIND, space.trips);
     let is_ordered = schedule >= code::FIRST_ORDERED;
     let (kind, chunk) = match if is_ordered { schedule - code::ORDERED } else { schedule } {
@@ -253,7 +253,7 @@ fn begin_loop(site: usize, schedule: i32, space: Space, chunk: u64) {
         (None, _) | (_, Kind::Auto) => Source::Fixed(member.chunks(trips, 0)),
         (Some(team), Kind::Dynamic | Kind::Guided) if may_follow_timing(task, team, site) => {
             let base = advance(&task.loops.dynamic_trips, trips);
-            Source::Counter { base, least: chunk, is_guided: kind == Kind::Guided }
+            Source::Counter { base, min_chunk: chunk, is_guided: kind == Kind::Guided }
         }
         (_, Kind::Guided) => Source::Fixed(member.guided_chunks(trips, chunk)),
         (_, Kind::Static | Kind::Dynamic) => Source::Fixed(member.chunks(trips, chunk)),
@@ -262,7 +262,7 @@ fn begin_loop(site: usize, schedule: i32, space: Space, chunk: u64) {
     task.loops.dispatch.set(Some(Dispatch { space, source, ordered_base }));
 }
 
-/// A loop that might feed a reduction is dealt out in a fixed order. Only a run of it can show that it does not.
+/// A loop that might feed a reduction gets a fixed schedule, until a complete run has shown that it has no reduction.
 fn may_follow_timing(task: &Task<'_>, team: &Team<'_>, site: usize) -> bool {
     if task.number == 0 {
         team.shared.last_dynamic_loop.store(site, Relaxed);
@@ -270,14 +270,18 @@ fn may_follow_timing(task: &Task<'_>, team: &Team<'_>, site: usize) -> bool {
     !task.group.program.imports.has_reductions || team.shared.unreduced_loop == site
 }
 
-fn take_chunk(team: &Team<'_>, trips: u64, base: u64, least: u64, is_guided: bool) -> Option<Range<u64>> {
+fn take_chunk(team: &Team<'_>, trips: u64, base: u64, min_chunk: u64, is_guided: bool) -> Option<Range<u64>> {
     let chunk_at = |taken: u64| {
         let (start, members) = (taken.wrapping_sub(base), team.size.into());
         let remaining = trips.checked_sub(start).filter(|&remaining| remaining > 0)?;
         Some(
             start
                 ..start
-                    + if is_guided { schedule::guided_length(remaining, members, least) } else { least.min(remaining) },
+                    + if is_guided {
+                        schedule::guided_length(remaining, members, min_chunk)
+                    } else {
+                        min_chunk.min(remaining)
+                    },
         )
     };
     let take = |taken| chunk_at(taken).map(|chunk| base.wrapping_add(chunk.end));
@@ -299,8 +303,8 @@ extern "C" fn dispatch_next<T: Bound>(
     let space = dispatch.space;
     let chunk = match &mut dispatch.source {
         Source::Fixed(chunks) => chunks.next(),
-        &mut Source::Counter { base, least, is_guided } => {
-            task.team.and_then(|team| take_chunk(team, space.trips, base, least, is_guided))
+        &mut Source::Counter { base, min_chunk, is_guided } => {
+            task.team.and_then(|team| take_chunk(team, space.trips, base, min_chunk, is_guided))
         }
     };
     let Some(chunk) = chunk else { return 0 };
@@ -312,7 +316,7 @@ extern "C" fn dispatch_next<T: Bound>(
 }
 
 impl LoopState {
-    #[inline(always)]
+    #[inline]
     pub fn is_in_dispatched_loop(&self) -> bool {
         self.dispatch.get().is_some()
     }
@@ -381,7 +385,7 @@ pub fn find(name: &[u8]) -> Option<Function> {
         b"dispatch_fini_4" | b"dispatch_fini_4u" | b"dispatch_fini_8" | b"dispatch_fini_8u" => {
             end_ordered_iteration as _
         }
-        b"for_static_fini" | b"dispatch_deinit" => nothing as _,
+        b"for_static_fini" | b"dispatch_deinit" => no_op as _,
         b"ordered" => begin_ordered as _,
         b"end_ordered" => end_ordered as _,
         _ => return None,

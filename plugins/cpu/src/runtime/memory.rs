@@ -1,10 +1,11 @@
-//! The `allocate` directive and clause. The allocators stay libomp's, whose handles programs share with the host.
+//! The `allocate` directive and clause. They use libomp's allocators, since programs pass the host's handles to
+//! kernels.
 
 use super::Function;
 use crate::libomp::{self, libomp};
 use std::{ffi::c_void, ptr};
 
-// Each takes the thread's number in libomp first, and a kernel does not know it.
+// libomp's functions take its own thread number first. A kernel passes ours, so these wrappers replace it.
 
 extern "C" fn allocate(_: i32, size: usize, allocator: usize) -> *mut c_void {
     libomp().alloc.map_or(ptr::null_mut(), |allocate| allocate(libomp::global_thread_number(), size, allocator))
@@ -18,21 +19,21 @@ extern "C" fn allocate_aligned(_: i32, alignment: usize, size: usize, allocator:
 /// # Safety
 /// The block came from the allocator, and is not used again.
 unsafe extern "C" fn free(_: i32, block: *mut c_void, allocator: usize) {
-    // SAFETY: the same contract.
+    // SAFETY: the block is the allocator's and unused, by this function's contract.
     libomp().free.inspect(|free| unsafe { free(libomp::global_thread_number(), block, allocator) });
 }
 
 /// # Safety
 /// There are `count` traits.
 unsafe extern "C" fn init_allocator(_: i32, space: usize, count: i32, traits: *const c_void) -> usize {
-    // SAFETY: the same contract.
+    // SAFETY: `traits` has `count` elements by this function's contract.
     libomp().init_allocator.map_or(0, |init| unsafe { init(libomp::global_thread_number(), space, count, traits) })
 }
 
 /// # Safety
 /// The allocator is not used again.
 unsafe extern "C" fn destroy_allocator(_: i32, allocator: usize) {
-    // SAFETY: the same contract.
+    // SAFETY: the allocator is unused by this function's contract.
     libomp().destroy_allocator.inspect(|destroy| unsafe { destroy(libomp::global_thread_number(), allocator) });
 }
 

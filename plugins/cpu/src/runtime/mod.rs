@@ -1,7 +1,7 @@
 //! The device runtime: what a kernel calls for its teams, threads, loops and `omp_*` queries.
 //!
 //! An image is bound to these functions in place of libomp's, unless it needs something that they lack. Teams and
-//! threads here are shares of a [`Job`](crate::threads::Job), which may well run one after another.
+//! threads here are shares of a [`Job`](crate::threads::Job), so they may run one after another.
 
 mod controls;
 mod flang;
@@ -24,7 +24,7 @@ pub use on_libomp::push_num_teams as push_num_teams_on_libomp;
 
 use crate::{libomp::Location, threads::Histories};
 use omptarget_sdk::{Launch, Result, ffi};
-use task::{Group, Task, Thread};
+use task::{Group, Task, TaskSlot};
 
 /// The runtime's view of one image on one device.
 pub struct Program {
@@ -33,26 +33,27 @@ pub struct Program {
     histories: Histories,
 }
 
-/// What a launch tells of its construct. A count is 0 where there is no clause.
+/// The clauses that come with a launch. A count is 0 where there is no clause.
 #[derive(Clone, Copy, Default)]
 pub struct Clauses {
     /// Clang also gives one team to a region that is only `parallel` or `simd`.
     has_teams: bool,
     teams: u32,
-    /// The limit that the kernel's own calls may not tell.
+    /// A thread limit that the kernel may not pass in its own calls.
     threads: u32,
+    /// The trip count of the loop that the teams divide.
     trips: u64,
 }
 
 impl Clauses {
     #[inline]
-    pub fn of(launch: &Launch<'_>, is_flangs: bool) -> Self {
+    pub fn of(launch: &Launch<'_>, is_flang: bool) -> Self {
         // Flang passes -1 for a count that it lacks.
         let count = |clause: u32| (clause as i32).max(0) as u32;
         Self {
             has_teams: launch.flags & ffi::TGT_LAUNCH_TEAMS != 0,
             teams: count(launch.teams[0]),
-            threads: if is_flangs || launch.flags & ffi::TGT_LAUNCH_NO_THREAD_LIMIT == 0 {
+            threads: if is_flang || launch.flags & ffi::TGT_LAUNCH_NO_THREAD_LIMIT == 0 {
                 count(launch.threads[0])
             } else {
                 0
@@ -64,7 +65,7 @@ impl Clauses {
 
 impl Program {
     pub fn new(imports: Imports, controls: &'static Controls, image_bytes: usize) -> Self {
-        // The first use calls `dlsym`, which a kernel's other threads must not: see `libomp.rs`.
+        // The first use calls `dlsym`, which a kernel's other threads must not do: see `libomp.rs`.
         crate::libomp::libomp();
         let histories = Histories::for_image(if imports.has_regions { image_bytes } else { 0 });
         Self { imports, controls, histories }
@@ -96,10 +97,10 @@ impl Program {
         Ok(())
     }
 
-    /// Also for the image's constructors and destructors.
+    /// Runs `work` as the initial task of a kernel. The image's constructors and destructors also run this way.
     #[inline]
     pub fn as_initial_task<T>(&self, clauses: Clauses, work: impl FnOnce() -> T) -> T {
-        Task::initial(&Group::initial(self, &clauses), self.controls.initial, Thread::this()).run(work)
+        Task::initial(&Group::initial(self, &clauses), self.controls.initial, TaskSlot::this()).run(work)
     }
 }
 
@@ -111,23 +112,23 @@ fn find(name: &[u8]) -> Option<usize> {
     modules.into_iter().find_map(|find| find(name)).map(|function| function as usize)
 }
 
-/// A region's function gets the address of a thread number, which it only passes back with its calls. Here it tells
-/// whether the thread is known to be alone in its team, which spares the commonest calls the search for their task.
+/// A region's function gets a pointer to a thread number, and only passes the number back in its calls. This runtime
+/// uses it as a flag: `ALONE` means that the thread is its whole team, so common calls need not look up their task.
 const ALONE: i32 = 0;
-const PERHAPS_NOT_ALONE: i32 = 1;
+const MAYBE_IN_TEAM: i32 = 1;
 
-#[inline(always)]
+#[inline]
 fn set_thread_number(arguments: &mut [u64], number: &'static i32) {
     arguments[..2].fill(std::ptr::from_ref(number) as u64);
 }
 
-/// Of limits where 0 stands for none.
-#[inline(always)]
-fn least_limit(limits: impl IntoIterator<Item = u32>) -> u32 {
+/// A limit of 0 means no limit.
+#[inline]
+fn lowest_limit(limits: impl IntoIterator<Item = u32>) -> u32 {
     limits.into_iter().filter(|&limit| limit != 0).fold(i32::MAX as u32, u32::min)
 }
 
 /// For the calls that need nothing done, whatever their arguments.
-extern "C" fn nothing() -> i32 {
+extern "C" fn no_op() -> i32 {
     0
 }

@@ -1,20 +1,20 @@
 //! Runs the kernels of an image that needs libomp.
 //!
-//! Such a kernel starts as an initial thread, as far as it can tell, with its device's control variables. Flang's
+//! Such a kernel appears to start on an initial thread, with its device's control variables. Flang's
 //! teams run one after another, each with all the threads, because libomp has no way to order their reductions.
 
 use super::{
     Clauses, Controls, Function, Imports, Location, Program,
-    controls::MOST_THREADS,
+    controls::MAX_THREADS,
     flang::{self, Threads},
-    least_limit,
     loops::{Bound, code},
+    lowest_limit,
     schedule::Member,
 };
 use crate::{
     bindings::without_fortran_suffix,
     call::call,
-    libomp::{self, Query, Setter, ask, libomp},
+    libomp::{self, Query, Setter, libomp, query_or},
 };
 use omptarget_sdk::{
     Error, Result,
@@ -24,10 +24,10 @@ use once_cell::race::OnceNonZeroUsize;
 use smallvec::SmallVec;
 use std::{cell::Cell, mem, num::NonZero, ops::Range, ptr, slice, sync::atomic::Ordering::Relaxed};
 
-/// Kernels may wait for each other, so none waits for a thread. There are never more than there are host threads.
+/// It has no limit, because kernels may wait for each other. Each host thread uses at most one of its threads.
 static INITIAL_THREADS: ThreadPool = ThreadPool::new("omptarget-cpu", usize::MAX);
 
-/// What libomp does not know of a thread's kernel.
+/// The state of a thread's kernel that libomp does not track.
 #[derive(Clone, Copy)]
 struct Group {
     /// One of Flang's teams.
@@ -41,27 +41,27 @@ thread_local! {
 
 fn as_member(group: Group, work: impl FnOnce()) {
     let outer = GROUP.replace(group);
-    // For a region without a clause. `launch` restores it.
-    if group.thread_limit < i32::MAX && ask(libomp().max_threads, 1) > group.thread_limit {
+    // This limits the regions that have no `num_threads` clause. `launch` restores the setting.
+    if group.thread_limit < i32::MAX && query_or(libomp().max_threads, 1) > group.thread_limit {
         libomp().set_num_threads.inspect(|set| set(group.thread_limit));
     }
     work();
     GROUP.set(outer);
 }
 
-pub fn launch(program: &Program, clauses: Clauses, is_flangs: bool, kernel: &(dyn Fn() + Sync)) -> Result<()> {
+pub fn launch(program: &Program, clauses: Clauses, is_flang: bool, kernel: &(dyn Fn() + Sync)) -> Result<()> {
     let isolated = || {
         let before = Settings::current();
         Settings::of_device(program.controls, &before).apply(&before);
-        run(program.controls, clauses, is_flangs, kernel);
+        run(program.controls, clauses, is_flang, kernel);
         before.apply(&Settings::current());
     };
     if is_initial_thread(&program.imports) {
         isolated();
         return Ok(());
     }
-    // Moving costs far more than a small kernel. In a parallel region it then has one thread, as on LLVM's runtime. But
-    // libomp 14 runs only part of a `distribute` loop there, so this takes a libomp that is known to be newer.
+    // Switching threads costs far more than a small kernel, so run it here, with one thread as on LLVM's runtime.
+    // libomp 14 then runs only part of a `distribute` loop. `omp_in_explicit_task` shows that libomp is newer.
     if !program.imports.notices_nesting && libomp().in_explicit_task.is_some() {
         in_team_of_one(isolated);
         return Ok(());
@@ -71,21 +71,21 @@ pub fn launch(program: &Program, clauses: Clauses, is_flangs: bool, kernel: &(dy
         .map_err(|cause| Error::new(format_args!("cannot start a thread for the kernel: {cause}")))
 }
 
-/// Apart from the host's team and tasks.
+/// Runs `work` in a serialized parallel region, which separates it from the host's team and tasks.
 fn in_team_of_one(work: impl FnOnce()) {
     let region = libomp().serialized_parallel.zip(libomp().end_serialized_parallel);
     let thread = libomp::global_thread_number();
     // SAFETY: both get the calling thread's own number, and they pair up.
     unsafe {
-        region.inspect(|(begin, _)| begin(libomp::NOWHERE, thread));
+        region.inspect(|(begin, _)| begin(libomp::UNKNOWN_LOCATION, thread));
         work();
-        region.inspect(|(_, end)| end(libomp::NOWHERE, thread));
+        region.inspect(|(_, end)| end(libomp::UNKNOWN_LOCATION, thread));
     }
 }
 
-fn run(controls: &Controls, clauses: Clauses, is_flangs: bool, kernel: &dyn Fn()) {
-    let limit = |threads: u32| least_limit([threads, controls.thread_limit.unwrap_or(0)]) as i32;
-    if !is_flangs || !clauses.has_teams {
+fn run(controls: &Controls, clauses: Clauses, is_flang: bool, kernel: &dyn Fn()) {
+    let limit = |threads: u32| lowest_limit([threads, controls.thread_limit.unwrap_or(0)]) as i32;
+    if !is_flang || !clauses.has_teams {
         // A kernel with a clause pushes its counts itself.
         if clauses.has_teams && clauses.teams == 0 {
             push_num_teams(controls, 0, 0);
@@ -93,9 +93,9 @@ fn run(controls: &Controls, clauses: Clauses, is_flangs: bool, kernel: &dyn Fn()
         return as_member(Group { team: None, thread_limit: limit(clauses.threads) }, kernel);
     }
     let (teams, threads) = with_defaults(controls, clauses.teams, clauses.threads);
-    let teams = teams.clamp(1, flang::MOST_TEAMS);
-    let most_threads = (MOST_THREADS / teams).max(controls.usual_threads());
-    let thread_limit = limit(threads).min(most_threads as i32);
+    let teams = teams.clamp(1, flang::MAX_TEAMS);
+    let max_threads = (MAX_THREADS / teams).max(controls.total_threads());
+    let thread_limit = limit(threads).min(max_threads as i32);
     (0..teams).for_each(|team| as_member(Group { team: Some(Member::new(team, teams)), thread_limit }, kernel));
 }
 
@@ -110,20 +110,20 @@ pub fn push_num_teams(controls: &Controls, teams: i32, thread_limit: i32) {
     let (teams, thread_limit) = with_defaults(controls, teams.max(0) as u32, thread_limit.max(0) as u32);
     if let Some(push) = libomp().push_num_teams.filter(|_| (teams, thread_limit) != (0, 0)) {
         // SAFETY: it gets the calling thread's own number.
-        unsafe { push(libomp::NOWHERE, libomp::global_thread_number(), teams as i32, thread_limit as i32) }
+        unsafe { push(libomp::UNKNOWN_LOCATION, libomp::global_thread_number(), teams as i32, thread_limit as i32) }
     }
 }
 
 fn is_initial_thread(imports: &Imports) -> bool {
     // libomp's helper threads, which run `nowait` constructs, are in a parallel region too.
-    ask(libomp().level, 0) == 0
-        && ask(libomp().num_teams, 1) == 1
-        && !has_a_teams_thread_limit()
-        && !(imports.has_tasks && ask(libomp().in_explicit_task, 1) != 0)
+    query_or(libomp().level, 0) == 0
+        && query_or(libomp().num_teams, 1) == 1
+        && !has_teams_thread_limit()
+        && !(imports.has_tasks && query_or(libomp().in_explicit_task, 1) != 0)
 }
 
-/// Nothing else shows that the thread is in a `teams` region of one team.
-fn has_a_teams_thread_limit() -> bool {
+/// A lowered thread limit is the only sign that the thread is in a `teams` region of one team.
+fn has_teams_thread_limit() -> bool {
     const UNLIMITED: NonZero<usize> = NonZero::new(LEAST_DEFAULT_THREAD_LIMIT as usize).unwrap();
     static OUTSIDE_TEAMS: OnceNonZeroUsize = OnceNonZeroUsize::new();
     // libomp reports a bad value.
@@ -131,7 +131,7 @@ fn has_a_teams_thread_limit() -> bool {
         Ok(Some(limit)) => NonZero::<usize>::MIN.saturating_add(limit as usize - 1),
         _ => UNLIMITED,
     };
-    (ask(libomp().thread_limit, i32::MAX) as usize) < OUTSIDE_TEAMS.get_or_init(asked).get()
+    (query_or(libomp().thread_limit, i32::MAX) as usize) < OUTSIDE_TEAMS.get_or_init(asked).get()
 }
 
 /// The control variables that a task can set for itself.
@@ -156,7 +156,7 @@ impl Settings {
         let mut schedule = (0, 0);
         libomp().schedule.inspect(|get| get(&mut schedule.0, &mut schedule.1));
         Self {
-            numbers: numeric_settings().map(|(query, _)| ask(query, 0)),
+            numbers: numeric_settings().map(|(query, _)| query_or(query, 0)),
             schedule,
             allocator: libomp().allocator.map_or(0, |get| get()),
         }
@@ -166,7 +166,7 @@ impl Settings {
         let (icvs, [.., default_device]) = (controls.initial, host.numbers);
         Self {
             numbers: [
-                controls.usual_threads() as i32,
+                controls.total_threads() as i32,
                 icvs.is_dynamic.into(),
                 icvs.max_active_levels as i32,
                 default_device,
@@ -204,7 +204,7 @@ struct Region<'a> {
 unsafe extern "C" fn join_region(thread: &i32, thread_in_team: &i32, region: &Region<'_>) {
     let mut arguments = SmallVec::<[u64; 16]>::from_slice(region.arguments);
     arguments[..2].copy_from_slice(&[thread, thread_in_team].map(|number| ptr::from_ref(number) as u64));
-    // SAFETY: the arguments are the function's, and the whole team meets the barrier.
+    // SAFETY: the function takes these arguments, and every thread of the team reaches the barrier, by the contract.
     as_member(region.group, || unsafe {
         call(region.function, &arguments);
         if region.group.team.is_some() {
@@ -246,11 +246,11 @@ extern "C" fn push_num_threads(location: Location, thread: i32, threads: i32) {
     libomp().push_num_threads.inspect(|push| unsafe { push(location, thread, threads.min(GROUP.get().thread_limit)) });
 }
 
-/// libomp gives a lone thread the whole loop as one chunk. Clang's code for `distribute parallel for schedule(static, 1)`
-/// takes each chunk to be one iteration, and would skip all but the first.
+/// libomp gives a team of one thread the whole loop as one chunk. Clang's code for `distribute parallel for
+/// schedule(static, 1)` takes each chunk to be one iteration, and would skip all but the first.
 ///
 /// # Safety
-/// The arguments are a compiler's, and `INDEX` is the place of `T` among libomp's four functions.
+/// The arguments are a compiler's, and `INDEX` is the position of `T` among libomp's four functions.
 unsafe extern "C" fn static_init<T: Bound, const INDEX: usize>(
     location: Location,
     thread: i32,
@@ -282,7 +282,7 @@ impl Threads for Libomp {
     unsafe fn parallel(location: Location, threads: u32, proc_bind: i32, function: usize, arguments: &mut [u64]) {
         let thread = libomp::global_thread_number();
         if threads > 0 {
-            push_num_threads(location, thread, threads.min(MOST_THREADS) as i32);
+            push_num_threads(location, thread, threads.min(MAX_THREADS) as i32);
         }
         // SAFETY: libomp gets the caller's own location and number, and the function takes the arguments.
         unsafe {
@@ -296,21 +296,21 @@ impl Threads for Libomp {
     }
 
     fn share_loop(trips: u64, chunk: u64, run: impl Fn(Range<u64>)) {
-        let thread = Member::new(ask(libomp().thread_num, 0) as u32, ask(libomp().num_threads, 1) as u32);
+        let thread = Member::new(query_or(libomp().thread_num, 0) as u32, query_or(libomp().num_threads, 1) as u32);
         thread.chunks(trips, chunk).for_each(run);
     }
 }
 
 extern "C" fn team_number() -> i32 {
-    GROUP.get().team.map_or_else(|| ask(libomp().team_num, 0), |team| team.number as i32)
+    GROUP.get().team.map_or_else(|| query_or(libomp().team_num, 0), |team| team.number as i32)
 }
 
 extern "C" fn team_count() -> i32 {
-    GROUP.get().team.map_or_else(|| ask(libomp().num_teams, 1), |team| team.count as i32)
+    GROUP.get().team.map_or_else(|| query_or(libomp().num_teams, 1), |team| team.count as i32)
 }
 
 extern "C" fn thread_limit() -> i32 {
-    ask(libomp().thread_limit, 1).min(GROUP.get().thread_limit)
+    query_or(libomp().thread_limit, 1).min(GROUP.get().thread_limit)
 }
 
 pub fn find(name: &[u8], imports: &Imports) -> Option<Function> {

@@ -1,14 +1,14 @@
 //! `parallel`, and the constructs by which a team's threads wait for each other.
 
 use super::{
-    ALONE, Function, Location, PERHAPS_NOT_ALONE,
+    ALONE, Function, Location, MAYBE_IN_TEAM,
     controls::Icvs,
-    nothing, set_thread_number,
-    task::{self, Task, Thread},
+    no_op, set_thread_number,
+    task::{self, Task, TaskSlot},
 };
 use crate::{
     call::call,
-    threads::{self, Event, Job, Padded, Shares, Traits},
+    threads::{self, Behaviour, Event, Job, Padded, Shares},
 };
 use std::{
     ffi::c_void,
@@ -20,7 +20,7 @@ use std::{
     },
 };
 
-/// A thread may spin until another has done something, so one that has not begun by then gets a system thread.
+/// An OpenMP thread may spin until another acts, so one that has not started by this tick gets a system thread.
 const TICKS_UNTIL_ALL_THREADS_RUN: u32 = 2;
 
 /// A team of two or more threads.
@@ -38,18 +38,19 @@ pub struct Shared {
     arrivals: AtomicU64,
     /// Threads that have added to a reduction.
     pub reductions: AtomicU64,
-    /// Iterations of `ordered` loops whose turn is over.
+    /// Iterations of `ordered` loops that have finished.
     pub ordered_iterations: AtomicU64,
     /// Iterations of dynamic loops that threads have taken.
     pub taken_iterations: Padded<AtomicU64>,
-    /// The history's `unreduced_loop` when the region began, and the last dynamic loop that it has met.
+    /// The history's `unreduced_loop` when the region began.
     pub unreduced_loop: usize,
+    /// The call site of the last dynamic loop that the region has run.
     pub last_dynamic_loop: AtomicUsize,
     copyprivate: AtomicPtr<c_void>,
 }
 
 impl Team<'_> {
-    /// Waits until the counter, which `Shared::raise` raises, has come to `value`.
+    /// Waits until the counter, which `raise` sets, has reached `value`.
     #[inline]
     pub fn wait_for(&self, counter: &AtomicU64, value: u64, only_lower_threads: bool) {
         let ready = || counter.load(SeqCst) >= value;
@@ -78,8 +79,9 @@ impl Team<'_> {
 }
 
 impl Task<'_> {
-    /// Whether a region of one thread would find nothing in this task that it must not see or change.
-    #[inline(always)]
+    /// Whether a nested region of one thread can reuse this task, because the task has no state that the region could
+    /// wrongly see or change.
+    #[inline]
     fn can_serve_next_level(&self) -> bool {
         self.team.is_none()
             && self.icvs.get().listed_levels <= 1
@@ -97,10 +99,10 @@ impl Task<'_> {
         wanted.min(self.thread_limit()).min(if icvs.is_dynamic { threads::processors() } else { u32::MAX })
     }
 
-    /// Takes what the group's limit leaves for a region inside an active one, and gives the threads that it adds.
+    /// Reserves threads for a region inside an active one, within the group's limit. Gives how many it has added.
     #[cold]
     fn take_nested_threads(&self, wanted: u32) -> u32 {
-        let outermost = self.lineage().filter_map(|task| task.team).last().map_or(1, |team| team.size);
+        let outermost = self.ancestors().filter_map(|task| task.team).last().map_or(1, |team| team.size);
         let added = |nested: u32| (wanted - 1).min(self.thread_limit().saturating_sub(outermost + nested));
         let update = self.group.nested_threads.fetch_update(Relaxed, Relaxed, |nested| Some(nested + added(nested)));
         added(update.unwrap_or_else(|nested| nested))
@@ -110,26 +112,26 @@ impl Task<'_> {
     /// As for `run`.
     #[inline(never)]
     unsafe fn run_team(&self, num_threads: u32, function: usize, arguments: &mut [u64]) {
-        set_thread_number(arguments, &PERHAPS_NOT_ALONE);
-        // SAFETY: the arguments are complete.
+        set_thread_number(arguments, &MAYBE_IN_TEAM);
+        // SAFETY: the thread numbers are set, so the function takes the arguments by this function's contract.
         let body = || unsafe { call(function, arguments) };
         let wanted = self.threads_wanted(num_threads);
         let nested = (self.active_level > 0 && wanted > 1).then(|| self.take_nested_threads(wanted));
         let size = nested.map_or(wanted, |added| 1 + added);
-        // The default may depend on the calling thread's place among the host's, so it is found here, once.
+        // The default may depend on the host team that the calling thread is in, so it is found here, once.
         let icvs = Icvs { threads: self.max_threads(), ..self.icvs.get() };
         if size == 1 {
             return self.child(icvs, None, 0, self.thread).run(body);
         }
         let history = self.group.program.histories.of(function);
-        let reduces = || history.traits().contains(Traits::REDUCES);
+        let reduces = || history.behaviour().contains(Behaviour::REDUCES);
         let unreduced_loop = if reduces() { 0 } else { history.unreduced_loop.load(Relaxed) };
         let shared = &Shared { unreduced_loop, ..Shared::default() };
         let run = &|job: &Job<'_>, number| {
-            self.child(icvs, Some(&Team { size, job, shared }), number, Thread::this()).run(body)
+            self.child(icvs, Some(&Team { size, job, shared }), number, TaskSlot::this()).run(body)
         };
-        let most_ticks = TICKS_UNTIL_ALL_THREADS_RUN;
-        Job::new(Shares { count: size, most_threads: size, trips: 0, most_ticks, history, run }).run();
+        let max_ticks = TICKS_UNTIL_ALL_THREADS_RUN;
+        Job::new(Shares { count: size, max_threads: size, trips: 0, max_ticks, history, run }).run();
         if let site @ 1.. = shared.last_dynamic_loop.load(Relaxed)
             && site != unreduced_loop
             && !reduces()
@@ -144,17 +146,17 @@ impl Task<'_> {
 ///
 /// # Safety
 /// The function takes the arguments, once the first two point at thread numbers.
-#[inline(always)]
+#[inline]
 pub unsafe fn run(encountering: &Task<'_>, num_threads: u32, function: usize, arguments: &mut [u64]) {
     let icvs = encountering.icvs.get();
     if num_threads != 0 || icvs.threads != 1 || !encountering.can_serve_next_level() {
-        // SAFETY: the same contract.
+        // SAFETY: `run_team` has this function's contract: the function takes the arguments.
         return unsafe { encountering.run_team(num_threads, function, arguments) };
     }
     // The usual region inside `teams`, which a kernel may meet for each of its rows. It needs no task of its own.
     set_thread_number(arguments, &ALONE);
     let level = encountering.level.replace(encountering.level.get() + 1);
-    // SAFETY: the arguments are complete.
+    // SAFETY: the thread numbers are set, so the function takes the arguments by this function's contract.
     unsafe { call(function, arguments) };
     encountering.level.set(level);
     encountering.icvs.set(icvs);
@@ -171,7 +173,7 @@ unsafe extern "C" fn omptarget_cpu_parallel(_: Location, function: usize, argume
 }
 
 extern "C" fn global_thread_number() -> i32 {
-    PERHAPS_NOT_ALONE
+    MAYBE_IN_TEAM
 }
 
 extern "C" fn push_num_threads(_: Location, _thread: i32, threads: i32) {
@@ -189,8 +191,8 @@ extern "C" fn begin_serialized() {
 /// # Safety
 /// The current task came from `begin_serialized`.
 unsafe extern "C" fn end_serialized() {
-    // SAFETY: such a task is a box, which nothing uses once its parent is current again.
-    let ended = unsafe { Box::from_raw(Thread::this().task().cast_mut()) };
+    // SAFETY: `begin_serialized` leaked this task from a box, and nothing uses it once its parent is current again.
+    let ended = unsafe { Box::from_raw(TaskSlot::this().task().cast_mut()) };
     ended.leave(ended.parent.map_or(ptr::null(), ptr::from_ref));
 }
 
@@ -261,10 +263,10 @@ pub fn find(name: &[u8]) -> Option<Function> {
         b"end_critical" => end_critical as _,
         b"flush" => flush as _,
         b"global_thread_num" => global_thread_number as _,
-        b"push_proc_bind" | b"end_single" | b"end_master" | b"end_masked" => nothing as _,
+        b"push_proc_bind" | b"end_single" | b"end_master" | b"end_masked" => no_op as _,
         // An image that makes tasks, or that may cancel, runs on libomp.
-        b"omp_taskwait" | b"omp_taskyield" | b"taskgroup" | b"end_taskgroup" => nothing as _,
-        b"cancel" | b"cancellationpoint" => nothing as _,
+        b"omp_taskwait" | b"omp_taskyield" | b"taskgroup" | b"end_taskgroup" => no_op as _,
+        b"cancel" | b"cancellationpoint" => no_op as _,
         _ => return None,
     })
 }

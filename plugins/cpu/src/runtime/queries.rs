@@ -3,7 +3,7 @@
 use super::{
     Function,
     controls::{Icvs, SUPPORTED_ACTIVE_LEVELS},
-    nothing,
+    no_op,
     schedule::Schedule,
     task::{self, Task},
 };
@@ -42,10 +42,12 @@ queries! {
     omp_get_num_procs: |_| threads::processors();
 }
 
-fn ancestor(level: i32, ask: impl FnOnce(&Task<'_>) -> u32) -> i32 {
+fn ancestor(level: i32, query_or: impl FnOnce(&Task<'_>) -> u32) -> i32 {
     let task = task::current();
     let level = u32::try_from(level).ok().filter(|&level| level <= task.level.get());
-    level.and_then(|level| task.lineage().find(|task| task.first_level <= level)).map_or(-1, |task| ask(task) as i32)
+    level
+        .and_then(|level| task.ancestors().find(|task| task.first_level <= level))
+        .map_or(-1, |task| query_or(task) as i32)
 }
 
 extern "C" fn ancestor_thread_num(level: i32) -> i32 {
@@ -68,7 +70,7 @@ fn change(change: impl FnOnce(&mut Icvs)) {
     task.icvs.set(icvs);
 }
 
-// A value that means nothing is treated as libomp treats it.
+// The setters treat an invalid value as libomp does.
 
 extern "C" fn set_num_threads(threads: i32) {
     change(|icvs| icvs.threads = threads.max(1) as u32);
@@ -100,7 +102,7 @@ pub fn find(name: &[u8]) -> Option<Function> {
         b"omp_set_nested" => set_nested as _,
         b"omp_set_max_active_levels" => set_max_active_levels as _,
         b"omp_set_schedule" => set_schedule as _,
-        b"omp_in_final" | b"omp_in_explicit_task" => nothing as _,
+        b"omp_in_final" | b"omp_in_explicit_task" => no_op as _,
         _ => return find_query(name),
     })
 }

@@ -1,14 +1,14 @@
 //! Reductions. Threads and teams add to the original in the order of their numbers, so every run gives the same bits.
 //!
-//! The compiler passes only the addresses of the private copies, not their sizes. So no copy can be put aside, and a
-//! thread waits for its turn with its stack as it is.
+//! The compiler passes only the addresses of the private copies, not their sizes. So a copy cannot be saved for later,
+//! and each thread must wait for its turn inside the call.
 
 use super::{
     ALONE, Function, Location,
-    task::{self, Task, Thread},
+    task::{self, Task, TaskSlot},
     teams::Share,
 };
-use crate::threads::{self, Traits};
+use crate::threads::{self, Behaviour};
 use std::{cell::Cell, ffi::c_void, sync::atomic::AtomicU32};
 
 /// What `__kmpc_reduce` tells its caller to do with the private copies.
@@ -28,7 +28,7 @@ pub struct Fold {
     combiner: usize,
 }
 
-/// A task's part in its reductions.
+/// A task's state for reductions.
 #[derive(Default)]
 pub struct Reducer {
     count: Cell<u64>,
@@ -38,15 +38,15 @@ pub struct Reducer {
 }
 
 impl Share<'_> {
-    #[inline(always)]
+    #[inline]
     fn take_turn(&self) {
-        self.job.inspect(|job| job.history().note(Traits::REDUCES));
+        self.job.inspect(|job| job.history().note(Behaviour::REDUCES));
         self.wait_for_lower_shares();
     }
 
     /// The first team runs the share's other teams from its reduction, so that the share takes only one turn.
     #[inline(never)]
-    fn fold_remaining_teams(&self, thread: Thread, fold: Fold) {
+    fn fold_remaining_teams(&self, thread: TaskSlot, fold: Fold) {
         self.fold.set(Some(fold));
         self.run_remaining_teams(thread);
         self.fold.set(None);
@@ -54,8 +54,8 @@ impl Share<'_> {
 
     /// # Safety
     /// `combiner` takes two lists like `copies`.
-    #[inline(always)]
-    unsafe fn reduce(&self, thread: Thread, copies: *mut c_void, combiner: Combiner) -> i32 {
+    #[inline]
+    unsafe fn reduce(&self, thread: TaskSlot, copies: *mut c_void, combiner: Combiner) -> i32 {
         match self.fold.get() {
             Some(fold) if fold.combiner == combiner as usize => {
                 // SAFETY: the same combiner came with the first team's list, and that team waits further up the stack.
@@ -72,7 +72,7 @@ impl Share<'_> {
 }
 
 impl Task<'_> {
-    /// In the count of all that the team's threads add to its reductions.
+    /// This thread's position in the sequence of all the team's reduction steps.
     fn reduction_turn(&self) -> u64 {
         self.reducer.count.get() * u64::from(self.team_size()) + u64::from(self.number)
     }
@@ -82,7 +82,7 @@ impl Task<'_> {
         let spans_teams = self.reducer.spans_teams.get();
         self.group.share.filter(|_| spans_teams).inspect(|share| share.take_turn());
         if let Some(team) = self.team {
-            team.job.history().note(Traits::REDUCES);
+            team.job.history().note(Behaviour::REDUCES);
             team.wait_for(&team.shared.reductions, self.reduction_turn(), self.reducer.count.get() == 0);
         }
         if let Some(lock) = lock.filter(|_| !spans_teams) {
@@ -106,7 +106,7 @@ unsafe extern "C" fn reduce(
     let task = task::current();
     let share = task.group.share;
     if task.level.get() == 0 {
-        // SAFETY: the compiler made the combiner for such lists.
+        // SAFETY: the compiler generated the combiner for lists like `copies`.
         return share.map_or(ADD_TO_ORIGINAL, |share| unsafe { share.reduce(task.thread, copies, combiner) });
     }
     // Some programs leave the clause off `teams`, and their threads add to a variable that all teams share. That is a
@@ -126,15 +126,15 @@ unsafe extern "C" fn reduce(
     ADD_TO_ORIGINAL
 }
 
-/// It has no barrier, unlike libomp's: where a construct needs one, the compilers call that too.
+/// It has no barrier, unlike libomp's. Where a construct needs one, the compilers emit a separate call.
 extern "C" fn end_reduce(_: Location, thread: i32, lock: &AtomicU32) {
     if thread != ALONE {
-        pass_on(lock);
+        end_reduction_turn(lock);
     }
 }
 
 #[inline(never)]
-fn pass_on(lock: &AtomicU32) {
+fn end_reduction_turn(lock: &AtomicU32) {
     let task = task::current();
     if task.reducer.holds_lock.take() {
         threads::unlock(lock);

@@ -1,4 +1,4 @@
-//! How a loop's iterations, which count from 0, are cut among teams or threads.
+//! How a loop's iterations, which count from 0, are divided among teams or threads.
 
 use std::ops::Range;
 
@@ -14,7 +14,7 @@ pub enum Kind {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Schedule {
     pub kind: Kind,
-    /// Every schedule here is monotonic, so this is only told back.
+    /// Every schedule here is monotonic, so this is only kept for `omp_get_schedule`.
     pub is_monotonic: bool,
     /// 0 is a static schedule's even split.
     pub chunk: i32,
@@ -63,7 +63,7 @@ impl Member {
         start..start + each + u64::from(self.number < extra)
     }
 
-    /// Its chunks where they are dealt out in turn, or its block if `chunk` is 0.
+    /// Its chunks of a round-robin schedule, or its block if `chunk` is 0.
     #[inline]
     pub fn chunks(self, trips: u64, chunk: u64) -> Chunks {
         let (start, length, stride) = if chunk == 0 || self.count == 1 {
@@ -75,22 +75,22 @@ impl Member {
         Chunks::Even { start, length, stride, trips }
     }
 
-    /// Its chunks of a guided schedule, where they are dealt out back and forth to even out their shrinking sizes.
-    pub fn guided_chunks(self, trips: u64, least: u64) -> Chunks {
-        Chunks::Guided { member: self, dealt: 0, start: 0, least, trips }
+    /// Its chunks of a guided schedule, assigned back and forth to balance their shrinking sizes.
+    pub fn guided_chunks(self, trips: u64, min_chunk: u64) -> Chunks {
+        Chunks::Guided { member: self, chunks_so_far: 0, start: 0, min_chunk, trips }
     }
 }
 
 /// The next chunk of a guided schedule.
-pub fn guided_length(remaining: u64, members: u64, least: u64) -> u64 {
-    remaining.div_ceil(2 * members).max(least).min(remaining)
+pub fn guided_length(remaining: u64, members: u64, min_chunk: u64) -> u64 {
+    remaining.div_ceil(2 * members).max(min_chunk).min(remaining)
 }
 
-/// A member's chunks, none of them empty, in a cut that does not depend on timing.
+/// A member's chunks, none of them empty, in a split that does not depend on timing.
 #[derive(Debug, Clone, Copy)]
 pub enum Chunks {
     Even { start: u64, length: u64, stride: u64, trips: u64 },
-    Guided { member: Member, dealt: u64, start: u64, least: u64, trips: u64 },
+    Guided { member: Member, chunks_so_far: u64, start: u64, min_chunk: u64, trips: u64 },
 }
 
 impl Iterator for Chunks {
@@ -104,11 +104,11 @@ impl Iterator for Chunks {
                 *start = start.saturating_add(*stride);
                 chunk
             }
-            Self::Guided { member, dealt, start, least, trips } => {
+            Self::Guided { member, chunks_so_far, start, min_chunk, trips } => {
                 while start < trips {
-                    let chunk = *start..*start + guided_length(*trips - *start, member.count, *least);
-                    let place = *dealt % (2 * member.count);
-                    (*start, *dealt) = (chunk.end, *dealt + 1);
+                    let chunk = *start..*start + guided_length(*trips - *start, member.count, *min_chunk);
+                    let place = *chunks_so_far % (2 * member.count);
+                    (*start, *chunks_so_far) = (chunk.end, *chunks_so_far + 1);
                     if place.min(2 * member.count - 1 - place) == member.number {
                         return Some(chunk);
                     }

@@ -16,7 +16,7 @@ use std::{
     },
 };
 
-/// It comes just before the variable, and gives that `malloc`'s alignment.
+/// It lies just before the variable. Its size keeps the variable aligned as by `malloc`.
 #[repr(align(16))]
 struct Header {
     is_free: AtomicBool,
@@ -24,7 +24,7 @@ struct Header {
 }
 
 thread_local! {
-    /// By the place of the call. A recursive procedure has several blocks.
+    /// By call site. A recursive procedure has several blocks.
     static BLOCKS: ManuallyDrop<RefCell<BTreeMap<usize, Vec<*mut Header>>>> =
         const { ManuallyDrop::new(RefCell::new(BTreeMap::new())) };
 }
@@ -48,7 +48,7 @@ extern "C" fn omptarget_cpu_allocate_shared(site: usize, size: usize) -> *mut He
     BLOCKS.with(|blocks| {
         let mut blocks = blocks.borrow_mut();
         let blocks = blocks.entry(site).or_default();
-        // SAFETY: no block is ever given back to the system.
+        // SAFETY: every pointer comes from `new_block`, and no block is ever deallocated.
         let mut headers = blocks.iter().map(|&block| (block, unsafe { &*block }));
         let block = match headers.find(|(_, header)| header.size >= size && header.is_free.load(Acquire)) {
             Some((block, header)) => {
@@ -67,7 +67,7 @@ extern "C" fn omptarget_cpu_allocate_shared(site: usize, size: usize) -> *mut He
 /// # Safety
 /// The variable came from `omptarget_cpu_allocate_shared`.
 unsafe extern "C" fn free(variable: *const Header) {
-    // SAFETY: its header is just before it.
+    // SAFETY: by this function's contract the variable has a header just before it, which is never deallocated.
     unsafe { (*variable.sub(1)).is_free.store(true, Release) }
 }
 

@@ -2,13 +2,13 @@
 
 use super::{
     Clauses, Program,
-    controls::{Icvs, MOST_THREADS},
-    least_limit,
+    controls::{Icvs, MAX_THREADS},
     loops::LoopState,
+    lowest_limit,
     parallel::Team,
     reduction::Reducer,
     schedule::Member,
-    teams::{Request, Share},
+    teams::{Share, TeamsClauses},
 };
 use crate::threads;
 use omptarget_sdk::support::message;
@@ -31,7 +31,7 @@ impl<'a> Group<'a> {
         Self { program, clauses, share: None, team_number: 0, nested_threads: AtomicU32::new(0) }
     }
 
-    /// The team's place in its league.
+    /// The team's position in its league.
     #[inline]
     pub fn member(&self) -> Member {
         self.share.map_or(Member::ONLY, |share| Member::new(self.team_number, share.geometry_for_teams().teams))
@@ -39,21 +39,21 @@ impl<'a> Group<'a> {
 }
 
 pub struct Task<'a> {
-    pub thread: Thread,
+    pub thread: TaskSlot,
     pub group: &'a Group<'a>,
     /// The task that met the `parallel` construct.
     pub parent: Option<&'a Task<'a>>,
     /// `None` in a team of one thread.
     pub team: Option<&'a Team<'a>>,
     pub number: u32,
-    /// A task that is alone in its team also stands for those of the one-thread regions that it has entered in place.
+    /// The level at which the task began. `level` is higher while nested one-thread regions reuse the task.
     pub first_level: u32,
     pub level: Cell<u32>,
     pub active_level: u32,
     pub icvs: Cell<Icvs>,
     /// The clauses of the next construct, which Clang pushes ahead of it.
     pub num_threads: Cell<u32>,
-    pub num_teams: Cell<Request>,
+    pub num_teams: Cell<TeamsClauses>,
     pub loops: LoopState,
     pub reducer: Reducer,
 }
@@ -61,12 +61,12 @@ pub struct Task<'a> {
 // SAFETY: only a task's own thread uses its cells and `thread`. The tasks of its regions read the other fields.
 unsafe impl Sync for Task<'_> {}
 
-/// A system thread, as the place of its current task. Finding it takes a call, so each task keeps its own.
+/// The thread-local variable that holds a thread's current task. Finding it takes a call, so each task caches it.
 #[derive(Clone, Copy)]
-pub struct Thread(*const Cell<*const ()>);
+pub struct TaskSlot(*const Cell<*const ()>);
 
-impl Thread {
-    #[inline(always)]
+impl TaskSlot {
+    #[inline]
     pub fn this() -> Self {
         thread_local! {
             static CURRENT: Cell<*const ()> = const { Cell::new(ptr::null()) };
@@ -74,37 +74,38 @@ impl Thread {
         Self(CURRENT.with(ptr::from_ref))
     }
 
-    #[inline(always)]
-    fn place(&self) -> &Cell<*const ()> {
-        // SAFETY: only the thread itself uses this, and its variable has no destructor.
+    #[inline]
+    fn cell(&self) -> &Cell<*const ()> {
+        // SAFETY: only the owning thread uses the pointer, and the variable has no destructor, so it outlives every
+        // use.
         unsafe { &*self.0 }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn task<'a>(self) -> *const Task<'a> {
-        self.place().get().cast()
+        self.cell().get().cast()
     }
 }
 
 /// The task that called the entry point. It outlives that call, and must not be kept any longer.
-#[inline(always)]
+#[inline]
 pub fn current<'a>() -> &'a Task<'a> {
-    // SAFETY: each task that is entered is left before it ends.
-    unsafe { Thread::this().task().as_ref() }.unwrap_or_else(|| outside_a_kernel())
+    // SAFETY: the pointer is null or a live task's, because `Task::leave` replaces it before the task is dropped.
+    unsafe { TaskSlot::this().task().as_ref() }.unwrap_or_else(|| outside_a_kernel())
 }
 
 #[cold]
 fn outside_a_kernel() -> ! {
     message::print(
         "error",
-        "device code uses OpenMP on a thread that no kernel has; set LIBOMPTARGET_CPU_RUNTIME=libomp",
+        "device code uses OpenMP on a thread that is not running a kernel; set LIBOMPTARGET_CPU_RUNTIME=libomp",
     );
     process::abort()
 }
 
 impl<'a> Task<'a> {
-    #[inline(always)]
-    pub fn initial(group: &'a Group<'a>, icvs: Icvs, thread: Thread) -> Self {
+    #[inline]
+    pub fn initial(group: &'a Group<'a>, icvs: Icvs, thread: TaskSlot) -> Self {
         Self {
             thread,
             group,
@@ -123,8 +124,8 @@ impl<'a> Task<'a> {
     }
 
     /// A task of a parallel region that this one has met.
-    #[inline(always)]
-    pub fn child(&'a self, icvs: Icvs, team: Option<&'a Team<'a>>, number: u32, thread: Thread) -> Self {
+    #[inline]
+    pub fn child(&'a self, icvs: Icvs, team: Option<&'a Team<'a>>, number: u32, thread: TaskSlot) -> Self {
         let (level, active_level) = (self.level.get() + 1, self.active_level + u32::from(team.is_some()));
         // The list's next count replaces whatever the enclosing task has set.
         let icvs = Icvs { threads: if level < icvs.listed_levels.into() { 0 } else { icvs.threads }, ..icvs };
@@ -140,17 +141,17 @@ impl<'a> Task<'a> {
     }
 
     /// Makes it the current task, and gives the one that `leave` must put back before this one ends.
-    #[inline(always)]
+    #[inline]
     pub fn enter(&self) -> *const Self {
-        self.thread.place().replace(ptr::from_ref(self).cast()).cast()
+        self.thread.cell().replace(ptr::from_ref(self).cast()).cast()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn leave(&self, outer: *const Self) {
-        self.thread.place().set(outer.cast());
+        self.thread.cell().set(outer.cast());
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> T {
         let outer = self.enter();
         let result = work();
@@ -163,14 +164,14 @@ impl<'a> Task<'a> {
         self.team.map_or(1, |team| team.size)
     }
 
-    /// The thread's place in its team.
+    /// The thread's position in its team.
     #[inline]
     pub fn member(&self) -> Member {
         Member::new(self.number, self.team_size())
     }
 
     /// This task and those of the enclosing regions.
-    pub fn lineage(&self) -> impl Iterator<Item = &Task<'a>> {
+    pub fn ancestors(&self) -> impl Iterator<Item = &Task<'a>> {
         std::iter::successors(Some(self), |task| task.parent)
     }
 
@@ -189,11 +190,11 @@ impl<'a> Task<'a> {
         match self.group.share {
             _ if self.level.get() > 0 && listed.len() > 1 => listed[(self.level.get() as usize).min(listed.len() - 1)],
             Some(share) => share.geometry_for_threads().threads,
-            // Threads that meet at barriers must all run, and the host's team has the processors already.
+            // With barriers all threads must run at once, so leave room for the host's team.
             None if program.imports.has_barriers => {
-                (program.controls.usual_threads() / threads::host_team_size()).max(1)
+                (program.controls.total_threads() / threads::host_team_size()).max(1)
             }
-            None => program.controls.usual_threads(),
+            None => program.controls.total_threads(),
         }
     }
 
@@ -208,7 +209,7 @@ impl<'a> Task<'a> {
 
     fn thread_limit_of_target(&self) -> u32 {
         let Group { program, clauses, .. } = self.group;
-        let device = program.controls.thread_limit.unwrap_or_else(|| MOST_THREADS.max(threads::processors()));
-        least_limit([device, clauses.threads])
+        let device = program.controls.thread_limit.unwrap_or_else(|| MAX_THREADS.max(threads::processors()));
+        lowest_limit([device, clauses.threads])
     }
 }

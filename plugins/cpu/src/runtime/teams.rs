@@ -2,33 +2,34 @@
 
 use super::{
     ALONE, Function, Location,
-    controls::{Icvs, MOST_THREADS},
-    least_limit,
+    controls::{Icvs, MAX_THREADS},
+    lowest_limit,
     reduction::Fold,
     schedule::Member,
     set_thread_number, task,
-    task::{Group, Task, Thread},
+    task::{Group, Task, TaskSlot},
 };
 use crate::{
     call::call,
-    threads::{self, Bits, Event, Job, Shares, Traits},
+    threads::{self, Behaviour, BitSet, Event, Job, Shares},
 };
 use std::{cell::Cell, slice, sync::atomic::Ordering::Relaxed};
 
-/// More shares than threads even out the threads' loads, but cost a small loop time and its place in the caches.
-const MOST_SHARES_OF_A_THREAD: u32 = 8;
+/// Extra shares balance the threads' loads, but slow a small loop down and move its data between caches.
+const MAX_SHARES_PER_THREAD: u32 = 8;
 /// The data of this many trips does not fit a core's own caches.
-const TRIPS_OF_A_SHARE: u64 = 1 << 18;
+const TRIPS_PER_SHARE: u64 = 1 << 18;
 /// A larger count of teams or threads was chosen for a GPU.
-const MOST_MEANT_FOR_A_CPU: u32 = 32;
-/// Teams without a loop to share might wait for each other, though OpenMP does not promise that they can.
+const MAX_CPU_COUNT: u32 = 32;
+/// Teams without a loop might wait for each other, though OpenMP does not promise that this works. So by this tick
+/// each gets a system thread.
 const TICKS_UNTIL_ALL_TEAMS_RUN: u32 = 100;
 
 /// The clauses of a `teams` construct. 0 stands for one that is absent.
 #[derive(Clone, Copy, Default)]
-pub struct Request {
-    pub fewest: u32,
-    pub most: u32,
+pub struct TeamsClauses {
+    pub min_teams: u32,
+    pub max_teams: u32,
     pub thread_limit: u32,
 }
 
@@ -43,57 +44,58 @@ pub struct Geometry {
 
 impl Geometry {
     pub fn thread_limit(self) -> u32 {
-        self.thread_limit.min(MOST_THREADS / self.teams).max(self.threads)
+        self.thread_limit.min(MAX_THREADS / self.teams).max(self.threads)
     }
 }
 
 impl Group<'_> {
-    /// Whether a count is to be taken as a mere upper bound: it is a GPU's, and no code can tell.
+    /// Whether a count may be treated as an upper bound: it was chosen for a GPU, and the kernel cannot observe it.
     #[inline]
     pub fn may_ignore(&self, count: u32) -> bool {
-        count > MOST_MEANT_FOR_A_CPU && self.clauses.trips != 0 && !self.program.imports.asks_for_numbers
+        count > MAX_CPU_COUNT && self.clauses.trips != 0 && !self.program.imports.asks_for_numbers
     }
 
     /// `None` if there is no clause, setting or trip count to go by.
     #[inline]
-    fn team_count(&self, request: Request, usual_threads: u32) -> Option<u32> {
+    fn team_count(&self, request: TeamsClauses, total_threads: u32) -> Option<u32> {
         let set = self.program.controls.teams.load(Relaxed);
-        let (fewest, most) = if request.most == 0 { (set, set) } else { (request.fewest, request.most) };
-        let most = if most == 0 { u32::MAX } else { most };
-        let fewest = if self.may_ignore(fewest) { 1 } else { fewest.clamp(1, most) };
+        let (min_teams, max_teams) =
+            if request.max_teams == 0 { (set, set) } else { (request.min_teams, request.max_teams) };
+        let max_teams = if max_teams == 0 { u32::MAX } else { max_teams };
+        let min_teams = if self.may_ignore(min_teams) { 1 } else { min_teams.clamp(1, max_teams) };
         let trips = self.clauses.trips;
-        if trips == 0 && most == u32::MAX {
+        if trips == 0 && max_teams == u32::MAX {
             return None;
         }
-        let each = match usual_threads {
+        let each = match total_threads {
             1 => 1,
-            // A dynamic schedule tells of uneven work, and cannot even it out from one team to another.
-            _ if self.program.imports.has_dynamic_loops => MOST_SHARES_OF_A_THREAD,
-            _ if trips < 2 * TRIPS_OF_A_SHARE => 1,
-            _ => (trips / TRIPS_OF_A_SHARE / u64::from(usual_threads)).clamp(1, MOST_SHARES_OF_A_THREAD.into()) as u32,
+            // A dynamic schedule suggests uneven work, which it cannot balance across teams.
+            _ if self.program.imports.has_dynamic_loops => MAX_SHARES_PER_THREAD,
+            _ if trips < 2 * TRIPS_PER_SHARE => 1,
+            _ => (trips / TRIPS_PER_SHARE / u64::from(total_threads)).clamp(1, MAX_SHARES_PER_THREAD.into()) as u32,
         };
-        let useful = u64::from(usual_threads.saturating_mul(each)).min(if trips == 0 { u64::MAX } else { trips });
-        Some((useful as u32).clamp(fewest, most))
+        let useful = u64::from(total_threads.saturating_mul(each)).min(if trips == 0 { u64::MAX } else { trips });
+        Some((useful as u32).clamp(min_teams, max_teams))
     }
 
-    /// A program that deals out chunks and looks at which team gets each expects many teams, as on a GPU.
+    /// A program that uses a chunked `dist_schedule` and reads its team number expects many teams, as on a GPU.
     #[inline(never)]
-    fn geometry_for_chunks(&self, request: Request, usual_threads: u32) -> Option<Geometry> {
-        let is_free = request.most == 0 && self.program.controls.teams.load(Relaxed) == 0;
-        let teams = self.clauses.trips.min(u64::from(usual_threads) * u64::from(MOST_SHARES_OF_A_THREAD)) as u32;
-        (is_free && usual_threads > 1 && teams > 1).then(|| self.geometry(teams, request, usual_threads))
+    fn geometry_for_chunks(&self, request: TeamsClauses, total_threads: u32) -> Option<Geometry> {
+        let is_free = request.max_teams == 0 && self.program.controls.teams.load(Relaxed) == 0;
+        let teams = self.clauses.trips.min(u64::from(total_threads) * u64::from(MAX_SHARES_PER_THREAD)) as u32;
+        (is_free && total_threads > 1 && teams > 1).then(|| self.geometry(teams, request, total_threads))
     }
 
     #[inline]
-    fn geometry(&self, teams: u32, request: Request, usual_threads: u32) -> Geometry {
+    fn geometry(&self, teams: u32, request: TeamsClauses, total_threads: u32) -> Geometry {
         let controls = self.program.controls;
         let asked = match request.thread_limit {
             0 => controls.teams_thread_limit.load(Relaxed),
             clause => clause,
         };
         let limits = [controls.thread_limit.unwrap_or(0), asked, self.clauses.threads];
-        let thread_limit = least_limit(limits);
-        let threads = if teams >= usual_threads { 1 } else { (usual_threads / teams).min(thread_limit) };
+        let thread_limit = lowest_limit(limits);
+        let threads = if teams >= total_threads { 1 } else { (total_threads / teams).min(thread_limit) };
         Geometry { teams, threads, thread_limit }
     }
 }
@@ -104,9 +106,9 @@ pub struct League<'a> {
     /// threads or ends without doing so, it stays the only team.
     geometry: Cell<Option<Geometry>>,
     planned: Geometry,
-    /// What takes its place if the first team meets a `dist_schedule` with a chunk.
+    /// It replaces `planned` if the first team meets a `dist_schedule` with a chunk.
     for_chunks: Option<Geometry>,
-    request: Request,
+    request: TeamsClauses,
     /// How many runs of neighbouring teams there are.
     shares: u32,
     outer: &'a Group<'a>,
@@ -114,7 +116,7 @@ pub struct League<'a> {
     body: &'a (dyn Fn() + Sync),
     /// Whether an earlier run had a reduction across the teams.
     is_known_to_reduce: bool,
-    finished: Bits,
+    finished: BitSet,
     event: Event,
 }
 
@@ -134,20 +136,23 @@ pub struct Share<'a> {
 
 impl Share<'_> {
     /// For code that shares work among teams, or asks for their number.
-    #[inline(always)]
+    #[inline]
     pub fn geometry_for_teams(&self) -> Geometry {
-        self.league.geometry.get().unwrap_or_else(|| self.start_other_teams(self.league.planned, Traits::DISTRIBUTES))
+        self.league
+            .geometry
+            .get()
+            .unwrap_or_else(|| self.start_other_teams(self.league.planned, Behaviour::DISTRIBUTES))
     }
 
     /// For a `dist_schedule` with a chunk.
     pub fn note_chunks(&self) {
         if let Some(geometry) = self.league.for_chunks.filter(|_| self.league.geometry.get().is_none()) {
-            self.start_other_teams(geometry, Traits::DISTRIBUTES_CHUNKS);
+            self.start_other_teams(geometry, Behaviour::DISTRIBUTES_CHUNKS);
         }
     }
 
     #[cold]
-    fn start_other_teams(&self, geometry: Geometry, why: Traits) -> Geometry {
+    fn start_other_teams(&self, geometry: Geometry, why: Behaviour) -> Geometry {
         self.league.geometry.set(Some(geometry));
         if let Some(job) = self.job {
             job.history().note(why);
@@ -161,7 +166,7 @@ impl Share<'_> {
     pub fn geometry_for_threads(&self) -> Geometry {
         let League { geometry, outer, request, .. } = self.league;
         geometry.get().unwrap_or_else(|| {
-            let alone = outer.geometry(1, *request, outer.program.controls.usual_threads());
+            let alone = outer.geometry(1, *request, outer.program.controls.total_threads());
             geometry.set(Some(alone));
             alone
         })
@@ -173,13 +178,13 @@ impl Share<'_> {
         self.job.filter(|_| self.index == 0).inspect(|job| job.note_loop(trips));
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has_remaining_teams(&self) -> bool {
         self.next_team.get() < self.end
     }
 
-    #[inline(always)]
-    pub fn run_remaining_teams(&self, thread: Thread) {
+    #[inline]
+    pub fn run_remaining_teams(&self, thread: TaskSlot) {
         let League { outer, icvs, body, .. } = *self.league;
         while self.has_remaining_teams() {
             let team_number = self.next_team.replace(self.next_team.get() + 1);
@@ -203,12 +208,12 @@ impl Share<'_> {
 
 impl League<'_> {
     /// Whether there are several teams, and perhaps no reduction across them.
-    #[inline(always)]
+    #[inline]
     pub fn may_lack_reduction(&self) -> bool {
         !self.is_known_to_reduce && self.geometry.get().is_some_and(|geometry| geometry.teams > 1)
     }
 
-    #[inline(always)]
+    #[inline]
     fn run_share(&self, job: Option<&Job<'_>>, index: u32) {
         let teams = match self.geometry.get().unwrap_or(self.planned).teams {
             teams if teams <= self.shares => index..teams.min(index + 1),
@@ -218,7 +223,7 @@ impl League<'_> {
             }
         };
         Share { league: self, job, index, next_team: Cell::new(teams.start), end: teams.end, fold: Cell::new(None) }
-            .run_remaining_teams(Thread::this());
+            .run_remaining_teams(TaskSlot::this());
         if self.outer.program.imports.has_reductions && index + 1 < self.shares {
             self.finished.insert(index);
             self.event.notify(index.into());
@@ -227,46 +232,46 @@ impl League<'_> {
 }
 
 /// Runs `body`, which calls `function`, as each team. With `may_fold`, a reduction can be folded along a share's teams.
+// Inlining saves 33 instructions a launch.
 #[inline(always)]
-pub fn run(encountering: &Task<'_>, request: Request, function: usize, may_fold: bool, body: &(dyn Fn() + Sync)) {
+pub fn run(encountering: &Task<'_>, request: TeamsClauses, function: usize, may_fold: bool, body: &(dyn Fn() + Sync)) {
     let outer = encountering.group;
-    let (usual_threads, history) = (outer.program.controls.usual_threads(), outer.program.histories.of(function));
-    let count = outer.team_count(request, usual_threads);
-    let mut planned = outer.geometry(count.unwrap_or(usual_threads), request, usual_threads);
-    let mut is_settled = count.is_some() || history.traits().contains(Traits::DISTRIBUTES);
+    let (total_threads, history) = (outer.program.controls.total_threads(), outer.program.histories.of(function));
+    let count = outer.team_count(request, total_threads);
+    let mut planned = outer.geometry(count.unwrap_or(total_threads), request, total_threads);
+    let mut is_decided = count.is_some() || history.behaviour().contains(Behaviour::DISTRIBUTES);
     let mut for_chunks = None;
-    if outer.program.imports.asks_for_team_number && !history.traits().contains(Traits::DISTRIBUTES) {
-        match outer.geometry_for_chunks(request, usual_threads) {
-            Some(geometry) if history.traits().contains(Traits::DISTRIBUTES_CHUNKS) => planned = geometry,
-            Some(geometry) => (for_chunks, is_settled) = (Some(geometry), false),
+    if outer.program.imports.asks_for_team_number && !history.behaviour().contains(Behaviour::DISTRIBUTES) {
+        match outer.geometry_for_chunks(request, total_threads) {
+            Some(geometry) if history.behaviour().contains(Behaviour::DISTRIBUTES_CHUNKS) => planned = geometry,
+            Some(geometry) => (for_chunks, is_decided) = (Some(geometry), false),
             None => {}
         }
     }
-    let most_teams = for_chunks.unwrap_or(planned).teams;
-    let most_threads = usual_threads.min(threads::processors());
-    let shares =
-        if may_fold { most_teams.min(usual_threads.saturating_mul(MOST_SHARES_OF_A_THREAD)) } else { most_teams };
+    let max_teams = for_chunks.unwrap_or(planned).teams;
+    let max_threads = total_threads.min(threads::processors());
+    let shares = if may_fold { max_teams.min(total_threads.saturating_mul(MAX_SHARES_PER_THREAD)) } else { max_teams };
     let league = League {
-        geometry: Cell::new(is_settled.then_some(planned)),
+        geometry: Cell::new(is_decided.then_some(planned)),
         planned,
         for_chunks,
         request,
         shares,
         outer,
-        icvs: Icvs { threads: if is_settled { planned.threads } else { 0 }, ..encountering.icvs.get() },
+        icvs: Icvs { threads: if is_decided { planned.threads } else { 0 }, ..encountering.icvs.get() },
         body,
-        is_known_to_reduce: history.traits().contains(Traits::REDUCES),
-        finished: Bits::empty(shares),
+        is_known_to_reduce: history.behaviour().contains(Behaviour::REDUCES),
+        finished: BitSet::empty(shares),
         event: Event::default(),
     };
     if shares == 1 {
         return league.run_share(None, 0);
     }
     let trips = outer.clauses.trips;
-    let most_ticks = if trips == 0 { TICKS_UNTIL_ALL_TEAMS_RUN } else { u32::MAX };
+    let max_ticks = if trips == 0 { TICKS_UNTIL_ALL_TEAMS_RUN } else { u32::MAX };
     let run = &|job: &Job<'_>, index| league.run_share(Some(job), index);
-    let job = Job::new(Shares { count: shares, most_threads, trips, most_ticks, history, run });
-    if is_settled { job.run() } else { job.run_first() }
+    let job = Job::new(Shares { count: shares, max_threads, trips, max_ticks, history, run });
+    if is_decided { job.run() } else { job.run_first() }
 }
 
 /// # Safety
@@ -285,9 +290,13 @@ extern "C" fn push_num_teams(location: Location, thread: i32, teams: i32, thread
     push_num_teams_between(location, thread, teams, teams, thread_limit);
 }
 
-extern "C" fn push_num_teams_between(_: Location, _thread: i32, fewest: i32, most: i32, thread_limit: i32) {
-    let [fewest, most, thread_limit] = [fewest, most, thread_limit].map(|count| count.max(0) as u32);
-    task::current().num_teams.set(Request { fewest: if fewest == 0 { most } else { fewest }, most, thread_limit });
+extern "C" fn push_num_teams_between(_: Location, _thread: i32, min_teams: i32, max_teams: i32, thread_limit: i32) {
+    let [min_teams, max_teams, thread_limit] = [min_teams, max_teams, thread_limit].map(|count| count.max(0) as u32);
+    task::current().num_teams.set(TeamsClauses {
+        min_teams: if min_teams == 0 { max_teams } else { min_teams },
+        max_teams,
+        thread_limit,
+    });
 }
 
 pub fn find(name: &[u8]) -> Option<Function> {

@@ -18,14 +18,14 @@ use std::{
 
 /// A waiter offers its processor to other threads after this long.
 const YIELD_AFTER: Duration = Duration::from_micros(10);
-/// A yield that took this long went to another thread, and not for that one's whole time slice.
+/// A yield of this length ran another thread, but for less than a whole time slice.
 const BRIEF_SWITCH: Range<Duration> = Duration::from_nanos(1500)..Duration::from_micros(200);
 const EVERY_CHANNEL: u32 = u32::MAX;
 
 /// How long a waiter stays awake.
-fn patience() -> Duration {
-    static PATIENCE: OnceBox<Duration> = OnceBox::new();
-    *PATIENCE.get_or_init(|| {
+fn spin_time() -> Duration {
+    static SPIN_TIME: OnceBox<Duration> = OnceBox::new();
+    *SPIN_TIME.get_or_init(|| {
         let parse = |text: &str| match text {
             "active" => Some(Duration::from_millis(200)),
             "passive" => Some(Duration::ZERO),
@@ -37,8 +37,9 @@ fn patience() -> Duration {
     })
 }
 
-/// Gives false when it is time to sleep. A thread that is `in_the_way` of others yields from the start.
-pub fn spin_until(in_the_way: bool, ready: impl Fn() -> bool) -> bool {
+/// Gives false when it is time to sleep. With `must_yield`, the thread yields from the start, as others need its
+/// processor.
+pub fn spin_until(must_yield: bool, ready: impl Fn() -> bool) -> bool {
     thread_local! {
         /// Whether the last wait ended while another thread briefly had this processor. On a busy machine the system
         /// may put the threads of one team on one processor, and then spinning only delays the awaited one.
@@ -50,22 +51,22 @@ pub fn spin_until(in_the_way: bool, ready: impl Fn() -> bool) -> bool {
             ready()
         })
     };
-    let in_the_way = SHARES_PROCESSOR.take() || in_the_way;
-    if !in_the_way && pause_until_ready() {
+    let must_yield = SHARES_PROCESSOR.take() || must_yield;
+    if !must_yield && pause_until_ready() {
         return true;
     }
-    let (began, patience) = (Instant::now(), patience());
+    let (began, spin_time) = (Instant::now(), spin_time());
     while let waited = began.elapsed()
-        && waited < patience
+        && waited < spin_time
     {
-        if in_the_way || waited >= YIELD_AFTER {
+        if must_yield || waited >= YIELD_AFTER {
             thread::yield_now();
             if ready() {
                 SHARES_PROCESSOR.set(BRIEF_SWITCH.contains(&(began.elapsed() - waited)));
                 return true;
             }
         }
-        if !in_the_way && pause_until_ready() {
+        if !must_yield && pause_until_ready() {
             return true;
         }
     }
@@ -88,8 +89,8 @@ pub fn wake(word: *const AtomicU32) {
     futex(word, libc::FUTEX_WAKE_BITSET, 1, EVERY_CHANNEL);
 }
 
-/// Where threads wait for conditions that others bring about, with a sequentially consistent write and then `notify`.
-/// A channel, such as the number of a turn, spares most of the sleepers that the change does not concern.
+/// An event count. A thread that makes a condition true does so with a sequentially consistent write, and then calls
+/// `notify`. The channel, such as the number of a turn, avoids waking most of the other sleepers.
 #[derive(Default)]
 pub struct Event {
     epoch: AtomicU32,
@@ -128,7 +129,7 @@ const FREE: u32 = 0;
 const HELD: u32 = 1;
 const CONTENDED: u32 = 2;
 
-/// A mutex in a word of the image's, which starts as 0.
+/// Locks a mutex that is one word in the image, initially 0.
 #[inline]
 pub fn lock(word: &AtomicU32) {
     let try_lock = || word.load(Relaxed) == FREE && word.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok();

@@ -1,37 +1,39 @@
-//! What earlier runs of a `teams` or `parallel` region showed: how long it takes, and how its shares depend on each other.
+//! What earlier runs of a `teams` or `parallel` region showed: how long it takes, and how its shares depend on each
+//! other.
 
 use std::{
     ops::Range,
     sync::atomic::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
-/// Nanoseconds of work that repay one more thread. Handing a share over and fetching its data take about half of it.
-const WORK_OF_A_THREAD: f32 = 1400.0;
-/// What it costs the launching thread to invite each of the others.
-const INVITATION: f32 = 100.0;
-/// A region that seems this close to repaying a second thread is timed in every run.
-const BORDERLINE: f32 = 1.5 * WORK_OF_A_THREAD;
+/// The nanoseconds of work that make one more thread worthwhile. Handing a share over and fetching its data take about
+/// half of it.
+const MIN_WORK_PER_THREAD: f32 = 1400.0;
+/// The nanoseconds that the launching thread needs to invite one worker.
+const INVITATION_COST: f32 = 100.0;
+/// A region this close to being worth a second thread is timed in every run.
+const BORDERLINE: f32 = 1.5 * MIN_WORK_PER_THREAD;
 /// A shorter time is mostly the fixed cost of a region, and says little of its trips.
 const NEGLIGIBLE: f32 = 1000.0;
-/// A shorter time may be an interrupt or a page fault, so it takes several to be believed.
-const BEYOND_NOISE: f32 = 200_000.0;
-/// For a trip of a loop that has not run yet: the least that any takes.
+/// A shorter time may be an interrupt or a page fault, so it raises the estimate only in steps.
+const NOISE_LIMIT: f32 = 200_000.0;
+/// The nanoseconds assumed for an iteration of a loop that has not run yet: the least that any takes.
 const UNKNOWN_TRIP: f32 = 0.25;
 /// Threads slow each other down, which can make a small region seem worth them. So a region below this cost runs alone
 /// in some of every 256 runs. Only the last of those finds its data in the cache.
-const DOUBTFUL: f32 = 6.0 * WORK_OF_A_THREAD;
+const RECHECK_BELOW: f32 = 6.0 * MIN_WORK_PER_THREAD;
 const RUNS_ALONE: Range<u8> = 32..35;
 
 bitflags::bitflags! {
     #[derive(Clone, Copy)]
-    pub struct Traits: u8 {
+    pub struct Behaviour: u8 {
         /// Its shares combine their results, in order.
         const REDUCES = 1;
         /// Its shares wait for each other, so each needs a thread.
         const BLOCKS = 2;
         /// A `teams` region has turned out to use its teams.
         const DISTRIBUTES = 4;
-        /// A `teams` region has turned out to deal out its loop in chunks.
+        /// A `teams` region has turned out to distribute its loop in chunks.
         const DISTRIBUTES_CHUNKS = 8;
     }
 }
@@ -43,10 +45,10 @@ pub struct History {
     key: AtomicUsize,
     /// An `f32`, which is 0 until the region has been timed.
     trip_nanoseconds: AtomicU32,
-    traits: AtomicU8,
-    doubtful_runs: AtomicU8,
+    behaviour: AtomicU8,
+    recheck_counter: AtomicU8,
     last_trips: AtomicU64,
-    /// The place in the code of a dynamic loop, in a region that has run to its end without a reduction.
+    /// The call site of a dynamic loop, if the region has once run to its end without a reduction.
     pub unreduced_loop: AtomicUsize,
 }
 
@@ -61,14 +63,14 @@ pub struct Forecast {
 
 impl History {
     #[inline]
-    pub fn traits(&self) -> Traits {
-        Traits::from_bits_retain(self.traits.load(Relaxed))
+    pub fn behaviour(&self) -> Behaviour {
+        Behaviour::from_bits_retain(self.behaviour.load(Relaxed))
     }
 
     #[inline]
-    pub fn note(&self, traits: Traits) {
-        if !self.traits().contains(traits) {
-            self.traits.fetch_or(traits.bits(), Relaxed);
+    pub fn note(&self, behaviour: Behaviour) {
+        if !self.behaviour().contains(behaviour) {
+            self.behaviour.fetch_or(behaviour.bits(), Relaxed);
         }
     }
 
@@ -91,31 +93,32 @@ impl History {
     #[inline]
     pub fn forecast(&self, trips: u64) -> Forecast {
         let nanoseconds = self.nanoseconds(trips);
-        if nanoseconds < 2.0 * WORK_OF_A_THREAD {
+        if nanoseconds < 2.0 * MIN_WORK_PER_THREAD {
             return Forecast { threads: 1, needs_timing: nanoseconds >= BORDERLINE || !self.is_known(), nanoseconds };
         }
-        let runs_alone = nanoseconds < DOUBTFUL && RUNS_ALONE.contains(&self.doubtful_runs.fetch_add(1, Relaxed));
+        let runs_alone =
+            nanoseconds < RECHECK_BELOW && RUNS_ALONE.contains(&self.recheck_counter.fetch_add(1, Relaxed));
         // The square root is where one more invitation takes as long as it saves.
-        let threads = (nanoseconds / WORK_OF_A_THREAD).min((nanoseconds / INVITATION).sqrt());
+        let threads = (nanoseconds / MIN_WORK_PER_THREAD).min((nanoseconds / INVITATION_COST).sqrt());
         // In a brief run on several threads, reading their clocks would take a twentieth of the time.
-        let needs_timing = runs_alone || nanoseconds >= DOUBTFUL || !self.is_known();
+        let needs_timing = runs_alone || nanoseconds >= RECHECK_BELOW || !self.is_known();
         Forecast { threads: if runs_alone { 1 } else { threads as u32 }, needs_timing, nanoseconds }
     }
 
     /// `measured` is the time of all shares together.
     pub fn record(&self, trips: u64, measured: f32) {
         let expected = self.nanoseconds(trips);
-        let believed = if measured <= expected {
+        let estimate = if measured <= expected {
             // Slowly, for a region whose work alternates though its trips do not.
             measured.max(expected / 2.0)
         } else if measured < NEGLIGIBLE {
             expected
-        } else if measured < BEYOND_NOISE {
+        } else if measured < NOISE_LIMIT {
             measured.min(BORDERLINE.max(2.0 * expected))
         } else {
             measured
         };
-        self.trip_nanoseconds.store((believed / trips.max(1) as f32).max(f32::MIN_POSITIVE).to_bits(), Relaxed);
+        self.trip_nanoseconds.store((estimate / trips.max(1) as f32).max(f32::MIN_POSITIVE).to_bits(), Relaxed);
         self.last_trips.store(trips, Relaxed);
     }
 }
@@ -123,31 +126,31 @@ impl History {
 /// The histories of one image's regions.
 pub struct Histories {
     table: Box<[History]>,
-    /// Shared by the regions that find no place.
+    /// Shared by the regions that find no free slot.
     overflow: History,
 }
 
 impl Histories {
-    const MOST_PROBES: usize = 16;
+    const MAX_PROBES: usize = 16;
 
     pub fn for_image(bytes: usize) -> Self {
         // No region's function, with its records, is smaller than this.
-        const LEAST_REGION_BYTES: usize = 128;
-        let places = (bytes / LEAST_REGION_BYTES).clamp(Self::MOST_PROBES, 1 << 13).next_power_of_two();
+        const MIN_REGION_BYTES: usize = 128;
+        let slots = (bytes / MIN_REGION_BYTES).clamp(Self::MAX_PROBES, 1 << 13).next_power_of_two();
         let overflow = History::default();
-        overflow.note(Traits::REDUCES);
-        Self { table: (0..places).map(|_| History::default()).collect(), overflow }
+        overflow.note(Behaviour::REDUCES);
+        Self { table: (0..slots).map(|_| History::default()).collect(), overflow }
     }
 
     #[inline]
     pub fn of(&self, function: usize) -> &History {
         let start = ((function as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as usize;
-        let mut places = (start..start + Self::MOST_PROBES).map(|index| &self.table[index & (self.table.len() - 1)]);
-        let is_own = |place: &&History| match place.key.load(Relaxed) {
-            0 => place.key.compare_exchange(0, function, Relaxed, Relaxed).map_or_else(|key| key == function, |_| true),
+        let mut slots = (start..start + Self::MAX_PROBES).map(|index| &self.table[index & (self.table.len() - 1)]);
+        let is_own = |slot: &&History| match slot.key.load(Relaxed) {
+            0 => slot.key.compare_exchange(0, function, Relaxed, Relaxed).map_or_else(|key| key == function, |_| true),
             key => key == function,
         };
-        places.find(is_own).unwrap_or(&self.overflow)
+        slots.find(is_own).unwrap_or(&self.overflow)
     }
 }
 
@@ -170,7 +173,7 @@ mod tests {
     }
 
     #[test]
-    fn one_slow_run_of_a_small_region_is_not_believed_but_several_are() {
+    fn one_slow_run_of_a_small_region_does_not_change_its_threads_but_several_do() {
         assert_eq!(after(&[(100, 200.0), (100, 5e4)]).forecast(100).threads, 1);
         assert!(after(&[(100, 200.0), (100, 5e4), (100, 5e4)]).forecast(100).threads > 1);
     }
@@ -185,10 +188,10 @@ mod tests {
     #[test]
     fn regions_keep_their_own_histories_until_the_table_is_full() {
         let histories = Histories::for_image(0);
-        let place = |function| std::ptr::from_ref(histories.of(function));
-        let first: Vec<_> = (1..=16).map(|number| place(number * 48)).collect();
+        let slot = |function| std::ptr::from_ref(histories.of(function));
+        let first: Vec<_> = (1..=16).map(|number| slot(number * 48)).collect();
         assert_eq!(first.iter().collect::<std::collections::BTreeSet<_>>().len(), 16);
-        assert_eq!(first, (1..=16).map(|number| place(number * 48)).collect::<Vec<_>>());
-        assert!(histories.of(7).traits().contains(Traits::REDUCES));
+        assert_eq!(first, (1..=16).map(|number| slot(number * 48)).collect::<Vec<_>>());
+        assert!(histories.of(7).behaviour().contains(Behaviour::REDUCES));
     }
 }

@@ -4,9 +4,9 @@
 //! helper that has yet to be scheduled, and a share may wait for lower ones without a thread for each.
 
 use super::{
-    Bits, History, Traits, futex,
+    Behaviour, BitSet, History, futex,
     history::Forecast,
-    host::{self, Place},
+    host::{self, HostState},
     pool, processors,
     watchdog::{self, Watch},
 };
@@ -25,36 +25,36 @@ use std::{
 
 /// Of the runs that need no timing, one in this many is timed.
 const SAMPLING: u32 = 16;
-/// From this many nanoseconds on, a kernel may take the processors of the host's other threads, which may be idle.
+/// A kernel of at least this many nanoseconds may use the processors of the host's other threads, which may be idle.
 const LONG: f32 = 1e6;
 /// Set in `helpers` while the launching thread sleeps.
 const AWAITED: u32 = 1 << 31;
 
-/// What a region tells of its shares.
+/// A region's description of its work.
 pub struct Shares<'a> {
     /// At least 2.
     pub count: u32,
-    /// The most threads that the user's settings allow, unless the shares wait for each other.
-    pub most_threads: u32,
-    /// Of the loop that the shares divide, or 0 until `note_loop`.
+    /// The limit from the user's settings. It is exceeded only if the shares wait for each other.
+    pub max_threads: u32,
+    /// The trip count of the loop that the shares divide, or 0 until `note_loop`.
     pub trips: u64,
     /// After this many of the watchdog's ticks, a share that has not begun gets a thread even if no processor is free.
-    pub most_ticks: u32,
+    pub max_ticks: u32,
     pub history: &'a History,
     pub run: &'a (dyn Fn(&Job<'_>, u32) + Sync),
 }
 
 pub struct Job<'a> {
     shares: Shares<'a>,
-    claimed: Bits,
-    /// The threads that have come or been invited, with the launching one.
+    claimed: BitSet,
+    /// The threads that have joined or been invited, including the launching one.
     threads: AtomicU32,
     /// The workers that have been invited and have not left.
     helpers: AtomicU32,
-    /// What the pool counts as busy for this job. The lock is held while threads are added.
+    /// How many threads the pool counts as busy for this job. The lock is held while threads are added.
     reserved: Lock<u32>,
     ticks: AtomicU32,
-    /// Spent on shares, by all threads together.
+    /// The time that all threads together have spent on shares.
     nanoseconds: AtomicU64,
     // The launching thread writes these. Others read only what it wrote before it started the job.
     modes: Cell<FloatingPointModes>,
@@ -66,7 +66,8 @@ pub struct Job<'a> {
     watch: Cell<Option<Watch>>,
 }
 
-// SAFETY: the cells follow the rule above, and an invitation or a watch orders their writes before other threads' reads.
+// SAFETY: the cells follow the rule above, and an invitation or a watch orders their writes before other threads'
+// reads.
 unsafe impl Sync for Job<'_> {}
 
 /// The rounding mode and the like, which every thread of a job must share.
@@ -91,7 +92,7 @@ thread_local! {
 }
 
 impl ThisThread {
-    /// At random, because a program's kernels come in cycles.
+    /// Samples are random, because a program's kernels come in cycles that a fixed interval could miss.
     #[inline]
     fn takes_a_sample(&self) -> bool {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
@@ -108,7 +109,7 @@ impl<'a> Job<'a> {
     #[inline]
     pub fn new(shares: Shares<'a>) -> Self {
         Self {
-            claimed: Bits::with_zero(shares.count),
+            claimed: BitSet::with_zero(shares.count),
             threads: AtomicU32::new(1),
             helpers: AtomicU32::new(0),
             reserved: Lock::new(0),
@@ -130,13 +131,14 @@ impl<'a> Job<'a> {
     }
 
     /// Runs every share.
+    // Inlining this, `begin` and `finish` saves 47 instructions a job.
     #[inline(always)]
     pub fn run(&self) {
         let forecast = self.begin();
-        if forecast.threads > 1 || self.history().traits().contains(Traits::BLOCKS) {
+        if forecast.threads > 1 || self.history().behaviour().contains(Behaviour::BLOCKS) {
             self.run_with_help(forecast);
         } else {
-            self.lead();
+            self.run_as_launcher();
         }
         self.finish();
     }
@@ -166,9 +168,9 @@ impl<'a> Job<'a> {
         // SAFETY: no other thread knows of the job yet.
         unsafe { omptarget_cpu_get_floating_point_modes(self.modes.as_ptr()) };
         self.has_started.set(true);
-        // A run that is expected to be alone is news if it gets help.
+        // If a run was forecast to need one thread and then gets help, its time must correct the forecast.
         self.is_timed.set(forecast.needs_timing || is_sampled || forecast.threads == 1);
-        // SAFETY: `finish` ends the watch. Each thread has room for a job within a job.
+        // SAFETY: `finish` ends the watch before the job is dropped. The hint leaves a slot for a nested job.
         self.watch.set(unsafe { watchdog::watch(self, 2 * number) });
         if self.watch.get().is_none() {
             self.add_threads(self.shares.count, 0);
@@ -179,13 +181,13 @@ impl<'a> Job<'a> {
         forecast
     }
 
-    #[inline(always)]
-    fn lead(&self) {
+    #[inline]
+    fn run_as_launcher(&self) {
         (self.shares.run)(self, 0);
         self.run_the_rest();
     }
 
-    #[inline(always)]
+    #[inline]
     fn run_the_rest(&self) {
         self.run_unclaimed(0..0);
         self.stop_timing();
@@ -193,35 +195,35 @@ impl<'a> Job<'a> {
 
     #[inline(never)]
     fn run_with_help(&self, forecast: Forecast) {
-        let blocks = self.history().traits().contains(Traits::BLOCKS);
-        let place = self.place();
-        let (needed, wanted) = (if blocks { self.shares.count } else { 1 }, self.threads_for(forecast, &place));
+        let blocks = self.history().behaviour().contains(Behaviour::BLOCKS);
+        let host_state = self.host_state();
+        let (needed, wanted) = (if blocks { self.shares.count } else { 1 }, self.threads_for(forecast, &host_state));
         let is_reserved = THIS_THREAD.with(|thread| thread.is_reserved.replace(true));
-        if matches!(place, Place::WithIdleTeam) && needed.max(wanted) > 1 {
+        if matches!(host_state, HostState::WithIdleTeam) && needed.max(wanted) > 1 {
             self.run_on_host_team(needed.max(wanted));
         } else {
             self.add_threads(needed, wanted);
             self.timed_from.set(self.clock());
-            self.lead();
+            self.run_as_launcher();
         }
         THIS_THREAD.with(|thread| thread.is_reserved.set(is_reserved));
     }
 
-    /// For a thread of a run that has help.
+    /// The start time for one thread of a run with several, if the run is timed.
     fn clock(&self) -> Option<Instant> {
         self.is_timed.get().then(Instant::now)
     }
 
-    fn place(&self) -> Place {
-        if self.is_nested.get() { Place::Alone } else { host::place() }
+    fn host_state(&self) -> HostState {
+        if self.is_nested.get() { HostState::Alone } else { host::host_state() }
     }
 
-    fn threads_for(&self, forecast: Forecast, place: &Place) -> u32 {
-        let free = match place {
-            Place::InTeam(size) if forecast.nanoseconds < LONG => processors::count() / size,
+    fn threads_for(&self, forecast: Forecast, host_state: &HostState) -> u32 {
+        let free = match host_state {
+            HostState::InTeam(size) if forecast.nanoseconds < LONG => processors::count() / size,
             _ => processors::count(),
         };
-        forecast.threads.min(free).min(self.shares.most_threads).min(self.shares.count)
+        forecast.threads.min(free).min(self.shares.max_threads).min(self.shares.count)
     }
 
     fn run_on_host_team(&self, wanted: u32) {
@@ -239,7 +241,7 @@ impl<'a> Job<'a> {
             }
             if number == 0 {
                 self.timed_from.set(self.clock());
-                self.lead();
+                self.run_as_launcher();
             } else {
                 self.help(number);
             }
@@ -259,7 +261,7 @@ impl<'a> Job<'a> {
 
     fn add_helpers(&self, forecast: Forecast) {
         if forecast.threads > self.threads.load(Relaxed) {
-            self.add_threads(1, self.threads_for(forecast, &self.place()));
+            self.add_threads(1, self.threads_for(forecast, &self.host_state()));
             self.timed_from.set(self.timed_from.get().or_else(|| self.clock()));
         }
     }
@@ -268,7 +270,7 @@ impl<'a> Job<'a> {
     #[inline]
     pub fn run_all_at_once(&self) {
         if self.threads.load(Relaxed) < self.shares.count {
-            self.history().note(Traits::BLOCKS);
+            self.history().note(Behaviour::BLOCKS);
             self.add_threads(self.shares.count, 0);
         }
     }
@@ -305,14 +307,14 @@ impl<'a> Job<'a> {
         self.claimed.first_missing(0, self.shares.count).is_some()
     }
 
-    /// The watchdog's visit. Gives whether the job may need another.
+    /// The watchdog calls this on each tick. Gives whether the job may need another tick.
     pub(super) fn tick(&self) -> bool {
         let is_waiting = self.has_unclaimed_shares() && self.threads.load(Relaxed) < self.shares.count;
         // The first tick may come at once.
         let ticks = self.ticks.fetch_add(1, Relaxed);
         if is_waiting && ticks > 0 {
-            let needed = if ticks >= self.shares.most_ticks { self.shares.count } else { 1 };
-            self.add_threads(needed, self.shares.most_threads.min(self.shares.count));
+            let needed = if ticks >= self.shares.max_ticks { self.shares.count } else { 1 };
+            self.add_threads(needed, self.shares.max_threads.min(self.shares.count));
         }
         is_waiting
     }
@@ -320,7 +322,7 @@ impl<'a> Job<'a> {
     /// Runs shares on a thread other than the launching one. `position` counts such threads from 1.
     pub(super) fn help(&self, position: u32) {
         self.prefetch();
-        // SAFETY: `begin` has filled them in.
+        // SAFETY: `begin` stored the modes before any helper was invited.
         unsafe { omptarget_cpu_set_floating_point_modes(self.modes.as_ptr()) };
         let is_reserved = THIS_THREAD.with(|thread| thread.is_reserved.replace(true));
         let began = self.clock();
@@ -329,8 +331,8 @@ impl<'a> Job<'a> {
         THIS_THREAD.with(|thread| thread.is_reserved.set(is_reserved));
     }
 
-    /// The job, its region's arguments and the variables that they point at lie close together on the launching thread's
-    /// stack. Fetched as the pointers are followed, they would be a dozen cache misses in a row.
+    /// The job, its region's arguments and the variables that they point at lie close together on the launching
+    /// thread's stack. Fetched as the pointers are followed, they would be a dozen cache misses in a row.
     #[inline]
     fn prefetch(&self) {
         #[cfg(target_arch = "x86_64")]
@@ -341,13 +343,13 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// What a thread tries first, so that it finds its data in its cache from one kernel to the next.
+    /// The shares that a thread tries first, so that it finds its data in its cache from one kernel to the next.
     fn own_shares(&self, position: u32) -> Range<u32> {
         let (count, threads) = (u64::from(self.shares.count), self.threads.load(Relaxed));
         let history = self.history();
         if position >= threads {
             0..0
-        } else if !history.is_known() || history.traits().contains(Traits::REDUCES) {
+        } else if !history.is_known() || history.behaviour().contains(Behaviour::REDUCES) {
             // Later shares would only wait for their turn.
             position..position + 1
         } else {
@@ -356,7 +358,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn run_unclaimed(&self, first: Range<u32>) {
         for Range { mut start, end } in [first, 1..self.shares.count] {
             while let Some(share) = self.claimed.first_missing(start, end) {
@@ -381,7 +383,7 @@ impl<'a> Job<'a> {
     }
 
     /// Counts the launching thread's time, before it waits for the others. The watchdog has timed a long run roughly.
-    #[inline(always)]
+    #[inline]
     fn stop_timing(&self) {
         let nanoseconds = match self.timed_from.take() {
             Some(began) => began.elapsed().as_nanos(),

@@ -1,9 +1,10 @@
-//! The system threads that run kernels. They know nothing of OpenMP: a [`Job`] is a number of shares, each run once.
+//! The system threads that run kernels. They know nothing of OpenMP. A [`Job`] is a set of numbered pieces of work,
+//! called shares, each of which runs once. A share is one OpenMP thread, or a run of teams.
 //!
-//! How a kernel is cut into shares is decided elsewhere, and never by timing. Timing decides only how many threads run
-//! the shares.
+//! How a kernel is split into shares is decided elsewhere, and never by timing. Timing decides only how many threads
+//! run the shares.
 
-mod bits;
+mod bit_set;
 mod futex;
 mod history;
 mod host;
@@ -12,9 +13,9 @@ mod pool;
 mod processors;
 mod watchdog;
 
-pub use bits::Bits;
+pub use bit_set::BitSet;
 pub use futex::{Event, lock, unlock};
-pub use history::{Histories, History, Traits};
+pub use history::{Behaviour, Histories, History};
 pub use host::team_size as host_team_size;
 pub use job::{Job, Shares};
 pub use processors::count as processors;
@@ -24,7 +25,7 @@ pub use processors::count as processors;
 #[repr(align(128))]
 pub struct Padded<T>(pub T);
 
-/// A forked child has none of the threads.
+/// Resets the pool and the watchdog in a forked child, which has none of their threads.
 fn watch_for_fork() {
     use std::sync::atomic::{AtomicBool, Ordering};
     extern "C" fn in_child() {

@@ -29,7 +29,7 @@ static STARTED: AtomicU32 = AtomicU32::new(0);
 static BUSY: Padded<AtomicU32> = Padded(AtomicU32::new(0));
 
 fn workers() -> impl Iterator<Item = &'static Worker> {
-    // SAFETY: no worker is ever freed.
+    // SAFETY: a link is null or comes from `Box::leak` in `start_worker`, and no worker is ever freed.
     let follow = |link: &AtomicPtr<Worker>| unsafe { link.load(Acquire).as_ref() };
     iter::successors(follow(&FIRST), move |worker| follow(&worker.next))
 }
@@ -55,7 +55,7 @@ pub fn release(threads: u32) {
     BUSY.0.fetch_sub(threads, Relaxed);
 }
 
-/// Invites `count` workers. On failure, it also gives how many of them it could not.
+/// Invites `count` workers. On failure, it also gives how many it could not invite.
 ///
 /// # Safety
 /// The job lives until each of them has left it, or `withdraw` has counted it.
@@ -65,13 +65,13 @@ pub unsafe fn invite(job: &Job<'_>, count: u32) -> Result<(), (io::Error, u32)> 
     (invited..count).try_for_each(|invited| start_worker(job).map_err(|cause| (cause, count - invited)))
 }
 
-/// Takes back the invitations that no worker has taken up, of which there are at most `most`, and counts them.
-pub fn withdraw(job: &Job<'_>, most: u32) -> u32 {
+/// Withdraws up to `limit` invitations that no worker has accepted, and gives their number.
+pub fn withdraw(job: &Job<'_>, limit: u32) -> u32 {
     let job = ptr::from_ref(job) as usize;
     let withdrew = |worker: &&Worker| {
         worker.mailbox.load(Relaxed) == job && worker.mailbox.compare_exchange(job, IDLE, Relaxed, Relaxed).is_ok()
     };
-    workers().filter(withdrew).take(most as usize).count() as u32
+    workers().filter(withdrew).take(limit as usize).count() as u32
 }
 
 #[cold]
@@ -102,25 +102,26 @@ impl Worker {
 
     /// `position` counts from 1, after the launching thread.
     fn serve(&self, position: u32) -> ! {
-        let is_spare = position >= processors::count();
+        let is_surplus = position >= processors::count();
         loop {
             let state = self.mailbox.load(Relaxed);
             if state > WORKING && self.mailbox.compare_exchange(state, WORKING, AcqRel, Relaxed).is_ok() {
-                // SAFETY: the invitation is taken up, so the job lives until this thread leaves it.
+                // SAFETY: this worker has accepted the invitation, so the job lives until this thread leaves it.
                 unsafe {
                     let job = state as *const Job<'_>;
                     (*job).help(position);
-                    // Idle first, so that the launching thread's next job does not start another worker.
+                    // Become idle before leaving, so that the launching thread's next job does not start another
+                    // worker.
                     self.mailbox.store(IDLE, Release);
                     Job::leave(job);
                 }
-            } else if !futex::spin_until(is_spare, || self.mailbox.load(Relaxed) != IDLE) {
+            } else if !futex::spin_until(is_surplus, || self.mailbox.load(Relaxed) != IDLE) {
                 self.sleep();
             }
         }
     }
 
-    /// It wakes to spin again even if the invitation is withdrawn by then, and so is in time for the next kernel.
+    /// If the invitation that woke it has been withdrawn, it still goes back to spinning, ready for the next kernel.
     fn sleep(&self) {
         if self.mailbox.compare_exchange(IDLE, ASLEEP, SeqCst, Relaxed).is_ok() {
             while let wake_ups = self.wake_ups.load(SeqCst)

@@ -1,6 +1,6 @@
 //! The processors that kernels may use: the process's affinity mask, and its control group's quota.
 
-use crate::libomp::{ask, libomp};
+use crate::libomp::{libomp, query_or};
 use omptarget_sdk::support::setting;
 use once_cell::race::OnceBox;
 use std::{ffi::c_ulong, process, thread};
@@ -20,7 +20,7 @@ impl Mask {
     }
 
     /// Where libomp binds its threads, the main thread's mask has shrunk to one of these places.
-    fn of_libomps_places() -> Self {
+    fn of_libomp_places() -> Self {
         let mut mask = Self::EMPTY;
         let binding = ["OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY", "KMP_HW_SUBSET"];
         let routines = libomp().place_num_procs.zip(libomp().place_proc_ids);
@@ -28,7 +28,7 @@ impl Mask {
         else {
             return mask;
         };
-        for place in 0..ask(libomp().num_places, 0) {
+        for place in 0..query_or(libomp().num_places, 0) {
             let mut processors = vec![0; count(place).max(0) as usize];
             // SAFETY: the list has room for the place's processors.
             unsafe { list(place, processors.as_mut_ptr()) };
@@ -51,12 +51,12 @@ struct Processors {
     count: u32,
 }
 
-/// The first answer holds for good, because loops are cut by it.
+/// The answer never changes, because the split of loops depends on it.
 #[inline]
 fn processors() -> &'static Processors {
     #[cold]
     fn find() -> Box<Processors> {
-        let places = Mask::of_libomps_places();
+        let places = Mask::of_libomp_places();
         let mask = if places.count() > 0 { places } else { Mask::of_thread(process::id()) };
         // The standard library gives the lesser of the quota and this thread's own mask.
         let usable = thread::available_parallelism().map_or(1, |count| count.get() as u32);

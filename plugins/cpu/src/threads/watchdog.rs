@@ -1,4 +1,5 @@
-//! A thread that looks at the running jobs every millisecond, and gets help for those with shares that nobody has begun.
+//! A thread that checks the running jobs every millisecond, and adds workers to those whose shares have not all
+//! started.
 //!
 //! A job that was expected to be brief may not be, and one share may spin until another has done something.
 
@@ -45,7 +46,7 @@ pub unsafe fn watch(job: &Job<'_>, hint: usize) -> Option<Watch> {
     let address = ptr::from_ref(job) as usize;
     let mut slots = (0..SLOTS.len()).map(|probe| &SLOTS[(hint + probe) % SLOTS.len()].0);
     let watch = Watch(slots.find(|slot| slot.compare_exchange(0, address, SeqCst, Relaxed).is_ok())?);
-    if STATE.load(SeqCst) != AWAKE && !rouse() {
+    if STATE.load(SeqCst) != AWAKE && !wake() {
         watch.end(job);
         return None;
     }
@@ -64,12 +65,12 @@ impl Watch {
 }
 
 #[cold]
-fn rouse() -> bool {
+fn wake() -> bool {
     match STATE.fetch_update(SeqCst, SeqCst, |state| (state != UNAVAILABLE).then_some(AWAKE)) {
         Ok(ASLEEP) => futex::wake(&STATE),
         Ok(NOT_STARTED) => {
             super::watch_for_fork();
-            match thread::spawn("omptarget-watch", STACK_SIZE, patrol) {
+            match thread::spawn("omptarget-watch", STACK_SIZE, watch_jobs) {
                 Ok(thread) => processors::allow_all(thread),
                 Err(_) => STATE.store(UNAVAILABLE, SeqCst),
             }
@@ -79,7 +80,7 @@ fn rouse() -> bool {
     STATE.load(Relaxed) != UNAVAILABLE
 }
 
-fn patrol() {
+fn watch_jobs() {
     loop {
         let mut idle_ticks = 0;
         while idle_ticks < IDLE_TICKS {

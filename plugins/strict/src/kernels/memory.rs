@@ -23,7 +23,8 @@ use std::{
 const MAX_GUARDED_BLOCKS: usize = 8000;
 /// The guard on each side is this plus the block's size, so that a bad index seldom reaches the next block.
 const MIN_GUARD_BYTES: usize = 128 << 10;
-/// The alignment of a block that mirrors no host data, as on GPUs. Unguarded blocks keep the host's alignment up to this.
+/// The alignment of a block that mirrors no host data, as on GPUs. Unguarded blocks keep the host's alignment up to
+/// this.
 const ALIGNMENT: usize = 256;
 const MAX_ALIGNMENT: usize = 2 << 20;
 const UNGUARDED_CANARY_BYTES: usize = 64;

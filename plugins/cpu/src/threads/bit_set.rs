@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 /// Up to 64 numbers need no allocation.
-pub struct Bits {
+pub struct BitSet {
     first: AtomicU64,
     rest: Box<[AtomicU64]>,
 }
 
-impl Bits {
+impl BitSet {
     #[inline]
     pub fn empty(count: u32) -> Self {
         Self::with_first_word(0, count)
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn the_first_gap_is_found_in_any_word() {
-        let bits = Bits::with_zero(200);
+        let bits = BitSet::with_zero(200);
         (1..200).filter(|number| ![63, 64, 130].contains(number)).for_each(|number| assert!(bits.insert(number)));
         assert!(!bits.insert(0) && !bits.insert(199));
         let found = [0, 63, 64, 65, 131].map(|start| bits.first_missing(start, 200));
