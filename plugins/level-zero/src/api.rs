@@ -20,9 +20,10 @@ static LOADER: OnceCell<Loader> = OnceCell::new();
 
 macro_rules! handles {
     ($($handle:ident),*) => {$(
-        // SAFETY: a handle belongs to no thread. Where two threads must not use one at once, its owner sees to that.
+        // SAFETY: a handle belongs to no thread. Those that two threads must not use at once are behind a lock or a
+        // stream.
         unsafe impl Send for $handle {}
-        // SAFETY: as above.
+        // SAFETY: sharing a handle only copies a pointer, and every call with it is itself unsafe.
         unsafe impl Sync for $handle {}
         impl Default for $handle {
             fn default() -> Self {
@@ -80,15 +81,15 @@ pub fn refuse_if_forked() -> Result<()> {
     process::refuse_if_forked("Level Zero")
 }
 
-/// Whether objects should still be given back. At exit the loader may be gone already, and the system frees them all.
+/// Whether objects should still be destroyed. At exit the loader may be gone already, and the system frees them anyway.
 pub fn releases_objects() -> bool {
     !process::is_forked() && !process::is_exiting()
 }
 
-/// The value that a call leaves in `blank`.
+/// The value that a call leaves in `initial`.
 #[inline]
-pub fn filled<T>(mut blank: T, call: impl FnOnce(*mut T) -> Status) -> Status<T> {
-    call(&mut blank).map(|()| blank)
+pub fn filled<T>(mut initial: T, call: impl FnOnce(*mut T) -> Status) -> Status<T> {
+    call(&mut initial).map(|()| initial)
 }
 
 /// The handle or number that a call gives through a pointer.
@@ -99,12 +100,12 @@ pub fn output<T: Default>(call: impl FnOnce(*mut T) -> Status) -> Status<T> {
 
 /// The items of a call that gives their number first, and then fills an array of that length.
 pub fn list<T: Clone, N: Copy + Default + TryInto<usize>>(
-    blank: T,
+    initial: T,
     call: impl Fn(*mut N, *mut T) -> Status,
 ) -> Status<Vec<T>> {
     let length = |count: N| count.try_into().unwrap_or(0);
     let mut count = output(|count| call(count, ptr::null_mut()))?;
-    let mut items = vec![blank; length(count)];
+    let mut items = vec![initial; length(count)];
     if !items.is_empty() {
         call(&mut count, items.as_mut_ptr())?;
         items.truncate(length(count));

@@ -1,6 +1,6 @@
 //! Native binaries on disk, so that a program is compiled once.
 //!
-//! An entry is a checksum and a binary. It appears by a rename, so processes share a folder without locks, which
+//! An entry is a checksum and a binary. It is renamed into place, so processes share a folder without locks, which
 //! network file systems may lack.
 
 use omptarget_sdk::support::message;
@@ -18,7 +18,7 @@ const SUFFIX: &str = ".ze-module";
 
 type Hash = [u8; 32];
 
-/// Stands for everything that a binary depends on.
+/// A hash of everything that a binary depends on.
 pub struct Key(Hash);
 
 impl Key {
@@ -39,10 +39,10 @@ fn hash(parts: &[&[u8]]) -> Hash {
 
 pub struct Cache {
     pub folder: PathBuf,
-    /// The most bytes that the entries take together.
+    /// The limit on the total size of the entries.
     pub limit: u64,
-    /// The user named the folder, and so wants to know if it is of no use.
-    pub is_chosen: bool,
+    /// The user named the folder, so a failure to write there gets a warning.
+    pub is_user_folder: bool,
 }
 
 impl Cache {
@@ -58,7 +58,7 @@ impl Cache {
 
     pub fn store(&self, key: &Key, binary: &[u8]) {
         if let Err(error) = self.write(key, binary).and_then(|()| self.trim())
-            && self.is_chosen
+            && self.is_user_folder
         {
             message::warning(format_args!("cannot cache a built module in {}: {error}", self.folder.display()));
         }
@@ -84,7 +84,7 @@ impl Cache {
         }
     }
 
-    /// Removes the entries beyond the limit that were used longest ago, and in time what killed processes left.
+    /// Removes the least recently used entries beyond the limit. Files that killed processes left age out the same way.
     fn trim(&self) -> io::Result<()> {
         let describe = |entry: io::Result<fs::DirEntry>| {
             let entry = entry.ok().filter(|entry| entry.file_name().to_string_lossy().ends_with(SUFFIX))?;
@@ -112,7 +112,7 @@ mod tests {
 
     fn cache(limit: u64) -> (tempfile::TempDir, Cache) {
         let scratch = tempfile::tempdir().unwrap();
-        let cache = Cache { folder: scratch.path().join("new/folder"), limit, is_chosen: false };
+        let cache = Cache { folder: scratch.path().join("new/folder"), limit, is_user_folder: false };
         (scratch, cache)
     }
 

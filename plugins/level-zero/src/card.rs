@@ -1,9 +1,9 @@
-//! A started GPU, as its queues, modules and memory all see it.
+//! The state of a started GPU that its queues, modules and memory share.
 
 use crate::{
     api::{self, *},
     hardware::{Hardware, SPARE_ENVIRONMENT_BYTES},
-    memory::{Blocks, Place},
+    memory::{BlockKind, Blocks},
     settings::Settings,
     stream::Stream,
 };
@@ -41,7 +41,7 @@ impl Card {
         })
     }
 
-    /// Comes before new work, which a lost device might never finish.
+    /// Call it before new work, which a lost device might never finish.
     #[inline]
     pub fn check_usable(&self) -> Result<()> {
         api::refuse_if_forked()?;
@@ -54,7 +54,7 @@ impl Card {
 
     /// Passes a status on, and notes whether it says that the device is lost.
     #[inline]
-    pub fn watch<T>(&self, status: Status<T>) -> Status<T> {
+    pub fn check_status<T>(&self, status: Status<T>) -> Status<T> {
         status.inspect_err(|&failure| {
             if failure.is_device_loss() {
                 self.lost.get_or_init(|| failure);
@@ -62,9 +62,9 @@ impl Card {
         })
     }
 
-    /// Passes on the status of a wait, after any failure of which the work may still be running.
+    /// Passes on the status of a wait. Any failure marks the device as lost, since the work may still be running.
     #[inline]
-    pub fn waited(&self, status: Status) -> Result<()> {
+    pub fn check_wait(&self, status: Status) -> Result<()> {
         Ok(status.inspect_err(|&failure| _ = self.lost.get_or_init(|| failure))?)
     }
 
@@ -90,9 +90,10 @@ impl Driver for &'static Card {
 
     #[inline]
     fn host_reaches(&self, device: Range<usize>) -> bool {
-        // A module's globals are no block, and never in the host's reach. On a discrete GPU, shared pages would migrate.
+        // A module's globals are in no block, and the host cannot access them. On a discrete GPU, shared pages would
+        // migrate.
         self.hardware.is_integrated
-            && matches!(self.blocks.place(device.start, device.len()), Some(Place::Shared | Place::Host))
+            && matches!(self.blocks.kind_of(device.start, device.len()), Some(BlockKind::Shared | BlockKind::Host))
     }
 
     fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
@@ -100,7 +101,7 @@ impl Driver for &'static Card {
     }
 
     unsafe fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Driver::free` requires that no pending work uses the block.
         unsafe { self.free_block(block) }
     }
 }

@@ -1,4 +1,4 @@
-//! Has the driver turn a variant into linked modules, through the cache.
+//! Compiles and links a variant's modules with the driver, through the cache.
 
 use crate::{
     api::*,
@@ -10,19 +10,20 @@ use crate::{
 use omptarget_sdk::{Error, Result};
 use std::{ffi::CString, ptr};
 
-/// Generic pointers; addresses of globals; and plain 64-bit addressing. Without the last, an access counts from the
+/// Generic pointers; addresses of globals; and plain 64-bit addressing. Without the last, an access is relative to the
 /// allocation that its argument points into, but the base of `map(a[100:10])` lies before its block.
 const OPTIONS: &str = "-cl-std=CL2.0 -ze-take-global-address -ze-opt-greater-than-4GB-buffer-required";
 /// Exports functions, so that the other parts of a variant can call them.
 const LIBRARY_OPTION: &str = "-library-compilation";
 
-/// A module of the driver's. No kernel of it outlives it, and no pending work uses it when it is dropped.
+/// A module in the driver. No kernel of it outlives it, and no pending work uses it when it is dropped.
 pub struct Module(pub ze_module_handle_t);
 
 impl Drop for Module {
     fn drop(&mut self) {
         if releases_objects() {
-            // SAFETY: see the type. It fails only on a lost device, which the next call reports.
+            // SAFETY: its kernels are gone and no work uses it, as the type requires. It fails only on a lost device,
+            // which the next call reports.
             let _ = unsafe { ze!(zeModuleDestroy(self.0)) };
         }
     }
@@ -48,7 +49,8 @@ impl Compiler<'_> {
     }
 
     fn compile_once(&self, cache: &Cache, spirv: &[u8], options: &CString) -> Result<Module> {
-        // Not the device's UUID, so that cards of one model share entries; nor the driver's, which holds the time.
+        // The key omits the device's UUID, so that cards of one model share entries, and the driver's, which holds a
+        // time.
         let Hardware { name, pci_ids: [vendor, model], binary_format, driver, .. } = self.hardware;
         let numbers = [vendor, model, &driver.version].map(|number| number.to_le_bytes());
         let key = Key::new(&[spirv, options.as_bytes(), name.as_bytes(), numbers.as_flattened(), binary_format]);
@@ -84,9 +86,9 @@ impl Compiler<'_> {
 fn link(modules: &[Module]) -> Result<()> {
     let mut has_imports = false;
     for module in modules {
-        let blank = tagged!(ze_module_properties_t, ZE_STRUCTURE_TYPE_MODULE_PROPERTIES);
+        let initial = tagged!(ze_module_properties_t, ZE_STRUCTURE_TYPE_MODULE_PROPERTIES);
         // SAFETY: the module is alive, and the structure is tagged.
-        let properties = filled(blank, |out| unsafe { ze!(zeModuleGetProperties(module.0, out)) })?;
+        let properties = filled(initial, |out| unsafe { ze!(zeModuleGetProperties(module.0, out)) })?;
         has_imports |= properties.flags & ZE_MODULE_PROPERTY_FLAG_IMPORTS != 0;
     }
     if !has_imports {
@@ -107,14 +109,14 @@ fn with_log<T>(call: impl FnOnce(*mut ze_module_build_log_handle_t) -> Status<T>
     let outcome = outcome.map_err(|failure| {
         // SAFETY: the log is alive, and `list` passes room for `size` bytes.
         let bytes = list(0u8, |size, text| unsafe { ze!(zeModuleBuildLogGetString(log, size, text.cast())) });
-        explained(failure, &text(&bytes.unwrap_or_default()))
+        with_explanation(failure, &text(&bytes.unwrap_or_default()))
     });
     // SAFETY: this is the log's last use. If it fails, a little memory is lost.
     let _ = unsafe { ze!(zeModuleBuildLogDestroy(log)) };
     outcome
 }
 
-fn explained(failure: Failure, log: &str) -> Error {
+fn with_explanation(failure: Failure, log: &str) -> Error {
     let lacks_runtime = failure.code == ZE_RESULT_ERROR_MODULE_LINK_FAILURE && log.contains("__kmpc_");
     let advice = if lacks_runtime { "; it was linked without OpenMP's device runtime for spirv64-intel" } else { "" };
     let heading = if log.is_empty() { "" } else { ". The driver's log:\n" };

@@ -1,4 +1,5 @@
-//! The forms in which a program carries code for an Intel GPU: Clang's two containers, plain SPIR-V, or a native binary.
+//! The forms in which a program carries code for an Intel GPU: Clang's two containers, plain SPIR-V, or a native
+//! binary.
 
 use crate::spirv;
 use object::{
@@ -43,12 +44,12 @@ pub fn is_image(bytes: &[u8]) -> bool {
         0 => header.e_type(LittleEndian).0 == OLD_BINARY_TYPE,
         machine => machine == MACHINE,
     };
-    let bytes = unwrapped(bytes).map_or(bytes, |(image, _)| image);
+    let bytes = unwrap_container(bytes).map_or(bytes, |(image, _)| image);
     spirv::is_module(bytes) || Header::parse(bytes).is_ok_and(is_ours)
 }
 
 /// The image in Clang 23's container, and its options. Anything else stays as it is.
-fn unwrapped(bytes: &[u8]) -> Result<(&[u8], String)> {
+fn unwrap_container(bytes: &[u8]) -> Result<(&[u8], String)> {
     if !bytes.starts_with(&container::MAGIC) {
         return Ok((bytes, String::new()));
     }
@@ -58,7 +59,7 @@ fn unwrapped(bytes: &[u8]) -> Result<(&[u8], String)> {
 
 /// The image's variants, of which there is at least one, in the order in which to try them.
 pub fn variants(bytes: &[u8]) -> Result<Vec<Variant<'_>>> {
-    let (bytes, options) = unwrapped(bytes)?;
+    let (bytes, options) = unwrap_container(bytes)?;
     let whole = |format| Ok(vec![Variant { format, options, parts: vec![bytes] }]);
     if spirv::is_module(bytes) {
         return whole(Format::Spirv);
@@ -72,7 +73,7 @@ pub fn variants(bytes: &[u8]) -> Result<Vec<Variant<'_>>> {
                 is_container = true;
                 match note.n_type(LittleEndian).0 {
                     VERSION_NOTE => check_version(note.desc())?,
-                    VARIANT_NOTE => variants.extend(described(note.desc())?),
+                    VARIANT_NOTE => variants.extend(parse_variant_note(note.desc())?),
                     _ => {}
                 }
             }
@@ -103,7 +104,7 @@ fn check_version(version: &[u8]) -> Result<()> {
 }
 
 /// A variant without its parts, or `None` for a format that a later compiler added.
-fn described<'a>(note: &[u8]) -> Result<Option<(u64, Variant<'a>)>> {
+fn parse_variant_note<'a>(note: &[u8]) -> Result<Option<(u64, Variant<'a>)>> {
     let [index, format, compile, link, ..] = note.split(|&byte| byte == 0).collect::<Vec<_>>()[..] else {
         return Err(damaged("a note has too few fields"));
     };

@@ -5,7 +5,7 @@ use crate::{
     card::{Card, Pending, Queues},
     event::Signals,
     kernel::Kernel,
-    memory::Place,
+    memory::BlockKind,
     program::Program,
     stream::Engine,
 };
@@ -37,7 +37,8 @@ pub struct LoadedImage {
     started: StartedImage,
 }
 
-/// A kernel is made at its first launch: that takes a copy from the device, and a program runs few of its kernels.
+/// A kernel is created at its first launch, because that needs a copy from the device, and a program runs few of its
+/// kernels.
 pub struct LazyKernel {
     kernel: OnceCell<Kernel>,
     program: Arc<Program>,
@@ -74,7 +75,7 @@ impl omptarget_sdk::Device for Device {
     }
 
     unsafe fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Device::free` requires that no pending work uses the block.
         unsafe { self.card.free_block(block) }
     }
 
@@ -87,12 +88,12 @@ impl omptarget_sdk::Device for Device {
         size: usize,
         queue: &mut Pending,
     ) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: the trait requires both sides to stay valid until the queue is synchronized.
         unsafe { self.queues.copy(direction, &Strided::contiguous(to, from, size), queue) }
     }
 
     unsafe fn copy_strided(&self, direction: Direction, copy: &Strided, queue: &mut Pending) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: the trait requires both sides to stay valid until the queue is synchronized.
         unsafe { self.queues.copy(direction, copy, queue) }
     }
 
@@ -100,14 +101,15 @@ impl omptarget_sdk::Device for Device {
         if size == 0 {
             return Ok(());
         }
-        // SAFETY: the same contract.
+        // SAFETY: `Device::fill` requires device memory that stays valid until the queue is synchronized.
         unsafe { self.queues.stream(queue)?.fill(to, byte, size) }
     }
 
     #[inline]
     unsafe fn launch(&self, lazy: &LazyKernel, launch: Launch<'_>, queue: &mut Pending) -> Result<()> {
         let kernel = lazy.kernel.get_or_try_init(|| Kernel::create(&lazy.program, &lazy.name))?;
-        // SAFETY: the same contract, and the core unloads no image with pending work.
+        // SAFETY: `Device::launch` requires the kernel's own arguments, and the core unloads no image with pending
+        // work.
         unsafe { kernel.launch(launch, self.queues, queue) }
     }
 
@@ -135,31 +137,34 @@ impl omptarget_sdk::Device for Device {
             return Ok(());
         }
         // Neither shared memory nor a module's globals are open to other devices.
-        if !matches!(peer.card.blocks.place(to, size), Some(Place::Device | Place::Host)) || !self.reaches(peer) {
+        if !matches!(peer.card.blocks.kind_of(to, size), Some(BlockKind::Device | BlockKind::Host))
+            || !self.reaches(peer)
+        {
             return Err(Error::new("the device does not reach that memory of its peer"));
         }
-        // SAFETY: the same contract, and the device reaches the peer's block.
+        // SAFETY: the trait requires both sides to stay valid, and the check above shows that the device reaches the
+        // peer's.
         unsafe { self.queues.stream(queue)?.copy_row(Engine::Copy, to, from, size) }
     }
 
     unsafe fn lock(&self, host: usize, size: usize) -> Result<usize> {
-        // SAFETY: the same contract.
+        // SAFETY: `Device::lock` requires host memory that stays mapped until `unlock`.
         unsafe { self.card.lock(host, size) }.map(|()| host)
     }
 
     unsafe fn unlock(&self, host: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Device::unlock` requires that no pending work uses the range.
         unsafe { self.card.unlock(host) }
     }
 
     fn is_accessible(&self, address: usize, size: usize) -> bool {
         // The driver translates the address of locked memory only where it is an argument.
         self.card.hardware.sees_host_memory
-            || self.card.blocks.place(address, size).is_some_and(|place| place != Place::Locked)
+            || self.card.blocks.kind_of(address, size).is_some_and(|block_kind| block_kind != BlockKind::Locked)
     }
 
     fn is_pinned(&self, host: usize, size: usize) -> bool {
-        matches!(self.card.blocks.place(host, size), Some(Place::Host | Place::Locked))
+        matches!(self.card.blocks.kind_of(host, size), Some(BlockKind::Host | BlockKind::Locked))
     }
 
     fn details(&self) -> Vec<(&'static str, String)> {

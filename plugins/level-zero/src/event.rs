@@ -1,4 +1,5 @@
-//! The driver's events. Pools are costly to make, so events come many at a time and are reset rather than destroyed.
+//! The driver's events. Pools are costly to make, so events are created in batches, and are reset rather than
+//! destroyed.
 
 use crate::{
     api::*,
@@ -15,17 +16,18 @@ pub const POOL_EVENTS: usize = 64;
 
 /// Which devices can signal or wait for an event.
 #[derive(PartialEq, Eq)]
-pub enum Reach {
+pub enum EventScope {
     OwnDevice,
     AllDevices,
 }
 
 impl Card {
-    pub fn new_events(&self, reach: Reach) -> Result<Vec<ze_event_handle_t>> {
+    pub fn new_events(&self, reach: EventScope) -> Result<Vec<ze_event_handle_t>> {
         let (flags, count) = (ZE_EVENT_POOL_FLAG_HOST_VISIBLE, POOL_EVENTS as u32);
         let description = tagged!(ze_event_pool_desc_t, ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, flags: flags, count: count);
         let mut own = self.hardware.handle;
-        let (device_count, devices) = if reach == Reach::OwnDevice { (1, &raw mut own) } else { (0, ptr::null_mut()) };
+        let (device_count, devices) =
+            if reach == EventScope::OwnDevice { (1, &raw mut own) } else { (0, ptr::null_mut()) };
         // SAFETY: the handles are of one driver, and the pointers are null or to locals.
         let pool =
             output(|out| unsafe { ze!(zeEventPoolCreate(self.context, &description, device_count, devices, out)) })?;
@@ -44,7 +46,7 @@ impl Card {
     #[inline]
     pub fn wait_for(&self, event: ze_event_handle_t) -> Result<()> {
         // SAFETY: events are never destroyed.
-        self.waited(unsafe { ze!(zeEventHostSynchronize(event, FOREVER)) })
+        self.check_wait(unsafe { ze!(zeEventHostSynchronize(event, FOREVER)) })
     }
 }
 
@@ -66,7 +68,7 @@ impl Signals {
         loop {
             match spare.pop() {
                 Some(handle) => return Ok(Arc::new(Signal { handle, card, spare: self.clone() })),
-                None => *spare = card.new_events(Reach::AllDevices)?,
+                None => *spare = card.new_events(EventScope::AllDevices)?,
             }
         }
     }
@@ -74,7 +76,7 @@ impl Signals {
 
 impl Drop for Signal {
     fn drop(&mut self) {
-        // SAFETY: no pending command has the event, or its queue would keep this.
+        // SAFETY: no pending command uses the event, since a stream holds the signal until it is idle.
         if releases_objects() && unsafe { ze!(zeEventHostReset(self.handle)) }.is_ok() {
             self.spare.0.lock().unwrap().push(self.handle);
         }
@@ -92,7 +94,7 @@ impl Events for Device {
     fn record_event(&self, event: &Self::Event, queue: &mut Pending) -> Result<()> {
         let stream = self.queues.stream(queue)?;
         let signal = self.signals.take(self.card)?;
-        stream.raise(&signal)?;
+        stream.signal_when_done(&signal)?;
         *event.lock().unwrap() = Some(signal);
         Ok(())
     }
@@ -102,7 +104,7 @@ impl Events for Device {
         if !self.shares_context(signal.card) {
             return self.sync_event(event);
         }
-        self.queues.stream(queue)?.after(&signal)
+        self.queues.stream(queue)?.wait_for_signal(&signal)
     }
 
     fn sync_event(&self, event: &Self::Event) -> Result<()> {

@@ -13,7 +13,7 @@ use std::{
 static IS_ENDING: AtomicBool = AtomicBool::new(false);
 static CALLS_IN_PROGRESS: AtomicUsize = AtomicUsize::new(0);
 
-/// Makes a call to the driver. Once the end has begun, any thread but the exiting one first waits for it.
+/// Makes a call to the driver. Once `exit` has begun, other threads first wait for the process to end.
 #[inline]
 pub fn guarded<T>(call: impl FnOnce() -> T) -> T {
     CALLS_IN_PROGRESS.fetch_add(1, SeqCst);
@@ -33,7 +33,7 @@ static AT_END: extern "C" fn() = {
     extern "C" fn at_end() {
         IS_ENDING.store(true, SeqCst);
         let (began, mut backoff) = (Instant::now(), Backoff::default());
-        // A forked child's count is of threads that it does not have.
+        // In a forked child, the count includes threads of the parent that will never finish their calls.
         while !process::is_forked() && CALLS_IN_PROGRESS.load(SeqCst) > 0 && began.elapsed() < process::PATIENCE {
             backoff.pause();
         }

@@ -11,11 +11,11 @@ use std::{
 
 /// The size of the pinned buffers through which the core packs small transfers.
 pub const STAGING_BYTES: usize = 16 << 10;
-/// The most that is held unused, of device, host and shared memory.
+/// The limits on unused device, host and shared memory.
 const SPARE_BYTES: [u64; 3] = [128 << 20, 8 << 20, 128 << 20];
-/// The share of that device memory that launch environments get. The core's pool gets the rest.
+/// The part of that device memory that launch environments get. The core's pool gets the rest.
 pub const SPARE_ENVIRONMENT_BYTES: usize = 16 << 20;
-/// The most that Clang allows a `spirv64` kernel without a `thread_limit`.
+/// The most threads that Clang allows a `spirv64` kernel without a `thread_limit`.
 const DEFAULT_THREADS: u32 = 256;
 /// The usual subgroup size. Each kernel has its own.
 const USUAL_SUBGROUP: u32 = 16;
@@ -54,8 +54,8 @@ pub struct Hardware {
     pub sees_host_memory: bool,
     pub has_double: bool,
     pub memory_bytes: u64,
-    /// A larger block must be asked for in a special way.
-    pub ordinary_block_bytes: u64,
+    /// A larger block needs the extension for relaxed limits.
+    pub max_alloc_bytes: u64,
     pub hardware_threads: u64,
     pub compute: ze_device_compute_properties_t,
     /// The major and minor version, or `None` if the device takes no SPIR-V.
@@ -67,7 +67,7 @@ pub struct Hardware {
 
 // SAFETY: the only pointer is the null `pNext` of `compute`.
 unsafe impl Send for Hardware {}
-// SAFETY: as above.
+// SAFETY: that pointer is never followed, and the handles are `Sync`.
 unsafe impl Sync for Hardware {}
 
 /// Every GPU, discrete ones first, so that the default device is the faster kind.
@@ -76,9 +76,9 @@ pub fn find() -> Result<Vec<Hardware>> {
     let mut found = Vec::new();
     // SAFETY: `list` passes room for `count` handles.
     for handle in list(Default::default(), |count, drivers| unsafe { ze!(zeDriverGet(count, drivers)) })? {
-        let blank = tagged!(ze_driver_properties_t, ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES);
+        let initial = tagged!(ze_driver_properties_t, ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES);
         // SAFETY: the handle is a driver's, and the structure is tagged.
-        let properties = filled(blank, |out| unsafe { ze!(zeDriverGetProperties(handle, out)) })?;
+        let properties = filled(initial, |out| unsafe { ze!(zeDriverGetProperties(handle, out)) })?;
         let driver = Arc::new(Driver {
             handle,
             version: properties.driverVersion,
@@ -111,7 +111,7 @@ impl Hardware {
         let access = tagged!(ze_device_memory_access_properties_t, ZE_STRUCTURE_TYPE_DEVICE_MEMORY_ACCESS_PROPERTIES);
         let memory = tagged!(ze_device_memory_properties_t, ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES);
         let group = tagged!(ze_command_queue_group_properties_t, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES);
-        // SAFETY: as above, and `list` passes room for `count` structures.
+        // SAFETY: the handle is a device's, the structures are tagged, and `list` passes room for `count` structures.
         let (compute, module, access, memories, groups) = unsafe {
             (
                 filled(compute, |out| ze!(zeDeviceGetComputeProperties(handle, out)))?,
@@ -141,7 +141,7 @@ impl Hardware {
             sees_host_memory: access.sharedSystemAllocCapabilities & ZE_MEMORY_ACCESS_CAP_FLAG_RW != 0,
             has_double: module.flags & ZE_DEVICE_MODULE_FLAG_FP64 != 0,
             memory_bytes: memories.iter().map(|memory| memory.totalSize).sum(),
-            ordinary_block_bytes: device.maxMemAllocSize,
+            max_alloc_bytes: device.maxMemAllocSize,
             hardware_threads: units.into_iter().map(u64::from).product(),
             compute,
             spirv_version: (spirv != 0).then_some(((spirv >> 16) as u8, spirv as u8)),

@@ -18,7 +18,7 @@ impl Interop for Device {
         let description = Card::queue_description(hardware.compute_engine);
         // SAFETY: the handles are of one driver, and the ordinal is the device's.
         let create = |out| unsafe { ze!(zeCommandQueueCreate(*context, hardware.handle, &description, out)) };
-        let queue = if with_queue { self.card.watch(output(create))? } else { Default::default() };
+        let queue = if with_queue { self.card.check_status(output(create))? } else { Default::default() };
         Ok(__tgt_interop {
             runtime_id: OMP_IFR_LEVEL_ZERO,
             runtime_name: c"level_zero".as_ptr(),
@@ -40,7 +40,7 @@ impl Interop for Device {
         let Some(queue) = queue_of(interop) else { return Ok(()) };
         self.card.check_usable()?;
         // SAFETY: the queue came from `create_interop`.
-        self.card.waited(unsafe { ze!(zeCommandQueueSynchronize(queue, FOREVER)) })
+        self.card.check_wait(unsafe { ze!(zeCommandQueueSynchronize(queue, FOREVER)) })
     }
 
     fn destroy_interop(&self, interop: &__tgt_interop) -> Result<()> {

@@ -5,7 +5,7 @@ use crate::{
     card::{Pending, Queues},
     program::Program,
     spirv::{Parameter, WORD},
-    stream::{Engine, Slot},
+    stream::{AppendArguments, Engine},
 };
 use omptarget_gpu::{Gpu, Module, NO_LAUNCH_ENVIRONMENT};
 use omptarget_sdk::{Error, Launch, Result, ffi, support::message};
@@ -15,14 +15,15 @@ use std::{ffi::CStr, ptr, sync::Mutex};
 const INDIRECT_ACCESS: u32 =
     ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST | ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE | ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
 
-/// The driver's kernel, which keeps its arguments from the calls that set them until a launch takes a copy. It is
-/// dropped before its module, with no launch pending.
+/// The driver's kernel, which holds the arguments between the calls that set them and the launch that copies them. It
+/// is dropped before its module, with no launch pending.
 struct Handle(ze_kernel_handle_t);
 
 impl Drop for Handle {
     fn drop(&mut self) {
         if releases_objects() {
-            // SAFETY: see the type. It fails only on a lost device, which the next call reports.
+            // SAFETY: its module is alive and no launch is pending, as the type requires. It fails only on a lost
+            // device, which the next call reports.
             let _ = unsafe { ze!(zeKernelDestroy(self.0)) };
         }
     }
@@ -30,14 +31,14 @@ impl Drop for Handle {
 
 pub struct Kernel {
     handle: Mutex<Handle>,
-    /// The card's, with this kernel's subgroup size.
+    /// A copy of the card's, with this kernel's subgroup size.
     gpu: Gpu,
     description: omptarget_gpu::Kernel,
     parameters: Vec<Parameter>,
     argument_count: usize,
     max_threads: u32,
-    /// What the kernel's own variables leave of a team's shared local memory, for each parameter that takes some.
-    local_room: Option<u32>,
+    /// The shared local memory that the kernel's own variables leave free, per parameter that takes some.
+    free_local_bytes: Option<u32>,
 }
 
 impl Kernel {
@@ -46,12 +47,12 @@ impl Kernel {
         card.check_usable()?;
         let module = program.module_of(name).ok_or_else(|| Error::new(format_args!("the image lacks {name:?}")))?;
         let wanted = tagged!(ze_kernel_desc_t, ZE_STRUCTURE_TYPE_KERNEL_DESC, pKernelName: name.as_ptr());
-        let blank = tagged!(ze_kernel_properties_t, ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES);
+        let initial = tagged!(ze_kernel_properties_t, ZE_STRUCTURE_TYPE_KERNEL_PROPERTIES);
         // SAFETY: the module is alive and linked, the structures are tagged, and no other thread has the kernel.
         let (handle, properties) = unsafe {
-            let handle = Handle(card.watch(output(|out| ze!(zeKernelCreate(module, &wanted, out))))?);
+            let handle = Handle(card.check_status(output(|out| ze!(zeKernelCreate(module, &wanted, out))))?);
             ze!(zeKernelSetIndirectAccess(handle.0, INDIRECT_ACCESS))?;
-            let properties = filled(blank, |out| ze!(zeKernelGetProperties(handle.0, out)))?;
+            let properties = filled(initial, |out| ze!(zeKernelGetProperties(handle.0, out)))?;
             (handle, properties)
         };
         let words = || vec![WORD; properties.numKernelArgs as usize];
@@ -70,15 +71,15 @@ impl Kernel {
         gpu.limits.warp = properties.maxSubgroupSize.max(1);
         Ok(Self {
             handle: Mutex::new(handle),
-            // Only on the device have SPIR-V's constants been laid out.
+            // SPIR-V's constants have a layout only once they are on the device.
             description: omptarget_gpu::Kernel::describe(name, |global| program.value(global))?,
             argument_count: parameters.len() - local_parameters,
             parameters,
             max_threads: match gpu.limits.warp.saturating_mul(properties.maxNumSubgroups) {
                 0 => compute.maxTotalGroupSize,
-                most => most.min(compute.maxTotalGroupSize),
+                limit => limit.min(compute.maxTotalGroupSize),
             },
-            local_room: spare_local_bytes.checked_div(local_parameters as u32),
+            free_local_bytes: spare_local_bytes.checked_div(local_parameters as u32),
             gpu,
         })
     }
@@ -90,7 +91,8 @@ impl Kernel {
         queues.driver().check_usable()?;
         self.check_arguments(&launch)?;
         let mut geometry = self.gpu.geometry(&self.description, self.max_threads, &launch)?;
-        geometry.shared_bytes = self.description.fit_shared_memory(geometry.shared_bytes, self.local_room, &launch)?;
+        geometry.shared_bytes =
+            self.description.fit_shared_memory(geometry.shared_bytes, self.free_local_bytes, &launch)?;
         let stream = queues.stream_for_launch(&self.description, &geometry, &mut launch, pending)?;
         // The device runtime does not look at an environment that is absent, but the driver looks at every pointer.
         if let Some(index) = launch.environment_index.filter(|&index| launch.arguments[index] == NO_LAUNCH_ENVIRONMENT)
@@ -101,13 +103,13 @@ impl Kernel {
         stream.make_room()?;
         let locked = self.handle.lock().unwrap();
         let (kernel, [x, y, z]) = (locked.0, geometry.threads);
-        // SAFETY: this thread has the kernel.
+        // SAFETY: this thread holds the kernel's lock.
         unsafe { ze!(zeKernelSetGroupSize(kernel, x, y, z)) }?;
         self.set_arguments(&locked, launch.arguments, geometry.shared_bytes)?;
         let [x, y, z] = geometry.teams;
         let teams = ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z };
-        // SAFETY: this thread has the kernel and the list, and the caller vouches for what the kernel does.
-        stream.append(Engine::Compute, |Slot { list, done, wait_count, waits }| unsafe {
+        // SAFETY: this thread holds the kernel's lock and owns the list, and the arguments are right by the contract.
+        stream.append(Engine::Compute, |AppendArguments { list, done, wait_count, waits }| unsafe {
             ze!(zeCommandListAppendLaunchKernel(list, kernel, &teams, done, wait_count, waits))
         })
     }
@@ -135,7 +137,7 @@ impl Kernel {
                 Parameter::Value(size) => (size, arguments.next().filter(|&&value| value != 0)),
             };
             let address = value.map_or(ptr::null(), ptr::from_ref).cast();
-            // SAFETY: this thread has the kernel, and no value is larger than its word.
+            // SAFETY: this thread holds the kernel's lock, and no value is larger than its word.
             unsafe { ze!(zeKernelSetArgumentValue(handle.0, index as u32, size, address)) }
                 .map_err(|failure| refused_argument(failure, index, value.copied().unwrap_or(0)))?;
         }

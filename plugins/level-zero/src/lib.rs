@@ -30,7 +30,7 @@ use omptarget_sdk::{Error, Identity, Image, Plugin, Properties, Result};
 
 struct LevelZero {
     gpus: Vec<Hardware>,
-    /// A bad setting is reported when a device is used, rather than hide the devices.
+    /// A bad setting is reported when a device is used, so that it does not hide the devices.
     settings: Result<Settings>,
 }
 

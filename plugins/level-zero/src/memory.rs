@@ -13,7 +13,7 @@ use std::{
 const ALIGNMENT: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Place {
+pub enum BlockKind {
     Device,
     Host,
     Shared,
@@ -23,20 +23,20 @@ pub enum Place {
 
 /// A device's blocks.
 #[derive(Default)]
-pub struct Blocks(RwLock<Ranges<Place>>);
+pub struct Blocks(RwLock<Ranges<BlockKind>>);
 
 impl Blocks {
     /// `None` unless one block holds the whole range.
     #[inline]
-    pub fn place(&self, address: usize, size: usize) -> Option<Place> {
+    pub fn kind_of(&self, address: usize, size: usize) -> Option<BlockKind> {
         self.0.read().unwrap().holding(address, size).copied()
     }
 
-    fn add(&self, address: usize, size: usize, place: Place) {
-        self.0.write().unwrap().insert(address, size, place);
+    fn add(&self, address: usize, size: usize, block_kind: BlockKind) {
+        self.0.write().unwrap().insert(address, size, block_kind);
     }
 
-    /// Comes before the driver's call, after which another thread may get the same address.
+    /// Call it before the driver frees the block, since after that another thread may get the same address.
     fn remove(&self, address: usize) -> Result<()> {
         let removed = self.0.write().unwrap().remove(address);
         removed.map(drop).ok_or_else(|| Error::new(format_args!("{address:#x} starts no block of this device")))
@@ -50,21 +50,21 @@ impl Card {
         if kind == MemoryKind::Device && total != 0 && size as u64 > total {
             return Err(Error::new(format_args!("out of device memory: the device has {total} bytes in all")));
         }
-        let place = match kind {
+        let block_kind = match kind {
             // An integrated GPU has only the host's memory, where a copy needs no call to the driver.
-            MemoryKind::Device if self.hardware.is_integrated => Place::Shared,
-            MemoryKind::Device => Place::Device,
-            MemoryKind::Host => Place::Host,
-            MemoryKind::Shared => Place::Shared,
+            MemoryKind::Device if self.hardware.is_integrated => BlockKind::Shared,
+            MemoryKind::Device => BlockKind::Device,
+            MemoryKind::Host => BlockKind::Host,
+            MemoryKind::Shared => BlockKind::Shared,
         };
         // The driver refuses an empty block.
         let size = size.max(1);
-        let block = self.watch(self.allocate_in(place, size))?;
+        let block = self.check_status(self.allocate_in(block_kind, size))?;
         if kind == MemoryKind::Device {
             // SAFETY: the block is new.
             unsafe { self.make_resident(block, size) }?;
         }
-        self.blocks.add(block as usize, size, place);
+        self.blocks.add(block as usize, size, block_kind);
         Ok(block as usize)
     }
 
@@ -75,9 +75,9 @@ impl Card {
     /// # Safety
     /// Nothing else has the block, which is freed on failure.
     unsafe fn make_resident(&self, block: *mut c_void, size: usize) -> Status {
-        // SAFETY: the handles are of one driver, and the rest is the caller's duty.
+        // SAFETY: the handles are of one driver, and nothing else has the block by this function's contract.
         unsafe {
-            match self.watch(ze!(zeContextMakeMemoryResident(self.context, self.hardware.handle, block, size))) {
+            match self.check_status(ze!(zeContextMakeMemoryResident(self.context, self.hardware.handle, block, size))) {
                 // The driver leaves residency to its launches. Intel's gives the second status when it only simulates.
                 Err(Failure { code: ZE_RESULT_ERROR_UNSUPPORTED_FEATURE | ZE_RESULT_ERROR_UNINITIALIZED, .. }) => {
                     Ok(())
@@ -87,25 +87,27 @@ impl Card {
         }
     }
 
-    fn allocate_in(&self, place: Place, size: usize) -> Status<*mut c_void> {
+    fn allocate_in(&self, block_kind: BlockKind, size: usize) -> Status<*mut c_void> {
         let relaxed = tagged!(
             ze_relaxed_allocation_limits_exp_desc_t,
             ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
             flags: ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE,
         );
-        let is_large = size as u64 > self.hardware.ordinary_block_bytes;
+        let is_large = size as u64 > self.hardware.max_alloc_bytes;
         let extension = if is_large { ptr::from_ref(&relaxed).cast() } else { ptr::null() };
         let on_device = tagged!(ze_device_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_DEVICE_MEM_ALLOC_DESC, pNext: extension);
         let on_host = tagged!(ze_host_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, pNext: extension);
         let (context, device) = (self.context, self.hardware.handle);
         // SAFETY: the handles are of one driver, and the descriptions outlast the calls.
         unsafe {
-            match place {
-                Place::Device => output(|out| ze!(zeMemAllocDevice(context, &on_device, size, ALIGNMENT, device, out))),
-                Place::Shared => {
+            match block_kind {
+                BlockKind::Device => {
+                    output(|out| ze!(zeMemAllocDevice(context, &on_device, size, ALIGNMENT, device, out)))
+                }
+                BlockKind::Shared => {
                     output(|out| ze!(zeMemAllocShared(context, &on_device, &on_host, size, ALIGNMENT, device, out)))
                 }
-                Place::Host | Place::Locked => {
+                BlockKind::Host | BlockKind::Locked => {
                     output(|out| ze!(zeMemAllocHost(context, &on_host, size, ALIGNMENT, out)))
                 }
             }
@@ -119,7 +121,7 @@ impl Card {
             return Ok(());
         }
         self.blocks.remove(block)?;
-        // SAFETY: the block is this context's, and the caller has done with it.
+        // SAFETY: the block is this context's, and no work uses it by this function's contract.
         Ok(unsafe { ze!(zeMemFree(self.context, block as *mut c_void)) }?)
     }
 
@@ -128,16 +130,17 @@ impl Card {
     pub unsafe fn lock(&self, host: usize, size: usize) -> Result<()> {
         type Import = unsafe extern "C" fn(ze_driver_handle_t, usize, usize) -> ze_result_t;
         self.check_usable()?;
-        if self.blocks.place(host, size).is_some_and(|place| place != Place::Locked) {
+        if self.blocks.kind_of(host, size).is_some_and(|block_kind| block_kind != BlockKind::Locked) {
             return Ok(());
         }
         let (driver, function) = (&self.hardware.driver, self.extension(c"zexDriverImportExternalPointer")?);
         let mut locks = driver.locks.lock().unwrap();
-        // SAFETY: that is the function's type in Intel's driver, and the caller vouches for the range.
+        // SAFETY: that is the function's type in Intel's driver, and the range stays mapped by this function's
+        // contract.
         let import = || unsafe { mem::transmute::<*mut c_void, Import>(function)(driver.handle, host, size) };
         call("zexDriverImportExternalPointer", import)?;
         *locks.entry(host).or_default() += 1;
-        self.blocks.add(host, size, Place::Locked);
+        self.blocks.add(host, size, BlockKind::Locked);
         Ok(())
     }
 
@@ -145,7 +148,8 @@ impl Card {
     /// No pending work uses the range that `lock` got.
     pub unsafe fn unlock(&self, host: usize) -> Result<()> {
         type Release = unsafe extern "C" fn(ze_driver_handle_t, usize) -> ze_result_t;
-        if !releases_objects() || self.blocks.place(host, 1).is_some_and(|place| place != Place::Locked) {
+        if !releases_objects() || self.blocks.kind_of(host, 1).is_some_and(|block_kind| block_kind != BlockKind::Locked)
+        {
             return Ok(());
         }
         self.blocks.remove(host)?;

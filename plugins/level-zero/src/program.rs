@@ -20,9 +20,9 @@ use std::{
 const RUNTIME_PREFIXES: [&[u8]; 3] = [b"__omp_rtl_device_environment", b"__init_array_", b"__fini_array_"];
 const RUNTIME_SUFFIXES: [&[u8]; 2] = [b"_kernel_environment", b"_exec_mode"];
 
-/// What a variant's code says about itself.
+/// The variables and kernels that a variant's code declares.
 #[derive(Default)]
-struct Outline {
+struct Metadata {
     variables: Vec<Vec<u8>>,
     /// Only SPIR-V gives them.
     entry_points: HashMap<Vec<u8>, EntryPoint>,
@@ -34,14 +34,14 @@ pub struct Program {
     modules: Vec<Module>,
     /// The module of each kernel.
     kernels: HashMap<CString, ze_module_handle_t>,
-    outline: Outline,
+    metadata: Metadata,
 }
 
 impl Program {
     /// Builds the first of the image's variants that the device takes.
     pub fn build(queues: &'static Queues, image: &Image<'_>) -> Result<Self> {
         let compiler = Compiler { hardware: queues.driver().hardware, settings: queues.driver().settings };
-        let (modules, outline) = first_that_works(image, |variant| build_variant(&compiler, variant, image))?;
+        let (modules, metadata) = first_that_works(image, |variant| build_variant(&compiler, variant, image))?;
         let mut kernels = HashMap::new();
         for &Module(module) in &modules {
             // SAFETY: the module is alive, `list` passes room for `count` names, and each ends in a NUL.
@@ -50,15 +50,15 @@ impl Program {
                 kernels.extend(names.into_iter().map(|name| (CStr::from_ptr(name).to_owned(), module)));
             }
         }
-        let program = Self { queues, modules, kernels, outline };
+        let program = Self { queues, modules, kernels, metadata };
         program.check_constructors()?;
         Ok(program)
     }
 
     /// Kernels must not run on objects that were never constructed.
     fn check_constructors(&self) -> Result<()> {
-        let has_constructors = self.outline.has_raw_constructors || self.kernels.contains_key(Self::INIT_KERNEL);
-        if has_constructors && !self.outline.variables.iter().any(|name| name.starts_with(b"__init_array_object_")) {
+        let has_constructors = self.metadata.has_raw_constructors || self.kernels.contains_key(Self::INIT_KERNEL);
+        if has_constructors && !self.metadata.variables.iter().any(|name| name.starts_with(b"__init_array_object_")) {
             return Err(Error::new(
                 "the image has global objects with constructors, and no list by which to run them (Clang 22 makes \
                  none for spirv64): initialise them with constants or in a target region",
@@ -68,7 +68,7 @@ impl Program {
     }
 
     pub fn variable_names(&self) -> Vec<&[u8]> {
-        self.outline.variables.iter().map(Vec::as_slice).collect()
+        self.metadata.variables.iter().map(Vec::as_slice).collect()
     }
 
     pub fn module_of(&self, kernel: &CStr) -> Option<ze_module_handle_t> {
@@ -76,7 +76,7 @@ impl Program {
     }
 
     pub fn entry_point(&self, kernel: &CStr) -> Option<&EntryPoint> {
-        self.outline.entry_points.get(kernel.to_bytes())
+        self.metadata.entry_points.get(kernel.to_bytes())
     }
 }
 
@@ -104,8 +104,8 @@ fn spirv_version(compiler: &Compiler<'_>) -> Result<(u8, u8)> {
     compiler.hardware.spirv_version.ok_or_else(|| Error::new("the device's driver takes no SPIR-V"))
 }
 
-fn build_variant(compiler: &Compiler<'_>, variant: &Variant<'_>, image: &Image<'_>) -> Result<(Vec<Module>, Outline)> {
-    let mut outline = Outline::default();
+fn build_variant(compiler: &Compiler<'_>, variant: &Variant<'_>, image: &Image<'_>) -> Result<(Vec<Module>, Metadata)> {
+    let mut outline = Metadata::default();
     if variant.format == Format::Native {
         // Older binaries have no symbol table, and the driver judges whether one is damaged.
         for symbols in variant.parts.iter().filter_map(|part| Symbols::parse(part).ok()) {

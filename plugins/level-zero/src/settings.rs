@@ -26,9 +26,9 @@ impl Settings {
 fn cache() -> Result<Option<Cache>> {
     let limit = setting::bytes("LIBOMPTARGET_LEVEL_ZERO_CACHE_SIZE")?.unwrap_or(DEFAULT_CACHE_BYTES);
     let chosen = setting::text("LIBOMPTARGET_LEVEL_ZERO_CACHE_DIR").map(PathBuf::from);
-    let is_chosen = chosen.is_some();
+    let is_user_folder = chosen.is_some();
     let folder = chosen.or_else(|| Some(user_cache()?.join("omptarget/level-zero")));
-    Ok(folder.filter(|_| limit > 0).map(|folder| Cache { folder, limit, is_chosen }))
+    Ok(folder.filter(|_| limit > 0).map(|folder| Cache { folder, limit, is_user_folder }))
 }
 
 fn user_cache() -> Option<PathBuf> {

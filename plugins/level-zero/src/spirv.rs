@@ -1,47 +1,40 @@
-//! What the plugin needs to know of a SPIR-V module, and the repairs that Clang's modules need.
+//! Reads the kernels and variables of a SPIR-V module, and repairs the modules that Clang makes.
 
+use ::spirv::{Capability, Decoration, LinkageType, MAGIC_NUMBER, Op, StorageClass};
 use omptarget_gpu::words::damaged;
 use omptarget_sdk::{Error, Result};
 use std::collections::{HashMap, HashSet};
 
-const MAGIC: u32 = 0x0723_0203;
 const HEADER_WORDS: usize = 5;
 
-mod op {
-    pub const NAME: u32 = 5;
-    pub const ENTRY_POINT: u32 = 15;
-    pub const CAPABILITY: u32 = 17;
-    pub const TYPE_INT: u32 = 21;
-    pub const TYPE_FLOAT: u32 = 22;
-    pub const TYPE_POINTER: u32 = 32;
-    pub const TYPE_FUNCTION: u32 = 33;
-    pub const FUNCTION: u32 = 54;
-    pub const VARIABLE: u32 = 59;
-    pub const FUNCTION_END: u32 = 56;
-    pub const DECORATE: u32 = 71;
-    /// Capabilities, extensions, entry points and debugging text: all that must precede a decoration.
-    pub const PREAMBLE: [u32; 14] = [2, 3, 4, NAME, 6, 7, 10, 11, 14, ENTRY_POINT, 16, CAPABILITY, 330, 331];
-    /// Line numbers, parameters, labels and returns: all that an empty function holds.
-    pub const IDLE: [u32; 6] = [8, 55, 248, 253, 255, 317];
+const LINKAGE_CAPABILITY: u32 = Capability::Linkage as u32;
+const LINKAGE_DECORATION: u32 = Decoration::LinkageAttributes as u32;
+const CONSTANT_MEMORY: u32 = StorageClass::UniformConstant as u32;
+const LOCAL_MEMORY: u32 = StorageClass::Workgroup as u32;
+const GLOBAL_MEMORY: u32 = StorageClass::CrossWorkgroup as u32;
+
+fn must_precede_decorations(opcode: Op) -> bool {
+    use Op::*;
+    matches!(
+        opcode,
+        Capability | Extension | ExtInstImport | MemoryModel | EntryPoint | ExecutionMode | ExecutionModeId
+    ) || matches!(opcode, String | Source | SourceContinued | SourceExtension | Name | MemberName | ModuleProcessed)
 }
 
-const LINKAGE_CAPABILITY: u32 = 5;
-const LINKAGE_DECORATION: u32 = 41;
-const EXPORT: u32 = 0;
-/// Storage classes.
-const CONSTANT_MEMORY: u32 = 0;
-const LOCAL_MEMORY: u32 = 4;
-const GLOBAL_MEMORY: u32 = 5;
+/// Whether a function with an empty body may hold it.
+fn does_no_work(opcode: Op) -> bool {
+    matches!(opcode, Op::Line | Op::NoLine | Op::FunctionParameter | Op::Label | Op::Return | Op::Unreachable)
+}
 
-/// The list of constructors as the compiler has it, before its back end has made a kernel of it.
+/// LLVM's list of constructors, which remains if the back end has not turned it into a kernel.
 const RAW_CONSTRUCTORS: &[u8] = b"llvm.global_ctors";
 
-/// Drivers have taken this version since before they said so.
-const ALWAYS_TAKEN: (u8, u8) = (1, 4);
+/// Drivers accept this version even if they report a lower one.
+const ALWAYS_ACCEPTED: (u8, u8) = (1, 4);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Parameter {
-    /// A pointer or a number of so many bytes.
+    /// A pointer or a number, with its size in bytes.
     Value(usize),
     /// Takes no argument: the launch allocates shared local memory for it.
     SharedLocal,
@@ -73,7 +66,7 @@ pub struct Spirv {
 }
 
 pub fn is_module(bytes: &[u8]) -> bool {
-    bytes.starts_with(&MAGIC.to_le_bytes())
+    bytes.starts_with(&MAGIC_NUMBER.to_le_bytes())
 }
 
 impl Spirv {
@@ -88,36 +81,37 @@ impl Spirv {
         let (mut variables, mut kernels, mut open_kernel) = (Vec::new(), HashMap::new(), None);
         let (mut at, mut preamble_end, mut allows_linkage) = (HEADER_WORDS, None, false);
         while let Some(&first) = words.get(at) {
-            let (length, opcode) = (first as usize >> 16, first & 0xffff);
+            // No rule below names `Nop`, so it can stand for the opcodes of later versions.
+            let (length, opcode) = (first as usize >> 16, Op::from_u32(first & 0xffff).unwrap_or(Op::Nop));
             let operands = words.get(at + 1..at + length);
             let operands = operands.ok_or_else(|| damaged(format_args!("its SPIR-V breaks off at word {at}")))?;
             match (opcode, operands) {
-                (op::CAPABILITY, [LINKAGE_CAPABILITY]) => allows_linkage = true,
-                (op::ENTRY_POINT, [_, function, name @ ..]) => _ = entry_points.insert(function, name),
-                (op::NAME, [id, name @ ..]) => _ = names.insert(id, name),
-                (op::DECORATE, [id, LINKAGE_DECORATION, name @ ..]) => _ = linkage_names.insert(id, name),
-                (op::TYPE_INT | op::TYPE_FLOAT, [id, bits @ ..=64, ..]) => {
+                (Op::Capability, [LINKAGE_CAPABILITY]) => allows_linkage = true,
+                (Op::EntryPoint, [_, function, name @ ..]) => _ = entry_points.insert(function, name),
+                (Op::Name, [id, name @ ..]) => _ = names.insert(id, name),
+                (Op::Decorate, [id, LINKAGE_DECORATION, name @ ..]) => _ = linkage_names.insert(id, name),
+                (Op::TypeInt | Op::TypeFloat, [id, bits @ ..=64, ..]) => {
                     types.insert(id, Parameter::Value(*bits as usize / 8));
                 }
-                (op::TYPE_POINTER, [id, LOCAL_MEMORY, _]) => _ = types.insert(id, Parameter::SharedLocal),
-                (op::TYPE_FUNCTION, [id, _, parameters @ ..]) => _ = signatures.insert(id, parameters),
-                (op::VARIABLE, [_, id, GLOBAL_MEMORY | CONSTANT_MEMORY, ..]) => {
+                (Op::TypePointer, [id, LOCAL_MEMORY, _]) => _ = types.insert(id, Parameter::SharedLocal),
+                (Op::TypeFunction, [id, _, parameters @ ..]) => _ = signatures.insert(id, parameters),
+                (Op::Variable, [_, id, GLOBAL_MEMORY | CONSTANT_MEMORY, ..]) => {
                     let linkage_name = linkage_names.get(id);
                     if let Some(name) = linkage_name.or(names.get(id)) {
                         variables.push(Variable { id: *id, name: decode(name), has_linkage: linkage_name.is_some() });
                     }
                 }
-                (op::FUNCTION, [_, id, _, signature]) => {
+                (Op::Function, [_, id, _, signature]) => {
                     if let Some((name, parameters)) = entry_points.get(id).zip(signatures.get(signature)) {
                         let parameters = parameters.iter().map(|id| types.get(id).copied().unwrap_or(WORD));
                         open_kernel =
                             Some((decode(name), EntryPoint { parameters: parameters.collect(), is_empty: true }));
                     }
                 }
-                (op::FUNCTION_END, _) => kernels.extend(open_kernel.take()),
-                _ => open_kernel.iter_mut().for_each(|(_, kernel)| kernel.is_empty &= op::IDLE.contains(&opcode)),
+                (Op::FunctionEnd, _) => kernels.extend(open_kernel.take()),
+                _ => open_kernel.iter_mut().for_each(|(_, kernel)| kernel.is_empty &= does_no_work(opcode)),
             }
-            if !op::PREAMBLE.contains(&opcode) {
+            if !must_precede_decorations(opcode) {
                 preamble_end.get_or_insert(at);
             }
             at += length;
@@ -138,14 +132,14 @@ impl Spirv {
     ///
     /// A driver gives the addresses of exported variables only, and the linker that Clang 22 runs drops every export.
     /// The linker may also label a module with a later version than its instructions need, on which Intel's compiler
-    /// ends the process without a word.
+    /// ends the process without a message.
     pub fn repaired(&self, version: (u8, u8), wanted: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>> {
-        let (major, minor) = version.max(ALWAYS_TAKEN);
+        let (major, minor) = version.max(ALWAYS_ACCEPTED);
         let mut words = self.words[..HEADER_WORDS].to_vec();
         words[1] = words[1].min(u32::from_be_bytes([0, major, minor, 0]));
         let exports = self.exports(wanted)?;
         if !exports.is_empty() && !self.allows_linkage {
-            words.extend(instruction(op::CAPABILITY, &[LINKAGE_CAPABILITY]));
+            words.extend(instruction(Op::Capability, &[LINKAGE_CAPABILITY]));
         }
         words.extend(&self.words[HEADER_WORDS..self.preamble_end]);
         words.extend(exports);
@@ -165,18 +159,18 @@ impl Spirv {
                     name.escape_ascii()
                 )));
             }
-            let operands = [&[*id, LINKAGE_DECORATION], &encode(name)[..], &[EXPORT]].concat();
+            let operands = [&[*id, LINKAGE_DECORATION], &encode(name)[..], &[LinkageType::Export as u32]].concat();
             if operands.len() >= u16::MAX.into() {
                 return Err(damaged("a variable's name is too long for SPIR-V"));
             }
-            decorations.extend(instruction(op::DECORATE, &operands));
+            decorations.extend(instruction(Op::Decorate, &operands));
         }
         Ok(decorations)
     }
 }
 
-fn instruction(opcode: u32, operands: &[u32]) -> Vec<u32> {
-    [&[(operands.len() as u32 + 1) << 16 | opcode], operands].concat()
+fn instruction(opcode: Op, operands: &[u32]) -> Vec<u32> {
+    [&[(operands.len() as u32 + 1) << 16 | opcode as u32], operands].concat()
 }
 
 fn decode(words: &[u32]) -> Vec<u8> {
@@ -192,23 +186,23 @@ fn encode(text: &[u8]) -> Vec<u32> {
 mod tests {
     use super::*;
 
-    fn named(opcode: u32, before: &[u32], name: &str) -> Vec<u32> {
+    fn named(opcode: Op, before: &[u32], name: &str) -> Vec<u32> {
         instruction(opcode, &[before, &encode(name.as_bytes())].concat())
     }
 
     /// SPIR-V 1.6 with `kernel(int, global *, local *)`, and a variable for each name.
     fn module(names: &[&str]) -> Vec<u8> {
         let variables = || (10..).zip(names);
-        let mut words = vec![MAGIC, 0x0001_0600, 0, 100, 0];
-        words.extend(named(op::ENTRY_POINT, &[6, 1], "kernel"));
-        words.extend(variables().flat_map(|(id, name)| named(op::NAME, &[id], name)));
-        words.extend(instruction(op::TYPE_INT, &[2, 32, 0]));
-        words.extend(instruction(op::TYPE_POINTER, &[3, GLOBAL_MEMORY, 2]));
-        words.extend(instruction(op::TYPE_POINTER, &[4, LOCAL_MEMORY, 2]));
-        words.extend(instruction(op::TYPE_FUNCTION, &[5, 6, 2, 3, 4]));
-        words.extend(variables().flat_map(|(id, _)| instruction(op::VARIABLE, &[3, id, GLOBAL_MEMORY])));
-        words.extend(instruction(op::FUNCTION, &[6, 1, 0, 5]));
-        words.extend(instruction(op::FUNCTION_END, &[]));
+        let mut words = vec![MAGIC_NUMBER, 0x0001_0600, 0, 100, 0];
+        words.extend(named(Op::EntryPoint, &[6, 1], "kernel"));
+        words.extend(variables().flat_map(|(id, name)| named(Op::Name, &[id], name)));
+        words.extend(instruction(Op::TypeInt, &[2, 32, 0]));
+        words.extend(instruction(Op::TypePointer, &[3, GLOBAL_MEMORY, 2]));
+        words.extend(instruction(Op::TypePointer, &[4, LOCAL_MEMORY, 2]));
+        words.extend(instruction(Op::TypeFunction, &[5, 6, 2, 3, 4]));
+        words.extend(variables().flat_map(|(id, _)| instruction(Op::Variable, &[3, id, GLOBAL_MEMORY])));
+        words.extend(instruction(Op::Function, &[6, 1, 0, 5]));
+        words.extend(instruction(Op::FunctionEnd, &[]));
         words.into_iter().flat_map(u32::to_le_bytes).collect()
     }
 

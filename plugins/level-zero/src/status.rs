@@ -1,4 +1,4 @@
-//! The driver's statuses, and the words for them.
+//! The driver's statuses, and their messages.
 
 use crate::api::*;
 use omptarget_sdk::Error;
@@ -16,10 +16,6 @@ impl Failure {
     #[inline]
     pub fn check(function: &'static str, code: ze_result_t) -> Status {
         if code == ZE_RESULT_SUCCESS { Ok(()) } else { Err(Self { function, code }) }
-    }
-
-    pub fn is_out_of_memory(&self) -> bool {
-        matches!(self.code, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY | ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY)
     }
 
     pub fn is_device_loss(&self) -> bool {

@@ -6,7 +6,7 @@
 use crate::{
     api::*,
     card::Card,
-    event::{POOL_EVENTS, Reach, Signal},
+    event::{EventScope, POOL_EVENTS, Signal},
     hardware::STAGING_BYTES,
 };
 use omptarget_sdk::{Direction, Result, Strided};
@@ -21,7 +21,7 @@ use std::{
 /// The most bytes that one copy of a region spans: its sizes are 32 bits wide, and so are its kernel's offsets.
 const REGION_BYTES: usize = i32::MAX as usize;
 
-/// Each byte at an address that stays valid, as the specification does not say when a fill reads its pattern.
+/// Every byte value, at an address that stays valid, as the specification does not say when a fill reads its pattern.
 static PATTERNS: [u8; 256] = {
     let (mut bytes, mut byte) = ([0; 256], 0);
     while byte < bytes.len() {
@@ -34,13 +34,13 @@ static PATTERNS: [u8; 256] = {
 #[derive(Clone, Copy)]
 pub enum Engine {
     Compute,
-    /// The compute engine stands in where there is none.
+    /// Without a copy engine, the compute engine is used.
     Copy,
 }
 
 /// The arguments that every `zeCommandListAppend` function takes.
 #[derive(Clone, Copy)]
-pub struct Slot {
+pub struct AppendArguments {
     pub list: ze_command_list_handle_t,
     pub done: ze_event_handle_t,
     pub wait_count: u32,
@@ -65,7 +65,7 @@ impl Stream {
             card,
             compute_list: OnceCell::new(),
             copy_list: OnceCell::new(),
-            events: card.new_events(Reach::OwnDevice)?,
+            events: card.new_events(EventScope::OwnDevice)?,
             appended: Cell::new(0),
             retired: Cell::new(0),
             signals: RefCell::default(),
@@ -98,7 +98,7 @@ impl Stream {
             // SAFETY: the handles are of one driver, and the ordinal is the device's.
             output(|out| unsafe { ze!(zeCommandListCreateImmediate(*context, hardware.handle, &description, out)) })
         };
-        Ok(*self.card.watch(list.get_or_try_init(create))?)
+        Ok(*self.card.check_status(list.get_or_try_init(create))?)
     }
 
     /// Waits if every event is taken, so that the next `append` will not.
@@ -107,13 +107,13 @@ impl Stream {
         if self.appended.get() - self.retired.get() == POOL_EVENTS { self.retire() } else { Ok(()) }
     }
 
-    /// Has `command` append one command, which is to run after all the others.
+    /// Calls `command` to append one command, which runs after all the earlier ones.
     #[inline]
-    pub fn append(&self, engine: Engine, command: impl FnOnce(Slot) -> Status) -> Result<()> {
+    pub fn append(&self, engine: Engine, command: impl FnOnce(AppendArguments) -> Status) -> Result<()> {
         self.make_room()?;
         let (list, done, mut last) = (self.list(engine)?, self.event(self.appended.get()), self.last());
         let (wait_count, waits) = wait_list(&mut last);
-        self.card.watch(command(Slot { list, done, wait_count, waits }))?;
+        self.card.check_status(command(AppendArguments { list, done, wait_count, waits }))?;
         self.appended.set(self.appended.get() + 1);
         Ok(())
     }
@@ -129,7 +129,7 @@ impl Stream {
         pending.clone().try_for_each(|command| self.card.wait_for(self.event(command)))?;
         for command in pending.clone() {
             // SAFETY: events are never destroyed, and no pending command has this one.
-            self.card.waited(unsafe { ze!(zeEventHostReset(self.event(command))) })?;
+            self.card.check_wait(unsafe { ze!(zeEventHostReset(self.event(command))) })?;
         }
         self.retired.set(pending.end);
         self.signals.borrow_mut().clear();
@@ -144,21 +144,21 @@ impl Stream {
         self.card.check_usable().is_err() || !self.last().is_some_and(is_running)
     }
 
-    /// Has the device raise `signal` when the work so far is done.
-    pub fn raise(&self, signal: &Arc<Signal>) -> Result<()> {
+    /// Makes the device raise `signal` when the work so far is done.
+    pub fn signal_when_done(&self, signal: &Arc<Signal>) -> Result<()> {
         self.make_room()?;
         let list = self.list(Engine::Compute)?;
         let mut last = self.last();
         let (count, waits) = wait_list(&mut last);
         // SAFETY: this thread has the list, and the signal is kept below.
-        self.card.watch(unsafe { ze!(zeCommandListAppendBarrier(list, signal.handle, count, waits)) })?;
+        self.card.check_status(unsafe { ze!(zeCommandListAppendBarrier(list, signal.handle, count, waits)) })?;
         // The barrier waits for an event of the stream, which must not be reset before it has passed.
-        self.after(signal)
+        self.wait_for_signal(signal)
     }
 
-    /// Has later work wait for `signal`, which a command of this context raises.
-    pub fn after(&self, signal: &Arc<Signal>) -> Result<()> {
-        self.append(Engine::Compute, |Slot { list, done, .. }| {
+    /// Makes later work wait for `signal`, which a command of this context raises.
+    pub fn wait_for_signal(&self, signal: &Arc<Signal>) -> Result<()> {
+        self.append(Engine::Compute, |AppendArguments { list, done, .. }| {
             let mut waits: Vec<_> = self.last().into_iter().chain([signal.handle]).collect();
             self.signals.borrow_mut().push(Arc::clone(signal));
             // SAFETY: this thread has the list, and the signal is kept until the stream is idle.
@@ -170,8 +170,8 @@ impl Stream {
     /// The device reaches the range until the stream has passed the fill.
     pub unsafe fn fill(&self, to: usize, byte: u8, size: usize) -> Result<()> {
         let pattern = ptr::from_ref(&PATTERNS[usize::from(byte)]).cast();
-        // SAFETY: the caller vouches for the range.
-        self.append(Engine::Compute, |Slot { list, done, wait_count, waits }| unsafe {
+        // SAFETY: the range stays valid by this function's contract, and the pattern is static.
+        self.append(Engine::Compute, |AppendArguments { list, done, wait_count, waits }| unsafe {
             ze!(zeCommandListAppendMemoryFill(list, to as *mut c_void, pattern, 1, size, done, wait_count, waits))
         })
     }
@@ -181,8 +181,8 @@ impl Stream {
     #[inline]
     pub unsafe fn copy_row(&self, engine: Engine, to: usize, from: usize, size: usize) -> Result<()> {
         let (to, from) = (to as *mut c_void, from as *const c_void);
-        // SAFETY: the caller vouches for both sides.
-        self.append(engine, |Slot { list, done, wait_count, waits }| unsafe {
+        // SAFETY: both sides stay valid until the copy is done, by this function's contract.
+        self.append(engine, |AppendArguments { list, done, wait_count, waits }| unsafe {
             ze!(zeCommandListAppendMemoryCopy(list, to, from, size, done, wait_count, waits))
         })
     }
@@ -194,8 +194,8 @@ impl Stream {
         let (to, to_pitch) = (copy.to as *mut c_void, copy.to_pitch as u32);
         let (from, from_pitch) = (copy.from as *const c_void, copy.from_pitch as u32);
         // The copy engine takes only small pitches, and is otherwise given a command for each row.
-        // SAFETY: the caller vouches for both sides.
-        self.append(Engine::Compute, |Slot { list, done, wait_count, waits }| unsafe {
+        // SAFETY: both sides stay valid until the copy is done, by this function's contract.
+        self.append(Engine::Compute, |AppendArguments { list, done, wait_count, waits }| unsafe {
             ze!(zeCommandListAppendMemoryCopyRegion(
                 list, to, &region, to_pitch, 0, from, &region, from_pitch, 0, done, wait_count, waits
             ))
@@ -210,7 +210,7 @@ impl omptarget_gpu::Stream for Stream {
         // engine has more bandwidth.
         let is_bulk = direction != Direction::WithinDevice && copy.width > STAGING_BYTES;
         let engine = if is_bulk { Engine::Copy } else { Engine::Compute };
-        // SAFETY: the caller's contract covers each region.
+        // SAFETY: `Stream::copy` requires every row to stay valid, and `regions` keeps each within `REGION_BYTES`.
         regions(copy).try_for_each(|region| unsafe {
             match region.rows {
                 1 => self.copy_row(engine, region.to, region.from, region.width),
