@@ -11,3 +11,6 @@ pub mod events;
 pub mod map;
 
 pub mod base;
+
+#[cfg(test)]
+mod tests;

@@ -39,5 +39,6 @@ extern "C" fn after_fork_in_child() {
     after_fork_in_parent();
     device_table::started().for_each(|device| device.resume_in_child());
     super::undeferred::forget_other_threads();
+    super::nowait::forget_other_threads();
     events::emit(|| events::Event::Forked);
 }

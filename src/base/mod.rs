@@ -3,6 +3,7 @@
 pub mod error;
 pub(crate) mod host_memory;
 pub(crate) mod index;
+pub(crate) mod intervals;
 pub(crate) mod settings;
 pub(crate) mod shards;
 pub mod source;

@@ -160,4 +160,4 @@ pub mod schedule {
 }
 
 #[cfg(test)]
-pub use crate::exec::tests::interleavings::schedule;
+pub use crate::tests::interleavings::schedule;

@@ -13,7 +13,7 @@ use crate::{
     },
     events::{self, Event},
     exec,
-    map::{Rules, Storage, Table},
+    map::{Rules, Sharing, Storage, Table},
 };
 use omptarget_ffi as ffi;
 use omptarget_support::{lock::Lock, message};
@@ -53,18 +53,16 @@ pub struct Device {
     pub driver: Driver,
     pub table: Table,
     pub(crate) layout: Layout,
-    /// Whether a small copy is over sooner than a lock could change hands.
-    pub copies_briefly: bool,
     /// Whether the core may copy to and from its memory itself.
     pub has_plain_memory: bool,
     always_attach: bool,
+    /// Unless the program requires unified memory.
+    sharing: Sharing,
     pools: [Pool; 3],
     pub(super) images: Lock<Images>,
     /// The registry's epoch when the images were last complete.
     pub(super) loaded_epoch: AtomicU64,
     pub locked: Lock<BTreeMap<usize, Locked>>,
-    /// Whether a construct has had to wait for another. From then on none keeps a fence while its kernel runs.
-    pub is_contended: AtomicBool,
     is_parents: AtomicBool,
 }
 
@@ -99,15 +97,18 @@ impl Device {
                 is_staggered: properties.is_cpu(),
                 packed_bytes: properties.staging_bytes,
             },
-            copies_briefly: properties.is_cpu() && properties.staging_bytes == 0,
             has_plain_memory: properties.flags & ffi::TGT_DEVICE_PLAIN_MEMORY != 0,
             always_attach: SETTINGS.always_attach,
+            sharing: if properties.flags & ffi::TGT_DEVICE_ZERO_COPY != 0 {
+                Sharing::ZeroCopy
+            } else {
+                Sharing::Separate
+            },
             pools: MemoryKind::ALL.map(pool),
             properties,
             images: Lock::default(),
             loaded_epoch: AtomicU64::new(0),
             locked: Lock::default(),
-            is_contended: AtomicBool::new(false),
             is_parents: AtomicBool::new(false),
         })
     }
@@ -121,7 +122,8 @@ impl Device {
 
     #[inline]
     pub fn rules(&self) -> Rules {
-        Rules { unified_memory: registry::requires_unified_memory(), always_attach: self.always_attach }
+        let sharing = if registry::requires_unified_memory() { Sharing::Unified } else { self.sharing };
+        Rules { sharing, always_attach: self.always_attach }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use crate::{
         source::{Name, Site},
     },
     device::{Device, device_table, plugin},
-    map::{Flags, INFINITE, Item, MapType, Mapping, Reference},
+    map::{Flags, INFINITE, Item, MapType, Mapping, Reference, Sharing},
 };
 use omptarget_support::{
     info,
@@ -138,7 +138,7 @@ fn mappings(device: &Device, items: &[Item], references: &[Reference], counting:
             mapping(device, &items[reference.item as usize], reference, counting);
         }
     }
-    if wants(info::NO_COUNTERPART) && counting == Counting::Raised && !device.rules().unified_memory {
+    if wants(info::NO_COUNTERPART) && counting == Counting::Raised && device.rules().sharing == Sharing::Separate {
         let values = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
         for item in items.iter().filter(|item| item.reference == 0 && !item.kind.intersects(values)) {
             device_info(

@@ -1,4 +1,4 @@
-//! The general protocol's device: a real one, with a thread's queue and lane.
+//! A real device as the map rules and the protocol see it, with a thread's queue.
 
 use super::{
     protocol::{Backend, Step},
@@ -9,86 +9,90 @@ use crate::{
     base::error::Result,
     device::{MemoryKind, memory},
     events::Caller,
-    map::{Flags, Item, Plan},
+    map::{Block, Direction, Item, Items, Memory, Plan, Storage},
 };
 use omptarget_ffi as ffi;
-use std::sync::atomic::Ordering;
+use std::ptr;
 
-/// A CPU device copies this much in about the time that other threads would spend spinning anyway.
-pub(super) const LARGEST_BRIEF: usize = 32 << 10;
+/// The host copies this much in about the time that other threads would spend spinning anyway.
+const MOST_DIRECT_BYTES: usize = 32 << 10;
 
-pub(super) struct OnDevice<'a> {
+/// With `OBSERVED`, somebody listens.
+pub(super) struct OnDevice<'a, const OBSERVED: bool> {
     pub mover: Mover<'a>,
     pub caller: &'a Caller,
-    pub is_observed: bool,
 }
 
-impl Backend for OnDevice<'_> {
-    #[inline(always)]
-    fn allocate(&mut self, plan: &mut Plan, items: &[Item]) -> Result<()> {
+impl<const OBSERVED: bool> Memory for OnDevice<'_, OBSERVED> {
+    /// A listener is told of each copy, and is never called under a lock.
+    #[inline]
+    fn direct_bytes(&self) -> usize {
+        if self.mover.device.has_plain_memory && !OBSERVED { MOST_DIRECT_BYTES } else { 0 }
+    }
+
+    /// Mappings that are packed side by side must be made together.
+    fn may_cache(&self) -> bool {
+        let device = self.mover.device;
+        device.layout.packed_bytes == 0 && device.memory(MemoryKind::Device).pool.keeps_freely()
+    }
+
+    fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {
+        let device = self.mover.device;
+        memory::try_store(device.memory(MemoryKind::Device).pool, self.mover.lane, device.layout, item)
+    }
+
+    #[inline]
+    fn copy(&mut self, direction: Direction, host: usize, device: usize, size: usize) {
+        let (from, to) = if direction == Direction::ToDevice { (host, device) } else { (device, host) };
+        // SAFETY: `direct_bytes` allows copies only where the device's memory is the process's. The device's side lies
+        // in a pinned mapping, and the program has named the host's.
+        unsafe { ptr::copy(from as *const u8, to as *mut u8, size) }
+    }
+
+    fn write_word(&mut self, device: usize, value: usize) {
+        self.copy(Direction::ToDevice, &raw const value as usize, device, size_of_val(&value));
+    }
+}
+
+impl<I: Items, const OBSERVED: bool> Backend<I> for OnDevice<'_, OBSERVED> {
+    fn allocate(&mut self, plan: &mut Plan, items: &I) -> Result<()> {
         let device = self.mover.device;
         let source = device.memory(MemoryKind::Device);
-        memory::give_storage(source.pool, self.mover.lane, &source, device.layout, plan, items)
+        memory::store_all(source.pool, self.mover.lane, &source, device.layout, &mut plan.references, items)
     }
 
-    #[inline(always)]
-    fn free(&mut self, plan: &Plan, flags: Flags) {
-        self.mover.device.free(self.mover.lane, plan.storage(flags));
+    /// Backwards, so that the next construct of its kind gets the same blocks.
+    #[inline(never)]
+    fn free(&mut self, storage: &[Storage]) {
+        self.mover.device.free(self.mover.lane, storage.iter().rev().copied());
     }
 
-    #[inline(always)]
-    fn upload(&mut self, plan: &Plan, items: &[Item]) -> Result<()> {
-        self.transfer(ffi::TGT_TO_DEVICE, plan, items)
+    fn transfer(&mut self, direction: Direction, plan: &Plan, items: &I) -> Result<()> {
+        let direction = if direction == Direction::ToDevice { ffi::TGT_TO_DEVICE } else { ffi::TGT_TO_HOST };
+        match OBSERVED {
+            true => trace::transfers(&mut self.mover, *self.caller, direction, plan, items),
+            false => self.mover.transfer(direction, plan, items),
+        }
     }
 
-    #[inline(always)]
-    fn download(&mut self, plan: &Plan, items: &[Item]) -> Result<()> {
-        self.transfer(ffi::TGT_TO_HOST, plan, items)
-    }
-
-    #[inline(always)]
+    #[inline]
     fn wait(&mut self) -> Result<()> {
         self.mover.wait()
     }
 
-    #[inline(always)]
+    #[inline]
     fn is_idle(&self) -> bool {
         self.mover.is_idle()
     }
 
-    #[inline(always)]
-    fn is_brief(&self, bytes: usize) -> bool {
-        bytes <= LARGEST_BRIEF && self.mover.device.copies_briefly && self.is_idle()
-    }
-
-    #[inline(always)]
-    fn is_contended(&self) -> bool {
-        self.mover.device.is_contended.load(Ordering::Relaxed)
-    }
-
-    fn note_contention(&mut self) {
-        if !self.is_contended() {
-            self.mover.device.is_contended.store(true, Ordering::Relaxed);
-        }
-    }
-
-    #[inline(always)]
+    #[inline]
     fn is_observed(&self) -> bool {
-        self.is_observed
+        OBSERVED
     }
 
-    fn observe(&mut self, step: Step, plan: &Plan, items: &[Item]) {
-        trace::step(self.mover.device, *self.caller, step, plan, items);
-    }
-}
-
-impl OnDevice<'_> {
-    #[inline(always)]
-    fn transfer(&mut self, direction: u32, plan: &Plan, items: &[Item]) -> Result<()> {
-        if self.is_observed {
-            trace::transfers(self, direction, plan, items)
-        } else {
-            self.mover.transfer(direction, plan, items)
+    fn observe(&mut self, step: Step, plan: &Plan, items: &I) {
+        if OBSERVED {
+            trace::step(self.mover.device, *self.caller, step, plan, &items.to_list());
         }
     }
 }

@@ -6,8 +6,8 @@ use crate::{
         error::{Cause, Error, Span},
         host_memory,
     },
-    device::{Kernel, device_table},
-    map::{Item, MapType, Plan, Reference},
+    device::Kernel,
+    map::{Item, Items, MapType, Plan, Reference},
 };
 use once_cell::race::OnceBool;
 use std::{
@@ -125,15 +125,9 @@ pub fn watch_for_faults() {
 unsafe fn explain_fault(address: usize) {
     // SAFETY: the caller's duty.
     let Some(workspace) = (unsafe { Workspace::interrupted() }) else { return };
-    let Workspace { caller, running, undecoded, clauses, plan, notes, .. } = workspace;
-    // SAFETY: the caller's duty, and the clauses are those of the construct that was interrupted.
-    let (running, is_quick) =
-        unsafe { (running.get(), undecoded.get().is_some_and(|raw| raw.decode(caller.site, clauses).is_ok())) };
-    // No lock is held during a kernel.
-    if is_quick && let Some(device) = running.and_then(|kernel| device_table::ready(kernel.device)) {
-        plan.take_over(notes, &mut device.table.view(), &mut clauses.items);
-    }
-    let (items, caller) = (&clauses.items, *caller);
+    // SAFETY: the work that has set the context is never resumed.
+    let (items, running) = unsafe { workspace.fault_context.get() };
+    let (items, caller, plan) = (&items.map(Items::to_list).unwrap_or_default(), workspace.caller, &workspace.plan);
     if let Some(kernel) = running {
         return kernel_failure(
             kernel,

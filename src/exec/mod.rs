@@ -1,22 +1,16 @@
-//! Carries plans out on a device: transfers, launches, fences and completion.
+//! Carries constructs and routines out on a device. `protocol.rs` has the order of a construct's steps.
 
 mod backend;
 mod construct;
 pub mod copies;
-mod deferred;
 mod fault;
 pub mod interop;
-mod protocol;
-pub mod quick;
+pub mod protocol;
 pub mod routines;
-#[cfg(test)]
-pub mod tests;
 mod trace;
 mod transfer;
-
 mod workspace;
 
-pub use construct::{data, kernel_language, target};
-pub use deferred::{on_this_thread, poll};
+pub use construct::{EnvironmentArgument, Launch, Work, launch_packed};
 pub use fault::watch_for_faults;
-pub use workspace::freeze as freeze_workspaces;
+pub use workspace::{Workspace, freeze as freeze_workspaces};

@@ -1,14 +1,17 @@
 //! The order of a construct's steps, and how constructs on different threads keep out of each other's way.
 //!
-//! A construct plans under the table's locks and moves data outside them. Meanwhile it has a *pin* on each mapping that
-//! it uses, which keeps the mapping from leaving, and a *fence* on each that it fills, empties or attaches, which keeps
-//! every other construct out. It never waits for one while it has a lock, a pin or a fence, so waits form no cycle.
+//! A construct plans under the table's locks and calls the driver outside them. Meanwhile it *pins* each mapping that
+//! it uses, which keeps the mapping from ending. Those that it fills, empties or attaches are *in flight*, which keeps
+//! every other construct out. It never waits for another while it has a lock or a pin, so waits form no cycle.
 
 use crate::{
     base::{error::Result, shards::schedule},
-    map::{Clauses, Flags, Item, MapType, Plan, Rules, Stop, Table, View},
+    map::{Direction, Items, Memory, Plan, Planner, Stop, Storage},
 };
 use omptarget_support::lock::Backoff;
+
+/// Only `Stop::Failed` and `Stop::Overlap` come out. The latter has changed nothing.
+pub type Outcome = std::result::Result<(), Stop>;
 
 /// A point in a construct that listeners hear of.
 #[derive(Debug, Clone, Copy)]
@@ -19,221 +22,218 @@ pub enum Step {
     Freeing,
 }
 
-/// A device, as the protocol sees it. Transfers and kernels are queued, and happen in order.
-pub trait Backend {
-    /// Stores each touch that needs it, or none.
-    fn allocate(&mut self, plan: &mut Plan, items: &[Item]) -> Result<()>;
-    /// Frees the storage of the touches that have one of the roles.
-    fn free(&mut self, plan: &Plan, flags: Flags);
-    fn upload(&mut self, plan: &Plan, items: &[Item]) -> Result<()>;
-    fn download(&mut self, plan: &Plan, items: &[Item]) -> Result<()>;
+/// What a device does outside the table's locks. Transfers and kernels are queued, and happen in order.
+pub trait Backend<I>: Memory {
+    /// Stores each reference that lacks storage.
+    fn allocate(&mut self, plan: &mut Plan, items: &I) -> Result<()>;
+    fn free(&mut self, storage: &[Storage]);
+    fn transfer(&mut self, direction: Direction, plan: &Plan, items: &I) -> Result<()>;
     /// The queue is idle afterwards, also on failure.
     fn wait(&mut self) -> Result<()>;
     fn is_idle(&self) -> bool;
-    /// Whether moving so many bytes is quicker than giving up the table's locks and taking them again.
-    fn is_brief(&self, bytes: usize) -> bool;
-    /// Whether to wait after each step of a launch rather than once, so that others wait for transfers alone.
-    fn is_contended(&self) -> bool;
-    fn note_contention(&mut self);
-    fn is_observed(&self) -> bool;
-    fn observe(&mut self, step: Step, plan: &Plan, items: &[Item]);
+
+    /// The construct is about to wait for another.
+    fn before_pause(&mut self) {}
+
+    fn is_observed(&self) -> bool {
+        false
+    }
+
+    fn observe(&mut self, _: Step, _: &Plan, _: &I) {}
 }
 
-pub struct Construct<'a, B> {
-    pub table: &'a Table,
-    pub plan: &'a mut Plan,
-    pub clauses: &'a mut Clauses,
-    pub rules: Rules,
-    pub backend: B,
-}
+pub struct Construct<'a, I, B>(pub Planner<'a, I, B>);
 
-impl<B: Backend> Construct<'_, B> {
+impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
     /// The start of `target data`, and `enter data`.
     #[inline(always)]
-    pub fn enter_data(&mut self) -> Result<()> {
-        let mut view = self.table.view();
-        self.enter(&mut view, true)?;
-        self.or_undo(&mut view, |construct| construct.backend.wait())?;
-        self.plan.finish(&mut view);
+    pub fn enter_data(&mut self) -> Outcome {
+        self.enter(false)?;
+        self.finish_uploads()?;
+        self.unpin_all();
         Ok(())
     }
 
     /// The end of `target data`, and `exit data`.
     #[inline(always)]
-    pub fn exit_data(&mut self) -> Result<()> {
-        let mut view = self.table.view();
+    pub fn exit_data(&mut self) -> Outcome {
         self.until_planned(
-            &mut view,
-            Plan::finish,
+            Self::unpin_all,
             #[inline(always)]
-            |this, view| this.plan.locate(view, &mut this.clauses.items, this.rules),
+            |planner| planner.locate(),
         )?;
-        self.leave(&mut view)
+        Ok(self.leave(true)?)
     }
 
     #[inline(always)]
-    pub fn update(&mut self) -> Result<()> {
-        let mut view = self.table.view();
+    pub fn update(&mut self) -> Outcome {
+        self.until_planned(Self::unpin_all, |planner| planner.locate_for_update())?;
+        self.0.update(Direction::ToDevice);
+        self.0.update(Direction::ToHost);
+        let mut moved = Ok(());
+        if self.has_work_for_device() {
+            self.0.view.release();
+            self.observe(Step::Located);
+            moved = self.transfer(Direction::ToDevice).and_then(|()| self.transfer(Direction::ToHost));
+            moved = moved.and(self.0.memory.wait());
+        }
+        self.unpin_all();
+        Ok(moved?)
+    }
+
+    /// A `target` region. `launch` queues the kernel. After a failure the region ends as usual, but copies nothing out.
+    #[inline(always)]
+    pub fn target(&mut self, launch: impl FnOnce(&mut B, &Plan, &I) -> Result<()>) -> Outcome {
+        self.enter(true)?;
+        // One wait at the very end is quickest, but other constructs then wait for the kernel too.
+        let is_contended = !self.0.memory.is_idle() && self.0.view.table.is_contended();
+        if is_contended {
+            self.finish_uploads()?;
+        }
+        if self.0.memory.is_idle() {
+            self.0.mark_ready();
+        }
+        self.0.view.release();
+        let mut launched = launch(&mut self.0.memory, self.0.plan, self.0.items);
+        if !self.0.memory.is_idle() && (launched.is_err() || is_contended || !self.0.may_copy_out()) {
+            launched = launched.and(self.0.memory.wait());
+        }
+        let left = self.leave(launched.is_ok());
+        Ok(launched.and(left)?)
+    }
+
+    #[inline(always)]
+    fn enter(&mut self, is_launch: bool) -> Outcome {
         self.until_planned(
-            &mut view,
-            Plan::finish,
+            Self::undo_claim,
             #[inline(always)]
-            |this, view| this.plan.update(view, this.clauses, this.rules),
+            |planner| planner.claim(is_launch),
         )?;
-        self.before_transfers(&mut view, Step::Located);
-        let moved = self.upload().and_then(|()| self.download()).and(self.backend.wait());
-        self.plan.finish(&mut view);
-        moved
+        if self.0.lacks_storage {
+            self.allocate()?;
+        }
+        self.0.complete();
+        if self.has_work_for_device() { Ok(self.upload()?) } else { Ok(()) }
     }
 
-    /// A `target` region. `launch` queues the kernel.
-    #[inline(always)]
-    pub fn target(&mut self, launch: impl FnOnce(&mut B, &Plan, &[Item]) -> Result<()>) -> Result<()> {
-        let mut view = self.table.view();
-        self.enter(&mut view, false)?;
-        if !self.backend.is_idle() && self.backend.is_contended() {
-            self.or_undo(&mut view, |construct| construct.backend.wait())?;
-        }
-        if self.backend.is_idle() {
-            self.plan.open_fences(&mut view);
-        }
-        view.release();
-        let mut launched = launch(&mut self.backend, self.plan, &self.clauses.items);
-        if !self.backend.is_idle() && (launched.is_err() || self.backend.is_contended()) {
-            launched = launched.and(self.backend.wait());
-        }
-        self.after_kernel(launched)
+    #[inline(never)]
+    fn allocate(&mut self) -> Result<()> {
+        self.0.release_table();
+        self.0.memory.allocate(self.0.plan, self.0.items).inspect_err(|_| self.undo_claim())?;
+        self.0.note_storage();
+        Ok(())
     }
 
-    /// The end of a `target` region. After a failure it leaves as usual, but copies nothing out.
-    #[inline(always)]
-    pub fn after_kernel(&mut self, launched: Result<()>) -> Result<()> {
-        if launched.is_err() {
-            self.clauses.items.iter_mut().for_each(|item| item.kind.remove(MapType::FROM));
-        }
-        launched.and(self.leave(&mut self.table.view()))
+    #[inline(never)]
+    fn upload(&mut self) -> Result<()> {
+        self.0.release_table();
+        self.observe(Step::Entered);
+        self.transfer(Direction::ToDevice).inspect_err(|_| self.undo_claim())
     }
 
-    #[inline(always)]
-    fn enter(&mut self, view: &mut View<'_>, outlasts: bool) -> Result<()> {
-        self.until_planned(
-            view,
-            Plan::undo_claim,
-            #[inline(always)]
-            |this, view| this.plan.claim(view, this.clauses, this.rules, outlasts),
-        )?;
-        if self.plan.flags.intersects(Flags::NEEDS_STORAGE)
-            && let Err(error) = self.backend.allocate(self.plan, &self.clauses.items)
-        {
-            self.plan.undo_claim(view);
-            return Err(error);
-        }
-        self.plan.fill(view, self.clauses, self.rules);
-        self.before_transfers(view, Step::Entered);
-        self.or_undo(view, Self::upload)
+    #[inline]
+    fn finish_uploads(&mut self) -> Result<()> {
+        self.0.memory.wait().inspect_err(|_| self.undo_claim())
+    }
+
+    #[cold]
+    fn undo_claim(&mut self) {
+        // Whatever is queued may still use the storage. The failure that has led here is the one to report.
+        drop(self.0.memory.wait());
+        self.0.undo_claim();
+        self.free_unused();
     }
 
     #[inline(always)]
-    fn leave(&mut self, view: &mut View<'_>) -> Result<()> {
-        let mut outcome = Ok(());
-        let mut backoff = Backoff::default();
+    fn leave(&mut self, copies_out: bool) -> Result<()> {
+        let (mut outcome, mut backoff) = (Ok(()), Backoff::default());
         let has_more = loop {
-            match self.plan.release(view, self.clauses, self.rules, self.backend.is_idle()) {
+            match self.0.release(self.0.memory.is_idle(), copies_out && outcome.is_ok()) {
                 Ok(has_more) => break has_more,
-                Err(Stop::Busy) => view.take_missed(),
-                Err(_) => outcome = outcome.and(self.stand_back(view, &mut backoff)),
+                Err(Stop::Busy) => self.0.view.take_missed(),
+                Err(_) => outcome = outcome.and(self.back_off(&mut backoff)),
             }
         };
-        if has_more || self.plan.flags.contains(Flags::PRIVATE) || self.backend.is_observed() {
-            self.before_transfers(view, Step::Released);
-            outcome = outcome.and_then(|()| self.download()).and(self.backend.wait());
-            self.observe(view, Step::Freeing);
-            self.plan.finish(view);
-            view.release();
-            if self.plan.flags.intersects(Flags::FREES_STORAGE) {
-                self.backend.free(self.plan, Flags::FREES_STORAGE);
+        if has_more || self.0.memory.is_observed() {
+            if self.has_work_for_device() || !self.0.memory.is_idle() {
+                outcome = outcome.and(self.download());
             }
+            self.0.finish();
+            self.free_unused();
         }
         outcome
     }
 
+    #[inline(never)]
+    fn download(&mut self) -> Result<()> {
+        self.0.begin_departure();
+        self.observe(Step::Released);
+        let moved = self.transfer(Direction::ToHost).and(self.0.memory.wait());
+        self.observe(Step::Freeing);
+        moved
+    }
+
     /// Lets go of everything but the counts, and waits a little.
     #[cold]
-    fn stand_back(&mut self, view: &mut View<'_>, backoff: &mut Backoff) -> Result<()> {
-        view.release();
-        let finished = self.backend.wait();
-        self.plan.finish(view);
-        self.pause(view, backoff);
+    fn back_off(&mut self, backoff: &mut Backoff) -> Result<()> {
+        self.0.view.release();
+        let finished = self.0.memory.wait();
+        self.unpin_all();
+        self.pause(backoff);
         finished
     }
 
     #[cold]
-    fn pause(&mut self, view: &mut View<'_>, backoff: &mut Backoff) {
-        view.release();
-        self.backend.note_contention();
+    fn pause(&mut self, backoff: &mut Backoff) {
+        self.0.view.release();
+        self.0.view.table.note_contention();
+        self.0.memory.before_pause();
         schedule::pause(backoff);
     }
 
     /// Plans until no other construct is in the way. `undo` takes a failed attempt back.
     #[inline(always)]
-    fn until_planned<'v>(
-        &mut self,
-        view: &mut View<'v>,
-        undo: fn(&mut Plan, &mut View<'_>),
-        attempt: impl Fn(&mut Self, &mut View<'v>) -> std::result::Result<(), Stop>,
-    ) -> Result<()> {
+    fn until_planned(&mut self, undo: fn(&mut Self), attempt: impl Fn(&mut Planner<'_, I, B>) -> Outcome) -> Outcome {
         let mut backoff = Backoff::default();
         loop {
-            self.plan.clear();
-            let Err(stop) = attempt(self, view) else { return Ok(()) };
-            undo(self.plan, view);
+            self.0.reset();
+            let Err(stop) = attempt(&mut self.0) else { return Ok(()) };
+            undo(self);
             match stop {
-                Stop::Busy => view.take_missed(),
-                Stop::Fenced => self.pause(view, &mut backoff),
-                Stop::Overlap => self.clauses.enclose_overlapping(),
-                Stop::Failed(error) => return Err(error),
+                Stop::Busy => self.0.view.take_missed(),
+                Stop::InUse => self.pause(&mut backoff),
+                Stop::Overlap if self.0.items.enclose_overlapping() => {}
+                Stop::Overlap | Stop::Failed(_) => return Err(stop),
             }
         }
     }
 
-    #[inline(always)]
-    fn before_transfers(&mut self, view: &mut View<'_>, step: Step) {
-        self.observe(view, step);
-        if !self.backend.is_brief(self.plan.bytes) {
-            view.release();
+    /// A listener is called outside the table's locks too.
+    #[inline]
+    fn has_work_for_device(&self) -> bool {
+        self.0.plan.bytes != 0 || self.0.memory.is_observed()
+    }
+
+    fn transfer(&mut self, direction: Direction) -> Result<()> {
+        let Planner { plan, items, memory, .. } = &mut self.0;
+        if plan.has_transfers(direction) { memory.transfer(direction, plan, items) } else { Ok(()) }
+    }
+
+    fn observe(&mut self, step: Step) {
+        self.0.memory.observe(step, self.0.plan, self.0.items);
+    }
+
+    #[inline]
+    fn unpin_all(&mut self) {
+        self.0.plan.unpin_all(&mut self.0.view);
+    }
+
+    #[inline]
+    fn free_unused(&mut self) {
+        if !self.0.plan.unused.is_empty() {
+            self.0.view.release();
+            self.0.memory.free(&self.0.plan.unused);
+            self.0.plan.unused.clear();
         }
-    }
-
-    #[inline(always)]
-    fn observe(&mut self, view: &mut View<'_>, step: Step) {
-        if self.backend.is_observed() {
-            view.release();
-            self.backend.observe(step, self.plan, &self.clauses.items);
-        }
-    }
-
-    #[inline(always)]
-    fn upload(&mut self) -> Result<()> {
-        if self.plan.has_uploads() { self.backend.upload(self.plan, &self.clauses.items) } else { Ok(()) }
-    }
-
-    #[inline(always)]
-    fn download(&mut self) -> Result<()> {
-        if self.plan.has_downloads() { self.backend.download(self.plan, &self.clauses.items) } else { Ok(()) }
-    }
-
-    /// For a step of entering, while what the construct has created is still fenced.
-    #[inline(always)]
-    fn or_undo(&mut self, view: &mut View<'_>, step: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        step(self).inspect_err(|_| self.undo_entry(view))
-    }
-
-    #[cold]
-    fn undo_entry(&mut self, view: &mut View<'_>) {
-        view.release();
-        drop(self.backend.wait());
-        self.plan.undo_claim(view);
-        view.release();
-        self.backend.free(self.plan, Flags::STORED);
     }
 }

@@ -1,7 +1,6 @@
 //! A construct's work while somebody listens: each transfer and kernel runs alone, between two events.
 
 use super::{
-    backend::OnDevice,
     protocol::Step,
     transfer::{Mover, check_host_range},
 };
@@ -10,7 +9,7 @@ use crate::{
     base::error::Result,
     device::{Device, Kernel},
     events::{self, Caller, Copying, Event, Launching, Place},
-    map::{Flags, Item, Plan, Rows, StridedTransfer, Transfer},
+    map::{Flags, Item, Items, Plan, Rows, StridedTransfer, Transfer},
 };
 use omptarget_ffi::TGT_TO_DEVICE;
 
@@ -37,10 +36,9 @@ pub fn step(device: &'static Device, caller: Caller, step: Step, plan: &Plan, it
 }
 
 #[cold]
-pub fn transfers(backend: &mut OnDevice<'_>, direction: u32, plan: &Plan, items: &[Item]) -> Result<()> {
+pub fn transfers(mover: &mut Mover<'_>, caller: Caller, direction: u32, plan: &Plan, items: &dyn Items) -> Result<()> {
     let mut one = |transfer: &Transfer, rows: Option<Rows>, attaches: bool| {
-        let name = items[transfer.item as usize].name;
-        let mover = &mut backend.mover;
+        let name = items.get(transfer.item as usize).name;
         let (host, device) = (
             Place { device: None, address: transfer.host },
             Place { device: Some(mover.device), address: transfer.device },
@@ -55,7 +53,7 @@ pub fn transfers(backend: &mut OnDevice<'_>, direction: u32, plan: &Plan, items:
             attaches,
         };
         let moved = check_host_range(transfer.host, transfer.size).and_then(|()| {
-            copying(*backend.caller, &copy, || match rows {
+            copying(caller, &copy, || match rows {
                 Some(rows) => mover.rows(direction, transfer.host, transfer.device, rows, rows.pitch).and(mover.wait()),
                 None => mover.copy(direction, transfer.host, transfer.device, transfer.size).and(mover.wait()),
             })
@@ -82,7 +80,8 @@ pub fn copying(caller: Caller, copy: &Copying, work: impl FnOnce() -> Result<()>
 
 #[cold]
 pub fn launch(
-    backend: &mut OnDevice<'_>,
+    mover: &mut Mover<'_>,
+    caller: Caller,
     kernel: &Kernel,
     geometry: &Geometry,
     plan: &Plan,
@@ -90,10 +89,7 @@ pub fn launch(
     queue: &mut dyn FnMut(&mut Mover<'_>) -> Result<()>,
 ) -> Result<()> {
     let launch =
-        &Launching { device: backend.mover.device, kernel: kernel.name, geometry, items, references: &plan.references };
-    let caller = *backend.caller;
+        &Launching { device: mover.device, kernel: kernel.name, geometry, items, references: &plan.references };
     events::emit(|| Event::LaunchBegan { caller, launch });
-    queue(&mut backend.mover)
-        .and(backend.mover.wait())
-        .inspect(|()| events::emit(|| Event::LaunchEnded { caller, launch }))
+    queue(mover).and(mover.wait()).inspect(|()| events::emit(|| Event::LaunchEnded { caller, launch }))
 }

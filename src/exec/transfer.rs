@@ -10,7 +10,7 @@ use crate::{
         memory::staging::{Content, Cursor, Runs},
         plugin::Queue,
     },
-    map::{Item, Plan, Rows, StridedTransfer, Transfer, WORD},
+    map::{Items, Plan, Rows, StridedTransfer, Transfer, WORD},
 };
 use omptarget_ffi::{self as ffi, TGT_TO_DEVICE, TGT_TO_HOST};
 use std::{collections::VecDeque, mem, ops::Range, ptr};
@@ -78,7 +78,7 @@ pub struct Mover<'a> {
     pub is_deferred: bool,
 }
 
-#[inline(always)]
+#[inline]
 fn copy_of(direction: u32, host: usize, device: usize, size: usize) -> ffi::__tgt_copy {
     let (to, from) = if direction == TGT_TO_DEVICE { (device, host) } else { (host, device) };
     ffi::__tgt_copy { to: to as *mut _, from: from as *const _, size: size as u64 }
@@ -92,8 +92,7 @@ pub fn check_host_range(begin: usize, size: usize) -> Result<()> {
 
 impl Mover<'_> {
     /// The plan's addresses are valid while it has its pins, and the caller waits before it lets go.
-    #[inline(always)]
-    pub fn transfer(&mut self, direction: u32, plan: &Plan, items: &[Item]) -> Result<()> {
+    pub fn transfer(&mut self, direction: u32, plan: &Plan, items: &dyn Items) -> Result<()> {
         let (transfers, strided) = if direction == TGT_TO_DEVICE {
             (&plan.uploads, &plan.strided_uploads)
         } else {
@@ -113,7 +112,7 @@ impl Mover<'_> {
         }
         strided.iter().try_for_each(|StridedTransfer(span, rows)| {
             self.rows(direction, span.host, span.device, *rows, rows.pitch)
-                .map_err(|error| error.about(items[span.item as usize].name))
+                .map_err(|error| error.about(items.get(span.item as usize).name))
         })
     }
 
@@ -125,14 +124,14 @@ impl Mover<'_> {
         self.batch(TGT_TO_DEVICE, copies)
     }
 
-    #[inline(always)]
+    #[inline]
     fn batch(&mut self, direction: u32, copies: impl Iterator<Item = ffi::__tgt_copy>) -> Result<()> {
         copies.for_each(|copy| self.state.copies.push(copy));
         self.flush(direction)
     }
 
     /// Queues the listed copies.
-    #[inline(always)]
+    #[inline]
     fn flush(&mut self, direction: u32) -> Result<()> {
         let Transfers { copies, queue, .. } = &mut *self.state;
         if copies.is_empty() {
@@ -325,12 +324,12 @@ impl Mover<'_> {
     }
 
     /// Whether all that was queued has reached its place.
-    #[inline(always)]
+    #[inline]
     pub fn is_idle(&self) -> bool {
         self.state.queue.queue as usize | self.state.buffers.len() == 0
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn wait(&mut self) -> Result<()> {
         if self.is_idle() { Ok(()) } else { self.finish() }
     }
@@ -361,17 +360,17 @@ impl Mover<'_> {
 }
 
 #[inline(never)]
-fn check_all(transfers: &[Transfer], items: &[Item]) -> Result<()> {
-    transfers
-        .iter()
-        .try_for_each(|t| check_host_range(t.host, t.size).map_err(|error| error.about(items[t.item as usize].name)))
+fn check_all(transfers: &[Transfer], items: &dyn Items) -> Result<()> {
+    transfers.iter().try_for_each(|t| {
+        check_host_range(t.host, t.size).map_err(|error| error.about(items.get(t.item as usize).name))
+    })
 }
 
 /// A plugin does not say which copy of a batch failed.
 #[cold]
-fn name_if_alone(error: Error, transfers: &[Transfer], items: &[Item]) -> Error {
+fn name_if_alone(error: Error, transfers: &[Transfer], items: &dyn Items) -> Error {
     match transfers {
-        [only] => error.about(items[only.item as usize].name),
+        [only] => error.about(items.get(only.item as usize).name),
         _ => error,
     }
 }

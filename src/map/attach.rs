@@ -4,176 +4,148 @@
 //! the device's never holds a host address.
 
 use super::{
-    item::{Clauses, Item, MapType},
-    plan::{Flags, Link, Patch, Plan, Rules, Stop, not_present},
-    record::{Fence, Origin},
-    table::{Found, View},
+    item::{Item, Items, MapType, WORD},
+    mapping::Origin,
+    plan::{Flags, Link, Reference},
+    planner::{Memory, Planner, Sharing, Stop},
+    table::Found,
 };
 
-/// The size of a pointer, and so of an attachment.
-pub const WORD: usize = size_of::<usize>();
+impl<I: Items, M: Memory> Planner<'_, I, M> {
+    /// A plain `ATTACH` item acts only if its construct has created the pointer's or the pointee's mapping.
+    #[inline]
+    fn may_attach(&self, kind: MapType, flags: Flags) -> bool {
+        kind & (MapType::ATTACH | MapType::ALWAYS) != MapType::ATTACH
+            || self.rules.always_attach
+            || flags.intersects(Flags::NEW)
+    }
 
-impl Plan {
+    #[inline]
+    pub(super) fn has_pointers_to_link(&self) -> bool {
+        const OTHERS: MapType =
+            MapType::CAPTURE.union(MapType::POINTEE).union(MapType::DESCRIPTOR).union(MapType::LOOKUP);
+        self.has_loose_pointer
+            || self.kinds.intersects(OTHERS)
+            || self.kinds.contains(MapType::ATTACH) && self.may_attach(self.kinds, self.plan.flags)
+    }
+
     /// The part of `claim` that comes after every range is mapped.
     #[inline(never)]
-    pub(super) fn claim_late(&mut self, view: &mut View<'_>, items: &mut [Item], rules: Rules) -> Result<(), Stop> {
-        for turn in 0..self.late.len() {
-            let index = self.late[turn] as usize;
-            let item = &mut items[index];
-            if item.kind.intersects(MapType::DESCRIPTOR | MapType::LOOKUP) {
-                if item.kind.contains(MapType::DESCRIPTOR) {
-                    self.link_descriptor(view, &items[index], &items[index - 1], index)?;
-                } else if let Some(id) = view.find_pointee(item.begin)? {
-                    item.reference = self.reference(view.try_record(id)?, id, index)?.0;
-                }
-                continue;
-            }
-            let mut holder = None;
-            if item.kind.intersects(MapType::ATTACH | MapType::CAPTURE) {
-                let private = std::mem::take(&mut item.reference);
-                let needs_something_new =
-                    !rules.always_attach && item.kind & (MapType::ATTACH | MapType::ALWAYS) == MapType::ATTACH;
-                if needs_something_new && !self.flags.intersects(Flags::NEEDS_STORAGE) {
-                    continue;
-                }
-                holder = if private != 0 { Some(private) } else { self.holder_of(view, item, index)? };
-                if holder.is_some()
-                    && let Some(id) = view.find_pointee(item.begin)?
-                {
-                    item.reference = self.reference(view.try_record(id)?, id, index)?.0;
-                }
-                holder = holder.filter(|_| private != 0 || item.reference != 0);
+    pub(super) fn link_pointers(&mut self) -> Result<(), Stop> {
+        for index in 0..self.items.count() {
+            let item = self.items.get(index);
+            let holder = if item.kind.contains(MapType::DESCRIPTOR) {
+                self.link_descriptor(&item, index)?
+            } else if item.kind.contains(MapType::LOOKUP) {
+                self.pin_pointee(&item, index).map(|_| None)?
+            } else if item.kind.intersects(MapType::ATTACH | MapType::CAPTURE) {
+                self.link_pointer(&item, index)?
             } else {
-                if item.size == 0 && item.reference == 0 {
-                    self.follow(view, item, index, rules)?;
+                if item.size == 0 && item.reference == 0 && !item.kind.intersects(MapType::UNMAPPED) {
+                    self.follow(&item, index)?;
                 }
-                if item.kind.contains(MapType::POINTEE) {
-                    holder = self.map_base_pointer(view, item, index, rules)?;
-                }
-            }
-            self.links.extend(holder.map(|holder| Link { item: index as u32, holder }));
+                if item.kind.contains(MapType::POINTEE) { self.map_base_pointer(&item, index)? } else { None }
+            };
+            self.plan.links.extend(holder.map(|holder| Link { item: index as u32, holder }));
         }
         Ok(())
     }
 
-    /// An item of size 0 that lay in no mapping. One whose extended range holds it serves to translate it, but is not
-    /// counted: that mapping is another section's.
-    #[inline(never)]
-    fn follow(&mut self, view: &mut View<'_>, item: &mut Item, index: usize, rules: Rules) -> Result<(), Stop> {
-        let mut was_present = false;
-        if let Some(id) = view.find_pointee(item.begin)? {
-            let mapping = view.try_record(id)?;
-            was_present = !self.has_created(mapping, id);
-            item.reference = match mapping.holds(item.begin, 0) {
-                true => self.count(view, id, item.kind, index)?,
-                false => self.reference(mapping, id, index)?.0,
-            };
+    /// Gives the item the mapping that it points into, and says whether there is one.
+    fn pin_pointee(&mut self, item: &Item, index: usize) -> Result<bool, Stop> {
+        let reference = self.find_pointee(item.begin)?.map_or(Ok(0), |id| self.pin(id, index))?;
+        self.items.set_reference(index, reference);
+        Ok(reference != 0)
+    }
+
+    /// For an item that only attaches. Gives the reference that holds the pointer, if that is to be written.
+    fn link_pointer(&mut self, item: &Item, index: usize) -> Result<Option<u32>, Stop> {
+        // A private pointer is written even if its pointee is absent.
+        if item.reference != 0 {
+            return self.pin_pointee(item, index).map(|_| Some(item.reference));
         }
-        let is_missed = !was_present && item.kind.contains(MapType::PRESENT) && !rules.unified_memory;
-        if is_missed { Err(not_present(item, false)) } else { Ok(()) }
+        if !self.may_attach(item.kind, self.plan.flags) {
+            return Ok(None);
+        }
+        let holder = self.holder_of(item, index)?;
+        Ok(if holder.is_some() && self.pin_pointee(item, index)? { holder } else { None })
+    }
+
+    /// For an item of size 0 that lay in no mapping. One whose extended range holds it serves to translate it, but is
+    /// not counted: that mapping is another section's.
+    #[inline(never)]
+    fn follow(&mut self, item: &Item, index: usize) -> Result<(), Stop> {
+        let Some(id) = self.find_pointee(item.begin)? else { return self.rules.allow_absent(item, false) };
+        let is_inside = self.view.try_record(id)?.holds(item.begin, 0);
+        let reference = if is_inside { self.count(id, item.kind, index)?.0 } else { self.pin(id, index)? };
+        self.items.set_reference(index, reference);
+        let is_new = self.plan.references[reference as usize].flags.intersects(Flags::NEW);
+        if is_new { self.rules.allow_absent(item, false) } else { Ok(()) }
     }
 
     /// The storage that the item's pointer is in, if any: a private closure, or a mapping.
-    fn holder_of(&mut self, view: &mut View<'_>, item: &Item, index: usize) -> Result<Option<u32>, Stop> {
-        if item.kind.contains(MapType::CAPTURE) {
-            let is_closure = |reference: &super::Reference| {
-                reference.flags.contains(Flags::PRIVATE)
-                    && reference.begin <= item.pointer
-                    && item.pointer + WORD <= reference.end
-            };
-            if let Some(place) = self.references.iter().position(is_closure) {
-                return Ok(Some(place as u32));
-            }
+    fn holder_of(&mut self, item: &Item, index: usize) -> Result<Option<u32>, Stop> {
+        let is_closure = |it: &Reference| {
+            it.flags.contains(Flags::PRIVATE) && it.begin <= item.pointer && item.pointer + WORD <= it.end
+        };
+        if item.kind.contains(MapType::CAPTURE)
+            && let Some(closure) = self.plan.references.iter().position(is_closure)
+        {
+            return Ok(Some(closure as u32));
         }
         let size = if item.kind.contains(MapType::ATTACH) { item.size.max(WORD) } else { WORD };
-        match view.find(item.pointer, item.pointer + size)? {
-            Found::Within(id) => Ok(Some(self.reference(view.try_record(id)?, id, index)?.0)),
+        match self.find(item.pointer, size)? {
+            Found::Within(id) => self.pin(id, index).map(Some),
             Found::Absent | Found::Partly(_) => Ok(None),
         }
     }
 
     /// A pointee's pointer is mapped with it, unless the program has mapped that itself.
-    fn map_base_pointer(
-        &mut self,
-        view: &mut View<'_>,
-        item: &Item,
-        index: usize,
-        rules: Rules,
-    ) -> Result<Option<u32>, Stop> {
+    fn map_base_pointer(&mut self, item: &Item, index: usize) -> Result<Option<u32>, Stop> {
         let kind = item.kind & MapType::HOLD;
         let pointer = Item { base: item.pointer, begin: item.pointer, size: WORD, kind, ..*item };
-        Ok(match view.find(pointer.begin, pointer.end())? {
-            Found::Within(id) if view.try_record(id)?.origin == Origin::BasePointer => {
-                Some(self.count(view, id, kind, index)?)
+        Ok(match self.find(pointer.begin, WORD)? {
+            Found::Within(id) if self.view.try_record(id)?.origin == Origin::BasePointer => {
+                Some(self.count(id, kind, index)?.0)
             }
-            Found::Within(id) => Some(self.reference(view.try_record(id)?, id, index)?.0),
-            Found::Absent if rules.unified_memory => None,
-            Found::Absent => Some(self.create(view, &pointer, index, Origin::BasePointer)),
-            Found::Partly(id) if rules.unified_memory && view.try_record(id)?.is_hosts() => None,
-            Found::Partly(id) => return Err(self.extension(view, &pointer, id)),
+            Found::Within(id) => Some(self.pin(id, index)?),
+            Found::Absent if self.rules.sharing != Sharing::Separate => None,
+            Found::Absent => Some(self.create(&pointer, index, Origin::BasePointer, Flags::empty())?.0),
+            Found::Partly(id) => self.refuse_extension(&pointer, id).map(|()| None)?,
         })
     }
 
     /// Gives each linked pointer its device value.
     #[inline(never)]
-    pub(super) fn attach(&mut self, view: &mut View<'_>, clauses: &Clauses, rules: Rules) {
-        for turn in 0..self.links.len() {
-            let link = self.links[turn];
-            let item = &clauses.items[link.item as usize];
+    pub(super) fn attach(&mut self) {
+        for turn in 0..self.plan.links.len() {
+            let link = self.plan.links[turn];
+            let item = self.items.get(link.item as usize);
+            let flags = |reference: u32| self.plan.references[reference as usize].flags;
             if item.kind.contains(MapType::DESCRIPTOR) {
-                self.attach_descriptor(view, clauses, link);
-                continue;
-            }
-            let is_new = |place: u32| {
-                self.references[place as usize].flags.intersects(Flags::NEEDS_STORAGE | Flags::CREATED_UNIFIED)
-            };
-            let is_asked = rules.always_attach || item.kind & (MapType::ATTACH | MapType::ALWAYS) != MapType::ATTACH;
-            if !(is_asked || is_new(link.holder) || is_new(item.reference)) {
-                continue;
-            }
-            self.set_word(view, link, item.pointer, self.translate(item), item.reference != 0);
-            if item.kind.contains(MapType::ATTACH) && item.size > WORD {
-                for &(address, value) in clauses.words_after(item.pointer, item.size) {
-                    self.set_word(view, link, address, value, true);
+                self.attach_descriptor(&item, link);
+            } else if self.may_attach(item.kind, flags(link.holder) | flags(item.reference)) {
+                self.set_word(link, item.pointer, self.plan.translate(&item), item.reference != 0);
+                if item.kind.contains(MapType::ATTACH) && item.size > WORD {
+                    self.attach_bounds(link, item.pointer..item.pointer + item.size, true);
                 }
             }
         }
     }
 
     /// With nothing to attach to, the word gets the host's value if it was attached or has no value yet.
-    pub(super) fn set_word(&mut self, view: &mut View<'_>, link: Link, address: usize, value: usize, attaches: bool) {
-        let holder = &mut self.references[link.holder as usize];
-        if !holder.flags.contains(Flags::PRIVATE) {
-            let shard = view.held.get(holder.id.shard());
-            let is_changed = match attaches {
-                true => shard.attach(holder.id, address, value),
-                false => {
-                    shard.attachments.get(address).inspect(|_| shard.attachments.remove(address)).is_some()
-                        || holder.flags.contains(Flags::CREATED)
-                }
-            };
-            if !is_changed {
-                return;
+    pub(super) fn set_word(&mut self, link: Link, address: usize, value: usize, attaches: bool) {
+        let Reference { id, flags, .. } = self.plan.references[link.holder as usize];
+        let is_changed = flags.contains(Flags::PRIVATE) || {
+            let shard = self.view.held.get(id.shard());
+            match attaches {
+                true => shard.attach(id, address, value),
+                false => shard.detach(address..address + WORD) || flags.contains(Flags::CREATED),
             }
-            // Others will find the record and write nothing, so they must wait for this write.
-            if !holder.flags.contains(Flags::FENCED) {
-                shard.records[holder.id.slot()].fence = Fence::Attaching;
-                holder.flags |= Flags::FENCED;
-                self.flags |= Flags::FENCED;
-            }
+        };
+        // Others will find the new value in the table and write nothing, so they must wait for a recorded write.
+        if is_changed && self.write_word(address, value, link.item, link.holder) {
+            self.mark_in_flight(link.holder);
         }
-        self.patches.push(Patch {
-            device: address.wrapping_add(holder.shift),
-            value,
-            item: link.item,
-            reference: link.holder,
-        });
-        self.bytes += WORD;
-    }
-
-    /// The device address of a private pointer that is attached. Its `touch` is its pointee's.
-    pub fn private_pointer(&self, index: usize) -> usize {
-        let link = self.links.iter().find(|link| link.item as usize == index);
-        link.map_or(0, |link| self.references[link.holder as usize].device())
     }
 }

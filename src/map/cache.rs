@@ -1,63 +1,42 @@
-//! Small mappings that have left, but keep their record, their place in the index and their storage.
+//! Small mappings that have ended, but keep their record, their key in the index and their storage.
 //!
-//! Loops map the same temporaries again and again, and waking one costs a fraction of creating it. For every other
-//! purpose a resting mapping is absent: a search that runs into one evicts it.
+//! Loops map the same temporaries again and again, and reusing one costs a fraction of creating it. For every other
+//! purpose a cached mapping is absent: a search that runs into one evicts it.
 
 use super::{
-    item::Item,
-    record::{Fence, Id, Mapping, Origin, Storage},
+    mapping::{Id, Mapping, Origin, State, Storage},
     shard::Shard,
     table::{Table, View, spans_granules},
 };
 use std::collections::VecDeque;
 
-/// What the resting mappings of one shard may come to. Each counts for at least `SMALLEST`.
+/// Each shard caches up to this many bytes. A mapping counts for at least `SMALLEST`.
 const MOST_BYTES: usize = if cfg!(test) { 3 * SMALLEST } else { 256 << 10 };
 const SMALLEST: usize = 256;
 const LARGEST: usize = MOST_BYTES / 4;
 
 #[derive(Default)]
-pub(super) struct Resting {
-    /// The records that may be resting, the oldest first, and what each counts for. Waking leaves a record here.
+pub(super) struct Cache {
+    /// The records that may be cached, the oldest first, and their sizes. A record that is reused stays here.
     queue: VecDeque<(Id, u32)>,
     bytes: usize,
-    /// A search cannot free what it evicts. The next mapping that is queued takes it along.
+    /// A search cannot free what it evicts. The next construct that adds to the queue does.
     evicted: Vec<Storage>,
 }
 
 impl Mapping {
-    #[inline(always)]
-    pub(super) fn is_resting(&self) -> bool {
-        self.fence == Fence::Resting
-    }
-
-    /// Whether it rests, and its storage was aligned for this item.
-    #[inline(always)]
-    pub(super) fn rests_as(&self, item: &Item) -> bool {
-        self.is_resting() && self.begin == item.begin && self.end - self.begin == item.size && self.base == item.base
-    }
-
-    /// It has the count and the pin that it will wake with.
-    #[inline(always)]
-    pub(super) fn rest(&mut self) {
-        (self.fence, self.dynamic_count, self.pins) = (Fence::Resting, 1, 1);
+    fn set_cached(&mut self) {
+        (self.state, self.dynamic_count, self.hold_count, self.pins) = (State::Cached, 0, 0, 0);
     }
 }
 
 impl Shard {
-    /// A record, if `rest` is all that it takes to end its mapping.
-    #[inline(always)]
-    pub(super) fn ready_to_rest(&mut self, id: Id) -> Option<&mut Mapping> {
-        let mapping = self.records.get_mut(id.slot())?;
-        (mapping.is_queued && !mapping.has_attachments && self.reaches.is_none()).then_some(mapping)
-    }
-
-    /// Evicts a mapping of this shard's if it rests and is not `wanted`. A shard that never had one reads no record.
-    #[inline(always)]
-    pub(super) fn evict_if_resting(&mut self, id: Id, wanted: impl Fn(&Mapping) -> bool) -> bool {
-        let goes = self.resting.is_some() && {
+    /// Evicts a mapping of this shard's if it is cached and not `wanted`. A shard without a cache reads no record.
+    #[inline]
+    pub(super) fn evict_if_cached(&mut self, id: Id, wanted: impl Fn(&Mapping) -> bool) -> bool {
+        let goes = self.cache.is_some() && {
             let mapping = &self.records[id.slot()];
-            mapping.is_resting() && !wanted(mapping)
+            mapping.state == State::Cached && !wanted(mapping)
         };
         if goes {
             self.evict(id);
@@ -69,63 +48,65 @@ impl Shard {
     fn evict(&mut self, id: Id) {
         let mapping = self.records[id.slot()];
         self.remove(id, mapping.begin);
-        self.resting.get_or_insert_default().evicted.push(mapping.storage());
+        self.cache.get_or_insert_default().evicted.push(mapping.storage());
     }
 
     /// Evicts the oldest until at most `keep` bytes are left.
-    pub(super) fn shorten_queue(&mut self, keep: usize) {
-        while let Some(resting) = self.resting.as_mut().filter(|resting| resting.bytes > keep)
-            && let Some((oldest, bytes)) = resting.queue.pop_front()
+    pub(super) fn trim_cache(&mut self, keep: usize) {
+        while let Some(cache) = self.cache.as_mut().filter(|cache| cache.bytes > keep)
+            && let Some((oldest, bytes)) = cache.queue.pop_front()
         {
-            resting.bytes -= bytes as usize;
+            cache.bytes -= bytes as usize;
             // The slot may have another mapping by now, which then merely loses its turn.
             self.records[oldest.slot()].is_queued = false;
-            self.evict_if_resting(oldest, |_| false);
+            self.evict_if_cached(oldest, |_| false);
         }
     }
 }
 
 impl View<'_> {
-    /// Ends a mapping whose shards are all held and that nothing else uses. Its storage, or that of the
-    /// mappings that make way for its rest, is then `unused`.
+    /// Ends a mapping that no other construct uses. Its storage, or that of the mappings that it pushes out of the
+    /// cache, goes to `unused`.
     #[inline(always)]
-    pub(super) fn retire(&mut self, id: Id, may_rest: impl FnOnce() -> bool, unused: &mut Vec<Storage>) {
-        match self.held.get(id.shard()).ready_to_rest(id) {
-            Some(mapping) => mapping.rest(),
-            None => self.retire_with_care(id, may_rest(), unused),
+    pub(super) fn end_mapping(&mut self, id: Id, may_cache: impl FnOnce() -> bool, unused: &mut Vec<Storage>) {
+        match self.record(id) {
+            mapping if mapping.is_queued && !mapping.has_attachments && !mapping.has_extended_range() => {
+                mapping.set_cached();
+            }
+            _ => self.cache_or_remove(id, may_cache(), unused),
         }
     }
 
     #[inline(never)]
-    fn retire_with_care(&mut self, id: Id, may_rest: bool, unused: &mut Vec<Storage>) {
+    fn cache_or_remove(&mut self, id: Id, may_cache: bool, unused: &mut Vec<Storage>) {
         let shard = self.held.get(id.shard());
         let mapping = &shard.records[id.slot()];
         let (&Mapping { begin, end, origin, is_queued, .. }, storage) = (mapping, mapping.storage());
-        if !(may_rest && storage.size <= LARGEST && origin == Origin::Clause && !spans_granules(begin, end)) {
+        if !(may_cache && storage.size <= LARGEST && origin == Origin::Clause && !spans_granules(begin, end)) {
             self.remove(id, begin, end);
             return unused.push(storage);
         }
-        shard.forget_extras(id);
+        shard.forget_pointers(id);
         let mapping = &mut shard.records[id.slot()];
-        mapping.rest();
+        mapping.set_cached();
         if !is_queued {
             mapping.is_queued = true;
-            let (resting, bytes) = (shard.resting.get_or_insert_default(), storage.size.max(SMALLEST));
-            resting.queue.push_back((id, bytes as u32));
-            resting.bytes += bytes;
-            shard.shorten_queue(MOST_BYTES);
-            unused.append(&mut shard.resting.get_or_insert_default().evicted);
+            let (cache, bytes) = (shard.cache.get_or_insert_default(), storage.size.max(SMALLEST));
+            cache.queue.push_back((id, bytes as u32));
+            cache.bytes += bytes;
+            shard.trim_cache(MOST_BYTES);
+            unused.append(&mut shard.cache.get_or_insert_default().evicted);
         }
     }
 }
 
 impl Table {
-    /// Evicts all that rests in the shards that nobody holds, and shrinks them. Gives the storage to be freed.
+    /// Empties the caches of the shards that nobody holds, and shrinks those. Gives the storage to be freed.
     pub fn give_back(&self) -> Vec<Storage> {
         let mut unused = Vec::new();
         self.shards.for_each_free(|shard| {
-            shard.shorten_queue(0);
-            unused.extend(shard.resting.take().into_iter().flat_map(|resting| resting.evicted));
+            shard.trim_cache(0);
+            unused.extend(shard.cache.take().into_iter().flat_map(|cache| cache.evicted));
             shard.shrink_if_sparse();
         });
         unused

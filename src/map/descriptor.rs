@@ -4,100 +4,80 @@
 //! round it changes one of them, on either side. It is attached afresh whenever a construct names it.
 
 use super::{
-    attach::WORD,
-    item::{Clauses, Item, MapType},
-    plan::{Flags, Link, Plan, Reference, Stop},
-    record::Origin,
-    table::{Found, View},
+    item::{Item, Items, MapType, WORD},
+    mapping::Origin,
+    plan::{Flags, Link},
+    planner::{Direction, Memory, Planner, Stop},
+    table::Found,
 };
+use std::ops::Range;
 
-impl Plan {
-    /// Notes the copies of a descriptor that are to lead to `data`.
+impl<I: Items, M: Memory> Planner<'_, I, M> {
+    /// Links the kernel's private copy of a descriptor. Gives the reference that holds its copy in the table, if that is
+    /// to be attached too.
     #[inline(never)]
-    pub(super) fn link_descriptor(
-        &mut self,
-        view: &mut View<'_>,
-        item: &Item,
-        data: &Item,
-        index: usize,
-    ) -> Result<(), Stop> {
+    pub(super) fn link_descriptor(&mut self, item: &Item, index: usize) -> Result<Option<u32>, Stop> {
         let mut holder = item.reference;
         if item.kind.intersects(MapType::PRIVATE | MapType::LOOKUP) {
             let is_private = item.kind.contains(MapType::PRIVATE);
-            self.links.extend(is_private.then_some(Link { item: index as u32, holder }));
-            let Found::Within(id) = view.find(item.begin, item.end())? else { return Ok(()) };
-            let mapping = view.try_record(id)?;
+            self.plan.links.extend(is_private.then_some(Link { item: index as u32, holder }));
+            let Found::Within(id) = self.find(item.begin, item.size)? else { return Ok(None) };
             // A kernel has its private copy, but the routines that it calls may use the image's.
-            if is_private && mapping.origin != Origin::Image {
-                return Ok(());
+            if is_private && self.view.try_record(id)?.origin != Origin::Image {
+                return Ok(None);
             }
-            holder = self.reference(mapping, id, index)?.0;
+            holder = self.pin(id, index)?;
         }
         if holder == 0 {
-            return Ok(());
+            return Ok(None);
         }
-        let id = self.references[holder as usize].id;
-        let shard = view.held.try_get(id.shard())?;
+        let (id, data) = (self.plan.references[holder as usize].id, self.items.get(index - 1));
+        let shard = self.view.held.try_get(id.shard())?;
+        let is_data_new = self.plan.references[data.reference as usize].flags.contains(Flags::CREATED);
         // Threads that map their own sections of one array take turns with its descriptor.
         if shard.records[id.slot()].pins > 1
-            && let Some(attached) = shard.attachments.get(item.begin)
-            && (self.references[data.reference as usize].flags.contains(Flags::CREATED)
-                || attached != self.translate(data))
+            && shard.attachments.get(item.begin).is_some_and(|old| is_data_new || old != self.plan.translate(&data))
         {
-            return Err(Stop::Fenced);
+            return Err(Stop::InUse);
         }
-        self.links.push(Link { item: index as u32, holder });
-        Ok(())
+        Ok(Some(holder))
     }
 
     #[inline(never)]
-    pub(super) fn attach_descriptor(&mut self, view: &mut View<'_>, clauses: &Clauses, link: Link) {
+    pub(super) fn attach_descriptor(&mut self, item: &Item, link: Link) {
         let index = link.item as usize;
-        let (data, item) = (&clauses.items[index - 1], &clauses.items[index]);
-        let (holder, address) = (self.references[link.holder as usize], self.translate(data));
-        // The item itself uploads the host's words into new storage.
+        let (data, holder) = (self.items.get(index - 1), self.plan.references[link.holder as usize]);
+        let is_private = item.kind.contains(MapType::PRIVATE);
+        // The item itself has uploaded the host's words into new storage.
         let is_uploaded = item.reference == link.holder && holder.flags.intersects(Flags::NEEDS_STORAGE);
-        if data.reference == 0 {
-            if !is_uploaded && detach(view, &holder, item, data) {
-                self.upload_whole(&Item { reference: link.holder, ..*item }, index);
-            }
-            return;
-        }
         // The decoder lists no words for a private descriptor, so an image's gets its bounds by a copy.
-        if item.kind.contains(MapType::PRIVATE) && !is_uploaded {
-            detach(view, &holder, item, data);
-            self.upload_whole(&Item { reference: link.holder, ..*item }, index);
+        if !is_uploaded && (data.reference == 0 || is_private) {
+            let shard = self.view.held.get(holder.id.shard());
+            let was_attached = shard.detach(item.begin..item.end());
+            // Device code may have allocated or associated a `declare target` variable that the host has not.
+            let is_devices = shard.records[holder.id.slot()].origin == Origin::Image && data.base == 0;
+            if was_attached || !is_devices || data.reference != 0 {
+                self.copy_whole(Direction::ToDevice, &Item { reference: link.holder, ..*item }, index);
+            }
         }
-        self.set_word(view, link, item.begin, address, true);
-        if item.kind.contains(MapType::PRIVATE) {
-            return;
-        }
-        for &(word, value) in clauses.words_after(item.begin, item.size) {
-            if is_uploaded {
-                view.held.get(holder.id.shard()).attach(holder.id, word, value);
-            } else {
-                self.set_word(view, link, word, value, true);
+        if data.reference != 0 {
+            self.set_word(link, item.begin, self.plan.translate(&data), true);
+            if !is_private {
+                self.attach_bounds(link, item.begin..item.end(), !is_uploaded);
             }
         }
     }
-}
 
-/// For a descriptor whose data is not on the device. Gives whether it is to get the host's value.
-fn detach(view: &mut View<'_>, holder: &Reference, item: &Item, data: &Item) -> bool {
-    let shard = view.held.get(holder.id.shard());
-    let was_attached = shard.attachments.get(item.begin).is_some();
-    if was_attached {
-        shard.attachments.remove_range(item.begin..item.end());
-    }
-    // Device code may have allocated or associated a `declare target` variable that the host has not.
-    was_attached || data.base != 0 || shard.records[holder.id.slot()].origin != Origin::Image
-}
-
-impl Clauses {
-    /// The words of a descriptor, but for its first.
-    pub(super) fn words_after(&self, descriptor: usize, size: usize) -> &[(usize, usize)] {
-        let first = self.descriptor_words.partition_point(|word| word.0 < descriptor + WORD);
-        let words = &self.descriptor_words[first..];
-        &words[..words.iter().take_while(|word| word.0 < descriptor + size).count()]
+    /// Attaches the words of a descriptor after its first. Without `must_write` the device has their values already.
+    pub(super) fn attach_bounds(&mut self, link: Link, descriptor: Range<usize>, must_write: bool) {
+        let holder = self.plan.references[link.holder as usize].id;
+        let mut next = self.items.descriptor_words().partition_point(|word| word.0 < descriptor.start + WORD);
+        while let Some(&(address, value)) = self.items.descriptor_words().get(next).filter(|it| it.0 < descriptor.end) {
+            match must_write {
+                true => self.set_word(link, address, value, true),
+                false => _ = self.view.held.get(holder.shard()).attach(holder, address, value),
+            }
+            next += 1;
+        }
     }
 }

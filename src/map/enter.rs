@@ -1,264 +1,327 @@
-//! Entering a data environment, in two steps under one hold of the table.
+//! Entering a data environment.
 //!
-//! `claim` finds or creates each item's mapping and counts it; it can be undone. The caller then gives storage to what
-//! is new, and `fill` plans the transfers.
+//! `claim` finds or creates each item's mapping, counts it and fills what is new. It can be undone. If some storage needs
+//! the driver, the caller allocates that next. `complete` then changes what other constructs can see.
 
 use super::{
-    item::{Clauses, Item, MapType},
-    plan::{Flags, Plan, Reference, Rules, Stop, not_present},
-    record::{Fence, INFINITE, Id, Mapping, Origin},
-    table::{Found, View},
-    unified::stays_on_host,
+    item::{Item, Items, MapType},
+    mapping::{INFINITE, Id, Mapping, Origin, State},
+    plan::{Flags, Plan, Reference},
+    planner::{Direction, Memory, Planner, Rules, Sharing, Stop, not_present},
+    table::Found,
 };
-use crate::base::error::{Cause, Span};
+use crate::base::{
+    error::{Cause, Span},
+    host_memory,
+};
+
+/// A reference's index, and its flags.
+type Claimed = Result<(u32, Flags), Stop>;
+
+const ON_HOST: Claimed = Ok((0, Flags::empty()));
 
 impl Plan {
-    /// `outlasts` is false for a launch, which leaves again at once. After an error the caller must `undo_claim`.
+    /// Raises the mapping's count, unless this construct has done so.
     #[inline(always)]
-    pub fn claim(
-        &mut self,
-        view: &mut View<'_>,
-        clauses: &mut Clauses,
-        rules: Rules,
-        outlasts: bool,
-    ) -> Result<(), Stop> {
-        const UNUSUAL: MapType = MapType::UNMAPPED
-            .union(MapType::POINTEE)
-            .union(MapType::PRESENT)
-            .union(MapType::DESCRIPTOR)
-            .union(MapType::SPARSE);
-        // A mapper's span that met a smaller mapping.
-        let mut short_span = None;
-        let Clauses { items, is_enclosed, .. } = clauses;
-        for (index, item) in items.iter_mut().enumerate() {
-            item.reference = 0;
-            if item.kind.intersects(UNUSUAL) && !self.sort_unusual(view, item, index, rules)? {
-                continue;
-            }
-            let found = if item.size == 0 {
-                view.find_address(item.begin)?.map_or(Found::Absent, Found::Within)
-            } else {
-                view.find(item.begin, item.end())?
-            };
-            match found {
-                Found::Within(id) => item.reference = self.count(view, id, item.kind, index)?,
-                // What it points at may be mapped by a later item.
-                Found::Absent if item.size == 0 => {
-                    if !item.kind.contains(MapType::POINTEE) {
-                        self.late.push(index as u32);
-                    }
-                }
-                Found::Absent => {
-                    if rules.unified_memory && stays_on_host(item.kind) {
-                        if outlasts {
-                            item.reference = self.create_unified(view, item, index);
-                        }
-                        continue;
-                    }
-                    if item.kind.contains(MapType::PRESENT) {
-                        return Err(not_present(item, false));
-                    }
-                    if let Some((span, id)) = short_span {
-                        refuse_if_within(view, item, &span, id)?;
-                    }
-                    let origin = if item.kind.contains(MapType::SPARSE) { Origin::Sparse } else { Origin::Clause };
-                    item.reference = self.create(view, item, index, origin);
-                }
-                Found::Partly(id) if !*is_enclosed && self.has_created(view.try_record(id)?, id) => {
-                    return Err(Stop::Overlap);
-                }
-                Found::Partly(id) if item.kind.contains(MapType::IMPLICIT) && !has_gaps(view, id, item)? => {
-                    item.reference = self.count(view, id, item.kind, index)?;
-                    if item.kind.contains(MapType::MAPPER_SPAN) {
-                        short_span = Some((*item, id));
-                    }
-                }
-                Found::Partly(id) if rules.unified_memory && view.try_record(id)?.is_hosts() => {}
-                Found::Partly(id) => return Err(self.extension(view, item, id)),
-            }
+    fn count(&mut self, mapping: &mut Mapping, id: Id, kind: MapType, index: usize, more: Flags) -> Claimed {
+        let flags = Flags::at_exit(kind) | more;
+        let (reference, before) = self.pin(mapping, id, index, flags)?;
+        if !before.intersects(flags & Flags::COUNTED) {
+            let count = if flags.contains(Flags::HOLD) { &mut mapping.hold_count } else { &mut mapping.dynamic_count };
+            *count = count.saturating_add(1);
         }
-        if self.late.is_empty() { Ok(()) } else { self.claim_late(view, items, rules) }
+        Ok((reference, before | flags))
     }
 
-    /// `present` asks about the time before the construct, so what the construct has created does not count.
+    /// Makes a cached mapping a new one.
+    #[inline(always)]
+    fn reuse(&mut self, mapping: &mut Mapping, id: Id, item: &Item, index: usize) -> Claimed {
+        (mapping.state, mapping.name) = (State::Ready, item.name);
+        self.flags |= Flags::CREATED | Flags::STORED;
+        self.count(mapping, id, item.kind, index, Flags::CREATED | Flags::STORED | Flags::RECENT)
+    }
+}
+
+/// Whether the mapping is cached, and is what the item would create. Its storage is then aligned for the item.
+#[inline(always)]
+fn is_reusable(mapping: &Mapping, item: &Item, rules: Rules) -> bool {
+    mapping.state == State::Cached
+        && (mapping.begin, mapping.end, mapping.base) == (item.begin, item.end(), item.base)
+        && !item.kind.contains(MapType::SPARSE)
+        && !rules.stays_on_host(item.kind)
+}
+
+impl<I: Items, M: Memory> Planner<'_, I, M> {
+    /// After an error the caller must `undo_claim`.
+    #[inline(always)]
+    pub fn claim(&mut self, is_launch: bool) -> Result<(), Stop> {
+        let mut kinds = MapType::empty();
+        for index in 0..self.items.count() {
+            let item = self.items.get(index);
+            kinds |= item.kind;
+            let (reference, flags) = self.claim_item(&item, index, is_launch)?;
+            self.items.set_reference(index, reference);
+            if flags.intersects(Flags::NEW) {
+                self.fill_new(&Item { reference, ..item }, index)?;
+            }
+        }
+        self.kinds = kinds;
+        if self.has_pointers_to_link() { self.link_pointers() } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn claim_item(&mut self, item: &Item, index: usize, is_launch: bool) -> Claimed {
+        if item.kind.intersects(MapType::UNMAPPED | MapType::SPARSE) {
+            return match item.kind.intersects(MapType::PRIVATE | MapType::ENCLOSING | MapType::SPARSE) {
+                true => self.claim_unusual(index, is_launch),
+                false => ON_HOST,
+            };
+        }
+        match self.plan.hints.recall(&mut self.view, item.begin, item.size) {
+            Some((id, mapping)) if mapping.state != State::Cached => {
+                self.plan.count(mapping, id, item.kind, index, Flags::empty())
+            }
+            Some((id, mapping)) if is_reusable(mapping, item, self.rules) && !mapping.has_extended_range() => {
+                self.plan.reuse(mapping, id, item, index)
+            }
+            _ => self.search_or_create(index, is_launch),
+        }
+    }
+
     #[inline(never)]
-    fn require_earlier(&self, view: &mut View<'_>, item: &Item) -> Result<(), Stop> {
-        match view.find_item(item)? {
-            Some(id) if self.has_created(view.try_record(id)?, id) => Err(not_present(item, false)),
+    fn claim_unusual(&mut self, index: usize, is_launch: bool) -> Claimed {
+        let item = self.items.get(index);
+        if item.kind.contains(MapType::PRIVATE) {
+            return if item.size == 0 { ON_HOST } else { Ok(self.create_private(&item, index)) };
+        }
+        let found = self.find(item.begin, item.size)?;
+        if let (Found::Within(id) | Found::Partly(id), true) = (found, item.kind.contains(MapType::SPARSE)) {
+            // Strided arrays may interleave, and one cannot use the gaps of another. It waits while only launches have that.
+            let mapping = self.view.try_record(id)?;
+            let is_temporary = mapping.hold_count == 0 && mapping.dynamic_count <= mapping.pins;
+            if mapping.origin == Origin::Sparse && is_temporary && self.plan.reference_to(mapping, id).is_none() {
+                return Err(Stop::InUse);
+            }
+        }
+        let is_needless = item.kind.contains(MapType::ENCLOSING) && found != Found::Absent;
+        if is_needless { ON_HOST } else { self.search_or_create(index, is_launch) }
+    }
+
+    #[inline(never)]
+    fn search_or_create(&mut self, index: usize, is_launch: bool) -> Claimed {
+        let (item, rules) = (self.items.get(index), self.rules);
+        host_memory::prefetch(item.begin, item.size);
+        match self.plan.hints.search(&mut self.view, item.begin, item.size, |it| is_reusable(it, &item, rules))? {
+            Found::Within(id) if self.view.try_record(id)?.state == State::Cached => {
+                self.view.note_extended_range(id);
+                self.plan.reuse(self.view.record(id), id, &item, index)
+            }
+            Found::Within(id) => self.count(id, item.kind, index),
+            // What it points at may be mapped by a later item.
+            Found::Absent if item.size == 0 => {
+                self.has_loose_pointer = true;
+                ON_HOST
+            }
+            Found::Absent if rules.stays_on_host(item.kind) => match is_launch && rules.sharing == Sharing::Unified {
+                true => ON_HOST,
+                // The mapping tells `omp_target_is_present`, and a later `close`, that the data is there already.
+                false => self.create(&Item { base: item.begin, ..item }, index, Origin::Unified, Flags::empty()),
+            },
+            Found::Absent if item.kind.contains(MapType::PRESENT) => Err(not_present(item, false)),
+            Found::Absent => {
+                let origin = if item.kind.contains(MapType::SPARSE) { Origin::Sparse } else { Origin::Clause };
+                self.create(&item, index, origin, if is_launch { Flags::RECENT } else { Flags::empty() })
+            }
+            Found::Partly(id) => self.claim_part(id, index),
+        }
+    }
+
+    /// For an item of which the mapping holds only a part.
+    #[cold]
+    fn claim_part(&mut self, id: Id, index: usize) -> Claimed {
+        let (item, mapping) = (self.items.get(index), self.view.try_record(id)?);
+        if !self.items.is_enclosed() && self.plan.has_created(mapping, id) {
+            return Err(Stop::Overlap);
+        }
+        // An implicit item may use the part, but a strided array's elements may all lie in another's gaps.
+        let has_gaps = item.kind.contains(MapType::SPARSE) && mapping.origin == Origin::Sparse;
+        if !item.kind.contains(MapType::IMPLICIT) || has_gaps {
+            return self.refuse_extension(&item, id).and(ON_HOST);
+        }
+        if item.kind.contains(MapType::MAPPER_SPAN) {
+            self.short_span = Some(index as u32);
+        }
+        self.count(id, item.kind, index)
+    }
+
+    /// Only a mapping whose storage is the host's can be extended.
+    #[cold]
+    pub(super) fn refuse_extension(&mut self, item: &Item, id: Id) -> Result<(), Stop> {
+        let Mapping { begin, end, device, name: mapped_name, .. } = *self.view.try_record(id)?;
+        if self.rules.sharing != Sharing::Separate && device == begin {
+            return Ok(());
+        }
+        // One that is in flight may be about to end, and this then waits instead.
+        self.pin(id, 0)?;
+        let (wanted, mapped) = (Span(item.begin..item.end()), Span(begin..end));
+        Err(Cause::Extension { wanted, mapped, mapped_name }.about(item.name).into())
+    }
+
+    pub(super) fn count(&mut self, id: Id, kind: MapType, index: usize) -> Claimed {
+        self.plan.count(self.view.try_record(id)?, id, kind, index, Flags::empty())
+    }
+
+    /// The item has just been found absent.
+    pub(super) fn create(&mut self, item: &Item, index: usize, origin: Origin, mut flags: Flags) -> Claimed {
+        let Item { begin, base, name, .. } = *item;
+        let mut mapping = Mapping { begin, end: item.end(), base, name, origin, ..Mapping::default() };
+        if origin == Origin::Unified {
+            (mapping.device, flags) = (begin, flags | Flags::CREATED_UNIFIED);
+        } else if let Some(storage) = self.try_allocate(item) {
+            ((mapping.device, mapping.block), flags) = (storage, flags | Flags::CREATED | Flags::STORED);
+        } else {
+            (mapping.state, flags) = (State::InFlight, flags | Flags::CREATED | Flags::IN_FLIGHT);
+        }
+        let id = self.view.insert(&mapping);
+        self.plan.hints.note(begin, id);
+        self.plan.flags |= flags;
+        self.plan.count(self.view.record(id), id, item.kind, index, flags)
+    }
+
+    fn create_private(&mut self, item: &Item, index: usize) -> (u32, Flags) {
+        // A private pointer that is attached has its own bytes at `pointer`.
+        let begin = if item.kind.contains(MapType::ATTACH) { item.pointer } else { item.begin };
+        let (end, flags) = (begin + item.size, Flags::PRIVATE);
+        let mut reference = Reference { begin, end, item: index as u32, flags, ..Reference::HOST };
+        if let Some((device, block)) = self.try_allocate(&Item { begin, ..*item }) {
+            reference.store_at(device, block);
+        }
+        self.plan.flags |= flags;
+        self.plan.references.push(reference);
+        (self.plan.references.len() as u32 - 1, flags)
+    }
+
+    /// Once one allocation must wait for the driver, the rest wait with it, and so do all copies.
+    fn try_allocate(&mut self, item: &Item) -> Option<(usize, super::Block)> {
+        let storage = if self.lacks_storage { None } else { self.memory.try_allocate(item) };
+        if storage.is_none() {
+            (self.lacks_storage, self.direct_bytes) = (true, 0);
+        }
+        storage
+    }
+
+    /// For an item whose storage this construct has made. Nobody sees that yet, and no pointer in it is attached.
+    #[inline(always)]
+    fn fill_new(&mut self, item: &Item, index: usize) -> Result<(), Stop> {
+        if item.kind.contains(MapType::PRESENT) || self.short_span.is_some() {
+            self.check_new(index)?;
+        }
+        if item.kind.contains(MapType::TO) {
+            self.copy_whole(Direction::ToDevice, item, index);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn check_new(&mut self, index: usize) -> Result<(), Stop> {
+        let item = self.items.get(index);
+        let reference = self.plan.references[item.reference as usize];
+        if reference.flags.contains(Flags::PRIVATE) {
+            return Ok(());
+        }
+        // `present` asks about the time before the construct.
+        self.rules.allow_absent(&item, false)?;
+        // Elements that a mapper's span covers must share its mapping: a kernel reaches them all from one address.
+        match self.short_span.map(|span| self.items.get(span as usize)) {
+            Some(span) if reference.item as usize == index && item.begin < span.end() && span.begin < item.end() => {
+                self.refuse_extension(&span, self.plan.references[span.reference as usize].id)
+            }
             _ => Ok(()),
         }
     }
 
-    pub(super) fn has_created(&self, mapping: &Mapping, id: Id) -> bool {
-        self.reference_to(mapping, id).is_some_and(|reference| reference.flags.contains(Flags::CREATED))
-    }
-
-    /// Strided arrays may interleave, and one cannot use the gaps of another. So it waits while only launches have that.
-    #[inline(never)]
-    fn avoid_gaps(&self, view: &mut View<'_>, item: &Item) -> Result<(), Stop> {
-        let (Found::Within(id) | Found::Partly(id)) = view.find(item.begin, item.end())? else { return Ok(()) };
-        let mapping = view.try_record(id)?;
-        let is_passing = mapping.hold_count == 0 && mapping.dynamic_count <= mapping.pins;
-        let must_wait = mapping.origin == Origin::Sparse && is_passing && self.reference_to(mapping, id).is_none();
-        if must_wait { Err(Stop::Fenced) } else { Ok(()) }
-    }
-
-    /// Gives whether the item also maps its range in the usual way.
-    #[inline(always)]
-    fn sort_unusual(&mut self, view: &mut View<'_>, item: &mut Item, index: usize, rules: Rules) -> Result<bool, Stop> {
-        const LATE: MapType = MapType::ATTACH
-            .union(MapType::CAPTURE)
-            .union(MapType::POINTEE)
-            .union(MapType::DESCRIPTOR)
-            .union(MapType::LOOKUP);
-        if item.kind.intersects(LATE) {
-            self.late.push(index as u32);
-        }
-        if !item.kind.intersects(MapType::UNMAPPED | MapType::PRESENT | MapType::SPARSE) {
-            return Ok(true);
-        }
-        if item.kind.contains(MapType::SPARSE) {
-            self.avoid_gaps(view, item)?;
-        }
-        if item.kind.contains(MapType::ENCLOSING) {
-            return Ok(view.find(item.begin, item.end())? == Found::Absent);
-        }
-        if item.kind & (MapType::PRESENT | MapType::UNMAPPED) == MapType::PRESENT
-            && self.flags.contains(Flags::CREATED)
-            && !rules.unified_memory
-        {
-            self.require_earlier(view, item)?;
-        }
-        if item.kind.contains(MapType::PRIVATE) && item.size != 0 {
-            // A private pointer that is attached has its own bytes at `pointer`, and the kernel gets their address.
-            let begin = if item.kind.contains(MapType::ATTACH) { item.pointer } else { item.begin };
-            let (end, id, flags) = (begin + item.size, Id::NONE, Flags::PRIVATE);
-            item.reference = self.references.len() as u32;
-            self.references.push(Reference { begin, end, id, item: index as u32, flags, ..Reference::HOST });
-            self.flags |= flags;
-        }
-        Ok(!item.kind.intersects(MapType::UNMAPPED))
-    }
-
-    /// Raises the mapping's count, unless this construct has done so.
-    #[inline(always)]
-    pub(super) fn count(&mut self, view: &mut View<'_>, id: Id, kind: MapType, index: usize) -> Result<u32, Stop> {
-        let mapping = view.try_record(id)?;
-        let (place, reference) = self.reference(mapping, id, index)?;
-        let flags = Flags::count_for(kind);
-        if !reference.flags.contains(flags) {
-            reference.flags |= flags;
-            let count = if flags == Flags::HOLD { &mut mapping.hold_count } else { &mut mapping.dynamic_count };
-            *count = count.saturating_add(1);
-        }
-        if kind.contains(MapType::ALWAYS | MapType::FROM) {
-            reference.flags |= Flags::ALWAYS_FROM;
-        }
-        Ok(place)
-    }
-
-    #[inline(always)]
-    pub(super) fn create(&mut self, view: &mut View<'_>, item: &Item, index: usize, origin: Origin) -> u32 {
-        let (begin, end, place) = (item.begin, item.end(), self.references.len() as u32);
-        let is_hold = item.kind.contains(MapType::HOLD);
-        let id = view.insert(Mapping {
-            begin,
-            end,
-            base: item.base,
-            name: item.name,
-            dynamic_count: (!is_hold).into(),
-            hold_count: is_hold.into(),
-            pins: 1,
-            reference: place,
-            origin,
-            fence: Fence::InTransit,
-            ..Mapping::default()
-        });
-        let mut flags = Flags::count_for(item.kind) | Flags::CREATED | Flags::PINNED | Flags::FENCED;
-        flags.set(Flags::ALWAYS_FROM, item.kind.contains(MapType::ALWAYS | MapType::FROM));
-        self.references.push(Reference { begin, end, id, item: index as u32, flags, ..Reference::HOST });
-        self.flags |= flags;
-        place
-    }
-
-    /// An overlap with a mapping that is in use may be about to end, so only a settled one is an error.
+    /// Takes back a claim, whole or not. The storage that it has given is then unused.
     #[cold]
-    pub(super) fn extension(&mut self, view: &mut View<'_>, item: &Item, id: Id) -> Stop {
-        let Ok(mapping) = view.try_record(id) else { return Stop::Busy };
-        match self.reference(mapping, id, 0) {
-            Ok(_) => extension_error(item, mapping),
-            Err(stop) => stop,
-        }
-    }
-
-    /// Takes back a claim, whole or not. Storage that was given is the caller's to free.
-    #[cold]
-    pub fn undo_claim(&mut self, view: &mut View<'_>) {
-        for reference in self.references[1..].iter_mut().filter(|reference| reference.id != Id::NONE) {
+    pub fn undo_claim(&mut self) {
+        for reference in &mut self.plan.references[1..] {
+            self.plan.unused.extend(reference.flags.contains(Flags::STORED).then(|| reference.storage()));
             if reference.flags.intersects(Flags::CREATED | Flags::CREATED_UNIFIED) {
-                view.remove(reference.id, reference.begin, reference.end);
-                continue;
-            }
-            let mapping = view.record(reference.id);
-            for (flags, count) in [(Flags::DYNAMIC, &mut mapping.dynamic_count), (Flags::HOLD, &mut mapping.hold_count)]
-            {
-                if reference.flags.contains(flags) && *count != INFINITE {
+                self.view.remove(reference.id, reference.begin, reference.end);
+            } else if reference.flags.contains(Flags::PINNED) {
+                let mapping = self.view.record(reference.id);
+                let counts = [(Flags::DYNAMIC, &mut mapping.dynamic_count), (Flags::HOLD, &mut mapping.hold_count)];
+                for (_, count) in
+                    counts.into_iter().filter(|(flag, it)| reference.flags.contains(*flag) && **it != INFINITE)
+                {
                     *count = count.saturating_sub(1);
                 }
+                reference.unpin(mapping);
             }
-            reference.let_go(mapping);
         }
     }
 
-    /// Each touch that needs storage has its `shift` and `block` by now.
+    /// Releases the table's locks, and makes other constructs wait for all that this one has yet to write.
+    #[inline(never)]
+    pub fn release_table(&mut self) {
+        if self.plan.flags.intersects(Flags::STORED | Flags::CREATED_UNIFIED) {
+            for index in 1..self.plan.references.len() {
+                if self.plan.references[index].flags.intersects(Flags::NEW) {
+                    self.mark_in_flight(index as u32);
+                }
+            }
+        }
+        if self.lacks_storage {
+            (0..self.plan.links.len()).for_each(|index| self.mark_in_flight(self.plan.links[index].holder));
+        }
+        self.view.release();
+    }
+
+    /// The caller has stored each reference that lacked storage.
+    #[inline(never)]
+    pub fn note_storage(&mut self) {
+        let Plan { references, uploads, .. } = &mut *self.plan;
+        for reference in references.iter().filter(|reference| reference.flags.contains(Flags::CREATED)) {
+            let mapping = self.view.record(reference.id);
+            (mapping.device, mapping.block) = (reference.device(), reference.block);
+        }
+        for upload in uploads {
+            upload.device = upload.host.wrapping_add(references[upload.reference as usize].shift);
+        }
+        self.lacks_storage = false;
+    }
+
+    /// Attaches pointers, and copies into mappings that were present. Nothing can fail any more.
     #[inline(always)]
-    pub fn fill(&mut self, view: &mut View<'_>, clauses: &Clauses, rules: Rules) {
-        if self.flags.contains(Flags::CREATED) {
-            for reference in self.references.iter().filter(|reference| reference.flags.contains(Flags::CREATED)) {
-                let mapping = view.record(reference.id);
-                (mapping.device, mapping.block) = (reference.device(), reference.block);
-            }
+    pub fn complete(&mut self) {
+        if !self.plan.links.is_empty() {
+            self.attach();
         }
-        if !self.links.is_empty() {
-            self.attach(view, clauses, rules);
-        }
-        for (index, item) in clauses.items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::TO)) {
-            let reference = &self.references[item.reference as usize];
-            if reference.flags.intersects(Flags::NEEDS_STORAGE) {
-                // Nobody sees new storage before the patches, so this copy may run over attached pointers.
-                self.upload_whole(item, index);
-            } else if item.kind.contains(MapType::ALWAYS) {
-                self.upload(view, item, index);
-            }
-        }
-        if !clauses.rows.is_empty() {
-            self.move_strided(view, clauses, MapType::TO, |flags, kind| {
-                flags.contains(Flags::CREATED) || kind.contains(MapType::ALWAYS)
+        if self.kinds.contains(MapType::ALWAYS) {
+            self.copy_items(Direction::ToDevice, |reference, item| {
+                item.kind.contains(MapType::ALWAYS) && !reference.flags.intersects(Flags::NEW)
             });
         }
-        if rules.unified_memory {
-            self.spare_host_storage();
+        if !self.items.rows().is_empty() {
+            self.copy_strided_items(Direction::ToDevice, |reference, item| {
+                reference.flags.contains(Flags::CREATED) || item.kind.contains(MapType::ALWAYS)
+            });
         }
     }
-}
 
-/// An implicit item may use a part that is mapped, but a strided array's elements may all lie in another's gaps.
-#[inline(always)]
-fn has_gaps(view: &mut View<'_>, id: Id, item: &Item) -> Result<bool, Stop> {
-    Ok(item.kind.contains(MapType::SPARSE) && view.try_record(id)?.origin == Origin::Sparse)
-}
-
-/// Elements that a mapper's span covers must share its mapping: a kernel reaches them all from one address.
-#[cold]
-fn refuse_if_within(view: &mut View<'_>, item: &Item, span: &Item, id: Id) -> Result<(), Stop> {
-    if item.begin < span.end() && span.begin < item.end() {
-        Err(extension_error(span, view.record(id)))
-    } else {
-        Ok(())
+    /// Lets other constructs use what this one has written: its uploads have landed.
+    #[inline]
+    pub fn mark_ready(&mut self) {
+        if self.plan.flags.contains(Flags::IN_FLIGHT) {
+            for reference in self.plan.references.iter_mut().filter(|it| it.flags.contains(Flags::IN_FLIGHT)) {
+                self.view.record(reference.id).state = State::Ready;
+                reference.flags.remove(Flags::IN_FLIGHT);
+            }
+        }
     }
-}
 
-fn extension_error(item: &Item, mapping: &Mapping) -> Stop {
-    let (wanted, mapped) = (Span(item.begin..item.end()), Span(mapping.begin..mapping.end));
-    Stop::Failed(Cause::Extension { wanted, mapped, mapped_name: mapping.name }.about(item.name))
+    /// Whether the end of a launch is expected to copy out or to free something.
+    #[inline]
+    pub fn may_copy_out(&self) -> bool {
+        self.plan.flags.contains(Flags::CREATED) || self.kinds.contains(MapType::ALWAYS | MapType::FROM)
+    }
 }

@@ -1,152 +1,175 @@
-//! Leaving a data environment. A launch already knows its mappings; `exit data` first `locate`s them.
+//! Leaving a data environment. A launch already has its references; `exit data` first `locate`s its mappings.
+//!
+//! `release` decides which mappings end, and copies them out. `finish` ends them. If the device has work to do between
+//! the two, `begin_departure` lets the caller release the table's locks meanwhile.
 
 use super::{
-    attach::WORD,
-    item::{Clauses, Item, MapType},
-    plan::{Flags, Plan, Reference, Rules, Stop, not_present},
-    record::{Fence, Id, Mapping, Origin, lowered},
+    item::{Item, Items, MapType, WORD},
+    mapping::{INFINITE, Id, Mapping, Origin, State},
+    plan::{Flags, Reference},
+    planner::{Direction, Memory, Planner, Sharing, Stop},
     table::{Found, View},
 };
 
-impl Plan {
-    /// Finds and pins the mappings to release. After an error the caller must `finish`.
-    pub fn locate(&mut self, view: &mut View<'_>, items: &mut [Item], rules: Rules) -> Result<(), Stop> {
-        for (index, item) in items.iter_mut().enumerate() {
-            item.reference = 0;
+/// A construct with more references than this would only push its own mappings out of the cache.
+const MOST_CACHED: usize = 64;
+
+const ENDING: Flags = Flags::LEAVING.union(Flags::LEAVING_UNIFIED);
+
+impl<I: Items, M: Memory> Planner<'_, I, M> {
+    /// Finds and pins the mappings to release. After an error the caller must `unpin_all`.
+    #[inline(always)]
+    pub fn locate(&mut self) -> Result<(), Stop> {
+        for index in 0..self.items.count() {
+            let item = self.items.get(index);
+            self.items.set_reference(index, 0);
             if item.kind.intersects(MapType::UNMAPPED) {
                 continue;
             }
-            match view.find_item(item)? {
+            let reference = match self.find_item(&item)? {
                 // The extended range of another section's mapping.
-                Some(id) if item.size == 0 && !view.try_record(id)?.holds(item.begin, 0) => {}
-                Some(id) => item.reference = self.mark(view, id, item.kind, index)?,
-                None if item.kind.contains(MapType::PRESENT) && !rules.unified_memory => {
-                    return Err(not_present(item, false));
-                }
-                None => {}
-            }
+                Some((id, _)) if item.size == 0 && !self.view.try_record(id)?.holds(item.begin, 0) => 0,
+                Some((id, recent)) => self.pin_for_exit(id, item.kind, index, recent)?,
+                None => self.rules.allow_absent(&item, false).map(|()| 0)?,
+            };
+            self.items.set_reference(index, reference);
             if item.kind.contains(MapType::POINTEE)
-                && let Found::Within(id) = view.find(item.pointer, item.pointer + WORD)?
-                && view.try_record(id)?.origin == Origin::BasePointer
+                && let Found::Within(id) = self.find(item.pointer, WORD)?
+                && self.view.try_record(id)?.origin == Origin::BasePointer
             {
-                self.mark(view, id, item.kind & (MapType::HOLD | MapType::DELETE), index)?;
+                self.pin_for_exit(id, item.kind & (MapType::HOLD | MapType::DELETE), index, Flags::empty())?;
             }
         }
         Ok(())
     }
 
     #[inline]
-    fn mark(&mut self, view: &mut View<'_>, id: Id, kind: MapType, index: usize) -> Result<u32, Stop> {
-        let (place, reference) = self.reference(view.try_record(id)?, id, index)?;
-        reference.flags |= Flags::count_for(kind);
+    fn pin_for_exit(&mut self, id: Id, kind: MapType, index: usize, more: Flags) -> Result<u32, Stop> {
+        let mut flags = Flags::at_exit(kind) | more;
         if kind.contains(MapType::DELETE) {
-            reference.flags |= if kind.contains(MapType::HOLD) { Flags::DELETE_HOLD } else { Flags::DELETE_DYNAMIC };
+            flags |= if kind.contains(MapType::HOLD) { Flags::DELETE_HOLD } else { Flags::DELETE_DYNAMIC };
         }
-        if kind.contains(MapType::ALWAYS | MapType::FROM) {
-            reference.flags |= Flags::ALWAYS_FROM;
-        }
-        Ok(place)
+        Ok(self.plan.pin(self.view.try_record(id)?, id, index, flags)?.0)
     }
 
-    /// Lowers the counts and plans the downloads. Gives whether `finish` has anything left to do.
+    /// Gives whether `finish` has anything to do. After an error the caller tries again.
     ///
-    /// With `device_is_idle`, a mapping that simply stays is let go of at once. The others change together, or, after
-    /// an error, not at all; the caller then tries again.
+    /// A mapping that stays and is not copied out is released at once. The others change together or not at all, since
+    /// a construct that must wait may keep none in flight.
     #[inline(always)]
-    pub fn release(
-        &mut self,
-        view: &mut View<'_>,
-        clauses: &Clauses,
-        rules: Rules,
-        device_is_idle: bool,
-    ) -> Result<bool, Stop> {
-        let mut unsettled = false;
-        for reference in self.references[1..]
-            .iter_mut()
-            .filter(|reference| reference.flags.intersects(Flags::COUNTED | Flags::PINNED))
-        {
-            if !reference.flags.contains(Flags::PINNED) && !pin_again(reference, view)? {
+    pub fn release(&mut self, device_is_idle: bool, copies_out: bool) -> Result<bool, Stop> {
+        let mut has_departures = false;
+        for reference in self.plan.references[1..].iter_mut() {
+            if !reference.flags.contains(Flags::PINNED) && !pin_again(reference, &mut self.view)? {
                 continue;
             }
-            let mapping = view.try_record(reference.id)?;
-            let (dynamic, hold) = counts_after(reference.flags, mapping);
-            let leaves = dynamic | hold == 0;
-            if leaves || reference.flags.contains(Flags::ALWAYS_FROM) {
-                let fenced_by_another = mapping.fence != Fence::Open && !reference.flags.contains(Flags::FENCED);
-                if fenced_by_another || leaves && mapping.pins > 1 {
-                    return Err(Stop::Fenced);
+            let mapping = self.view.try_record(reference.id)?;
+            let counts = counts_after(reference.flags, mapping);
+            let leaves = counts == (0, 0);
+            if !leaves && !reference.flags.contains(Flags::ALWAYS_FROM) {
+                (mapping.dynamic_count, mapping.hold_count) = counts;
+                reference.flags.remove(Flags::COUNTED | ENDING);
+                if device_is_idle {
+                    reference.unpin(mapping);
                 }
-                unsettled = true;
                 continue;
             }
-            (mapping.dynamic_count, mapping.hold_count) = (dynamic, hold);
-            reference.flags.remove(Flags::COUNTED);
-            if device_is_idle {
-                reference.let_go(mapping);
+            let is_anothers = mapping.state != State::Ready && !reference.flags.contains(Flags::IN_FLIGHT);
+            if is_anothers || leaves && mapping.pins > 1 {
+                return Err(Stop::InUse);
+            }
+            has_departures = true;
+            reference.flags.remove(ENDING);
+            if leaves {
+                let is_unified = mapping.origin == Origin::Unified;
+                reference.flags |= if is_unified { Flags::LEAVING_UNIFIED } else { Flags::LEAVING };
+                self.view.try_hold_range(reference.begin, reference.end)?;
             }
         }
-        if unsettled {
-            self.depart(view, clauses);
-            if rules.unified_memory {
-                self.spare_host_storage();
+        self.plan.clear_transfers();
+        if has_departures && copies_out {
+            self.allow_direct_copies(device_is_idle);
+            self.copy_items(Direction::ToHost, is_copied_out);
+            if !self.items.rows().is_empty() {
+                self.copy_strided_items(Direction::ToHost, is_copied_out);
             }
         }
-        Ok(unsettled || !device_is_idle)
+        Ok(has_departures || !device_is_idle || self.plan.flags.contains(Flags::PRIVATE))
     }
 
+    /// Lowers the remaining counts, makes other constructs wait for what is ending, and releases the table's locks.
+    #[inline(never)]
+    pub fn begin_departure(&mut self) {
+        for reference in self.plan.references.iter_mut().filter(|it| it.flags.intersects(Flags::COUNTED | ENDING)) {
+            let mapping = self.view.record(reference.id);
+            lower_counts(reference, mapping);
+            if reference.flags.intersects(ENDING) {
+                mapping.state = State::InFlight;
+            }
+        }
+        self.view.release();
+    }
+
+    /// Ends what is leaving and lets go of the rest. The device has finished with all of it.
     #[inline(always)]
-    fn depart(&mut self, view: &mut View<'_>, clauses: &Clauses) {
-        for reference in self.references[1..].iter_mut().filter(|reference| reference.flags.intersects(Flags::COUNTED))
-        {
-            let mapping = view.record(reference.id);
-            (mapping.dynamic_count, mapping.hold_count) = counts_after(reference.flags, mapping);
-            reference.flags.remove(Flags::COUNTED);
-            if mapping.dynamic_count | mapping.hold_count == 0 {
-                mapping.fence = Fence::InTransit;
-                reference.flags |= Flags::LEAVING;
-                self.flags |= Flags::LEAVING;
+    pub fn finish(&mut self) {
+        let is_small = self.plan.references.len() <= MOST_CACHED;
+        for reference in &mut self.plan.references[1..] {
+            if reference.flags.contains(Flags::LEAVING) {
+                let is_recent = is_small && reference.flags.contains(Flags::RECENT);
+                let may_cache = || is_recent && self.rules.sharing == Sharing::Separate && self.memory.may_cache();
+                self.view.end_mapping(reference.id, may_cache, &mut self.plan.unused);
+            } else if reference.flags.contains(Flags::LEAVING_UNIFIED) {
+                self.view.remove(reference.id, reference.begin, reference.end);
+            } else if reference.flags.contains(Flags::PRIVATE) {
+                self.plan.unused.push(reference.storage());
+            } else if reference.flags.contains(Flags::PINNED) {
+                let mapping = self.view.record(reference.id);
+                lower_counts(reference, mapping);
+                reference.unpin(mapping);
             }
-        }
-        self.bytes = 0;
-        for (index, item) in clauses.items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::FROM)) {
-            if is_copied_out(self.references[item.reference as usize].flags, item.kind) {
-                self.download(view, item, index);
-            }
-        }
-        if !clauses.rows.is_empty() {
-            self.move_strided(view, clauses, MapType::FROM, is_copied_out);
         }
     }
 }
 
-#[inline(always)]
-fn is_copied_out(flags: Flags, kind: MapType) -> bool {
-    flags.intersects(if kind.contains(MapType::ALWAYS) { Flags::LEAVING | Flags::ALWAYS_FROM } else { Flags::LEAVING })
+fn is_copied_out(&Reference { flags, .. }: &Reference, item: &Item) -> bool {
+    flags.contains(Flags::LEAVING) || flags.contains(Flags::ALWAYS_FROM) && item.kind.contains(MapType::ALWAYS)
 }
 
-/// A construct that had to wait has let go meanwhile. Gives false if another has removed the mapping since.
+/// A construct that had to wait has let go meanwhile. Gives false if it has no count to lower, or if another construct
+/// has removed the mapping since.
 #[cold]
 fn pin_again(reference: &mut Reference, view: &mut View<'_>) -> Result<bool, Stop> {
+    reference.flags.remove(ENDING);
+    if !reference.flags.intersects(Flags::COUNTED) {
+        return Ok(false);
+    }
     // The shard may have shrunk, too.
     let record = view.held.try_get(reference.id.shard())?.records.get_mut(reference.id.slot());
-    let is_same =
-        |it: &&mut Mapping| (it.begin, it.end, it.device) == (reference.begin, reference.end, reference.device());
+    let is_same = |it: &Mapping| (it.begin, it.end, it.device) == (reference.begin, reference.end, reference.device());
     let Some(mapping) = record.filter(|mapping| is_same(mapping) && mapping.is_live()) else {
         reference.flags = Flags::empty();
         return Ok(false);
     };
-    if mapping.fence != Fence::Open {
-        return Err(Stop::Fenced);
+    if mapping.state != State::Ready {
+        return Err(Stop::InUse);
     }
     mapping.pins += 1;
     reference.flags |= Flags::PINNED;
     Ok(true)
 }
 
+fn lower_counts(reference: &mut Reference, mapping: &mut Mapping) {
+    (mapping.dynamic_count, mapping.hold_count) = counts_after(reference.flags, mapping);
+    reference.flags.remove(Flags::COUNTED);
+}
+
 #[inline(always)]
 fn counts_after(flags: Flags, mapping: &Mapping) -> (u32, u32) {
-    let lower = |count: u32, counted: Flags, deleted: Flags| {
-        if flags.contains(counted) { lowered(count, flags.contains(deleted)) } else { count }
+    let lower = |count: u32, counted: Flags, deleted: Flags| match count {
+        _ if !flags.contains(counted) || count == INFINITE => count,
+        _ if flags.contains(deleted) => 0,
+        _ => count.saturating_sub(1),
     };
     (
         lower(mapping.dynamic_count, Flags::DYNAMIC, Flags::DELETE_DYNAMIC),

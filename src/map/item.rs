@@ -1,30 +1,33 @@
 //! A list item of a map or motion clause, whichever compiler wrote it.
 
 use crate::base::source::Name;
-use omptarget_ffi as ffi;
-use std::{collections::BTreeMap, ops::Range};
+use std::borrow::Cow;
+
+/// The size of a pointer, and so of an attachment.
+pub const WORD: usize = size_of::<usize>();
 
 bitflags::bitflags! {
-    /// The compilers' bits, and above them some that only the decoder sets.
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
     pub struct MapType: u32 {
-        const TO = ffi::TGT_MAP_TO as u32;
-        const FROM = ffi::TGT_MAP_FROM as u32;
-        const ALWAYS = ffi::TGT_MAP_ALWAYS as u32;
-        const DELETE = ffi::TGT_MAP_DELETE as u32;
+        const TO = 1;
+        const FROM = 1 << 1;
+        const ALWAYS = 1 << 2;
+        const DELETE = 1 << 3;
         /// The item is a pointee, and `pointer` is attached to it.
-        const POINTEE = ffi::TGT_MAP_PTR_AND_OBJ as u32;
-        const ARGUMENT = ffi::TGT_MAP_TARGET_PARAM as u32;
-        const RETURNED = ffi::TGT_MAP_RETURN_PARAM as u32;
-        const PRIVATE = ffi::TGT_MAP_PRIVATE as u32;
-        const LITERAL = ffi::TGT_MAP_LITERAL as u32;
-        const IMPLICIT = ffi::TGT_MAP_IMPLICIT as u32;
-        const CLOSE = ffi::TGT_MAP_CLOSE as u32;
-        const PRESENT = ffi::TGT_MAP_PRESENT as u32;
-        const HOLD = ffi::TGT_MAP_OMPX_HOLD as u32;
+        const POINTEE = 1 << 4;
+        const ARGUMENT = 1 << 5;
+        /// `use_device_ptr` or `use_device_addr`.
+        const RETURNED = 1 << 6;
+        const PRIVATE = 1 << 7;
+        /// `base` is a value, which a kernel gets as it is.
+        const LITERAL = 1 << 8;
+        const IMPLICIT = 1 << 9;
+        const CLOSE = 1 << 10;
+        const PRESENT = 1 << 12;
+        const HOLD = 1 << 13;
         /// The item maps nothing: it attaches the `size` bytes at `pointer` to whatever holds `begin`.
-        const ATTACH = ffi::TGT_MAP_ATTACH as u32;
-        const NULL_IF_ABSENT = ffi::TGT_MAP_FB_NULLIFY as u32;
+        const ATTACH = 1 << 14;
+        const NULL_IF_ABSENT = 1 << 15;
         /// A part of an earlier item.
         const MEMBER = 1 << 16;
         /// The item maps nothing: `pointer` is a closure's capture of `begin`.
@@ -52,7 +55,7 @@ bitflags::bitflags! {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Item {
     /// What the kernel would see on the host: the variable's address, the pointer's value, or a literal.
     pub base: usize,
@@ -62,7 +65,7 @@ pub struct Item {
     pub pointer: usize,
     pub name: Name,
     pub kind: MapType,
-    /// The item's place in `Plan::touches`, once planned. 0 if it stays on the host.
+    /// The item's index in `Plan::references`, once planned. 0 if it stays on the host.
     pub reference: u32,
 }
 
@@ -82,53 +85,32 @@ pub struct Rows {
     pub pitch: usize,
 }
 
-/// Where the device address of a `use_device_ptr` or `use_device_addr` goes.
-#[derive(Debug, Clone)]
-pub struct Returned {
-    /// The place in the compiler's arrays.
-    pub slot: usize,
-    /// If this is not empty, the program expects a copy of this descriptor with the device address in it.
-    pub descriptor: Range<usize>,
-}
+/// A construct's items: the compiler's arrays, read in place, or a list that the decoder has made of them.
+pub trait Items {
+    fn count(&self) -> usize;
+    fn get(&self, index: usize) -> Item;
+    fn set_reference(&mut self, index: usize, reference: u32);
 
-#[derive(Debug, Clone, Default)]
-pub struct Clauses {
-    pub items: Vec<Item>,
-    /// One for each `STRIDED` item, in order.
-    pub rows: Vec<Rows>,
-    /// The words after the first of each descriptor, by address: (host address, value).
-    pub descriptor_words: Vec<(usize, usize)>,
-    /// Whether `enclose_overlapping` has run.
-    pub is_enclosed: bool,
-    /// One for each `RETURNED` item, in order.
-    pub returned: Vec<Returned>,
-    /// What the decoder has learnt of mappers. It outlasts a construct.
-    pub mappers: KnownMappers,
-}
-
-#[derive(Debug, Clone, Default)]
-pub struct KnownMappers {
-    /// The registry's, since a library that is closed takes its mappers along.
-    pub epoch: u64,
-    /// By a mapper's address, whether it does no more than a plain copy.
-    pub is_flat: BTreeMap<usize, bool>,
-    /// By a mapper's address, the size of its last item, and where that had descriptors of arrays that are flat.
-    pub flat_arrays: BTreeMap<usize, (usize, Vec<usize>)>,
-}
-
-impl Clauses {
-    /// Whether there is a `use_device_ptr` or a `use_device_addr`.
-    #[inline]
-    pub fn asks_for_addresses(&self) -> bool {
-        !self.returned.is_empty()
+    fn to_list(&self) -> Cow<'_, [Item]> {
+        (0..self.count()).map(|index| self.get(index)).collect()
     }
 
-    #[inline]
-    pub fn clear(&mut self) {
-        self.items.clear();
-        self.rows.clear();
-        self.descriptor_words.clear();
-        self.returned.clear();
-        self.is_enclosed = false;
+    /// One for each `STRIDED` item, in order.
+    fn rows(&self) -> &[Rows] {
+        &[]
+    }
+
+    /// The words after the first of each descriptor, by address: (host address, value).
+    fn descriptor_words(&self) -> &[(usize, usize)] {
+        &[]
+    }
+
+    /// Adds items by `enclose::overlapping`. Gives false if this source cannot grow.
+    fn enclose_overlapping(&mut self) -> bool {
+        false
+    }
+
+    fn is_enclosed(&self) -> bool {
+        false
     }
 }

@@ -1,5 +1,4 @@
-//! The present table and the map rules: clauses in, a plan out. Nothing here touches memory or calls a device;
-//! `quick` has its caller do that as it goes.
+//! The present table and the map rules. The rules read items and produce a plan; they call no driver.
 //!
 //! A construct changes a mapping's count at most once, however many of its items fall in that mapping. So a struct's
 //! members need no link to their parent, and "new" and "last" mean "created, or brought to zero, by this construct".
@@ -8,21 +7,21 @@
 mod attach;
 mod cache;
 mod descriptor;
-mod enclose;
+pub mod enclose;
 mod enter;
 mod exit;
 mod extended_range;
+mod hints;
 mod item;
+mod mapping;
 mod motion;
 mod plan;
-pub mod quick;
-mod record;
+mod planner;
 mod shard;
 mod table;
-mod unified;
 
-pub use attach::WORD;
-pub use item::{Clauses, Item, KnownMappers, MapType, Returned, Rows};
-pub use plan::{Flags, Patch, Plan, Reference, Rules, Stop, StridedTransfer, Transfer};
-pub use record::{Block, INFINITE, Mapping, Origin, Storage};
+pub use item::{Item, Items, MapType, Rows, WORD};
+pub use mapping::{Block, INFINITE, Mapping, Origin, Storage};
+pub use plan::{Flags, Patch, Plan, Reference, StridedTransfer, Transfer};
+pub use planner::{Direction, Memory, Planner, Rules, Sharing, Stop};
 pub use table::{Table, View};

@@ -1,216 +1,192 @@
 //! The bytes that move for an item, and `target update`, which only moves bytes.
 
 use super::{
-    attach::WORD,
-    item::{Clauses, Item, MapType, Rows},
-    plan::{Flags, Patch, Plan, Rules, Stop, StridedTransfer, Transfer, not_present},
-    record::Id,
-    table::{Found, View},
+    item::{Item, Items, MapType, Rows, WORD},
+    mapping::{Id, State},
+    plan::{Flags, Reference, StridedTransfer, Transfer},
+    planner::{Direction, Memory, Planner, Stop},
+    table::Found,
 };
-use crate::base::{index::Index, shards::Busy};
+use crate::base::{host_memory, shards::Busy};
 use std::ops::Range;
 
-impl View<'_> {
-    /// The mapping that an exit or an update acts on. An explicit item that is only partly mapped has none.
+impl<I: Items, M: Memory> Planner<'_, I, M> {
+    /// The mapping that an exit or an update acts on, and `RECENT` if a hint has led to it. An explicit item that is
+    /// only partly mapped has none.
     #[inline]
-    pub(super) fn find_item(&mut self, item: &Item) -> Result<Option<Id>, Busy> {
-        if item.size == 0 {
-            return self.find_pointee(item.begin);
-        }
-        Ok(match self.find(item.begin, item.end())? {
-            Found::Within(id) => Some(id),
-            Found::Partly(id) if item.kind.contains(MapType::IMPLICIT) => Some(id),
-            Found::Partly(_) | Found::Absent => None,
-        })
-    }
-
-    /// The attached words of the mapping's shard, if the mapping has any.
-    #[inline]
-    fn attachments(&mut self, id: Id) -> Option<&Index> {
-        let shard = self.held.get(id.shard());
-        shard.records[id.slot()].has_attachments.then_some(&shard.attachments)
-    }
-}
-
-/// The first attached word that overlaps `begin..end`, and its value.
-fn first_attached(attachments: &Index, begin: usize, end: usize) -> Option<(usize, usize)> {
-    attachments.above(begin.saturating_sub(WORD)).filter(|word| word.0 < end)
-}
-
-/// Joins a transfer to the one before, if it continues that: mappers name an array's elements one by one.
-#[inline(always)]
-fn push(list: &mut Vec<Transfer>, next: Transfer) {
-    match list.last_mut() {
-        Some(last) if last.reference == next.reference && last.host + last.size == next.host => last.size += next.size,
-        _ => list.push(next),
-    }
-}
-
-/// Shows `run` the start and size of each part of the range that is not an attached word, and `skipped` each such word.
-#[inline(never)]
-pub(super) fn for_each_unattached(
-    attachments: &Index,
-    range: Range<usize>,
-    mut run: impl FnMut(usize, usize),
-    mut skipped: impl FnMut(usize, usize),
-) {
-    let Range { start: mut at, end } = range;
-    while at < end {
-        let word = first_attached(attachments, at, end);
-        let stop = word.map_or(end, |word| word.0);
-        if stop > at {
-            run(at, stop - at);
-        }
-        let Some((address, value)) = word else { break };
-        skipped(address, value);
-        at = address + WORD;
-    }
-}
-
-#[inline(always)]
-fn push_around(list: &mut Vec<Transfer>, whole: Transfer, attachments: &Index, skipped: impl FnMut(usize, usize)) {
-    let run = |host, size| push(list, Transfer { host, device: whole.device + (host - whole.host), size, ..whole });
-    for_each_unattached(attachments, whole.host..whole.host + whole.size, run, skipped);
-}
-
-impl Plan {
-    /// The part of the item that is in its mapping. A strided item moves by `move_rows` alone.
-    #[inline(always)]
-    fn transfer_for(&mut self, item: &Item, index: usize) -> Option<(Transfer, Id)> {
-        let reference = &self.references[item.reference as usize];
-        let (host, end) = (item.begin.max(reference.begin), item.end().min(reference.end));
-        if host >= end || item.kind.intersects(MapType::ATTACH | MapType::STRIDED) {
-            return None;
-        }
-        self.bytes = self.bytes.saturating_add(end - host);
-        let device = host.wrapping_add(reference.shift);
-        Some((Transfer { host, device, size: end - host, item: index as u32, reference: item.reference }, reference.id))
-    }
-
-    #[inline(always)]
-    pub(super) fn upload_whole(&mut self, item: &Item, index: usize) {
-        if let Some((transfer, _)) = self.transfer_for(item, index) {
-            push(&mut self.uploads, transfer);
-        }
-    }
-
-    pub(super) fn upload(&mut self, view: &mut View<'_>, item: &Item, index: usize) {
-        let Some((transfer, id)) = self.transfer_for(item, index) else { return };
-        match view.attachments(id) {
-            None => push(&mut self.uploads, transfer),
-            // Writing a word's own value again changes nothing, and lets the pieces travel as one.
-            Some(attachments) => push_around(&mut self.uploads, transfer, attachments, |address, value| {
-                let device = address.wrapping_add(transfer.device.wrapping_sub(transfer.host));
-                self.patches.push(Patch { device, value, item: transfer.item, reference: transfer.reference });
-            }),
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn download(&mut self, view: &mut View<'_>, item: &Item, index: usize) {
-        let Some((transfer, id)) = self.transfer_for(item, index) else { return };
-        match view.attachments(id) {
-            None => push(&mut self.downloads, transfer),
-            Some(attachments) => push_around(&mut self.downloads, transfer, attachments, |_, _| {}),
-        }
-    }
-
-    /// Plans `target update`, and pins what it moves. After an error the caller must `finish`.
-    pub fn update(&mut self, view: &mut View<'_>, clauses: &mut Clauses, rules: Rules) -> Result<(), Stop> {
-        let mut all_rows = clauses.rows.iter();
-        for (index, item) in clauses.items.iter_mut().enumerate() {
-            item.reference = 0;
-            if item.kind.intersects(MapType::UNMAPPED) {
-                continue;
-            }
-            match item.kind.contains(MapType::STRIDED).then(|| all_rows.next()).flatten() {
-                Some(&rows) => self.update_rows(view, item, index, rows, rules)?,
-                None => self.update_range(view, item, index, rules)?,
-            }
-        }
-        if rules.unified_memory {
-            self.spare_host_storage();
-        }
-        Ok(())
-    }
-
-    fn update_range(&mut self, view: &mut View<'_>, item: &mut Item, index: usize, rules: Rules) -> Result<(), Stop> {
-        let Some(id) = view.find_item(item)? else {
-            let must_be_there = item.kind.contains(MapType::PRESENT) && !rules.unified_memory;
-            return if must_be_there { Err(not_present(item, true)) } else { Ok(()) };
+    pub(super) fn find_item(&mut self, item: &Item) -> Result<Option<(Id, Flags)>, Busy> {
+        host_memory::prefetch(item.begin, item.size);
+        let found = match self.plan.hints.recall(&mut self.view, item.begin, item.size) {
+            Some((id, mapping)) if mapping.state != State::Cached => return Ok(Some((id, Flags::RECENT))),
+            _ if item.size == 0 => self.find_pointee(item.begin)?,
+            _ => match self.plan.hints.search(&mut self.view, item.begin, item.size, |_| false)? {
+                Found::Within(id) => Some(id),
+                Found::Partly(id) if item.kind.contains(MapType::IMPLICIT) => Some(id),
+                Found::Partly(_) | Found::Absent => None,
+            },
         };
-        item.reference = self.reference(view.try_record(id)?, id, index)?.0;
-        if item.kind.contains(MapType::TO) {
-            self.upload(view, item, index);
-        }
-        if item.kind.contains(MapType::FROM) {
-            self.download(view, item, index);
-        }
-        Ok(())
+        Ok(found.map(|id| (id, Flags::empty())))
     }
 
-    fn update_rows(
-        &mut self,
-        view: &mut View<'_>,
-        item: &mut Item,
-        index: usize,
-        rows: Rows,
-        rules: Rules,
-    ) -> Result<(), Stop> {
-        match view.find(item.begin, item.end())? {
-            Found::Absent => self.update_range(view, item, index, rules),
-            Found::Within(id) => {
-                item.reference = self.reference(view.try_record(id)?, id, index)?.0;
-                for direction in [MapType::TO, MapType::FROM] {
-                    if item.kind.contains(direction) {
-                        self.move_rows(view, item, index, rows, direction);
-                    }
-                }
-                Ok(())
-            }
-            // The rows may lie in several mappings.
-            Found::Partly(_) => rows.of(*item).try_for_each(|mut row| {
-                self.update_range(view, &mut row, index, rules)?;
-                item.reference = item.reference.max(row.reference);
-                Ok(())
-            }),
+    /// The part of the item that is in its reference's storage, if that is to move as one range.
+    #[inline(always)]
+    fn range_of(&self, item: &Item) -> Option<Range<usize>> {
+        let reference = &self.plan.references[item.reference as usize];
+        let range = item.begin.max(reference.begin)..item.end().min(reference.end);
+        (!range.is_empty() && !item.kind.intersects(MapType::ATTACH | MapType::STRIDED)).then_some(range)
+    }
+
+    /// Copies the item, attached pointers and all.
+    #[inline(always)]
+    pub(super) fn copy_whole(&mut self, direction: Direction, item: &Item, index: usize) {
+        if let Some(range) = self.range_of(item) {
+            self.copy(direction, range.start, range.len(), index, item.reference);
         }
     }
 
-    /// For an entry or an exit: moves the strided items that `moves` picks by their kind and their mapping's role.
+    /// Copies the item but for attached pointers. It has a mapping.
+    #[inline(always)]
+    fn copy_item(&mut self, direction: Direction, item: &Item, index: usize) {
+        match self.view.record(self.plan.references[item.reference as usize].id).has_attachments {
+            true => self.copy_round_attachments(direction, *item, index),
+            false => self.copy_whole(direction, item, index),
+        }
+    }
+
     #[inline(never)]
-    pub(super) fn move_strided(
-        &mut self,
-        view: &mut View<'_>,
-        clauses: &Clauses,
-        direction: MapType,
-        moves: fn(Flags, MapType) -> bool,
-    ) {
-        let strided = clauses.items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::STRIDED));
-        for ((index, item), &rows) in strided.zip(&clauses.rows) {
-            if item.reference != 0
-                && item.kind.contains(direction)
-                && moves(self.references[item.reference as usize].flags, item.kind)
-            {
-                self.move_rows(view, item, index, rows, direction);
+    fn copy_round_attachments(&mut self, direction: Direction, item: Item, index: usize) {
+        let Some(Range { start: mut at, end }) = self.range_of(&item) else { return };
+        while at < end {
+            let word = self.first_attached(item.reference, at..end);
+            let stop = word.map_or(end, |word| word.0);
+            if stop > at {
+                self.copy(direction, at, stop - at, index, item.reference);
             }
+            let Some((address, value)) = word else { break };
+            // Writing the word's own value again changes nothing, and lets recorded pieces travel as one.
+            if direction == Direction::ToDevice && self.direct_bytes == 0 {
+                self.write_word(address, value, index as u32, item.reference);
+            }
+            at = address + WORD;
         }
+    }
+
+    /// The first attached word of the reference's mapping that overlaps the range, and its value.
+    fn first_attached(&mut self, reference: u32, range: Range<usize>) -> Option<(usize, usize)> {
+        let id = self.plan.references[reference as usize].id;
+        let shard = self.view.held.get(id.shard());
+        let attachments = shard.records[id.slot()].has_attachments.then_some(&shard.attachments)?;
+        attachments.above(range.start.saturating_sub(WORD)).filter(|word| word.0 < range.end)
     }
 
     #[inline(always)]
-    fn move_rows(&mut self, view: &mut View<'_>, item: &Item, index: usize, rows: Rows, direction: MapType) {
-        let reference = self.references[item.reference as usize];
-        let attached = view.attachments(reference.id).and_then(|all| first_attached(all, item.begin, item.end()));
-        if attached.is_some() || item.begin < reference.begin || reference.end < item.end() {
-            let move_row = if direction == MapType::TO { Self::upload } else { Self::download };
-            return rows.of(*item).for_each(|row| move_row(self, view, &row, index));
+    fn is_moved(&self, item: &Item, direction: Direction, moves: impl Fn(&Reference, &Item) -> bool) -> bool {
+        item.kind & (direction.map_type() | MapType::PRIVATE) == direction.map_type()
+            && item.reference != 0
+            && moves(&self.plan.references[item.reference as usize], item)
+    }
+
+    /// Copies the contiguous items that have the direction, and that `moves` picks.
+    #[inline(always)]
+    pub(super) fn copy_items(&mut self, direction: Direction, moves: impl Fn(&Reference, &Item) -> bool) {
+        for index in 0..self.items.count() {
+            let item = self.items.get(index);
+            if self.is_moved(&item, direction, &moves) {
+                self.copy_item(direction, &item, index);
+            }
         }
-        let device = item.begin.wrapping_add(reference.shift);
-        let span =
-            Transfer { host: item.begin, device, size: item.size, item: index as u32, reference: item.reference };
-        let list = if direction == MapType::TO { &mut self.strided_uploads } else { &mut self.strided_downloads };
-        list.push(StridedTransfer(span, rows));
-        self.bytes = self.bytes.saturating_add(rows.count * rows.width);
+    }
+
+    /// The same for the strided items.
+    #[inline(never)]
+    pub(super) fn copy_strided_items(&mut self, direction: Direction, moves: impl Fn(&Reference, &Item) -> bool) {
+        let mut turn = 0;
+        for index in 0..self.items.count() {
+            let item = self.items.get(index);
+            turn += usize::from(item.kind.contains(MapType::STRIDED));
+            if item.kind.contains(MapType::STRIDED) && self.is_moved(&item, direction, &moves) {
+                self.copy_rows(direction, &item, index, self.items.rows()[turn - 1]);
+            }
+        }
+    }
+
+    fn copy_rows(&mut self, direction: Direction, item: &Item, index: usize, rows: Rows) {
+        let Reference { begin, end, shift, .. } = self.plan.references[item.reference as usize];
+        if item.begin < begin
+            || end < item.end()
+            || self.first_attached(item.reference, item.begin..item.end()).is_some()
+        {
+            return rows.of(*item).for_each(|row| self.copy_item(direction, &row, index));
+        }
+        if self.will_transfer(item.reference, rows.count * rows.width) {
+            let (host, size, reference) = (item.begin, item.size, item.reference);
+            let span = Transfer { host, device: host.wrapping_add(shift), size, item: index as u32, reference };
+            match direction {
+                Direction::ToDevice => self.plan.strided_uploads.push(StridedTransfer(span, rows)),
+                Direction::ToHost => self.plan.strided_downloads.push(StridedTransfer(span, rows)),
+            }
+        }
+    }
+
+    /// Finds and pins what `target update` moves, so that an error comes before any copy. After an error the caller
+    /// must `unpin_all`.
+    #[inline]
+    pub fn locate_for_update(&mut self) -> Result<(), Stop> {
+        let (mut turn, mut kinds) = (0, MapType::empty());
+        for index in 0..self.items.count() {
+            let item = self.items.get(index);
+            kinds |= item.kind;
+            turn += usize::from(item.kind.contains(MapType::STRIDED));
+            let reference = if item.kind.intersects(MapType::UNMAPPED) {
+                0
+            } else if item.kind.contains(MapType::STRIDED)
+                && matches!(self.find(item.begin, item.size)?, Found::Partly(_))
+            {
+                self.locate_rows(&item, index, self.items.rows()[turn - 1])?
+            } else {
+                self.locate_range(&item, index)?
+            };
+            self.items.set_reference(index, reference);
+        }
+        self.kinds = kinds;
+        Ok(())
+    }
+
+    #[inline]
+    fn locate_range(&mut self, item: &Item, index: usize) -> Result<u32, Stop> {
+        match self.find_item(item)? {
+            Some((id, _)) => self.pin(id, index),
+            None => self.rules.allow_absent(item, true).map(|()| 0),
+        }
+    }
+
+    /// For rows that may lie in several mappings. Their transfers are recorded here.
+    #[cold]
+    fn locate_rows(&mut self, item: &Item, index: usize, rows: Rows) -> Result<u32, Stop> {
+        let mut last = 0;
+        self.direct_bytes = 0;
+        for mut row in rows.of(*item) {
+            row.reference = self.locate_range(&row, index)?;
+            last = last.max(row.reference);
+            for direction in [Direction::ToDevice, Direction::ToHost] {
+                if self.is_moved(&row, direction, |_, _| true) {
+                    self.copy_item(direction, &row, index);
+                }
+            }
+        }
+        Ok(last)
+    }
+
+    /// Makes or records an update's copies in one direction.
+    #[inline(always)]
+    pub fn update(&mut self, direction: Direction) {
+        if self.kinds.contains(direction.map_type()) {
+            self.copy_items(direction, |_, _| true);
+            if !self.items.rows().is_empty() {
+                // `locate_rows` has dealt with the others.
+                self.copy_strided_items(direction, |it, item| it.begin <= item.begin && item.end() <= it.end);
+            }
+        }
     }
 }
 

@@ -1,46 +1,18 @@
-//! What a construct has taken from the table, and what a device must do for it.
+//! The mappings that a construct is using, and the work that it has left for the device.
 
 use super::{
+    hints::Hints,
     item::{Item, MapType, Rows},
-    record::{Block, Fence, Id, Mapping, Storage},
+    mapping::{Block, Id, Mapping, State, Storage},
+    planner::{Direction, Stop},
     table::View,
 };
-use crate::base::{
-    error::{Cause, Error, Span},
-    shards::Busy,
-};
-
-/// What the program and its environment have chosen.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Rules {
-    /// `requires unified_shared_memory`: what is absent stays on the host.
-    pub unified_memory: bool,
-    /// An `ATTACH` item attaches even if its construct created neither side.
-    pub always_attach: bool,
-}
-
-/// Why an attempt to plan ended early.
-#[derive(Debug)]
-pub enum Stop {
-    Busy,
-    /// Another construct has a mapping's fence, or a pin on one that must leave.
-    Fenced,
-    /// An item runs out of a mapping that an earlier one has created. With `enclose_overlapping` they may share one.
-    Overlap,
-    Failed(Error),
-}
-
-impl From<Busy> for Stop {
-    fn from(_: Busy) -> Self {
-        Self::Busy
-    }
-}
 
 bitflags::bitflags! {
-    /// What a construct has to do with a mapping.
+    /// What a construct has done, or has yet to do, with a mapping.
     #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-    pub struct Flags: u16 {
-        /// It has raised this count, or has yet to lower it.
+    pub struct Flags: u32 {
+        /// It has yet to lower this count.
         const DYNAMIC = 1;
         const HOLD = 1 << 1;
         /// It zeroes the count instead of lowering it.
@@ -50,31 +22,38 @@ bitflags::bitflags! {
         /// Storage for one launch, which is not in the table.
         const PRIVATE = 1 << 5;
         const PINNED = 1 << 6;
-        const FENCED = 1 << 7;
+        /// It has set the mapping's state, and other constructs wait for it.
+        const IN_FLIGHT = 1 << 7;
         /// It copies out whatever the count is.
         const ALWAYS_FROM = 1 << 8;
-        /// It has brought the counts to zero.
+        /// It brings the counts to zero.
         const LEAVING = 1 << 9;
-        /// It has been given storage.
+        /// It has given the mapping storage.
         const STORED = 1 << 10;
         /// In place of `CREATED` and `LEAVING`, for a mapping whose storage is the host's.
         const CREATED_UNIFIED = 1 << 11;
         const LEAVING_UNIFIED = 1 << 12;
+        /// The thread has used the mapping lately, so it may be a loop's temporary.
+        const RECENT = 1 << 13;
 
         const COUNTED = Self::DYNAMIC.bits() | Self::HOLD.bits();
         const NEEDS_STORAGE = Self::CREATED.bits() | Self::PRIVATE.bits();
         const FREES_STORAGE = Self::LEAVING.bits() | Self::PRIVATE.bits();
+        const NEW = Self::NEEDS_STORAGE.bits() | Self::CREATED_UNIFIED.bits();
     }
 }
 
 impl Flags {
+    /// What an item's map type asks of the construct's end.
     #[inline]
-    pub(super) fn count_for(kind: MapType) -> Self {
-        if kind.contains(MapType::HOLD) { Self::HOLD } else { Self::DYNAMIC }
+    pub(super) fn at_exit(kind: MapType) -> Self {
+        let mut flags = if kind.contains(MapType::HOLD) { Self::HOLD } else { Self::DYNAMIC };
+        flags.set(Self::ALWAYS_FROM, kind.contains(MapType::ALWAYS | MapType::FROM));
+        flags
     }
 }
 
-/// A mapping as one construct uses it.
+/// A mapping or a private copy, as one construct uses it. It can be read without the table's locks.
 #[derive(Debug, Clone, Copy)]
 pub struct Reference {
     pub begin: usize,
@@ -103,22 +82,22 @@ impl Reference {
         flags: Flags::empty(),
     };
 
-    #[inline(always)]
-    pub(super) fn of(mapping: &Mapping, id: Id) -> Self {
-        Self { begin: mapping.begin, end: mapping.end, shift: mapping.shift(), id, block: mapping.block, ..Self::HOST }
-    }
-
-    #[inline]
-    pub fn storage(&self) -> Storage {
-        Storage { device: self.device(), size: self.size(), block: self.block }
-    }
-
-    #[inline]
     pub fn device(&self) -> usize {
         self.begin.wrapping_add(self.shift)
     }
 
-    #[inline]
+    pub fn size(&self) -> usize {
+        self.end - self.begin
+    }
+
+    pub(super) fn storage(&self) -> Storage {
+        Storage { device: self.device(), size: self.size(), block: self.block }
+    }
+
+    pub fn lacks_storage(&self) -> bool {
+        self.flags.intersects(Flags::NEEDS_STORAGE) && !self.flags.contains(Flags::STORED)
+    }
+
     pub fn store_at(&mut self, device: usize, block: Block) {
         (self.shift, self.block) = (device.wrapping_sub(self.begin), block);
         self.flags |= Flags::STORED;
@@ -130,8 +109,13 @@ impl Reference {
     }
 
     #[inline]
-    pub fn size(&self) -> usize {
-        self.end - self.begin
+    pub(super) fn unpin(&mut self, mapping: &mut Mapping) {
+        // Saturating, because a kernel that forks leaves its child without pins.
+        mapping.pins = mapping.pins.saturating_sub(1);
+        if self.flags.contains(Flags::IN_FLIGHT) {
+            mapping.state = State::Ready;
+        }
+        self.flags.remove(Flags::PINNED | Flags::IN_FLIGHT);
     }
 }
 
@@ -157,15 +141,15 @@ pub struct Patch {
     pub reference: u32,
 }
 
-/// A pointer that is to lead to a device address: the item, and the touch that holds the pointer.
+/// A pointer that is to be attached: the item that names it, and the reference that holds it.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Link {
     pub item: u32,
     pub holder: u32,
 }
 
-/// It is reused from one construct to the next, so planning allocates nothing.
-#[derive(Debug)]
+/// A thread keeps its plan from one construct to the next, so planning allocates nothing.
+#[derive(Default)]
 pub struct Plan {
     /// The first is `Reference::HOST`.
     pub references: Vec<Reference>,
@@ -174,135 +158,106 @@ pub struct Plan {
     pub downloads: Vec<Transfer>,
     pub strided_uploads: Vec<StridedTransfer>,
     pub strided_downloads: Vec<StridedTransfer>,
-    /// The sum of the transfers planned last.
+    /// The sum of the recorded transfers. With 0, all their lists are empty.
     pub bytes: usize,
-    /// Every role that a touch has had, so that whole passes can be skipped.
-    pub flags: Flags,
-    /// Items that wait until every other is mapped.
-    pub(super) late: Vec<u32>,
+    /// Storage to free once the table's locks are released.
+    pub unused: Vec<Storage>,
+    /// The union of the references' `NEW`, `IN_FLIGHT` and `STORED` flags, so that whole passes can be skipped.
+    pub(super) flags: Flags,
     pub(super) links: Vec<Link>,
-}
-
-impl Default for Plan {
-    fn default() -> Self {
-        Self {
-            references: vec![Reference::HOST],
-            uploads: Vec::new(),
-            patches: Vec::new(),
-            downloads: Vec::new(),
-            strided_uploads: Vec::new(),
-            strided_downloads: Vec::new(),
-            bytes: 0,
-            flags: Flags::empty(),
-            late: Vec::new(),
-            links: Vec::new(),
-        }
-    }
+    pub(super) hints: Hints,
 }
 
 impl Plan {
     #[inline]
     pub fn clear(&mut self) {
+        if self.references.is_empty() {
+            self.references.push(Reference::HOST);
+        }
         self.references.truncate(1);
-        self.uploads.clear();
-        self.patches.clear();
-        self.downloads.clear();
-        self.strided_uploads.clear();
-        self.strided_downloads.clear();
-        self.late.clear();
         self.links.clear();
-        self.bytes = 0;
         self.flags = Flags::empty();
+        self.clear_transfers();
     }
 
-    /// What a kernel sees in place of the item's base.
+    #[inline]
+    pub(super) fn clear_transfers(&mut self) {
+        if std::mem::take(&mut self.bytes) != 0 {
+            self.uploads.clear();
+            self.patches.clear();
+            self.downloads.clear();
+            self.strided_uploads.clear();
+            self.strided_downloads.clear();
+        }
+    }
+
+    pub fn has_transfers(&self, direction: Direction) -> bool {
+        match direction {
+            Direction::ToDevice => self.uploads.len() + self.patches.len() + self.strided_uploads.len() != 0,
+            Direction::ToHost => self.downloads.len() + self.strided_downloads.len() != 0,
+        }
+    }
+
+    /// The device address that corresponds to the item's base.
     #[inline]
     pub fn translate(&self, item: &Item) -> usize {
         item.base.wrapping_add(self.references[item.reference as usize].shift)
     }
 
-    /// The storage of the touches that have one of the roles. It is backwards, so that a construct which frees it gets
-    /// the same blocks next time.
-    #[inline(always)]
-    pub fn storage(&self, flags: Flags) -> impl Iterator<Item = Storage> {
-        self.references[1..]
-            .iter()
-            .rev()
-            .filter(move |reference| reference.flags.intersects(flags))
-            .map(Reference::storage)
-    }
-
+    /// What a kernel gets for the item at `index`.
     #[inline]
-    pub fn has_uploads(&self) -> bool {
-        self.uploads.len() | self.patches.len() | self.strided_uploads.len() != 0
+    pub fn argument(&self, item: &Item, index: usize) -> usize {
+        if !item.kind.contains(MapType::PRIVATE | MapType::ATTACH) {
+            return self.translate(item);
+        }
+        // The kernel gets the private pointer's address. The item's own reference is its pointee's.
+        let link = self.links.iter().find(|link| link.item as usize == index);
+        link.map_or(0, |link| self.references[link.holder as usize].device())
     }
 
+    /// The construct's reference to a mapping, if it has one. It holds only until the table's locks are released.
     #[inline]
-    pub fn has_downloads(&self) -> bool {
-        self.downloads.len() | self.strided_downloads.len() != 0
-    }
-
-    #[inline(always)]
     pub(super) fn reference_to(&self, mapping: &Mapping, id: Id) -> Option<&Reference> {
         self.references.get(mapping.reference as usize).filter(|reference| reference.id == id)
     }
 
-    /// The construct's touch of a mapping. The first one pins it.
+    pub(super) fn has_created(&self, mapping: &Mapping, id: Id) -> bool {
+        self.reference_to(mapping, id).is_some_and(|reference| reference.flags.contains(Flags::CREATED))
+    }
+
+    /// Adds `flags` to the construct's reference to a mapping, which it makes if there is none. Gives the reference's
+    /// index and the flags that it had.
     #[inline(always)]
-    pub(super) fn reference(
+    pub(super) fn pin(
         &mut self,
         mapping: &mut Mapping,
         id: Id,
         item: usize,
-    ) -> Result<(u32, &mut Reference), Stop> {
-        if self.reference_to(mapping, id).is_none() {
-            if mapping.fence != Fence::Open {
-                return Err(Stop::Fenced);
+        flags: Flags,
+    ) -> Result<(u32, Flags), Stop> {
+        // What this construct refers to, and what another has in flight, is pinned.
+        if mapping.pins != 0 {
+            if let Some(&Reference { flags: before, .. }) = self.reference_to(mapping, id) {
+                self.references[mapping.reference as usize].flags |= flags;
+                return Ok((mapping.reference, before));
             }
-            mapping.reference = self.references.len() as u32;
-            mapping.pins += 1;
-            self.references.push(Reference { item: item as u32, flags: Flags::PINNED, ..Reference::of(mapping, id) });
+            if mapping.state != State::Ready {
+                return Err(Stop::InUse);
+            }
         }
-        Ok((mapping.reference, &mut self.references[mapping.reference as usize]))
+        let (&Mapping { begin, end, block, .. }, shift) = (&*mapping, mapping.shift());
+        let (index, item, flags) = (self.references.len() as u32, item as u32, flags | Flags::PINNED);
+        self.references.push(Reference { begin, end, shift, packed_in: 0, id, block, item, flags });
+        (mapping.reference, mapping.pins) = (index, mapping.pins + 1);
+        Ok((index, Flags::empty()))
     }
 
-    /// Opens the construct's fences: its uploads have landed.
+    /// Lets go of the construct's mappings, and keeps their counts.
     #[inline]
-    pub fn open_fences(&mut self, view: &mut View<'_>) {
-        if self.flags.contains(Flags::FENCED) {
-            for reference in self.references.iter_mut().filter(|reference| reference.flags.contains(Flags::FENCED)) {
-                view.record(reference.id).fence = Fence::Open;
-                reference.flags.remove(Flags::FENCED);
-            }
+    pub fn unpin_all(&mut self, view: &mut View<'_>) {
+        for reference in self.references.iter_mut().skip(1).filter(|reference| reference.flags.contains(Flags::PINNED))
+        {
+            reference.unpin(view.record(reference.id));
         }
     }
-
-    /// Removes what is leaving and lets go of the rest: the device has finished.
-    #[inline(always)]
-    pub fn finish(&mut self, view: &mut View<'_>) {
-        for reference in &mut self.references[1..] {
-            if reference.flags.intersects(Flags::LEAVING | Flags::LEAVING_UNIFIED) {
-                view.remove(reference.id, reference.begin, reference.end);
-            } else if reference.flags.intersects(Flags::PINNED | Flags::FENCED) {
-                reference.let_go(view.record(reference.id));
-            }
-        }
-    }
-}
-
-impl Reference {
-    #[inline]
-    pub(super) fn let_go(&mut self, mapping: &mut Mapping) {
-        // Saturating, because a kernel that forks leaves its child without pins.
-        mapping.pins = mapping.pins.saturating_sub(self.flags.contains(Flags::PINNED).into());
-        if self.flags.contains(Flags::FENCED) {
-            mapping.fence = Fence::Open;
-        }
-        self.flags.remove(Flags::PINNED | Flags::FENCED);
-    }
-}
-
-#[cold]
-pub(super) fn not_present(item: &Item, motion: bool) -> Stop {
-    Stop::Failed(Cause::NotPresent { wanted: Span(item.begin..item.end()), motion }.about(item.name))
 }

@@ -4,7 +4,7 @@
 //! different locks. A mapping's record lives in the shard of its first byte, and is listed in each shard that it touches.
 
 use super::{
-    record::{Fence, Id, Mapping},
+    mapping::{Id, Mapping, State},
     shard::{Listing, Shard},
 };
 use crate::base::{
@@ -13,23 +13,44 @@ use crate::base::{
 };
 use std::{
     ops::Range,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicU32, AtomicU64, Ordering},
 };
 
 /// Smaller than any thread's stack or heap arena, and large enough that most mappings lie in one granule.
 const GRANULE_BITS: u32 = 20;
 
+const CONTENDED_LAUNCHES: u32 = 16;
+
 #[derive(Default)]
 pub struct Table {
     pub(super) shards: Shards<Shard>,
-    /// The shards that may have a record that reaches out.
-    pub(super) reaching: AtomicU64,
+    /// The shards that may have a record with an extended range.
+    pub(super) extended: AtomicU64,
+    /// How many more launches are to expect that other constructs wait for them.
+    contention: AtomicU32,
 }
 
 impl Table {
     #[inline]
     pub fn view(&self) -> View<'_> {
         View { table: self, held: self.shards.hold() }
+    }
+
+    #[cfg(test)]
+    pub fn is_unlocked(&self) -> bool {
+        let mut free = 0;
+        self.shards.for_each_free(|_| free += 1);
+        free == shards::COUNT
+    }
+
+    /// A construct has had to wait for another.
+    pub fn note_contention(&self) {
+        self.contention.store(CONTENDED_LAUNCHES, Ordering::Relaxed);
+    }
+
+    /// Asked by a launch that has mappings in flight: whether others have waited lately. Asking wears the answer off.
+    pub fn is_contended(&self) -> bool {
+        self.contention.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
     /// Data that wanders through memory would otherwise leave each shard at the size of its own peak.
@@ -66,7 +87,7 @@ pub(super) enum Found {
 
 /// One thread's access to the table. It locks shards as it needs them, and keeps them until `release`.
 pub struct View<'a> {
-    pub(super) table: &'a Table,
+    pub table: &'a Table,
     pub(super) held: Held<'a, Shard>,
 }
 
@@ -85,20 +106,20 @@ impl View<'_> {
         self.held.take(u64::MAX);
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn try_record(&mut self, id: Id) -> Result<&mut Mapping, Busy> {
         Ok(&mut self.held.try_get(id.shard())?.records[id.slot()])
     }
 
     /// Lets go of other shards if it must, so not for use in the middle of a decision.
-    #[inline(always)]
+    #[inline]
     pub(super) fn record(&mut self, id: Id) -> &mut Mapping {
         &mut self.held.get(id.shard()).records[id.slot()]
     }
 
     /// The last mapping that begins at or before `key` and ends after `address`, of those that touch the granule of
-    /// `address`. It evicts the resting ones that it meets, but for one that is `wanted`.
-    #[inline(always)]
+    /// `address`. It evicts the cached ones that it meets, but for one that is `wanted`.
+    #[inline]
     fn last_listed(
         &mut self,
         address: usize,
@@ -112,33 +133,22 @@ impl View<'_> {
             if end <= address {
                 break;
             }
-            // What rests is listed only at home.
-            if id.shard() != home || !self.held.get(home).evict_if_resting(id, &wanted) {
+            // A cached mapping is listed only in its own shard.
+            if id.shard() != home || !self.held.get(home).evict_if_cached(id, &wanted) {
                 return Ok(Some((begin..end, id)));
             }
         }
         Ok(None)
     }
 
-    /// What one search tells of a range that is not empty: `None` if it may be partly mapped.
-    #[inline(always)]
-    pub(super) fn find_nearby(
-        &mut self,
-        begin: usize,
-        end: usize,
-        wanted_at_rest: impl Fn(&Mapping) -> bool,
-    ) -> Result<Option<Found>, Busy> {
-        Ok(match self.last_listed(begin, end - 1, wanted_at_rest)? {
-            Some((listed, id)) => (listed.start <= begin && end <= listed.end).then_some(Found::Within(id)),
-            None if spans_granules(begin, end) => Some(self.find_overlap(begin, end)?),
-            None => Some(Found::Absent),
-        })
-    }
-
-    /// The range must not be empty.
-    #[inline(always)]
-    pub(super) fn find(&mut self, begin: usize, end: usize) -> Result<Found, Busy> {
-        self.find_nearby(begin, end, |_| false)?.map_or_else(|| self.find_overlap(begin, end), Ok)
+    /// The range must not be empty. A cached mapping is found only if it is `wanted`.
+    #[inline]
+    pub(super) fn find(&mut self, begin: usize, end: usize, wanted: impl Fn(&Mapping) -> bool) -> Result<Found, Busy> {
+        match self.last_listed(begin, end - 1, wanted)? {
+            Some((listed, id)) if listed.start <= begin && end <= listed.end => Ok(Found::Within(id)),
+            None if !spans_granules(begin, end) => Ok(Found::Absent),
+            _ => self.find_overlap(begin, end),
+        }
     }
 
     /// For a range that no one mapping holds.
@@ -152,7 +162,7 @@ impl View<'_> {
             let shard = self.held.try_get(index)?;
             while let Some((listed_begin, listing)) = shard.listed.above(begin).filter(|pair| pair.0 < lowest.0) {
                 let id = Listing(listing).id();
-                if id.shard() != index || !shard.evict_if_resting(id, |_| false) {
+                if id.shard() != index || !shard.evict_if_cached(id, |_| false) {
                     lowest = (listed_begin, Some(id));
                     break;
                 }
@@ -168,32 +178,21 @@ impl View<'_> {
     }
 
     /// `find` has just found the range absent, so its shards are held.
-    #[inline(always)]
-    pub(super) fn insert(&mut self, mapping: Mapping) -> Id {
+    #[inline]
+    pub(super) fn insert(&mut self, mapping: &Mapping) -> Id {
         let home = shard_of(mapping.begin);
         if self.held.get(home).is_about_to_grow() {
             self.table.shrink_sparse_shards();
         }
-        let id = self.held.get(home).insert(home, &mapping);
-        if mapping.reaches_out() {
-            self.note_reach(id);
+        let id = self.held.get(home).insert(home, mapping);
+        if mapping.has_extended_range() {
+            self.note_extended_range(id);
         }
         let (begin, end) = (mapping.begin, mapping.end);
         if spans_granules(begin, end) {
             self.for_other_shards(begin, end, move |listed| listed.insert(begin, Listing::new(id, end - begin).0));
         }
         id
-    }
-
-    #[inline(never)]
-    pub(super) fn note_reach(&mut self, id: Id) {
-        let shard = self.held.get(id.shard());
-        if let Some(reaches) = &mut shard.reaches {
-            reaches.insert(&shard.records[id.slot()], id);
-        }
-        if self.table.reaching.load(Ordering::Relaxed) & 1 << id.shard() == 0 {
-            self.table.reaching.fetch_or(1 << id.shard(), Ordering::Relaxed);
-        }
     }
 
     #[inline(never)]
@@ -204,8 +203,8 @@ impl View<'_> {
     }
 
     /// Takes all the shards of a range, if it has several.
-    #[inline(always)]
-    pub(super) fn try_cover_rest(&mut self, begin: usize, end: usize) -> Result<(), Busy> {
+    #[inline]
+    pub(super) fn try_hold_range(&mut self, begin: usize, end: usize) -> Result<(), Busy> {
         if spans_granules(begin, end) { self.try_take(shards_of(begin, end)) } else { Ok(()) }
     }
 
@@ -214,8 +213,8 @@ impl View<'_> {
         shards::members(mask).try_for_each(|shard| self.held.try_get(shard).map(drop))
     }
 
-    /// The caller has the mapping's fence or all its shards, so nobody else removes it.
-    #[inline(always)]
+    /// The caller has the mapping in flight or holds all its shards, so nobody else removes it.
+    #[inline]
     pub(super) fn remove(&mut self, id: Id, begin: usize, end: usize) {
         if spans_granules(begin, end) {
             self.for_other_shards(begin, end, move |listed| listed.remove(begin));
@@ -250,11 +249,11 @@ impl View<'_> {
 
     /// Adds a mapping, or gives the one that is in its way.
     pub fn add(&mut self, mapping: Mapping) -> Result<(), Mapping> {
-        let obstacle = self.until_not_busy(|view| match view.find(mapping.begin, mapping.end)? {
+        let obstacle = self.until_not_busy(|view| match view.find(mapping.begin, mapping.end, |_| false)? {
             Found::Absent => Ok(None),
             Found::Within(id) | Found::Partly(id) => view.try_record(id).copied().map(Some),
         });
-        obstacle.map_or(Ok(()), Err).map(|()| _ = self.insert(mapping))
+        obstacle.map_or(Ok(()), Err).map(|()| _ = self.insert(&mapping))
     }
 
     /// Removes the mapping that holds `address` if `allowed` says so. Gives it either way, and whether it went.
@@ -262,7 +261,7 @@ impl View<'_> {
         let (id, mapping) = self.until_not_busy(|view| {
             let Some(id) = view.find_address(address)? else { return Ok(None) };
             let mapping = *view.try_record(id)?;
-            view.try_cover_rest(mapping.begin, mapping.end)?;
+            view.try_hold_range(mapping.begin, mapping.end)?;
             Ok(Some((id, mapping)))
         })?;
         let goes = allowed(&mapping);
@@ -282,16 +281,16 @@ impl View<'_> {
         mappings
     }
 
-    /// In a forked child, with all shards held: the threads that had fences and pins are gone.
+    /// In a forked child, with all shards held: the threads that had mappings pinned or in flight are gone.
     pub fn forget_other_threads(&mut self) {
         for shard in 0..shards::COUNT {
             for slot in 0..self.held.get(shard).records.len() {
                 let id = Id::new(shard, slot);
                 let record = self.record(id);
                 let (begin, end) = (record.begin, record.end);
-                match record.fence {
-                    Fence::InTransit => self.remove(id, begin, end),
-                    _ if record.is_live() && record.is_in_use() => (record.pins, record.fence) = (0, Fence::Open),
+                match record.state {
+                    State::InFlight => self.remove(id, begin, end),
+                    _ if record.is_live() && record.is_in_use() => (record.pins, record.state) = (0, State::Ready),
                     _ => {}
                 }
             }
@@ -300,22 +299,41 @@ impl View<'_> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use crate::{base::source::Name, map::Origin};
+
+    thread_local! {
+        /// The records that attempts to shrink have read.
+        pub static SCANNED: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+    }
+
+    fn add(table: &Table, begin: usize) {
+        table.view().add(Mapping::permanent(begin..begin + 8, 1, Name::default(), Origin::Image)).unwrap();
+    }
+
+    /// Adds `count` mappings after `start`, and removes the first `removed` of them.
+    fn pass_through(table: &Table, start: usize, count: usize, removed: usize) {
+        let begins = (1..=count).map(|number| start + 16 * number);
+        begins.clone().for_each(|begin| add(table, begin));
+        begins.take(removed).for_each(|begin| assert!(table.view().remove_if(begin, |_| true).is_some()));
+    }
+
+    #[test]
+    fn a_shard_that_cannot_shrink_is_not_read_again_and_again() {
+        let table = Table::default();
+        pass_through(&table, 3 << GRANULE_BITS, 50_000, 49_999);
+        (0..100).for_each(|round| pass_through(&table, (1 + round % 2) << GRANULE_BITS, 500, 500));
+        assert!(SCANNED.get() < 2 * (50_000 + 100 * 500), "{} records were read", SCANNED.get());
+    }
 
     #[test]
     fn wandering_mappings_leave_no_room_behind_and_lose_no_neighbour() {
         const MAPPINGS: usize = 1000;
         let table = Table::default();
-        let add = |begin| table.view().add(Mapping::permanent(begin..begin + 8, 1, Name::default(), Origin::Image));
         let starts = (1..200).map(|granule| granule << GRANULE_BITS);
-        starts.clone().try_for_each(add).unwrap();
-        for start in starts.clone() {
-            let passing = (1..MAPPINGS).map(|number| start + 16 * number);
-            passing.clone().try_for_each(add).unwrap();
-            passing.for_each(|begin| assert!(table.view().remove_if(begin, |_| true).is_some()));
-        }
+        starts.clone().for_each(|start| add(&table, start));
+        starts.clone().for_each(|start| pass_through(&table, start, MAPPINGS, MAPPINGS));
         let mut room = 0;
         table.shards.for_each_free(|shard| room += shard.records.capacity());
         assert!(room < 4 * MAPPINGS, "there is room for {room} records");

@@ -5,6 +5,7 @@ use super::{
     mapper::{self, Mapper},
     strided, structs,
 };
+use crate::abi::decode::list::{Clauses, Returned};
 use crate::{
     base::{
         error::{Cause, Error, Result},
@@ -12,7 +13,7 @@ use crate::{
         source::{Name, Site},
     },
     events::ConstructKind,
-    map::{Clauses, Item, MapType, Returned, WORD},
+    map::{Item, MapType, WORD, enclose},
 };
 use omptarget_ffi as ffi;
 use smallvec::SmallVec;
@@ -22,6 +23,19 @@ use std::{ffi::c_void, ops::Range, ptr};
 const SHARED_BITS: u64 = 0xf7ff;
 const KNOWN_BITS: u64 = SHARED_BITS | ffi::TGT_MAP_NON_CONTIG | ffi::TGT_MAP_MEMBER_OF;
 const HAS_POINTER: u64 = ffi::TGT_MAP_PTR_AND_OBJ | ffi::TGT_MAP_ATTACH;
+/// Those that say nothing of a pointer or of another item.
+pub(super) const SIMPLE_BITS: u64 = SHARED_BITS & !(HAS_POINTER | ffi::TGT_MAP_RETURN_PARAM);
+
+macro_rules! assert_same_bits {
+    ($($ours:ident = $theirs:ident),*) => { const _: () = { $(assert!(MapType::$ours.bits() as u64 == ffi::$theirs);)* }; };
+}
+
+assert_same_bits! {
+    TO = TGT_MAP_TO, FROM = TGT_MAP_FROM, ALWAYS = TGT_MAP_ALWAYS, DELETE = TGT_MAP_DELETE,
+    POINTEE = TGT_MAP_PTR_AND_OBJ, ARGUMENT = TGT_MAP_TARGET_PARAM, RETURNED = TGT_MAP_RETURN_PARAM,
+    PRIVATE = TGT_MAP_PRIVATE, LITERAL = TGT_MAP_LITERAL, IMPLICIT = TGT_MAP_IMPLICIT, CLOSE = TGT_MAP_CLOSE,
+    PRESENT = TGT_MAP_PRESENT, HOLD = TGT_MAP_OMPX_HOLD, ATTACH = TGT_MAP_ATTACH, NULL_IF_ABSENT = TGT_MAP_FB_NULLIFY
+}
 
 /// The arrays of any construct, in the form of a launch's. `names` and `mappers` may be null.
 #[repr(transparent)]
@@ -55,11 +69,6 @@ impl RawClauses {
         !self.0.mappers.is_null()
     }
 
-    #[inline(always)]
-    pub(super) fn has_names_or_mappers(&self) -> bool {
-        self.0.names.addr() | self.0.mappers.addr() != 0
-    }
-
     /// What the start and the end of a `target data` region have in common.
     pub(super) fn identity(&self) -> (usize, i32) {
         (self.0.bases.addr(), self.count())
@@ -73,42 +82,21 @@ impl RawClauses {
         !self.0.names.is_null() && unsafe { fortran::is_flangs(self.name(0), site) }
     }
 
-    /// For a launch.
-    ///
     /// # Safety
     /// The arrays are a compiler's: `count` long, with readable pointers where the types say so.
-    #[inline(always)]
-    pub unsafe fn decode(&self, site: Site, clauses: &mut Clauses) -> Result<()> {
-        // SAFETY: the same conditions.
-        unsafe { self.decode_each(ConstructKind::Target, site, clauses, |raw| raw) }
-    }
-
-    /// For any other construct. The arrays of an exit may be those that the region's start wrote device addresses into.
-    ///
-    /// # Safety
-    /// As for `decode`.
-    #[inline(always)]
-    pub unsafe fn decode_data(&self, kind: ConstructKind, site: Site, clauses: &mut Clauses) -> Result<()> {
-        let forget_base = |raw: RawItem| if raw.has(ffi::TGT_MAP_RETURN_PARAM) { raw.without_base() } else { raw };
-        // SAFETY: the same conditions.
+    pub unsafe fn decode(&self, kind: ConstructKind, site: Site, clauses: &mut Clauses) -> Result<()> {
+        // SAFETY: the arrays are a compiler's.
         unsafe {
             match kind {
-                ConstructKind::ExitData => {
-                    self.close_region(clauses, |clauses| self.decode_each(kind, site, clauses, forget_base))
-                }
-                _ => self.decode_each(kind, site, clauses, |raw| raw),
+                ConstructKind::ExitData => self.close_region(clauses, |clauses| self.decode_each(kind, site, clauses)),
+                _ => self.decode_each(kind, site, clauses),
             }
         }
     }
 
-    #[inline(always)]
-    unsafe fn decode_each(
-        &self,
-        kind: ConstructKind,
-        site: Site,
-        clauses: &mut Clauses,
-        adjust: impl Fn(RawItem) -> RawItem,
-    ) -> Result<()> {
+    /// # Safety
+    /// As for `decode`.
+    unsafe fn decode_each(&self, kind: ConstructKind, site: Site, clauses: &mut Clauses) -> Result<()> {
         clauses.clear();
         if self.count() <= 0 || !self.has_arrays() {
             return if self.count() == 0 { Ok(()) } else { Err(self.unusable()) };
@@ -120,15 +108,18 @@ impl RawClauses {
                 return fortran::decode(self, kind, clauses);
             }
             for index in 0..self.count() as usize {
-                let raw = adjust(self.item(index));
+                let raw = self.item(index);
+                // The region's start has written a device address there.
+                let is_overwritten = kind == ConstructKind::ExitData && raw.has(ffi::TGT_MAP_RETURN_PARAM);
+                let raw = if is_overwritten { raw.without_base() } else { raw };
                 match self.mapper(index) {
-                    None if raw.is_plain() => clauses.items.push(raw.plain_item()),
+                    None if raw.is_simple() => clauses.items.push(raw.plain_item()),
                     _ => self.decode_unusual(raw, index, site, clauses, &mut pointees)?,
                 }
             }
         }
         if pointees.len() > 1 {
-            clauses.enclose_pointees(&mut pointees);
+            enclose::pointees(&mut clauses.items, &mut pointees);
         }
         Ok(())
     }
@@ -317,13 +308,12 @@ impl RawItem {
 
     /// Whether `plain_item` is all that it takes.
     #[inline(always)]
-    fn is_plain(&self) -> bool {
-        const UNUSUAL: u64 = !SHARED_BITS | HAS_POINTER | ffi::TGT_MAP_RETURN_PARAM;
-        self.bits & UNUSUAL == 0 && (self.has_valid_range() || self.bits & ffi::TGT_MAP_LITERAL != 0)
+    pub(super) fn is_simple(&self) -> bool {
+        self.bits & !SIMPLE_BITS == 0 && (self.has_valid_range() || self.bits & ffi::TGT_MAP_LITERAL != 0)
     }
 
     #[inline(always)]
-    fn has_valid_range(&self) -> bool {
+    pub(super) fn has_valid_range(&self) -> bool {
         self.size >= 0 && self.begin.checked_add(self.size as usize).is_some()
     }
 
@@ -339,18 +329,26 @@ impl RawItem {
     /// As for `RawClauses::decode`.
     #[inline(always)]
     pub(super) unsafe fn item(&self) -> Result<Item> {
-        let mut item = self.plain_item();
-        if !item.kind.contains(MapType::LITERAL) && !self.has_valid_range() {
+        if !self.has(ffi::TGT_MAP_LITERAL) && !self.has_valid_range() {
             return Err(Cause::BadSize { begin: self.begin, size: self.size }.about(self.name));
         }
+        // SAFETY: the item is a compiler's, and its range is valid.
+        Ok(unsafe { self.checked_item() })
+    }
+
+    /// # Safety
+    /// As for `item`, and the range is valid.
+    #[inline(always)]
+    pub(super) unsafe fn checked_item(&self) -> Item {
+        let mut item = self.plain_item();
         if self.bits & HAS_POINTER == 0 {
-            return Ok(item);
+            return item;
         }
         if self.base < NULL_PAGE || self.base.checked_add(item.size.max(WORD)).is_none() {
             // A member of a null struct pointer: there is no pointer to attach.
             let kind = item.kind - (MapType::POINTEE | MapType::ATTACH);
             let kind = if item.kind.contains(MapType::ATTACH) { kind | MapType::LITERAL } else { kind };
-            return Ok(Item { base: item.begin, kind, ..item });
+            return Item { base: item.begin, kind, ..item };
         }
         item.pointer = self.base;
         if item.kind.contains(MapType::LITERAL) {
@@ -365,7 +363,7 @@ impl RawItem {
             // SAFETY: with these bits the base is the address of a pointer, which may be in a packed struct.
             item.base = unsafe { (self.base as *const usize).read_unaligned() };
         }
-        Ok(item)
+        item
     }
 }
 

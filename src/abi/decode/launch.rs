@@ -1,31 +1,13 @@
 //! The arguments of a kernel launch, from the loose parameters of Clang 13 to version 5 of Clang 23.
 
-use super::{binary::Conventions, clauses::RawClauses, release::release_at};
+use super::{clauses::RawClauses, release::release_at};
 use crate::{
     abi::libomp,
-    base::error::{Cause, Result},
+    base::error::{Cause, Error, Result},
+    exec::{EnvironmentArgument, Launch},
 };
 use omptarget_ffi as ffi;
 use std::slice;
-
-/// Whether and where a kernel takes the pointer to its launch environment.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Convention {
-    Without,
-    /// First, and not among the items.
-    First,
-    /// The last item. A CPU kernel takes an array of pointers to its arguments.
-    Last,
-    /// Version 2: Clang 16 and 17 have none, and 18 has it first.
-    ByImage,
-}
-
-impl Convention {
-    #[inline(always)]
-    pub fn adds_first_argument(self, image: Conventions) -> bool {
-        (self == Self::First) | (self == Self::ByImage) & !image.in_container
-    }
-}
 
 /// As `__tgt_launch` has it.
 #[derive(Debug, Clone, Copy, Default)]
@@ -37,15 +19,7 @@ pub struct Geometry {
     pub trips: u64,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Launch {
-    /// The key of the kernel's entry.
-    pub region: usize,
-    pub geometry: Geometry,
-    pub convention: Convention,
-}
-
-/// A launch as a compiler passes it. Each part is decoded when it is asked for.
+/// A launch as a compiler passes it.
 #[derive(Clone, Copy)]
 pub struct RawLaunch<'a> {
     pub region: usize,
@@ -58,15 +32,6 @@ pub struct RawLaunch<'a> {
 
 impl RawLaunch<'_> {
     pub const NO_TEAMS: i32 = -1;
-    const CONVENTIONS: [Option<Convention>; 6] = [
-        None,
-        Some(Convention::Without),
-        Some(Convention::ByImage),
-        Some(Convention::First),
-        None,
-        Some(Convention::Last),
-    ];
-
     /// `None` if `arguments` is null.
     ///
     /// # Safety
@@ -85,12 +50,6 @@ impl RawLaunch<'_> {
         }
     }
 
-    /// `None` for a version that no known compiler emits.
-    #[inline(always)]
-    pub fn convention(&self) -> Option<Convention> {
-        *Self::CONVENTIONS.get(self.common.version as usize)?
-    }
-
     #[inline(always)]
     pub fn is_nowait(&self) -> bool {
         self.later.is_some_and(|later| later.flags & ffi::TGT_KERNEL_NOWAIT != 0)
@@ -107,7 +66,7 @@ impl RawLaunch<'_> {
     }
 
     #[inline(always)]
-    pub fn geometry(&self) -> Geometry {
+    fn geometry(&self) -> Geometry {
         let mut geometry = Geometry {
             flags: if self.teams == Self::NO_TEAMS { 0 } else { ffi::TGT_LAUNCH_TEAMS },
             teams: [self.teams.max(0) as u32, 0, 0],
@@ -122,7 +81,7 @@ impl RawLaunch<'_> {
             geometry.dynamic_shared_bytes = later.dynamic_shared_bytes;
             geometry.teams[1..].copy_from_slice(&later.teams[1..]);
             geometry.threads[1..].copy_from_slice(&later.threads[1..]);
-            if self.convention() == Some(Convention::Last) {
+            if self.common.version >= 5 {
                 geometry.flags |= ffi::TGT_LAUNCH_ARGUMENT_ARRAY;
             }
             if later.flags > ffi::TGT_KERNEL_NOWAIT {
@@ -132,15 +91,25 @@ impl RawLaunch<'_> {
         geometry
     }
 
+    #[inline(always)]
     pub fn decode(&self) -> Result<Launch> {
-        let version = self.common.version;
-        let convention = self.convention().ok_or_else(|| {
-            Cause::Unsupported(format!(
-                "the launch has kernel arguments of version {version}; this runtime knows 1, 2, 3 and 5 (Clang 15 to 23)"
-            ))
-        })?;
-        Ok(Launch { region: self.region, geometry: self.geometry(), convention })
+        use EnvironmentArgument::*;
+        // With version 2, Clang 16 and 17 pass no environment, and 18 passes it first.
+        const BY_VERSION: [Option<EnvironmentArgument>; 6] =
+            [None, Some(Absent), Some(ByImage), Some(First), None, Some(Last)];
+        match BY_VERSION.get(self.common.version as usize) {
+            Some(&Some(environment)) => Ok(Launch { region: self.region, geometry: self.geometry(), environment }),
+            _ => Err(unknown_version(self.common.version)),
+        }
     }
+}
+
+#[cold]
+fn unknown_version(version: u32) -> Error {
+    Cause::Unsupported(format!(
+        "the launch has kernel arguments of version {version}; this runtime knows 1, 2, 3 and 5 (Clang 15 to 23)"
+    ))
+    .into()
 }
 
 /// Of `target` itself, as against `teams`. A launch has the lesser of `thread_limit` and some `num_threads` within, which

@@ -1,12 +1,13 @@
 //! User-defined mappers: an item is replaced by the components that its mapper names.
 
 use super::clauses::RawItem;
+use crate::abi::decode::list::Clauses;
 use crate::{
     base::{
         error::{Cause, Error, Result},
         source::Name,
     },
-    map::{Clauses, Item, MapType},
+    map::{Item, MapType},
 };
 use omptarget_ffi as ffi;
 use std::{ffi::c_void, ptr};

@@ -3,7 +3,8 @@
 //! Compilers make the same calls for it as for `enter data` and `exit data`, but pass both the same arrays.
 
 use super::clauses::RawClauses;
-use crate::map::{Clauses, Item, MapType, Plan, WORD};
+use crate::abi::decode::list::Clauses;
+use crate::map::{Item, MapType, Plan, WORD};
 use std::{cell::RefCell, mem::ManuallyDrop, ops::Range, ptr};
 
 /// Nothing ends an `enter data`, so a thread forgets the oldest of more than this.

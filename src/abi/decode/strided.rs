@@ -1,12 +1,13 @@
 //! Strided sections in `target update`. Clang 23 changed their records, and the call does not say which it sends.
 
 use super::{clauses::RawItem, mapper, release::release_at};
+use crate::abi::decode::list::Clauses;
 use crate::{
     base::{
         error::{Cause, Error, Result},
         source::Site,
     },
-    map::{Clauses, Item, MapType, Rows},
+    map::{Item, MapType, Rows},
 };
 use omptarget_ffi::{self as ffi, __tgt_non_contig as Record};
 use smallvec::SmallVec;

@@ -6,12 +6,13 @@
 use super::{FAILURE, SUCCESS};
 use crate::{
     abi::decode::{Expansion, RawClauses, RawLaunch},
+    abi::{construct, nowait},
     base::{
         error::Error,
         source::{Name, Site},
     },
     events::{Caller, ConstructKind},
-    exec,
+    exec::Work,
 };
 use omptarget_ffi::{__tgt_kernel_arguments, __tgt_kernel_arguments_v1, __tgt_mapper_fn, ident_t, map_name_t};
 use std::{cell::Cell, ffi::c_void, ptr};
@@ -49,15 +50,16 @@ macro_rules! data_constructs {
                 types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn,
             ) {
                 let arrays = version_1(count, bases, begins, sizes, types, names, mappers, 0);
-                let clauses = RawClauses::of(&arrays);
                 // SAFETY: the arguments are a compiler's.
-                let run = |stays: bool| unsafe {
-                    let (caller, kind) = (caller(location, $nowait), ConstructKind::$kind);
-                    if !stays || exec::quick::data(caller.site, device, kind, clauses).is_none() {
-                        exec::data(caller, device, kind, clauses, !stays);
+                unsafe {
+                    let caller = caller(location, $nowait);
+                    let (work, clauses) = (&Work::Data(ConstructKind::$kind), RawClauses::of(&arrays));
+                    match construct::device_for(caller, device) {
+                        Some(device) if $nowait => nowait::start(caller, device, work, clauses, true),
+                        Some(device) => construct::run(caller, device, work, clauses),
+                        None => {}
                     }
-                };
-                if $nowait { exec::on_this_thread(device, true, run) } else { run(true) }
+                }
             }
 
             #[unsafe(no_mangle)]
@@ -102,14 +104,16 @@ unsafe extern "C" fn __tgt_target_kernel(
 ) -> i32 {
     // SAFETY: the arguments are a compiler's.
     unsafe {
-        match RawLaunch::new(region as usize, teams, threads, arguments) {
-            Some(launch) if launch.is_nowait() => {
-                __tgt_target_kernel_nowait(location, device, teams, threads, region, arguments)
-            }
-            Some(launch) if exec::quick::launch(Site::new(location), device, &launch, false).is_some() => SUCCESS,
-            _ => launch_in_general::<false, false>(location, device, teams, threads, region, arguments),
+        let caller = caller(location, false);
+        let raw = RawLaunch::new(region as usize, teams, threads, arguments).unwrap_or_else(|| no_arguments(caller));
+        if raw.is_nowait() {
+            return __tgt_target_kernel_nowait(location, device, teams, threads, region, arguments);
         }
+        let Some(device) = construct::device_for(caller, device) else { return FAILURE };
+        let launch = raw.decode().unwrap_or_else(|error| error.abort(caller));
+        construct::run(caller, device, &Work::Target(launch), raw.clauses());
     }
+    SUCCESS
 }
 
 #[inline(never)]
@@ -123,33 +127,19 @@ unsafe extern "C" fn __tgt_target_kernel_nowait(
     arguments: Arguments,
 ) -> i32 {
     // SAFETY: the arguments are a compiler's.
-    let launch = unsafe { RawLaunch::new(region as usize, teams, threads, arguments) };
-    // SAFETY: the arguments are a compiler's.
-    exec::on_this_thread(device, launch.is_some_and(|launch| launch.is_loop()), |stays| unsafe {
-        match launch {
-            _ if !stays => launch_in_general::<true, true>(location, device, teams, threads, region, arguments),
-            Some(launch) if exec::quick::launch(Site::new(location), device, &launch, true).is_some() => SUCCESS,
-            _ => launch_in_general::<true, false>(location, device, teams, threads, region, arguments),
-        }
-    })
+    unsafe {
+        let caller = caller(location, true);
+        let raw = RawLaunch::new(region as usize, teams, threads, arguments).unwrap_or_else(|| no_arguments(caller));
+        let Some(device) = construct::device_for(caller, device) else { return FAILURE };
+        let launch = raw.decode().unwrap_or_else(|error| error.abort(caller));
+        nowait::start(caller, device, &Work::Target(launch), raw.clauses(), raw.is_loop());
+    }
+    SUCCESS
 }
 
-#[inline(never)]
-unsafe fn launch_in_general<const NOWAIT: bool, const MAY_MOVE: bool>(
-    location: *const ident_t,
-    device: i64,
-    teams: i32,
-    threads: i32,
-    region: *const c_void,
-    arguments: Arguments,
-) -> i32 {
-    // SAFETY: the arguments are a compiler's.
-    unsafe {
-        let (raw, caller) = (RawLaunch::new(region as usize, teams, threads, arguments), caller(location, NOWAIT));
-        let Some(raw) = raw else { Error::bad_argument("a launch has a null pointer for its arguments").abort(caller) };
-        let launch = raw.decode().unwrap_or_else(|error| error.abort(caller));
-        if exec::target(caller, device, &launch, raw.clauses(), MAY_MOVE) { SUCCESS } else { FAILURE }
-    }
+#[cold]
+fn no_arguments(caller: Caller) -> ! {
+    Error::bad_argument("a launch has a null pointer for its arguments").abort(caller)
 }
 
 /// The forms of Clang 13 and 14, whose loose parameters are those of version 1.
@@ -242,5 +232,5 @@ unsafe extern "C" fn __tgt_push_mapper_component(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __tgt_target_nowait_query(handle: Pointers) {
     // SAFETY: libomp passes the place where a deferred construct left its handle.
-    unsafe { handle.as_mut().into_iter().for_each(|handle| exec::poll(handle)) }
+    unsafe { handle.as_mut().into_iter().for_each(|handle| nowait::poll(handle)) }
 }

@@ -3,7 +3,8 @@
 use super::status;
 use crate::{
     abi::decode::{self, Geometry},
-    base::error::Error,
+    base::error::{Cause, Error},
+    device::{Target, device_table},
     exec,
 };
 use omptarget_ffi::{self as ffi, __tgt_dim3 as Dim3};
@@ -64,10 +65,14 @@ unsafe extern "C" fn llvmLaunchKernel(
             dynamic_shared_bytes: shared_bytes.try_into().map_err(too_many)?,
             trips: 0,
         };
+        let Target::Device(device) = device_table::for_construct(-1)? else {
+            let reason = "the default device is the host, and this kernel has no host version";
+            return Err(Cause::Unsupported(reason.into()).into());
+        };
         // SAFETY: compilers pass null or the kernel's parameters.
         unsafe {
             let packed = decode::packed_arguments(kernel as usize, arguments)?;
-            exec::kernel_language(caller, kernel as usize, &geometry, packed)
+            exec::launch_packed(caller, device, kernel as usize, &geometry, packed)
         }
     })
 }

@@ -8,5 +8,5 @@ mod recent;
 pub mod staging;
 
 pub use arena::{Source, UserBlock};
-pub use placement::{Layout, give_storage, storage_at_hand};
+pub use placement::{Layout, store_all, try_store};
 pub use pool::{LANES, Limits, Pool};

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     base::error::Result,
-    map::{Block, Flags, Item, MapType, Plan, Reference},
+    map::{Block, Item, Items, MapType, Reference},
 };
 
 /// What `malloc` gives.
@@ -16,7 +16,7 @@ const VECTOR: usize = 64;
 const PAGE: usize = 4096;
 const MOST_ALIGNMENT: usize = 64 << 10;
 /// From this many small blocks on, only the alignment that a type can need is kept.
-const CROWD: usize = 1024;
+const MANY_BLOCKS: usize = 1024;
 /// Larger mappings gain little from sharing a transfer, and strand much when they leave.
 const LARGEST_PACKED: usize = 32 << 10;
 
@@ -37,13 +37,11 @@ pub struct Layout {
     pub packed_bytes: usize,
 }
 
-#[inline(always)]
 fn lowest_bit(address: usize) -> usize {
     1 << (address | MOST_ALIGNMENT).trailing_zeros()
 }
 
 /// Compilers pass no alignment, but no object is more aligned than the variable or the section that it is in.
-#[inline(always)]
 fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Request {
     // The best alignment of any address in the range.
     let inner = 1 << ((begin.wrapping_sub(1) ^ (begin + size - 1)) | 1).ilog2();
@@ -60,66 +58,51 @@ fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Reques
 
 /// All that a type can need, since none is more aligned than it is large. Among many small objects the rest is chance,
 /// and would take more memory than they do.
-#[inline(always)]
-fn thrifty_request_for(begin: usize, size: usize, base: usize) -> Request {
+fn minimal_request_for(begin: usize, size: usize, base: usize) -> Request {
     let alignment = lowest_bit(begin).max(lowest_bit(base)).min(1 << size.ilog2()).max(LEAST_ALIGNMENT);
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }
 }
 
-#[inline(always)]
 fn request_among(live_blocks: usize, begin: usize, size: usize, base: usize, layout: Layout) -> Request {
-    if live_blocks >= CROWD && size < PAGE {
-        thrifty_request_for(begin, size, base)
+    if live_blocks >= MANY_BLOCKS && size < PAGE {
+        minimal_request_for(begin, size, base)
     } else {
         request_for(begin, size, base, layout)
     }
 }
 
-#[inline(always)]
-fn request(reference: &Reference, items: &[Item], layout: Layout, live_blocks: usize) -> Request {
-    request_among(live_blocks, reference.begin, reference.size(), items[reference.item as usize].base, layout)
+fn request(reference: &Reference, items: &dyn Items, layout: Layout, live_blocks: usize) -> Request {
+    request_among(live_blocks, reference.begin, reference.size(), items.get(reference.item as usize).base, layout)
 }
 
-/// Storage for one item, if the lane has a block for it.
-#[inline(always)]
-pub fn storage_at_hand(pool: &Pool, lane: usize, layout: Layout, item: &Item) -> Option<(usize, Block)> {
-    pool.allocate_at_hand(lane, |live_blocks| request_among(live_blocks, item.begin, item.size, item.base, layout))
+/// Storage for one item, if that needs neither the driver nor the construct's other items.
+#[inline]
+pub fn try_store(pool: &Pool, lane: usize, layout: Layout, item: &Item) -> Option<(usize, Block)> {
+    let request = |live_blocks| request_among(live_blocks, item.begin, item.size, item.base, layout);
+    if layout.packed_bytes == 0 { pool.allocate_at_hand(lane, request) } else { None }
 }
 
-/// On failure, nothing stays allocated.
-#[inline(always)]
-pub fn give_storage(
+/// Stores each reference that lacks storage, up to the first failure.
+pub fn store_all(
     pool: &Pool,
     lane: usize,
     source: &impl Source,
     layout: Layout,
-    plan: &mut Plan,
-    items: &[Item],
+    references: &mut [Reference],
+    items: &dyn Items,
 ) -> Result<()> {
     let mut session = pool.session(lane, source);
-    let mut outcome = Ok(());
     if layout.packed_bytes != 0 && pool.may_pack() {
-        outcome = pack(&mut session, layout, &mut plan.references, items);
+        pack(&mut session, layout, references, items)?;
     }
-    for reference in plan.references[1..].iter_mut().filter(|reference| needs_storage(reference)) {
-        if outcome.is_err() {
-            break;
-        }
-        let live_blocks = session.live_blocks();
-        match session.allocate(request(reference, items, layout, live_blocks), 1) {
-            Ok((address, block)) => reference.store_at(address, block),
-            Err(error) => outcome = Err(error.asking_for(reference.size()).about(items[reference.item as usize].name)),
-        }
+    for reference in references.iter_mut().filter(|reference| reference.lacks_storage()) {
+        let request = request(reference, items, layout, session.live_blocks());
+        let name = || items.get(reference.item as usize).name;
+        let (address, block) =
+            session.allocate(request, 1).map_err(|error| error.asking_for(request.size).about(name()))?;
+        reference.store_at(address, block);
     }
-    if outcome.is_err() {
-        plan.storage(Flags::STORED).for_each(|storage| session.free(storage));
-    }
-    outcome
-}
-
-#[inline(always)]
-fn needs_storage(reference: &Reference) -> bool {
-    reference.flags.intersects(Flags::NEEDS_STORAGE) && !reference.flags.contains(Flags::STORED)
+    Ok(())
 }
 
 /// Places the small mappings side by side, ordered so that what goes in is one run and what comes out is another.
@@ -128,13 +111,13 @@ fn pack(
     session: &mut Session<'_, impl Source>,
     layout: Layout,
     references: &mut [Reference],
-    items: &[Item],
+    items: &dyn Items,
 ) -> Result<()> {
     let largest = LARGEST_PACKED.min(layout.packed_bytes);
     let mut small: Vec<&mut Reference> =
-        references.iter_mut().filter(|reference| needs_storage(reference) && reference.size() <= largest).collect();
+        references.iter_mut().filter(|reference| reference.lacks_storage() && reference.size() <= largest).collect();
     small.sort_by_key(|reference| {
-        let kind = items[reference.item as usize].kind;
+        let kind = items.get(reference.item as usize).kind;
         match (kind.contains(MapType::TO), kind.contains(MapType::FROM)) {
             (true, false) => 0,
             // A struct's parent has no direction; its members have.
@@ -145,7 +128,7 @@ fn pack(
     let live_blocks = small.len() + session.live_blocks();
     let mut rest = small.as_mut_slice();
     while let Some(first) = rest.first() {
-        let name = items[first.item as usize].name;
+        let name = items.get(first.item as usize).name;
         let mut whole = Request { size: 0, offset: 0, alignment: LEAST_ALIGNMENT, host: 0 };
         let mut count = 0;
         for reference in rest.iter_mut().take(u16::MAX.into()) {

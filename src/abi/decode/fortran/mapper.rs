@@ -1,16 +1,16 @@
 //! Flang's mappers. It generates one for every derived type, also where a plain copy would do.
 
 use super::descriptor::Descriptor;
+use crate::abi::decode::list::Clauses;
 use crate::{
     abi::decode::{
         clauses::RawItem,
         mapper::{Mapper, for_each_component},
     },
     device::registry,
-    map::{Clauses, KnownMappers},
 };
 use omptarget_ffi as ffi;
-use std::{ops::Range, ptr};
+use std::{collections::BTreeMap, ops::Range, ptr};
 
 const DIRECTIONS: u64 = ffi::TGT_MAP_TO | ffi::TGT_MAP_FROM;
 /// Padding is narrower than this. A component that a generated mapper leaves out is a descriptor, which is wider.
@@ -85,6 +85,17 @@ unsafe fn walk(mapper: Mapper, whole: &RawItem, keep: impl FnMut(RawItem)) {
     // SAFETY: the mapper is `whole`'s.
     unsafe { for_each_component(mapper, whole, &mut |raw| joiner.take(raw)) };
     joiner.flush();
+}
+
+/// What a thread has learnt of mappers.
+#[derive(Debug, Clone, Default)]
+pub struct KnownMappers {
+    /// The registry's, since a library that is closed takes its mappers along.
+    epoch: u64,
+    /// By a mapper's address, whether it does no more than a plain copy.
+    is_flat: BTreeMap<usize, bool>,
+    /// By a mapper's address, the size of its last item, and where that had descriptors of arrays that are flat.
+    flat_arrays: BTreeMap<usize, (usize, Vec<usize>)>,
 }
 
 fn known(clauses: &mut Clauses) -> &mut KnownMappers {

@@ -9,6 +9,7 @@ mod mapper;
 mod name;
 mod shape;
 
+pub(super) use mapper::KnownMappers;
 pub(super) use name::{forget_names, is_flangs};
 
 use super::{
@@ -16,11 +17,12 @@ use super::{
     mapper::{Mapper, finish_expansion, inherit},
     structs::hull,
 };
+use crate::abi::decode::list::{Clauses, Returned};
 use crate::{
     base::{error::Result, host_memory::NULL_PAGE, source::Name},
     device::registry,
     events::ConstructKind,
-    map::{Clauses, Item, MapType, Returned},
+    map::{Item, MapType},
 };
 use descriptor::Descriptor;
 use name::Designator;

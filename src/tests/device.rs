@@ -1,21 +1,28 @@
 //! A simulated host and device. Their addresses are mere numbers, and every access is checked.
 
-use super::{interleavings::schedule, quick};
+use super::{
+    arrays::{Arrays, index_of},
+    interleavings::schedule,
+};
 use crate::{
-    base::error::{Cause, Result},
+    abi::decode::Clauses,
+    base::{
+        error::{Cause, Result},
+        source::Site,
+    },
     device::memory::staging::{Content, Cursor, Runs},
-    exec::protocol::{Backend, Construct, Step},
+    exec::protocol::{Backend, Construct, Outcome},
     map::{
-        self, Block, Clauses, Flags, Item, MapType, Mapping, Origin, Patch, Plan, Rules, StridedTransfer, Table,
-        Transfer, quick::Notes,
+        self, Block, Direction, Flags, Item, Items, MapType, Mapping, Memory, Origin, Patch, Plan, Planner, Rules,
+        Stop, StridedTransfer, Table, Transfer,
     },
 };
+pub use crate::{events::ConstructKind as Directive, map::WORD};
 use std::{
     ops::Range,
     sync::{Arc, Mutex, MutexGuard},
 };
 
-pub const WORD: usize = size_of::<usize>();
 /// What new storage holds.
 pub const UNWRITTEN: u8 = 0xee;
 /// A device address is a block's number, counted from 1, above an offset of this many bits.
@@ -42,7 +49,8 @@ pub struct Machine {
     /// The calls so far that could have failed, and the one that is to.
     pub calls: usize,
     pub failing_call: Option<usize>,
-    pub is_contended: bool,
+    /// The constructs whose arrays were read in place.
+    pub read_in_place: usize,
 }
 
 impl Machine {
@@ -142,25 +150,14 @@ impl Machine {
 pub struct Traits {
     /// Nothing happens until `wait`.
     pub defers: bool,
-    /// Small transfers are made under the table's locks.
-    pub is_brief: bool,
+    /// How much a construct may copy under the table's locks.
+    pub direct_bytes: usize,
     pub is_observed: bool,
-    /// A construct is first offered to the quick rules.
-    pub tries_quickly: bool,
+    /// The items are read from the compiler's arrays where they can be.
+    pub reads_in_place: bool,
     /// If not 0, a construct's new mappings share a block, and transfers go through buffers of this size.
     pub staging_bytes: usize,
 }
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Directive {
-    EnterData,
-    ExitData,
-    Update,
-    Target,
-}
-
-/// What a thread keeps from one construct to the next.
-pub type Lists = (Plan, Notes);
 
 /// What all threads share.
 pub struct System {
@@ -182,31 +179,52 @@ impl System {
     /// Runs a construct. `kernel` gets the arguments, and only a `Target` calls it.
     pub fn run(
         &self,
-        (plan, notes): &mut Lists,
+        plan: &mut Plan,
         directive: Directive,
         clauses: &Clauses,
         kernel: impl FnOnce(&mut Machine, &[usize]),
     ) -> Result<()> {
+        let (arrays, kernel) = (Arrays::of(clauses), &mut Some(Box::new(kernel) as Kernel<'_>));
+        let in_place = arrays.as_ref().filter(|_| self.traits.reads_in_place).and_then(|arrays| {
+            // SAFETY: the arrays have one length, and their pointers are written.
+            arrays.with_raw(|raw| {
+                Some(self.run_items(plan, directive, &mut unsafe { raw.in_place(directive, Site::default()) }?, kernel))
+            })
+        });
+        self.machine().read_in_place += usize::from(in_place.is_some());
+        let outcome = in_place.filter(|outcome| !matches!(outcome, Err(Stop::Overlap))).unwrap_or_else(|| {
+            let list = &mut arrays.map_or_else(|| clauses.clone(), |arrays| arrays.decode(directive));
+            self.run_items(plan, directive, list, kernel)
+        });
+        outcome.map_err(|stop| if let Stop::Failed(error) = stop { error } else { panic!("a construct gave {stop:?}") })
+    }
+
+    fn run_items<'a>(
+        &'a self,
+        plan: &mut Plan,
+        directive: Directive,
+        items: &mut impl Items,
+        kernel: &mut Option<Kernel<'a>>,
+    ) -> Outcome {
         let backend = Device { system: self, queue: Vec::new() };
-        let mut construct =
-            Construct { table: &self.table, plan, clauses: &mut clauses.clone(), rules: self.rules, backend };
-        let mut kernel: Option<Kernel<'_>> = Some(Box::new(kernel));
-        let outcome =
-            quick::try_quickly(&mut construct, notes, directive, &mut kernel).and_then(|is_done| match directive {
-                _ if is_done => Ok(()),
-                Directive::EnterData => construct.enter_data(),
-                Directive::ExitData => construct.exit_data(),
-                Directive::Update => construct.update(),
-                Directive::Target => construct.target(|device, plan, items| {
-                    let arguments = items.iter().filter(|item| item.kind.contains(MapType::ARGUMENT));
-                    device.launch(&mut kernel, arguments.map(|item| plan.translate(item)).collect())
-                }),
-            });
-        assert!(construct.backend.is_idle(), "a construct has returned before its work was done");
+        let mut construct = Construct(Planner::new(&self.table, plan, items, backend, self.rules));
+        let outcome = match directive {
+            Directive::EnterData => construct.enter_data(),
+            Directive::ExitData => construct.exit_data(),
+            Directive::Update => construct.update(),
+            Directive::Target => construct.target(|device, plan, items| {
+                let items = items.to_list();
+                let arguments = items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::ARGUMENT));
+                let arguments: Vec<_> = arguments.map(|(index, item)| plan.argument(item, index)).collect();
+                let kernel = kernel.take().expect("a kernel runs once");
+                device.submit(move |machine| kernel(machine, &arguments))
+            }),
+        };
+        assert!(construct.0.memory.queue.is_empty(), "a construct has returned before its work was done");
         outcome
     }
 
-    /// The live storage that is not private and that no mapping has: that of resting mappings.
+    /// The live storage that is not private and that no mapping has: that of cached mappings.
     pub fn spare(&self, machine: &Machine) -> Vec<Storage> {
         let mappings = self.table.view().all();
         let is_spare = |storage: &&Storage| {
@@ -215,20 +233,20 @@ impl System {
         machine.live.iter().filter(is_spare).cloned().collect()
     }
 
-    /// Between constructs, nothing is pinned or fenced.
-    pub fn assert_at_rest(&self) -> Vec<Mapping> {
+    /// Between constructs, nothing is pinned or in flight.
+    pub fn assert_idle(&self) -> Vec<Mapping> {
         let mappings = self.table.view().all();
         for mapping in &mappings {
-            assert!(!mapping.is_in_use(), "a pin or a fence is left on {mapping:x?}");
+            assert!(!mapping.is_in_use(), "{mapping:x?} is still in use");
             assert_ne!(mapping.dynamic_count | mapping.hold_count, 0, "{mapping:x?} should have left");
         }
         mappings
     }
 
-    /// Once the resting mappings are evicted, the live storage is that of the mappings.
+    /// Once the cached mappings are evicted, the live storage is that of the mappings.
     pub fn assert_nothing_leaked(&self) {
-        let (mappings, resting) = (self.assert_at_rest(), self.table.give_back());
-        self.machine().free(resting.into_iter());
+        let (mappings, cached) = (self.assert_idle(), self.table.give_back());
+        self.machine().free(cached.into_iter());
         let expected = mappings.iter().filter(|m| m.origin != Origin::Unified).map(|m| Storage {
             host: m.begin..m.end,
             device: m.device,
@@ -241,28 +259,34 @@ impl System {
 }
 
 /// It gets the arguments.
-pub type Kernel<'a> = Box<dyn FnOnce(&mut Machine, &[usize]) + 'a>;
+type Kernel<'a> = Box<dyn FnOnce(&mut Machine, &[usize]) + 'a>;
 type Work<'a> = Box<dyn FnOnce(&mut Machine) + 'a>;
 
 /// One construct's queue.
-pub struct Device<'a> {
-    pub system: &'a System,
+struct Device<'a> {
+    system: &'a System,
     queue: Vec<Work<'a>>,
 }
 
 impl<'a> Device<'a> {
+    /// A race has other threads that may hold shards.
+    fn assert_table_is_unlocked(&self) {
+        assert!(schedule::is_modelled() || self.system.table.is_unlocked(), "the driver is called under a lock");
+    }
+
+    fn before_direct_copy(&self) {
+        assert!(self.direct_bytes() != 0 && self.queue.is_empty(), "a copy overtakes the queue, or is out of reach");
+        schedule::point();
+    }
+
     fn call(&self) -> Result<()> {
+        self.assert_table_is_unlocked();
         let mut machine = self.system.machine();
         machine.calls += 1;
         if machine.failing_call != Some(machine.calls) {
             return Ok(());
         }
         Err(Cause::Device { device: 0, action: "work", reason: "as planned".into(), fault_address: None }.into())
-    }
-
-    pub fn launch(&mut self, kernel: &mut Option<Kernel<'a>>, arguments: Vec<usize>) -> Result<()> {
-        let kernel = kernel.take().expect("a kernel runs once");
-        self.submit(move |machine| kernel(machine, &arguments))
     }
 
     fn submit(&mut self, work: impl FnOnce(&mut Machine) + 'a) -> Result<()> {
@@ -287,7 +311,7 @@ impl<'a> Device<'a> {
         }
     }
 
-    fn transfer(&mut self, direction: MapType, plan: &Plan) -> Result<()> {
+    fn submit_transfers(&mut self, direction: MapType, plan: &Plan) -> Result<()> {
         let (transfers, patches, strided) = if direction == MapType::TO {
             (&plan.uploads, &plan.patches[..], &plan.strided_uploads)
         } else {
@@ -315,17 +339,49 @@ impl<'a> Device<'a> {
     }
 }
 
-impl Backend for Device<'_> {
-    fn allocate(&mut self, plan: &mut Plan, items: &[Item]) -> Result<()> {
+impl Memory for Device<'_> {
+    fn direct_bytes(&self) -> usize {
+        if self.system.traits.is_observed { 0 } else { self.system.traits.direct_bytes }
+    }
+
+    fn may_cache(&self) -> bool {
+        self.system.traits.staging_bytes == 0
+    }
+
+    fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {
+        const NEVER_POOLED: usize = 12;
+        let private_to = item.kind.contains(MapType::PRIVATE).then(|| index_of(item.name));
+        (self.may_cache() && item.size != NEVER_POOLED)
+            .then(|| self.system.machine().allocate([(item.begin..item.end(), private_to)])[0])
+    }
+
+    fn copy(&mut self, direction: Direction, host: usize, device: usize, size: usize) {
+        self.before_direct_copy();
+        self.system.machine().copy(map_type(direction), host, device, size);
+    }
+
+    fn write_word(&mut self, device: usize, value: usize) {
+        self.before_direct_copy();
+        self.system.machine().device_bytes(device, WORD).copy_from_slice(&value.to_ne_bytes());
+    }
+}
+
+fn map_type(direction: Direction) -> MapType {
+    if direction == Direction::ToDevice { MapType::TO } else { MapType::FROM }
+}
+
+impl<I: Items> Backend<I> for Device<'_> {
+    fn allocate(&mut self, plan: &mut Plan, items: &I) -> Result<()> {
         self.call()?;
-        // The enclosing items that the rules have added come first, and are not the program's.
-        let added = items.iter().take_while(|item| item.kind.contains(MapType::ENCLOSING)).count();
         let packs = self.system.traits.staging_bytes != 0;
-        let mut new: Vec<_> = plan.references.iter_mut().filter(|t| t.flags.intersects(Flags::NEEDS_STORAGE)).collect();
+        let mut new: Vec<_> = plan.references.iter_mut().filter(|it| it.lacks_storage()).collect();
         for neighbours in new.chunks_mut(if packs { usize::MAX } else { 1 }) {
-            let ranges = neighbours
-                .iter()
-                .map(|t| (t.begin..t.end, t.flags.contains(Flags::PRIVATE).then(|| t.item as usize - added)));
+            let ranges = neighbours.iter().map(|it| {
+                (
+                    it.begin..it.end,
+                    it.flags.contains(Flags::PRIVATE).then(|| index_of(items.get(it.item as usize).name)),
+                )
+            });
             let addresses = self.system.machine().allocate(ranges);
             for (reference, &(address, block)) in neighbours.iter_mut().zip(&addresses) {
                 reference.store_at(address, block);
@@ -335,21 +391,18 @@ impl Backend for Device<'_> {
         Ok(())
     }
 
-    fn free(&mut self, plan: &Plan, flags: Flags) {
-        assert!(self.is_idle(), "storage is freed under queued work");
-        self.system.machine().free(plan.storage(flags));
+    fn free(&mut self, storage: &[map::Storage]) {
+        self.assert_table_is_unlocked();
+        assert!(self.queue.is_empty(), "storage is freed under queued work");
+        self.system.machine().free(storage.iter().copied());
     }
 
-    fn upload(&mut self, plan: &Plan, _: &[Item]) -> Result<()> {
-        self.transfer(MapType::TO, plan)
-    }
-
-    fn download(&mut self, plan: &Plan, _: &[Item]) -> Result<()> {
-        self.transfer(MapType::FROM, plan)
+    fn transfer(&mut self, direction: Direction, plan: &Plan, _: &I) -> Result<()> {
+        self.submit_transfers(map_type(direction), plan)
     }
 
     fn wait(&mut self) -> Result<()> {
-        if !self.is_idle() {
+        if !self.queue.is_empty() {
             self.call().inspect_err(|_| self.queue.clear())?;
             self.drain();
         }
@@ -360,22 +413,11 @@ impl Backend for Device<'_> {
         self.queue.is_empty()
     }
 
-    fn is_brief(&self, _: usize) -> bool {
-        self.system.traits.is_brief && self.is_idle()
-    }
-
-    fn is_contended(&self) -> bool {
-        self.system.machine().is_contended
-    }
-
-    fn note_contention(&mut self) {
-        assert!(schedule::is_modelled(), "a lone thread waits for a pin or a fence");
-        self.system.machine().is_contended = true;
+    fn before_pause(&mut self) {
+        assert!(schedule::is_modelled(), "a lone thread waits for another construct");
     }
 
     fn is_observed(&self) -> bool {
         self.system.traits.is_observed
     }
-
-    fn observe(&mut self, _: Step, _: &Plan, _: &[Item]) {}
 }

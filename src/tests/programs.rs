@@ -1,7 +1,13 @@
 //! Random sequences of constructs over a few crowded host addresses.
 
-use super::device::{Directive, Traits, WORD};
-use crate::map::{Clauses, Item, MapType, Rows, Rules};
+use super::{
+    arrays::{GRANULES, host_origin, name_of},
+    device::{Directive, Traits, WORD},
+};
+use crate::{
+    abi::decode::Clauses,
+    map::{Item, MapType, Rows, Rules, Sharing},
+};
 use fastrand::Rng;
 use std::ops::Range;
 
@@ -46,20 +52,25 @@ fn part_of(rng: &mut Rng, range: &Range<usize>) -> Range<usize> {
 impl Program {
     pub fn new(seed: u64, length: usize) -> Self {
         let rng = &mut Rng::with_seed(seed);
-        let start = rng.usize(1..2048) * GRANULE - WINDOW / 2;
+        let start = host_origin() + rng.usize(1..GRANULES - 1) * GRANULE - WINDOW / 2;
         // Copying whole granules is slow, so few programs do.
         let windows = if one_in(rng, 24) { vec![start, start + GRANULE] } else { vec![start] };
         let defers = rng.bool();
-        let staging_bytes = rng.choice([0, 0, 20, 64, 4096]).unwrap();
+        let staging_bytes = rng.choice([0, 0, 0, 0, 20, 64, 4096]).unwrap();
+        let sharing = match rng.u32(..8) {
+            0 => Sharing::Unified,
+            1 => Sharing::ZeroCopy,
+            _ => Sharing::Separate,
+        };
         let mut program = Self {
             traits: Traits {
                 defers,
-                is_brief: !defers && !one_in(rng, 4),
+                direct_bytes: rng.choice([0, 40, 160, 4096]).unwrap(),
                 is_observed: one_in(rng, 4),
-                tries_quickly: !one_in(rng, 3),
+                reads_in_place: !one_in(rng, 3),
                 staging_bytes: if windows.len() > 1 { staging_bytes << 10 } else { staging_bytes },
             },
-            rules: Rules { unified_memory: one_in(rng, 6), always_attach: one_in(rng, 6) },
+            rules: Rules { sharing, always_attach: one_in(rng, 6) },
             is_contended: rng.bool(),
             host: start..windows[windows.len() - 1] + WINDOW,
             permanent: None,
@@ -165,6 +176,7 @@ impl Program {
         }
         clauses.items.append(&mut described);
         clauses.descriptor_words.sort_unstable();
+        clauses.items.iter_mut().enumerate().for_each(|(index, item)| item.name = name_of(index));
         Statement { directive, clauses }
     }
 

@@ -4,10 +4,14 @@
 //! ones, which loom does not see, so this checks the order of steps and not that of memory.
 
 use super::{
-    device::{Directive, Lists, Machine, System, Traits, UNWRITTEN, WORD},
+    arrays::{host_origin, name_of},
+    device::{Directive, Machine, System, Traits, UNWRITTEN, WORD},
     programs::GRANULE,
 };
-use crate::map::{Clauses, Item, MapType, Rules};
+use crate::{
+    abi::decode::Clauses,
+    map::{Item, MapType, Plan, Rules},
+};
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering},
@@ -59,20 +63,21 @@ pub mod schedule {
     }
 }
 
-/// Words in neighbouring granules, and so in different shards. `STRUCT` is two pointers.
+/// Offsets of words in neighbouring granules, and so in different shards. `STRUCT` is two pointers.
 const X: usize = GRANULE - 4 * WORD;
 const STRUCT: usize = GRANULE - 2 * WORD;
 const Y: usize = GRANULE;
 const TO_FROM: MapType = MapType::TO.union(MapType::FROM);
 
-const GENERAL: Traits =
-    Traits { defers: false, is_brief: false, is_observed: false, tries_quickly: false, staging_bytes: 0 };
+const RECORDING: Traits =
+    Traits { defers: false, direct_bytes: 0, is_observed: false, reads_in_place: true, staging_bytes: 0 };
 const DEVICES: [Traits; 5] = [
-    GENERAL,
-    Traits { is_brief: true, ..GENERAL },
-    Traits { defers: true, ..GENERAL },
-    Traits { is_brief: true, tries_quickly: true, ..GENERAL },
-    Traits { defers: true, tries_quickly: true, ..GENERAL },
+    RECORDING,
+    Traits { direct_bytes: 4096, ..RECORDING },
+    // Most constructs outgrow this halfway.
+    Traits { direct_bytes: WORD, reads_in_place: false, ..RECORDING },
+    Traits { defers: true, ..RECORDING },
+    Traits { defers: true, staging_bytes: 64, ..RECORDING },
 ];
 
 fn map(kind: MapType, begin: usize) -> Item {
@@ -92,8 +97,13 @@ fn increment(machine: &mut Machine, address: usize) {
 
 impl System {
     fn construct(&self, directive: Directive, items: &[Item], kernel: impl FnOnce(&mut Machine, &[usize])) {
-        let clauses = Clauses { items: items.to_vec(), ..Clauses::default() };
-        self.run(&mut Lists::default(), directive, &clauses, kernel).unwrap();
+        let real = |offset: usize| if offset == 0 { 0 } else { host_origin() + offset };
+        let items = items.iter().enumerate().map(|(index, item)| {
+            let (base, begin, pointer) = (real(item.base), real(item.begin), real(item.pointer));
+            Item { base, begin, pointer, name: name_of(index), ..*item }
+        });
+        let clauses = Clauses { items: items.collect(), ..Clauses::default() };
+        self.run(&mut Plan::default(), directive, &clauses, kernel).unwrap();
     }
 
     fn data(&self, directive: Directive, kind: MapType, begin: usize) {
@@ -116,7 +126,7 @@ impl System {
     }
 
     fn on_host(&self, address: usize) -> usize {
-        word(self.machine().host_bytes(address, WORD))
+        word(self.machine().host_bytes(host_origin() + address, WORD))
     }
 
     fn counts(&self) -> Vec<u32> {
@@ -141,7 +151,8 @@ fn race(before: Part, threads: &'static [Part], after: Part) {
             counter.fetch_add(1, Ordering::Relaxed);
             // Loom's first thread has too small a stack for a table.
             let main = spawn(move || {
-                let system = System::new(Machine::new(X..Y + WORD), traits, Rules::default());
+                let system =
+                    System::new(Machine::new(host_origin() + X..host_origin() + Y + WORD), traits, Rules::default());
                 before(&system);
                 schedule::modelled(|| {
                     let start = |&thread: &Part| {
@@ -285,7 +296,7 @@ fn a_mapping_in_two_shards_races_its_parts() {
     fn add_if_present(system: &System) {
         let pointer = Item { size: 0, ..map(MapType::empty(), Y) };
         system.construct(Directive::Target, &[pointer], |machine, arguments| match arguments[0] {
-            Y => {}
+            host if host == host_origin() + Y => {}
             device => _ = word(machine.device_bytes(device, WORD)),
         });
     }

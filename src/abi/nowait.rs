@@ -4,18 +4,18 @@
 //! far more than a small kernel: libomp then puts the task back in its queue, wakes its helpers and polls.
 
 use super::{
-    construct::{self, Work},
-    workspace::Workspace,
+    construct,
+    decode::{Clauses, RawClauses},
+    libomp, undeferred,
 };
 use crate::{
-    abi::undeferred,
-    abi::{decode::Launch, libomp},
     base::source::stack,
-    device::{Device, Target, device_table},
-    events,
+    device::Device,
+    events::{self, Caller},
+    exec::{Launch, Work, Workspace},
     map::MapType,
 };
-use omptarget_support::crew::{Completion, Crew};
+use omptarget_support::thread_pool::{Completion, ThreadPool};
 use std::{
     ffi::c_void,
     ptr,
@@ -27,7 +27,7 @@ use std::{
 };
 
 /// Twice what a GPU runs at once. Further constructs wait their turn.
-static CREW: Crew = Crew::new("omptarget-task", 64);
+static THREADS: ThreadPool = ThreadPool::new("omptarget-task", 64);
 
 /// A CPU device copies this much sooner than another thread could take it over.
 const LARGEST_KEPT: usize = 64 << 10;
@@ -41,29 +41,47 @@ static WAS_BRIEF: [AtomicBool; 1024] = [const { AtomicBool::new(false) }; 1024];
 /// The helper threads that are in a construct.
 static BUSY_HELPERS: AtomicI32 = AtomicI32::new(0);
 
-/// Runs `construct` and tells it whether this thread can be spared until it has finished.
-#[inline(always)]
-pub fn on_this_thread<T>(device: i64, is_loop_or_transfer: bool, construct: impl FnOnce(bool) -> T) -> T {
-    let construct =
-        |stays| if is_loop_or_transfer { undeferred::plain_work(|| construct(stays)) } else { construct(stays) };
-    let Some(helpers) = libomp::helpers_with_this_thread() else {
+/// Runs a construct on this thread if that can be spared until the construct has finished.
+///
+/// # Safety
+/// The clauses and the work are what a compiler has passed.
+#[inline(never)]
+pub unsafe fn start(caller: Caller, device: &'static Device, work: &Work, raw: &RawClauses, is_loop_or_transfer: bool) {
+    let helpers = libomp::helpers_with_this_thread();
+    let stays = match helpers {
+        Some(helpers) => BUSY_HELPERS.fetch_add(1, Ordering::Relaxed) + 1 < helpers,
         // One of the program's own threads is as good for a CPU's work as any other.
-        let is_cpu = |target: Target<&Device>| matches!(target, Target::Device(device) if device.properties.is_cpu());
-        return construct(device_table::for_construct(device).is_ok_and(is_cpu));
+        None => device.properties.is_cpu(),
     };
-    let result = construct(BUSY_HELPERS.fetch_add(1, Ordering::Relaxed) + 1 < helpers);
-    BUSY_HELPERS.fetch_sub(1, Ordering::Relaxed);
-    result
+    // SAFETY: the clauses and the work are a compiler's.
+    let run = || unsafe {
+        match stays {
+            true => construct::run(caller, device, work, raw),
+            false => Workspace::with(caller, |workspace| construct::run_decoded(workspace, device, work, raw, true)),
+        }
+    };
+    if is_loop_or_transfer {
+        undeferred::plain_work(run)
+    } else {
+        run()
+    }
+    if helpers.is_some() {
+        BUSY_HELPERS.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// In a forked child.
+pub fn forget_other_threads() {
+    BUSY_HELPERS.store(0, Ordering::Relaxed);
 }
 
 fn was_brief(launch: &Launch) -> &'static AtomicBool {
     &WAS_BRIEF[launch.region % WAS_BRIEF.len()]
 }
 
-#[inline(never)]
-fn carry_out_timed(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>) {
+fn run_timed(workspace: &mut Workspace, device: &'static Device, work: &Work, clauses: &mut Clauses) {
     let began = Instant::now();
-    construct::carry_out(device, workspace, work);
+    construct::run_list(workspace, device, work, clauses);
     if let Work::Target(launch) = work {
         was_brief(launch).store(began.elapsed() < BRIEF, Ordering::Relaxed);
     }
@@ -71,10 +89,10 @@ fn carry_out_timed(device: &'static Device, workspace: &mut Workspace, work: Wor
 
 /// Runs a decoded construct whose thread cannot well be spared, here or on another thread.
 #[cold]
-pub fn run(device: &'static Device, workspace: &mut Workspace, work: Work<&Launch>) {
+pub fn run(workspace: &mut Workspace, device: &'static Device, work: &Work, clauses: &mut Clauses) {
     let seems_brief = matches!(work, Work::Target(launch) if was_brief(launch).load(Ordering::Relaxed));
-    if seems_brief || !hand_off(device, workspace, work) {
-        carry_out_timed(device, workspace, work);
+    if seems_brief || !hand_off(workspace.caller, device, *work, clauses) {
+        run_timed(workspace, device, work, clauses);
     }
 }
 
@@ -84,8 +102,7 @@ struct Pending {
 }
 
 /// Gives false if the calling thread is to do the work itself.
-fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>) -> bool {
-    let clauses = &workspace.clauses;
+fn hand_off(caller: Caller, device: &'static Device, work: Work, clauses: &Clauses) -> bool {
     // The task holds the originals of private items, and libomp would run their destructors now and after each poll.
     let has_private_items = clauses.items.iter().any(|item| item.kind.contains(MapType::PRIVATE));
     if has_private_items || events::ompt::is_listening() {
@@ -93,25 +110,18 @@ fn hand_off(device: &'static Device, workspace: &Workspace, work: Work<&Launch>)
     }
     let is_small =
         || clauses.items.iter().try_fold(LARGEST_KEPT, |room, item| room.checked_sub(item.size.max(64))).is_some();
-    let work = match work {
-        Work::Data(_) if device.properties.is_cpu() && is_small() || clauses.asks_for_addresses() => return false,
-        Work::Data(kind) => Work::Data(kind),
-        Work::Target(launch) => Work::Target(*launch),
-    };
+    if matches!(work, Work::Data(_)) && (device.properties.is_cpu() && is_small() || clauses.asks_for_addresses()) {
+        return false;
+    }
     let Some(handle) = libomp::async_handle() else { return false };
-    let (caller, clauses) = (workspace.caller, clauses.clone());
+    let mut clauses = clauses.clone();
     let call = events::is_active().then(|| caller.site.return_address()).flatten();
     let job = move || {
-        let work = match &work {
-            Work::Data(kind) => Work::Data(*kind),
-            Work::Target(launch) => Work::Target(launch),
-        };
         Workspace::with(caller, |workspace| {
-            workspace.clauses = clauses;
-            stack::on_behalf_of(call, || carry_out_timed(device, workspace, work));
+            stack::on_behalf_of(call, || run_timed(workspace, device, &work, &mut clauses))
         })
     };
-    let Ok(completion) = CREW.spawn(Box::new(job)) else { return false };
+    let Ok(completion) = THREADS.spawn(Box::new(job)) else { return false };
     // SAFETY: the place is the current task's, and libomp hands what it holds to `poll`.
     unsafe { *handle = Box::into_raw(Box::new(Pending { completion, since: Instant::now() })).cast() };
     true

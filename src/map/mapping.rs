@@ -6,16 +6,6 @@ use std::ops::Range;
 /// The count of a mapping that no construct can remove.
 pub const INFINITE: u32 = u32::MAX;
 
-/// A count after one release, or after a deletion.
-#[inline(always)]
-pub(super) fn lowered(count: u32, is_deleted: bool) -> u32 {
-    match count {
-        INFINITE => INFINITE,
-        _ if is_deleted => 0,
-        _ => count.saturating_sub(1),
-    }
-}
-
 /// The pool's name for a mapping's storage.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Block(pub u32);
@@ -51,20 +41,20 @@ pub enum Origin {
     Association,
     /// The span of a strided array, whose gaps hold nothing.
     Sparse,
-    /// Under unified memory: data that is present, and is its own corresponding storage.
+    /// Data that is present without a copy: the device uses the host's storage.
     Unified,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Fence {
+pub(super) enum State {
     #[default]
-    Open,
-    /// A construct is filling or emptying the storage.
-    InTransit,
-    /// A construct is writing a pointer into it.
+    Ready,
+    /// A construct is filling or emptying the storage, outside the table's locks. Others wait.
+    InFlight,
+    /// The same for a construct that is writing a pointer into it.
     Attaching,
-    /// The mapping has left. See `resting`.
-    Resting,
+    /// The mapping has ended. See `cache`.
+    Cached,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -77,15 +67,15 @@ pub struct Mapping {
     pub name: Name,
     pub dynamic_count: u32,
     pub hold_count: u32,
-    /// Constructs that are using the storage now. The mapping cannot leave under them.
+    /// The constructs that are using it now. It cannot end under them.
     pub(super) pins: u32,
-    /// Its place in the touches of the last construct that planned with it; in a vacant record, the next vacant slot.
+    /// Its index in the references of the last construct that pinned it. In a vacant record, the next vacant slot.
     pub(super) reference: u32,
     pub block: Block,
     pub origin: Origin,
-    pub(super) fence: Fence,
+    pub(super) state: State,
     pub(super) has_attachments: bool,
-    /// Whether its shard counts it among those that may rest.
+    /// Whether it has a place in its shard's cache queue.
     pub(super) is_queued: bool,
 }
 
@@ -96,22 +86,18 @@ impl Mapping {
     }
 
     /// Device address less host address, wrapping.
-    #[inline(always)]
     pub(super) fn shift(&self) -> usize {
         self.device.wrapping_sub(self.begin)
     }
 
-    #[inline(always)]
     pub fn translate(&self, host: usize) -> usize {
         host.wrapping_add(self.shift())
     }
 
-    #[inline(always)]
     pub(super) fn holds(&self, begin: usize, size: usize) -> bool {
         (self.begin..self.end).contains(&begin) && size <= self.end - begin
     }
 
-    #[inline(always)]
     pub(super) fn storage(&self) -> Storage {
         Storage { device: self.device, size: self.end - self.begin, block: self.block }
     }
@@ -120,18 +106,17 @@ impl Mapping {
         self.begin == self.end
     }
 
-    /// Whether the record is neither vacant nor resting.
+    /// Whether the record is neither vacant nor cached.
     pub(super) fn is_live(&self) -> bool {
-        !self.is_vacant() && !self.is_resting()
+        !self.is_vacant() && self.state != State::Cached
     }
 
     pub fn is_in_use(&self) -> bool {
-        self.pins != 0 || self.fence != Fence::Open
+        self.pins != 0 || self.state != State::Ready
     }
 
     /// Whether the base lies outside, so that pointers to unmapped bytes can lead here.
-    #[inline]
-    pub(super) fn reaches_out(&self) -> bool {
+    pub(super) fn has_extended_range(&self) -> bool {
         self.base.wrapping_sub(self.begin) >= self.end - self.begin
     }
 }
@@ -145,17 +130,14 @@ impl Id {
     /// No record has this one.
     pub(super) const NONE: Self = Self(u32::MAX);
 
-    #[inline]
     pub(super) fn new(shard: usize, slot: usize) -> Self {
         Self((slot * shards::COUNT + shard) as u32)
     }
 
-    #[inline]
     pub(super) fn shard(self) -> usize {
         self.0 as usize % shards::COUNT
     }
 
-    #[inline]
     pub(super) fn slot(self) -> usize {
         self.0 as usize / shards::COUNT
     }

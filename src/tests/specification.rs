@@ -3,7 +3,10 @@
 //! It shares only the types of a construct's clauses with the runtime.
 
 use super::device::{Directive, Storage, UNWRITTEN, WORD};
-use crate::map::{Clauses, INFINITE, Item, MapType, Rows, Rules};
+use crate::{
+    abi::decode::Clauses,
+    map::{INFINITE, Item, MapType, Rows, Rules, Sharing},
+};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
@@ -67,7 +70,7 @@ struct Uses {
     created: BTreeSet<Key>,
     /// Items with a pointer to set, and the mapping that holds it.
     pointers: Vec<(usize, Key)>,
-    /// The construct is no launch.
+    /// Data that stays on the host gets a mapping. Under unified memory, a launch makes none.
     outlasts: bool,
     /// An item has run out of a mapping that the construct had created.
     has_overlap: bool,
@@ -129,7 +132,7 @@ impl Environment {
             Directive::ExitData => self.exit(clauses, &self.locate(items)?),
             Directive::Update => self.update(clauses)?,
             Directive::Target => {
-                let uses = self.enter(clauses, allocated, false)?;
+                let uses = self.enter(clauses, allocated, self.rules.sharing == Sharing::ZeroCopy)?;
                 let private = self.privatize(items, allocated, &uses);
                 let arguments = items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::ARGUMENT));
                 let arguments = arguments.map(|(index, item)| {
@@ -175,7 +178,7 @@ impl Environment {
             _ if item.kind.contains(MapType::IMPLICIT) => self.overlapping(&range(item)).map(|m| m.host.start),
             _ => self.holding(&range(item)),
         };
-        if found.is_none() && item.kind.contains(MapType::PRESENT) && !self.rules.unified_memory {
+        if found.is_none() && item.kind.contains(MapType::PRESENT) && self.rules.sharing != Sharing::Unified {
             return Err(Refusal::NotPresent { wanted: range(item), motion });
         }
         Ok(found)
@@ -185,7 +188,8 @@ impl Environment {
         let wanted = range(item);
         let is_sparse = item.kind.contains(MapType::SPARSE);
         let is_member = item.kind & (MapType::MEMBER | MapType::POINTEE) == MapType::MEMBER;
-        let stays_on_host = self.rules.unified_memory && (!item.kind.contains(MapType::CLOSE) || is_member);
+        let stays_on_host =
+            self.rules.sharing != Sharing::Separate && (!item.kind.contains(MapType::CLOSE) || is_member);
         match self.overlapping(&wanted) {
             Some(mapping) if mapping.holds(&wanted) => Ok(Some(mapping.host.start)),
             Some(mapping) if item.kind.contains(MapType::IMPLICIT) && !(is_sparse && mapping.is_sparse) => {
@@ -193,6 +197,9 @@ impl Environment {
             }
             Some(mapping) if mapping.is_unified => Ok(None),
             Some(mapping) => Err(Refusal::Extension { wanted, mapped: mapping.host.clone() }),
+            None if item.kind.contains(MapType::PRESENT) && self.rules.sharing == Sharing::ZeroCopy => {
+                Err(Refusal::NotPresent { wanted, motion: false })
+            }
             None if stays_on_host && !uses.outlasts => Ok(None),
             None if stays_on_host => {
                 let (base, device) = (item.begin, item.begin);
@@ -215,7 +222,7 @@ impl Environment {
     fn require_earlier(&self, item: &Item, uses: &Uses) -> Result<(), Refusal> {
         let found = self.find(&Item { kind: item.kind - MapType::PRESENT, ..*item }, false)?;
         let is_new = found.is_some_and(|key| uses.created.contains(&key));
-        if is_new && item.kind.contains(MapType::PRESENT) && !self.rules.unified_memory {
+        if is_new && item.kind.contains(MapType::PRESENT) && self.rules.sharing != Sharing::Unified {
             return Err(Refusal::NotPresent { wanted: range(item), motion: false });
         }
         Ok(())
@@ -232,7 +239,9 @@ impl Environment {
         for item in items {
             let mut found = None;
             if is_mapped_kind(item) {
-                self.require_earlier(item, uses)?;
+                if item.size != 0 || self.holding(&(item.begin..item.begin + 1)).is_some() {
+                    self.require_earlier(item, uses)?;
+                }
                 let outgrown = self.overlapping(&range(item)).filter(|it| !it.holds(&range(item)) && !it.is_unified);
                 uses.has_overlap =
                     !enclosed && item.size != 0 && outgrown.is_some_and(|it| uses.created.contains(&it.host.start));

@@ -1,7 +1,8 @@
 //! Random programs, run by the runtime and by the specification.
 
 use super::{
-    device::{Lists, Machine, System, UNWRITTEN},
+    arrays::Arrays,
+    device::{Machine, System, UNWRITTEN},
     programs::{GRANULE, Program, Statement},
     specification::{Corresponding, Environment, Refusal},
 };
@@ -10,7 +11,7 @@ use crate::{
         error::{Cause, Error},
         source::Name,
     },
-    map::{INFINITE, MapType, Mapping, Origin},
+    map::{INFINITE, MapType, Mapping, Origin, Plan},
 };
 use std::{collections::BTreeMap, ops::Range, sync::Arc, thread};
 
@@ -36,9 +37,7 @@ impl Drop for Case<'_> {
 }
 
 fn boot(program: &Program) -> Arc<System> {
-    let mut machine = Machine::new(program.host.clone());
-    machine.is_contended = program.is_contended;
-    let system = System::new(machine, program.traits, program.rules);
+    let system = System::new(Machine::new(program.host.clone()), program.traits, program.rules);
     if let Some(host) = &program.permanent {
         let device = system.machine().allocate([(host.clone(), None)])[0].0;
         system.table.view().add(Mapping::permanent(host.clone(), device, Name::default(), Origin::Image)).unwrap();
@@ -67,11 +66,14 @@ fn prepare_host(program: &Program, number: usize, host: &mut [u8]) {
     }
 }
 
-fn execute(system: &System, lists: &mut Lists, program: &Program, number: usize) -> Result<Option<KernelView>, Error> {
+fn execute(system: &System, plan: &mut Plan, program: &Program, number: usize) -> Result<Option<KernelView>, Error> {
     let Statement { directive, clauses } = &program.statements[number];
     prepare_host(program, number, &mut system.machine().host);
+    if program.is_contended {
+        system.table.note_contention();
+    }
     let mut seen = None;
-    system.run(lists, *directive, clauses, |machine, arguments| {
+    system.run(plan, *directive, clauses, |machine, arguments| {
         let spare = system.spare(machine);
         let contents = machine.live.clone().into_iter().filter(|storage| !spare.contains(storage)).map(|storage| {
             let bytes = machine.device_bytes(storage.device, storage.host.len());
@@ -84,7 +86,7 @@ fn execute(system: &System, lists: &mut Lists, program: &Program, number: usize)
     Ok(seen)
 }
 
-/// Makes the storage of resting mappings count as newly allocated, for a construct that takes it up.
+/// Makes the storage of cached mappings count as newly allocated, for a construct that takes it up.
 fn offer_spare_storage(system: &System) {
     let mut machine = system.machine();
     machine.history = system.spare(&machine);
@@ -102,7 +104,7 @@ fn refusal(error: Error) -> Refusal {
 }
 
 fn assert_same_state(system: &System, expected: &Environment) {
-    let actual = system.assert_at_rest();
+    let actual = system.assert_idle();
     let actual: Vec<_> = actual.iter().map(|m| (m.begin..m.end, m.device, [m.dynamic_count, m.hold_count])).collect();
     assert_eq!(actual, expected.mappings.values().map(|m| (m.host.clone(), m.device, m.counts)).collect::<Vec<_>>());
     let mut machine = system.machine();
@@ -115,8 +117,9 @@ fn assert_same_state(system: &System, expected: &Environment) {
 
 #[test]
 fn constructs_do_what_the_specification_says() {
-    let mut lists = Lists::default();
+    let mut plan = Plan::default();
     let (mut refusals, mut launches, mut attachments, mut widest) = (0, 0, 0, 0);
+    let (mut as_written, mut in_place) = ([0, 0], 0);
     for seed in seeds(800) {
         let program = Program::new(seed, 30);
         let system = boot(&program);
@@ -130,10 +133,13 @@ fn constructs_do_what_the_specification_says() {
         for (number, Statement { directive, clauses }) in program.statements.iter().enumerate() {
             let _case = Case(seed, &program, number);
             offer_spare_storage(&system);
-            let outcome = execute(&system, &mut lists, &program, number).map_err(refusal);
+            let outcome = execute(&system, &mut plan, &program, number).map_err(refusal);
 
             prepare_host(&program, number, &mut expected.host);
-            let mut seen = None;
+            // The decoder mends some parents and base pointers. The rules get what it gives.
+            let decoded = Arrays::of(clauses).map(|arrays| arrays.decode(*directive));
+            decoded.iter().for_each(|decoded| as_written[usize::from(decoded.items == clauses.items)] += 1);
+            let (clauses, mut seen) = (decoded.as_ref().unwrap_or(clauses), None);
             let verdict = expected.run(*directive, clauses, &system.machine().history, |all, arguments| {
                 seen = Some((arguments, all.iter().map(|storage| (storage.device, storage.bytes.clone())).collect()));
                 all.into_iter().for_each(|s| scribble(&program, s.host.start, &mut s.bytes, 2 * number + 1));
@@ -146,14 +152,19 @@ fn constructs_do_what_the_specification_says() {
             assert_same_state(&system, &expected);
         }
         system.assert_nothing_leaked();
+        in_place += system.machine().read_in_place;
     }
+    assert!(
+        as_written[1] > 50 * as_written[0] && in_place > 1000,
+        "decoded as written: {as_written:?}, in place: {in_place}"
+    );
     assert!(refusals.min(launches).min(attachments) > 1000, "too tame: {refusals}, {launches}, {attachments}");
     assert!(widest > GRANULE, "no mapping has covered a whole granule");
 }
 
 #[test]
 fn a_failure_of_any_call_is_reported_and_leaks_nothing() {
-    let mut lists = Lists::default();
+    let mut plan = Plan::default();
     let mut injected = 0;
     for seed in seeds(100) {
         let program = Program::new(seed, 10);
@@ -163,10 +174,10 @@ fn a_failure_of_any_call_is_reported_and_leaks_nothing() {
             for number in 0..program.statements.len() {
                 let _case = Case(seed, &program, number);
                 let before = system.machine().calls;
-                let outcome = execute(&system, &mut lists, &program, number);
+                let outcome = execute(&system, &mut plan, &program, number);
                 let has_failed = outcome.is_err_and(|error| matches!(error.0.cause, Cause::Device { .. }));
                 assert_eq!(has_failed, (before + 1..=system.machine().calls).contains(&failing_call));
-                system.assert_at_rest();
+                system.assert_idle();
             }
             system.assert_nothing_leaked();
             if system.machine().calls < failing_call {

@@ -1,0 +1,93 @@
+//! Takes a construct from its entry point to `exec`: finds its device, and chooses how its items are read.
+
+use super::{
+    decode::{Clauses, RawClauses},
+    nowait,
+};
+use crate::{
+    device::{Device, Target, device_table},
+    events::{self, Caller, ConstructKind},
+    exec::{Work, Workspace},
+};
+
+/// A thread does not keep lists that have grown past this many items.
+const MOST_KEPT_ITEMS: usize = 1 << 16;
+
+/// `None` if the program is to run the construct on the host.
+#[inline(always)]
+pub fn device_for(caller: Caller, clause: i64) -> Option<&'static Device> {
+    match device_table::for_construct(clause) {
+        Ok(Target::Device(device)) => Some(device),
+        Ok(Target::Host) => None,
+        Err(error) => error.abort(caller),
+    }
+}
+
+/// Aborts on failure.
+///
+/// # Safety
+/// The clauses and the work are what a compiler has passed.
+#[inline(always)]
+pub unsafe fn run(caller: Caller, device: &'static Device, work: &Work, raw: &RawClauses) {
+    Workspace::with(
+        caller,
+        #[inline(always)]
+        |workspace| {
+            // SAFETY: the arrays are a compiler's, and outlive this call.
+            let in_place = unsafe { raw.in_place(kind_of(work), caller.site) }.filter(|_| !events::is_active());
+            if !in_place.is_some_and(
+                #[inline(always)]
+                |mut items| workspace.run::<false>(device, work, &mut items),
+            ) {
+                // SAFETY: as above.
+                unsafe { run_decoded(workspace, device, work, raw, false) }
+            }
+        },
+    )
+}
+
+#[inline]
+fn kind_of(work: &Work) -> ConstructKind {
+    if let Work::Data(kind) = *work { kind } else { ConstructKind::Target }
+}
+
+/// With `may_move` the construct may finish later, on another thread.
+///
+/// # Safety
+/// As for `run`.
+#[inline(never)]
+pub unsafe fn run_decoded(
+    workspace: &mut Workspace,
+    device: &'static Device,
+    work: &Work,
+    raw: &RawClauses,
+    may_move: bool,
+) {
+    let (caller, kind) = (workspace.caller, kind_of(work));
+    let kept = workspace.decoder_state.take().and_then(|state| state.downcast().ok());
+    let mut clauses: Box<Clauses> = kept.unwrap_or_default();
+    // SAFETY: the arrays are a compiler's.
+    unsafe { raw.decode(kind, caller.site, &mut clauses) }.unwrap_or_else(|error| error.abort(caller));
+    if may_move {
+        nowait::run(workspace, device, work, &mut clauses);
+    } else {
+        run_list(workspace, device, work, &mut clauses);
+    }
+    if kind == ConstructKind::EnterData && (!caller.nowait || clauses.asks_for_addresses()) {
+        // SAFETY: the clauses are these arrays', and this thread has just entered them with the plan.
+        unsafe { raw.open_region(&clauses, &workspace.plan) };
+    }
+    match clauses.items.capacity() {
+        ..=MOST_KEPT_ITEMS => workspace.decoder_state = Some(clauses),
+        _ => workspace.shrink(),
+    }
+}
+
+/// A list can enclose its overlapping items, so it is always carried out.
+#[inline(never)]
+pub(super) fn run_list(workspace: &mut Workspace, device: &'static Device, work: &Work, clauses: &mut Clauses) {
+    match events::is_active() {
+        true => workspace.run::<true>(device, work, clauses),
+        false => workspace.run::<false>(device, work, clauses),
+    };
+}

@@ -1,8 +1,0 @@
-//! The protocol and the map rules on a simulated device.
-
-mod device;
-pub mod interleavings;
-mod programs;
-mod quick;
-mod rules;
-mod specification;
