@@ -8,11 +8,7 @@ module cases
   integer, allocatable :: linked(:)
   !$omp declare target link(linked)
 contains
-  subroutine expect(condition, what)
-    logical :: condition
-    character(*) :: what
-    if (.not. condition) error stop what
-  end subroutine
+  include "expect.inc"
 
   subroutine pointers_that_move()
     integer, target :: short(4), long(9)

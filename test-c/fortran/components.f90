@@ -27,11 +27,7 @@ module records
   type(domain), target :: world
   integer, target :: bystander(100)
 contains
-  subroutine expect(condition, what)
-    logical :: condition
-    character(*) :: what
-    if (.not. condition) error stop what
-  end subroutine
+  include "expect.inc"
 
   logical function is_present(address)
     integer(8), value :: address

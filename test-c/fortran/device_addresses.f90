@@ -5,11 +5,7 @@ module cases
   implicit none
   integer, allocatable, target :: send(:, :)
 contains
-  subroutine expect(condition, what)
-    logical :: condition
-    character(*) :: what
-    if (.not. condition) error stop what
-  end subroutine
+  include "expect.inc"
 
   type(c_ptr) function mapped(host)
     type(c_ptr), value :: host

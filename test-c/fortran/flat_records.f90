@@ -18,11 +18,7 @@ module cases
     type(point), allocatable :: points(:)
   end type
 contains
-  subroutine expect(condition, what)
-    logical :: condition
-    character(*) :: what
-    if (.not. condition) error stop what
-  end subroutine
+  include "expect.inc"
 
   subroutine resident()
     type(body), allocatable :: bodies(:)

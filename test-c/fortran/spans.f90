@@ -18,11 +18,7 @@ module shapes
     integer :: weight = 0
   end type
 contains
-  subroutine expect(condition, what)
-    logical :: condition
-    character(*) :: what
-    if (.not. condition) error stop what
-  end subroutine
+  include "expect.inc"
 
   subroutine strings()
     character(:), allocatable :: word, words(:)

@@ -21,7 +21,7 @@ def inputs(source: Path, folders: Sequence[Path], seen: set[Path]) -> Iterator[P
     """The source, and the files that it includes in quotes."""
     seen.add(source)
     yield source
-    for name in re.findall(r'^\s*#\s*include\s+"(.+?)"', source.read_text(errors="replace"), re.MULTILINE):
+    for name in re.findall(r'^\s*#?\s*include\s+"(.+?)"', source.read_text(errors="replace"), re.MULTILINE):
         found = (path.resolve() for folder in (source.parent, *folders) if (path := folder / name).is_file())
         if (header := next(found, None)) and header not in seen:
             yield from inputs(header, folders, seen)
