@@ -1,4 +1,4 @@
-# Arm and POWER hosts, cross-built and run under qemu-user. Not part of `make check`: docs/hosts.md describes it.
+# Arm and POWER hosts, cross-built and run under qemu-user. Not part of `make check`: docs/test-suites.md describes it.
 HOSTS ?= aarch64 ppc64le ppc64
 CROSS_TESTS ?= test-c plugins/cpu/test-c tools/cross
 

@@ -1,4 +1,4 @@
-# The soak. docs/testing.md describes it.
+# The soak. docs/test-suites.md describes it.
 SOAK_SECONDS ?= 300
 CHECKS += check-soak
 

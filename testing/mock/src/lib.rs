@@ -1,6 +1,6 @@
 //! A plugin for tests only: an accelerator that runs x86_64 images, as late and as strictly as the interface allows.
 //!
-//! `docs/testing.md` lists its settings.
+//! `docs/test-suites.md` lists its settings.
 
 mod calls;
 mod device;
