@@ -30,7 +30,7 @@ class Ompt(Story):
         return lines
 
     def by_construct(self, runtime: Path | None, mode: str) -> list[str | Counter[str]]:
-        """The events in order, but for the order of the data operations between two other events."""
+        """The events in order, except that the data operations between two other events may come in any order."""
         groups: list[str | Counter[str]] = []
         for line in self.events(runtime, mode):
             # LLVM's starts the devices that are not used, and gives `enter data` no id in the plain callback.

@@ -259,7 +259,7 @@ def differences(seed: int, release: int, runtime: Path, counts: list[int]) -> It
     program = Compiler().build(command, source, source.stem, toolchain.search_path)
     for threads in counts:
         schedule = ("static,3", "monotonic:dynamic", "guided,2")[(seed + threads) % 3]
-        # libomp cuts teams down to this many threads in all, which only a program that asks for numbers can tell.
+        # libomp limits all teams together to this many threads. Only a program that asks for numbers can notice.
         most = 8 * threads if writer.asks else threads
         settings = {"OMP_NUM_THREADS": str(threads), "OMP_SCHEDULE": schedule, "KMP_TEAMS_THREAD_LIMIT": str(most)}
         # libomp 14 aborts on some of these programs, and the system's serves the older releases too.

@@ -78,7 +78,7 @@ class Chooser:
         return range(start, self.random.randint(start + 1, node.length))
 
     def node(self, nodes: Sequence[Node]) -> Node:
-        """Most often one that is mapped, or whose parent is, so that deep copies grow and get used."""
+        """Prefers one that is mapped, or whose parent is, so that deep copies grow and get used."""
 
         def is_mapped(node: Node | None) -> bool:
             return bool(node and any(mapping.values for mapping in self.model.mappings_of(node)))

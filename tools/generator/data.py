@@ -11,7 +11,7 @@ Designator = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Declaration:
-    """Of a variable or a member."""
+    """The declaration of a variable or a member."""
 
     name: str
     record: "RecordType | None" = None  # None: integers
@@ -26,7 +26,7 @@ class Declaration:
 class RecordType:
     name: str
     members: tuple[Declaration, ...]
-    # In C, no struct but another name for its only member, a pointer. An array of these is a table of pointers.
+    # In C it is written as a typedef of its only member, a pointer. An array of these is a table of pointers.
     is_typedef: bool = False
 
 

@@ -71,7 +71,7 @@ class Model:
         return Expectation(self.sums, [self.host[address] for address in self.integers], letters)
 
     def apply(self, step: Step) -> None:
-        """Raises Unspecified, and is then of no further use."""
+        """May raise Unspecified, after which the model must not be used."""
         self.step, self.sums = step, []
         for item in step.items:
             require(not compilers.is_miscompiled(self.dialect, step, item, self.path(item)))
@@ -134,7 +134,7 @@ class Model:
                     items.append(replace(item, designator=part.designator, section=None))
 
     def footprints(self, items: Sequence[Item]) -> Iterator[tuple[Designator, range, dict[int, Item]]]:
-        """For each allocation that the items touch: the span of that, and which item names each address."""
+        """For each allocation that the items touch: the span that they cover, and which item names each address."""
         named: dict[Designator, dict[int, Item]] = defaultdict(dict)
         touched: dict[Designator, list[int]] = defaultdict(list)
         for item in items:

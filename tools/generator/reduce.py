@@ -37,7 +37,7 @@ def without_item(index: int, step: Step) -> Step:
 
 
 def smaller(scenario: Scenario) -> Iterator[Scenario]:
-    """The boldest come first."""
+    """The largest reductions come first."""
     steps = scenario.steps
 
     def edited(number: int, edit: Callable[[Step], Step | None]) -> Scenario:

@@ -17,7 +17,7 @@ class Outcome:
 
 
 def execute(command: Sequence[str], env: Mapping[str, str], folder: Path, seconds: float) -> Outcome:
-    """Runs a command. Out of time, it is killed with its children."""
+    """Runs a command. If it times out, it is killed with its children."""
     with subprocess.Popen(
         command,
         env=env,

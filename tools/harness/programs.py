@@ -127,7 +127,7 @@ def parse_releases(text: str) -> set[int]:
 
 
 def runs(common: Case, directives: Iterable[tuple[str, str]]) -> list[Case]:
-    """Each RUN starts a run. What comes before the first holds for them all."""
+    """Each RUN starts a run. Directives before the first apply to every run."""
     base, cases = copy.deepcopy(common), []
     for directive, text in directives:
         if directive == "RUN":

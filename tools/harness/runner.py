@@ -27,7 +27,7 @@ from tools.installers.toolchain import RELEASES, SYSTEM_RELEASE, Toolchain
 TESTS = ROOT / "test-c"
 # A program's exit status for a case that its compiler left out.
 NOT_COMPILED = 77
-# Settings of the caller's that would change what a test sees.
+# The caller's environment variables that would change what a test sees.
 SETTINGS = re.compile("OMP_|OMPX_|KMP_|OMPTARGET_|LIBOMPTARGET_|OFFLOAD_")
 
 
@@ -73,7 +73,7 @@ def add_runtime_option(parser: argparse.ArgumentParser) -> None:
 
 
 class Platform:
-    """Where and how programs run. As it stands: on the CPU devices. Its methods are called from several threads."""
+    """Where and how programs run. This base class uses the CPU devices. Its methods are called from several threads."""
 
     name = "cpu"
     features = frozenset(FEATURES) - {"checker", "mock"}

@@ -43,7 +43,7 @@ def container(*variants: Variant, version: str = "1.0") -> bytes:
 
 
 def llvm_container(image: bytes, strings: dict[str, str]) -> bytes:
-    """Version 2, which Clang 23 puts round SPIR-V."""
+    """Version 2, which Clang 23 puts around SPIR-V."""
     entry, table, text = 32, 72, b""
     start, offsets = table + 24 * len(strings), []
     for key, value in strings.items():

@@ -19,7 +19,7 @@ def output(*command: str) -> str:
 
 
 def linked_crates(products: list[str]) -> list[Any]:
-    """Others' crates, as `cargo metadata` describes them. Macros and build scripts leave none of their own code."""
+    """Third-party crates, as `cargo metadata` describes them. Macros and build scripts leave none of their own code."""
     tree = output(
         *CARGO, "tree", "--locked", "--edges=normal,no-proc-macro", "--prefix=none", *(f"-p{it}" for it in products)
     )

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* So many queries find an event unsignalled. */
+/* This many queries find an event unsignalled. */
 enum { SLOW_QUERIES = 2, MOST_WAITS = 4 };
 
 struct _ze_command_list_handle_t {

@@ -1,7 +1,7 @@
 /* A Level Zero driver for tests, which the real loader opens through ZE_ENABLE_ALT_DRIVERS.
  *
- * It takes every liberty that the specification gives a driver, and ends the process with status 99 when the caller
- * takes one that it does not. docs/testing-gpus.md lists its settings. */
+ * It uses all the freedom that the specification gives a driver, and ends the process with status 99 when the caller
+ * breaks one of the specification's rules. docs/testing-gpus.md lists its settings. */
 #ifndef STAND_IN_H
 #define STAND_IN_H
 

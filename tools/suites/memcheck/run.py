@@ -35,7 +35,7 @@ LEFT_OUT = {
 
 
 class Watched(Platform):
-    """A report fails a case, also where the case aborts on purpose, or a child has the report."""
+    """A report fails a case, even if the case aborts on purpose or the report comes from a child."""
 
     releases: Sequence[int] = (SYSTEM_RELEASE,)
     seconds = 600.0
@@ -48,7 +48,7 @@ class Watched(Platform):
         raise NotImplementedError
 
     def run(self, build: Build, case: Case, **settings: str) -> tuple[Outcome, str]:
-        # A forked child has no way to what its parent's other threads hold.
+        # A forked child has no pointer to what its parent's other threads hold, so that would count as leaked.
         return super().run(build, case, **self.leak_settings("fork" not in case.needs), **settings)
 
     def judge(self, case: Case, outcome: Outcome) -> str | None:

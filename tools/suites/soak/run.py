@@ -21,7 +21,7 @@ LIBRARY_RELEASES = (SYSTEM_RELEASE, 14)
 SHORTEST_FOR_FLATNESS = 120
 # How far a figure's median may exceed the warm-up's. The pools fill further when the machine is less busy.
 RISE_AT_WORK = 2
-# The program's figures in its order, and how far each may rise with the pools emptied: in any case, and for each
+# The figures, in the program's order, and how far each may rise with the pools emptied: a fixed amount, plus one per
 # added thread. A burst of `nowait` constructs starts a few, each with a stack and records of its own.
 RISES_AT_REST = {
     "resident memory, KiB": (8 << 10, 1 << 10),

@@ -81,7 +81,7 @@ static void run_a_few(void *seed, int from) {
   for (int count = any_count(3); count > 0; count--) run(any_workload(from));
 }
 
-// When a thread that libomp has met ends, libomp disbands its helper threads, and the next `nowait` crashes in it.
+// When a thread that has used libomp ends, libomp stops its helper threads, and the next `nowait` crashes in it.
 // So the runtime must not introduce these threads to libomp either.
 static void *visit(void *seed) {
   run_a_few(seed, FIRST_WITHOUT_LIBOMP);
@@ -216,7 +216,7 @@ int main(int argc, char **argv) {
   sigaction(SIGUSR1, &(struct sigaction){.sa_handler = interrupt, .sa_flags = SA_RESTART}, NULL);
   pthread_barrier_init(&crowd_has_gathered, NULL, CROWD);
 
-  // The runtime first meets one thread, as in most programs. However short the soak, each workload runs.
+  // The runtime is first used by one thread, as in most programs. However short the soak, each workload runs.
   alarm(HANG_SECONDS);
   device_count = HOST;
   prepare_shared_data();
