@@ -1,7 +1,7 @@
 """Installs Clang 13 to 23 and Flang 22 side by side, and other Debian packages, and says what it installs.
 
 Debian's releases come with LLVM's offload runtime. The others come from conda-forge, without it, and need micromamba.
-Under tools.installers.unstable, releases 21 and 23 are Debian's own, with Flang and the runtime, and there are no others.
+In Debian unstable, releases 21 and 23 are Debian's own, with Flang and the runtime, and there are no others.
 """
 
 import argparse
