@@ -13,10 +13,10 @@ CARGO_PACKAGES += omptarget
 PRODUCTS += $(addprefix $(LIB)/,$(SONAME) $(OTHER_NAMES))
 
 # nodelete: libomp keeps pointers to our functions, and our threads never end.
-$(LIB)/$(SONAME): $(CARGO_OUT)/libomptarget.a $(EXPORTS) mk/core.mk
+$(LIB)/$(SONAME): $(CARGO_OUT)/libomptarget.a src/device/loader_lock.c $(EXPORTS) mk/core.mk
 	@mkdir -p $(@D)
 	$(CC) -shared -o $@ -Wl,-soname,$(SONAME) -Wl,--version-script=$(EXPORTS) $(LDFLAGS) \
-	  -Wl,--whole-archive $< -Wl,--no-whole-archive -static-libgcc \
+	  -O2 -fPIC src/device/loader_lock.c -Wl,--whole-archive $< -Wl,--no-whole-archive -static-libgcc \
 	  $(foreach name,$(FORWARDED),-Wl,--defsym,'"$(name)@VERSION"=$(name)') \
 	  -Wl,--gc-sections,--strip-debug,-Bsymbolic,-z,nodelete,-z,defs,-z,relro,-z,now,--as-needed -lpthread -ldl -lm
 

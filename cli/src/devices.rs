@@ -25,13 +25,13 @@ pub struct Device {
 }
 
 impl From<&DeviceInfo> for Device {
-    fn from(offer: &DeviceInfo) -> Self {
-        let properties = offer.properties.clone();
+    fn from(info: &DeviceInfo) -> Self {
+        let properties = info.properties.clone();
         Self {
-            uid: offer.uid(),
-            kind: if properties.is_cpu() { "cpu" } else { "gpu" },
+            uid: info.uid(),
+            kind: properties.kind.name(),
             name: properties.name,
-            plugin: offer.plugin.name.clone(),
+            plugin: info.plugin.name.clone(),
             vendor: properties.vendor,
             architecture: properties.architecture,
             memory_bytes: properties.memory_bytes,
@@ -66,15 +66,15 @@ pub fn find_plugins() -> Result<()> {
 
 pub fn main(format: Format) -> Result<()> {
     find_plugins()?;
-    let (mut offers, mut plugins) = (Vec::new(), Vec::new());
+    let (mut infos, mut plugins) = (Vec::new(), Vec::new());
     for candidate in plugin::candidates() {
-        let found = candidate.open().map_err(String::from).and_then(discovery::offers_of);
+        let found = candidate.open().map_err(String::from).and_then(discovery::devices_of);
         let (device_count, reason) = (found.as_ref().map_or(0, Vec::len), found.as_ref().err().cloned());
         plugins.push(Plugin { name: candidate.name.clone(), path: candidate.path.clone(), device_count, reason });
-        offers.extend(found.into_iter().flatten());
+        infos.extend(found.into_iter().flatten());
     }
-    offers.sort_by_key(|offer| offer.properties.is_cpu());
-    format.print(&Report { devices: offers.iter().map(Device::from).collect(), plugins }, render)
+    infos.sort_by_key(|info| info.properties.kind);
+    format.print(&Report { devices: infos.iter().map(Device::from).collect(), plugins }, render)
 }
 
 fn render(report: &Report, palette: Palette) -> String {

@@ -2,12 +2,12 @@
 
 use super::{
     decode::{Clauses, RawClauses},
-    nowait,
+    device_clause, nowait,
 };
 use crate::{
-    device::{Device, Target, device_table},
+    device::{Device, Target},
     events::{self, Caller, ConstructKind},
-    exec::{Work, Workspace},
+    exec::{Report, Work, Workspace},
 };
 
 /// A thread does not keep lists that have grown past this many items.
@@ -16,7 +16,7 @@ const MOST_KEPT_ITEMS: usize = 1 << 16;
 /// `None` if the program is to run the construct on the host.
 #[inline(always)]
 pub fn device_for(caller: Caller, clause: i64) -> Option<&'static Device> {
-    match device_table::for_construct(clause) {
+    match device_clause::resolve(clause) {
         Ok(Target::Device(device)) => Some(device),
         Ok(Target::Host) => None,
         Err(error) => error.abort(caller),

@@ -1,44 +1,49 @@
-//! `fork`: no lock is taken when the child starts, and it forgets what the other threads were doing.
+//! `fork`.
+//!
+//! The forking thread first waits until no other thread is opening a plugin, starting a device, or loading an image
+//! (`base::fork`). Then it takes every lock of the core, so the child finds each structure whole. The child forgets the
+//! constructs that other threads were in. It keeps the devices whose state is the process's memory, and refuses the rest.
+//!
+//! If the wait times out, the child loads an unfinished image again. After an unfinished start it starts no device.
 
+use super::{nowait, ompt, undeferred};
 use crate::{
+    base::fork,
     device::{device_table, registry},
-    events, exec,
+    events::{self, Event},
+    exec,
 };
-use omptarget_support::lock::Lock;
-use std::{any::Any, mem};
+use std::{any::Any, cell::Cell, mem::ManuallyDrop};
 
 pub fn watch() {
     // SAFETY: the handlers are functions of this library, which is never unloaded.
-    unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child)) };
+    unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(resume_in_child)) };
 }
 
-/// The guards of every lock, from before `fork` until after it.
-struct Frozen(Vec<Box<dyn Any>>);
-
-// SAFETY: the forking thread takes the guards and drops them.
-unsafe impl Send for Frozen {}
-
-static FROZEN: Lock<Frozen> = Lock::new(Frozen(Vec::new()));
+thread_local! {
+    /// It has no destructor, since registering one takes the loader's lock.
+    static GUARDS: Cell<ManuallyDrop<Vec<Box<dyn Any>>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
+}
 
 /// Takes the locks in the order in which other threads nest them.
-extern "C" fn before_fork() {
-    let mut guards: Vec<Box<dyn Any>> = vec![Box::new(device_table::freeze())];
+extern "C" fn lock_all() {
+    let mut guards: Vec<Box<dyn Any>> = vec![Box::new((fork::freeze(), device_table::freeze()))];
     let devices: Vec<_> = device_table::started().collect();
-    guards.extend(devices.iter().map(|device| device.freeze_table()));
+    guards.extend(devices.iter().map(|device| device.freeze()));
     guards.extend(devices.iter().map(|device| device.freeze_pools()));
-    guards.push(Box::new((registry::freeze(), exec::freeze_workspaces(), events::ompt::freeze())));
-    FROZEN.lock().0 = guards;
+    guards.push(Box::new((registry::freeze(), exec::freeze_workspaces(), exec::interop::freeze(), ompt::freeze())));
+    GUARDS.set(ManuallyDrop::new(guards));
 }
 
-extern "C" fn after_fork_in_parent() {
-    let guards = mem::take(&mut FROZEN.lock().0);
-    drop(guards);
+extern "C" fn unlock_all() {
+    drop(ManuallyDrop::into_inner(GUARDS.take()));
 }
 
-extern "C" fn after_fork_in_child() {
-    after_fork_in_parent();
+extern "C" fn resume_in_child() {
+    unlock_all();
+    fork::resume_in_child();
     device_table::started().for_each(|device| device.resume_in_child());
-    super::undeferred::forget_other_threads();
-    super::nowait::forget_other_threads();
-    events::emit(|| events::Event::Forked);
+    undeferred::forget_other_threads();
+    nowait::forget_other_threads();
+    events::emit(|| Event::Forked);
 }

@@ -10,7 +10,7 @@ use crate::{
 use omptarget_ffi::{ident_t, kmp_depend_info, kmp_task};
 pub use omptarget_support::libomp::symbol;
 use omptarget_support::{
-    libomp::{LEAST_DEFAULT_THREAD_LIMIT, hidden_helper_threads},
+    libomp::{LEAST_DEFAULT_THREAD_LIMIT, hidden_helper_threads, is_hidden_helper},
     objects,
 };
 use once_cell::race::{OnceBox, OnceRef};
@@ -126,17 +126,8 @@ pub fn may_have_tool() -> bool {
     let Some(libomp) = functions() else { return false };
     let own_span = libomp.omp_get_default_device.and_then(|function| objects::at(function as usize, |own| own.span()));
     // libomp has a function of that name too, which only passes the call on.
-    let has_tool = |name: &CString| {
-        // SAFETY: the object is loaded already, so nothing runs, and the symbol is not called.
-        unsafe {
-            let object = libc::dlopen(name.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-            !object.is_null() && {
-                let start = libc::dlsym(object, c"ompt_start_tool".as_ptr()) as usize;
-                libc::dlclose(object);
-                start != 0 && own_span.as_ref().is_none_or(|own| !own.contains(&start))
-            }
-        }
-    };
+    let is_tools = |start: usize| own_span.as_ref().is_none_or(|own| !own.contains(&start));
+    let has_tool = |name: &CString| objects::symbol_in(name, c"ompt_start_tool").is_some_and(is_tools);
     has_started(libomp) || objects::names().iter().any(has_tool)
 }
 
@@ -178,11 +169,9 @@ pub fn task_functions() -> Option<TaskFunctions> {
 
 /// If this is one of libomp's hidden helper threads, how many of them run tasks.
 pub fn helpers_with_this_thread() -> Option<i32> {
-    static HELPERS: OnceBox<i32> = OnceBox::new();
-    let helpers = *HELPERS.get_or_init(|| hidden_helper_threads().into());
     // SAFETY: it takes a null location.
     let number = unsafe { functions()?.__kmpc_global_thread_num?(ptr::null()) };
-    (1..=helpers).contains(&number).then_some(helpers - 1)
+    is_hidden_helper(number).then(|| hidden_helper_threads() - 1)
 }
 
 /// Where the current task keeps a handle that libomp polls until it is null, if the task may finish that way.
@@ -204,7 +193,7 @@ fn can_poll(libomp_function: usize) -> bool {
     static ANSWER: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
     ANSWER.get_or_init(|| {
         let position = |address| objects::at(address, |object| object.position);
-        let users = registry::binaries().into_iter().map(|binary| binary.descriptor);
+        let users = registry::since(0).into_iter().map(|(_, binary)| binary.descriptor);
         users.chain([can_poll as *const () as usize]).filter_map(position).min() < position(libomp_function)
     })
 }

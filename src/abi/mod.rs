@@ -2,10 +2,14 @@
 
 mod construct;
 pub mod decode;
+mod device_clause;
+mod exit;
 mod exports;
-pub(crate) mod fork;
-pub(crate) mod libomp;
-pub(crate) mod lifecycle;
+mod fork;
+mod libomp;
 mod nowait;
-pub(crate) mod plt;
-pub(crate) mod undeferred;
+mod ompt;
+mod plt;
+mod registration;
+mod source;
+mod undeferred;

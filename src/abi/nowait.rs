@@ -6,10 +6,10 @@
 use super::{
     construct,
     decode::{Clauses, RawClauses},
-    libomp, undeferred,
+    libomp, ompt, undeferred,
 };
 use crate::{
-    base::source::stack,
+    base::stack,
     device::Device,
     events::{self, Caller},
     exec::{Launch, Work, Workspace},
@@ -51,7 +51,7 @@ pub unsafe fn start(caller: Caller, device: &'static Device, work: &Work, raw: &
     let stays = match helpers {
         Some(helpers) => BUSY_HELPERS.fetch_add(1, Ordering::Relaxed) + 1 < helpers,
         // One of the program's own threads is as good for a CPU's work as any other.
-        None => device.properties.is_cpu(),
+        None => device.properties().uses_host_cores,
     };
     // SAFETY: the clauses and the work are a compiler's.
     let run = || unsafe {
@@ -105,17 +105,19 @@ struct Pending {
 fn hand_off(caller: Caller, device: &'static Device, work: Work, clauses: &Clauses) -> bool {
     // The task holds the originals of private items, and libomp would run their destructors now and after each poll.
     let has_private_items = clauses.items.iter().any(|item| item.kind.contains(MapType::PRIVATE));
-    if has_private_items || events::ompt::is_listening() {
+    if has_private_items || ompt::is_listening() {
         return false;
     }
     let is_small =
         || clauses.items.iter().try_fold(LARGEST_KEPT, |room, item| room.checked_sub(item.size.max(64))).is_some();
-    if matches!(work, Work::Data(_)) && (device.properties.is_cpu() && is_small() || clauses.asks_for_addresses()) {
+    if matches!(work, Work::Data(_))
+        && (device.properties().uses_host_cores && is_small() || clauses.asks_for_addresses())
+    {
         return false;
     }
     let Some(handle) = libomp::async_handle() else { return false };
     let mut clauses = clauses.clone();
-    let call = events::is_active().then(|| caller.site.return_address()).flatten();
+    let call = events::is_active().then(|| stack::return_address_of(caller.site)).flatten();
     let job = move || {
         Workspace::with(caller, |workspace| {
             stack::on_behalf_of(call, || run_timed(workspace, device, &work, &mut clauses))

@@ -1,24 +1,13 @@
 //! Redirects the calls that a loaded binary makes through its procedure linkage table.
 
 use object::{NativeEndian, elf};
-use omptarget_support::{
-    objects::{self, Object},
-    page,
-};
+use omptarget_support::objects::{self, Object};
 use std::{
     ffi::{CStr, c_char},
     slice,
 };
 
 const ENDIAN: NativeEndian = NativeEndian {};
-
-pub const HOST_MACHINE: u16 = if cfg!(target_arch = "x86_64") {
-    elf::EM_X86_64.0
-} else if cfg!(target_arch = "aarch64") {
-    elf::EM_AARCH64.0
-} else {
-    elf::EM_PPC64.0
-};
 
 /// Each imported function's name, and the address of the slot that leads to it.
 fn slots<'a>(object: &Object<'a>) -> Option<impl Iterator<Item = (&'a CStr, usize)>> {
@@ -57,25 +46,11 @@ pub unsafe fn redirect(address: usize, calls: &[(&CStr, *const ())], is_ready: i
     }
     let find = |object: &Object<'_>| {
         let replacement = |(name, slot)| calls.iter().find(|call| call.0 == name).map(|call| (slot, call.1));
-        let found: Vec<_> = slots(object)?.filter_map(replacement).collect();
-        Some((found, object.segment_of_type(libc::PT_GNU_RELRO).unwrap_or_default()))
+        Some(slots(object)?.filter_map(replacement).collect::<Vec<_>>())
     };
-    let Some((found, relro)) =
-        objects::at(address, find).flatten().filter(|(found, _)| !found.is_empty() && is_ready())
-    else {
-        return;
-    };
-    let page_of = |address: usize| address - address % page::size();
-    for (slot, function) in found {
-        // The loader protects only the pages that end within that segment.
-        let is_protected = (page_of(relro.start)..page_of(relro.end)).contains(&slot);
-        // SAFETY: the slot is a word of the binary's, and its page gets back the protection that it had.
-        unsafe {
-            let protect = |access| !is_protected || libc::mprotect(page_of(slot) as _, page::size(), access) == 0;
-            if protect(libc::PROT_READ | libc::PROT_WRITE) {
-                *(slot as *mut *const ()) = function;
-                protect(libc::PROT_READ);
-            }
-        }
+    let found = objects::at(address, find).flatten().filter(|found| !found.is_empty() && is_ready());
+    for (slot, function) in found.into_iter().flatten() {
+        // SAFETY: the loader has written the slot itself, and this function's contract covers the new value and the threads.
+        drop(unsafe { objects::patch_word(slot, function as usize) });
     }
 }

@@ -1,9 +1,6 @@
-//! Why a construct or a routine failed, and how the user is told.
+//! Why a construct or a routine failed.
 
-use crate::{
-    base::source::Name,
-    events::{self, Caller, Event},
-};
+use crate::base::source::Name;
 use omptarget_support::message;
 use std::{fmt, ops::Range};
 
@@ -120,32 +117,6 @@ impl Error {
             *size = wanted;
         }
         self
-    }
-
-    /// For a routine, which goes on to return its failure value.
-    #[cold]
-    pub fn report(&self, caller: Caller) {
-        events::emit(|| Event::Failed { caller, error: self });
-        let is_map_rule = matches!(self.0.cause, Cause::NotPresent { .. } | Cause::Extension { .. });
-        let kind = if is_map_rule { "message" } else { "error" };
-        match (caller.routine, caller.site.current_location()) {
-            (Some(routine), _) => message::print(kind, format_args!("{routine}: {self}")),
-            (None, Some(place)) => message::print(kind, format_args!("{self}; at {place}")),
-            (None, None) => {
-                // Flang names variables even without -g.
-                let hint = self.0.variable.declaration().map(|place| format!("; see {place}")).unwrap_or_default();
-                let advice = "; compile with -g for source lines and variable names";
-                let advice = if caller.site.has_debug_info() { "" } else { advice };
-                message::print(kind, format_args!("{self}{hint}{advice}"))
-            }
-        }
-    }
-
-    /// For a construct. Running it on the host instead could use stale data, so the program ends.
-    #[cold]
-    pub fn abort(&self, caller: Caller) -> ! {
-        self.report(caller);
-        fatal(1, "failure of target construct while offloading is mandatory")
     }
 }
 

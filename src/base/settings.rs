@@ -1,7 +1,10 @@
 //! The core's environment variables, read once. A bad value is reported, and the default is used.
 
 pub use omptarget_support::setting::or_warn;
-use omptarget_support::setting::{self, Setting};
+use omptarget_support::{
+    objects,
+    setting::{self, Setting},
+};
 use once_cell::sync::Lazy;
 use std::{env, path::PathBuf};
 
@@ -31,6 +34,11 @@ pub struct Settings {
     pub start_early: bool,
 }
 
+/// The folder of this library's file, where the plugins and the listeners are.
+pub fn own_folder() -> Option<PathBuf> {
+    Some(objects::locate(own_folder as *const () as usize)?.0.parent()?.into())
+}
+
 fn policy() -> Setting<Policy> {
     let parse = |text: &str| match text {
         "default" => Some(Policy::Default),
@@ -41,6 +49,7 @@ fn policy() -> Setting<Policy> {
     setting::read("OMP_TARGET_OFFLOAD", || "mandatory, disabled or default".into(), parse)
 }
 
+/// First read while `fork` is postponed, so that no child inherits it half read.
 pub static SETTINGS: Lazy<Settings> = Lazy::new(|| Settings {
     policy: or_warn(policy()).unwrap_or_default(),
     plugin_folders: env::split_paths(&setting::text("LIBOMPTARGET_PLUGIN_PATH").unwrap_or_default())

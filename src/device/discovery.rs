@@ -1,11 +1,9 @@
 //! Which devices can run a binary, and why the others cannot.
 
-use crate::{
-    abi::decode::Binary,
-    device::{
-        plugin::{self, Plugin, Properties},
-        registry,
-    },
+use super::{
+    Binary,
+    plugin::{self, Plugin, Properties},
+    registry,
 };
 use omptarget_ffi as ffi;
 
@@ -27,13 +25,13 @@ impl DeviceInfo {
         self.plugin.uid(self.index)
     }
 
-    /// The place of the binary's image that suits this device best, or why none does.
+    /// The index of the binary's image that suits this device best, or why none does.
     pub fn best_image(&self, binary: &Binary) -> Result<usize, String> {
         let (mut best, mut refusals) = (None, Vec::new());
-        for (place, image) in binary.images.iter().enumerate() {
+        for (index, image) in binary.images.iter().enumerate() {
             let image = binary.plugin_image(image);
             match self.plugin.accepts(image).then(|| self.plugin.rank(self.index, image)) {
-                Some(Ok(rank)) if best.is_none_or(|(best, _)| rank > best) => best = Some((rank, place)),
+                Some(Ok(rank)) if best.is_none_or(|(best, _)| rank > best) => best = Some((rank, index)),
                 Some(Err(refusal)) => refusals.push(refusal),
                 _ => {}
             }
@@ -49,77 +47,78 @@ impl DeviceInfo {
     }
 
     fn unmet_requirement(&self) -> Option<String> {
-        let lacks_shared_memory = self.properties.flags & ffi::TGT_DEVICE_NO_SHARED_MEMORY != 0;
         let clause = if registry::requires() & ffi::TGT_REQUIRES_REVERSE_OFFLOAD != 0 {
             "reverse_offload"
         } else {
-            (registry::requires_unified_memory() && lacks_shared_memory).then_some("unified_shared_memory")?
+            (registry::requires_unified_memory() && !self.properties.supports_unified_memory)
+                .then_some("unified_shared_memory")?
         };
         Some(format!("{} does not support 'requires {clause}'", self.properties.name))
     }
 }
 
 /// A plugin's devices, or why it has none.
-pub fn offers_of(plugin: &'static Plugin) -> Result<Vec<DeviceInfo>, String> {
+pub fn devices_of(plugin: &'static Plugin) -> Result<Vec<DeviceInfo>, String> {
     plugin.set_requires(registry::requires());
     (0..plugin.device_count()?)
         .map(|index| Ok(DeviceInfo { plugin, index, properties: plugin.properties(index)? }))
         .collect()
 }
 
-#[derive(Default)]
 pub struct Discovery {
-    pub offers: Vec<DeviceInfo>,
+    pub devices: Vec<DeviceInfo>,
     /// Why there are not more.
     pub obstacles: Vec<String>,
     /// Whether an obstacle is more than a machine without that kind of device.
-    pub is_surprising: bool,
+    pub deserves_warning: bool,
 }
 
 impl Discovery {
-    pub fn note(&mut self, obstacle: String, is_surprising: bool) {
-        self.is_surprising |= is_surprising;
+    pub const EMPTY: Self = Self { devices: Vec::new(), obstacles: Vec::new(), deserves_warning: false };
+
+    pub fn note(&mut self, obstacle: String, deserves_warning: bool) {
+        self.deserves_warning |= deserves_warning;
         if !self.obstacles.contains(&obstacle) {
             self.obstacles.push(obstacle);
         }
     }
 
-    pub fn absorb(&mut self, other: Self) {
-        other.obstacles.into_iter().for_each(|obstacle| self.note(obstacle, other.is_surprising));
-        for offer in other.offers {
-            if !self.offers.iter().any(|known| known.is(&offer)) {
-                self.offers.push(offer);
+    pub fn merge(&mut self, other: Self) {
+        other.obstacles.into_iter().for_each(|obstacle| self.note(obstacle, other.deserves_warning));
+        for info in other.devices {
+            if !self.devices.iter().any(|known| known.is(&info)) {
+                self.devices.push(info);
             }
         }
     }
 
     /// Opens the plugins that may matter to the binary, and asks them.
     pub fn of(binary: &Binary) -> Self {
-        let mut survey = Self::default();
-        binary.damage.iter().for_each(|damage| survey.note(damage.clone(), true));
+        let mut found = Self::EMPTY;
+        binary.damage.iter().for_each(|damage| found.note(damage.clone(), true));
         let mut is_claimed = vec![false; binary.images.len()];
         for candidate in
             plugin::candidates().iter().filter(|c| binary.images.iter().any(|image| c.may_run(image.machine)))
         {
-            let Ok(plugin) = candidate.open().map_err(|reason| survey.note(reason.into(), true)) else { continue };
+            let Ok(plugin) = candidate.open().map_err(|reason| found.note(reason.into(), true)) else { continue };
             let accepted: Vec<bool> =
                 binary.images.iter().map(|image| plugin.accepts(binary.plugin_image(image))).collect();
             is_claimed.iter_mut().zip(&accepted).for_each(|(claimed, accepted)| *claimed |= accepted);
             if accepted.contains(&true) {
-                survey.ask(plugin, binary);
+                found.ask(plugin, binary);
             }
         }
         for (image, _) in binary.images.iter().zip(is_claimed).filter(|(_, claimed)| !claimed) {
-            survey.note(format!("no plugin takes the foreign device image for {}", image.description), true);
+            found.note(format!("no plugin takes the foreign device image for {}", image.description), true);
         }
-        survey
+        found
     }
 
     fn ask(&mut self, plugin: &'static Plugin, binary: &Binary) {
-        for offer in offers_of(plugin).map_err(|reason| self.note(reason, false)).unwrap_or_default() {
-            match offer.unmet_requirement().or_else(|| offer.best_image(binary).err()) {
+        for info in devices_of(plugin).map_err(|reason| self.note(reason, false)).unwrap_or_default() {
+            match info.unmet_requirement().or_else(|| info.best_image(binary).err()) {
                 Some(obstacle) => self.note(obstacle, true),
-                None => self.offers.push(offer),
+                None => self.devices.push(info),
             }
         }
     }

@@ -1,17 +1,24 @@
-//! The program's devices: which there are, how they are numbered, and what each holds once it is started.
+//! The program's devices: which there are, how they are numbered, and what each holds once it has started.
 
-mod device;
+mod binary;
 pub mod device_table;
 pub mod discovery;
 mod images;
+mod kernel;
+mod locked;
 pub(crate) mod memory;
+mod module;
 pub mod plugin;
 pub mod registry;
 mod replicas;
 mod selection;
 mod selector;
+mod started;
+mod startup;
 
-pub use device::{Device, Locked, MemoryKind};
+pub use binary::{Binary, Conventions, Image, Symbol};
 pub use device_table::{Slot, Target};
-pub use images::Kernel;
-pub use selection::choose_default_device;
+pub use kernel::{Geometry, Kernel};
+pub(crate) use memory::MemoryKind;
+pub use selection::default_device_to_set;
+pub use started::Device;

@@ -1,47 +1,57 @@
 //! The executables and libraries that have registered device code, and what they require.
 
-use crate::{
-    abi::decode::Binary,
-    base::{error, settings::SETTINGS},
-};
+use super::Binary;
+use crate::base::{epoch, error, settings::SETTINGS};
 use omptarget_ffi as ffi;
 use omptarget_support::{
     lock::{Guard, Lock},
     message,
 };
-use std::sync::{
-    Arc,
-    atomic::{AtomicU32, AtomicU64, Ordering},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
-static BINARIES: Lock<Vec<Arc<Binary>>> = Lock::new(Vec::new());
-/// Changes whenever a binary comes or goes. Whatever is derived from the binaries notes it, and is stale once it differs.
-static EPOCH: AtomicU64 = AtomicU64::new(1);
+/// The epoch that a binary's registration began, which no other binary shares.
+pub type Id = u64;
+
+pub struct Registry {
+    binaries: BTreeMap<Id, Arc<Binary>>,
+    by_descriptor: BTreeMap<usize, Id>,
+}
+
+static REGISTRY: Lock<Registry> = Lock::new(Registry { binaries: BTreeMap::new(), by_descriptor: BTreeMap::new() });
 /// 0 until some binary has said what it requires.
 static REQUIRES: AtomicU32 = AtomicU32::new(0);
 
-#[inline]
-pub fn epoch() -> u64 {
-    EPOCH.load(Ordering::Acquire)
+/// The binaries that have registered after an epoch, in the order in which they came.
+pub fn since(epoch: u64) -> Vec<(Id, Arc<Binary>)> {
+    REGISTRY.lock().binaries.range(epoch + 1..).map(|(&id, binary)| (id, Arc::clone(binary))).collect()
 }
 
-pub fn advance_epoch() {
-    EPOCH.fetch_add(1, Ordering::AcqRel);
+pub fn contains(id: Id) -> bool {
+    REGISTRY.lock().binaries.contains_key(&id)
 }
 
-/// In the order in which they came.
-pub fn binaries() -> Vec<Arc<Binary>> {
-    BINARIES.lock().clone()
+pub fn find(descriptor: usize) -> Option<(Id, Arc<Binary>)> {
+    let registry = REGISTRY.lock();
+    registry.by_descriptor.get(&descriptor).map(|id| (*id, Arc::clone(&registry.binaries[id])))
 }
 
-pub fn contains(binary: &Arc<Binary>) -> bool {
-    BINARIES.lock().iter().any(|known| Arc::ptr_eq(known, binary))
+/// The binary that holds an address. Its descriptor lies in it too, so that is the next one above or below.
+pub fn at(address: usize) -> Option<Arc<Binary>> {
+    let Registry { binaries, by_descriptor } = &*REGISTRY.lock();
+    let neighbours = [by_descriptor.range(address..).next(), by_descriptor.range(..address).next_back()];
+    neighbours.into_iter().flatten().map(|(_, id)| &binaries[id]).find(|it| it.range.contains(&address)).cloned()
 }
 
 pub fn add(binary: Binary) {
     binary.requires.iter().copied().for_each(require);
-    for (place, image) in binary.images.iter().enumerate() {
-        log::debug!("the binary at {:#x} has image {place}: {}", binary.range.start, image.description);
+    for (index, image) in binary.images.iter().enumerate() {
+        log::debug!("the binary at {:#x} has image {index}: {}", binary.range.start, image.description);
     }
     if SETTINGS.dump_entries {
         for (entry, symbol) in binary.entries.iter().zip(&binary.symbols) {
@@ -49,23 +59,18 @@ pub fn add(binary: Binary) {
             message::print("offload entry", format_args!("{kind} {}", symbol.text.to_string_lossy()));
         }
     }
-    let mut binaries = BINARIES.lock();
-    if binaries.iter().all(|known| known.descriptor != binary.descriptor) {
-        binaries.push(Arc::new(binary));
-        advance_epoch();
-    }
+    let Registry { binaries, by_descriptor } = &mut *REGISTRY.lock();
+    let id = *by_descriptor.entry(binary.descriptor).or_insert_with(epoch::advance);
+    binaries.entry(id).or_insert_with(|| Arc::new(binary));
 }
 
-pub fn find(descriptor: usize) -> Option<Arc<Binary>> {
-    BINARIES.lock().iter().find(|binary| binary.descriptor == descriptor).cloned()
+pub fn remove(descriptor: usize) {
+    let Registry { binaries, by_descriptor } = &mut *REGISTRY.lock();
+    by_descriptor.remove(&descriptor).and_then(|id| binaries.remove(&id));
+    epoch::advance();
 }
 
-pub fn remove(binary: &Arc<Binary>) {
-    BINARIES.lock().retain(|known| !Arc::ptr_eq(known, binary));
-    advance_epoch();
-}
-
-/// Notes one compilation unit's `requires` directives, which must agree with the others'.
+/// Records one compilation unit's `requires` directives, which must agree with the others'.
 pub fn require(flags: u32) {
     let Err(earlier) = REQUIRES.compare_exchange(0, flags, Ordering::AcqRel, Ordering::Acquire) else { return };
     for (bit, clause) in [
@@ -97,6 +102,6 @@ pub fn requires_unified_memory() -> bool {
 }
 
 /// Keeps every other thread out, for `fork`.
-pub fn freeze() -> Guard<'static, Vec<Arc<Binary>>> {
-    BINARIES.lock()
+pub fn freeze() -> Guard<'static, Registry> {
+    REGISTRY.lock()
 }

@@ -4,30 +4,55 @@
 //! present table. Each later one is a replica, which exchanges its changes with that round each of its image's kernels.
 
 use super::Device;
-use crate::{base::error::Result, map::Mapping};
+use crate::{
+    base::{error::Result, fork},
+    map::Mapping,
+};
 use omptarget_ffi::{TGT_TO_DEVICE, TGT_TO_HOST};
+use omptarget_support::lock::Lock;
 use std::ops::Range;
 
-pub(super) struct Replica {
+/// An image's replicas. Only launches of that image wait for the lock.
+#[derive(Default)]
+pub struct Replicas(Lock<Vec<Replica>>);
+
+impl Replicas {
+    pub fn new(variables: impl Iterator<Item = Mapping>) -> Self {
+        Self(Lock::new(variables.map(|variable| Replica { variable, ..Replica::default() }).collect()))
+    }
+
+    pub fn exchange(&self, device: &Device) -> Result<()> {
+        fork::postponed(|| self.0.lock().iter_mut().try_for_each(|replica| replica.exchange(device)))
+    }
+
+    /// Puts back what the image's destructors expect.
+    pub fn restore(&self, device: &Device) -> Result<()> {
+        let restore =
+            |it: &Replica| if it.initial.is_empty() { Ok(()) } else { write(device, it.variable.device, &it.initial) };
+        fork::postponed(|| self.0.lock().iter().try_for_each(restore))
+    }
+}
+
+#[derive(Default)]
+struct Replica {
     variable: Mapping,
-    /// What its image's constructors left in it, and its destructors expect.
+    /// What its image's constructors left in it. Empty until the first exchange.
     initial: Vec<u8>,
     /// Its value after the last exchange.
     agreed: Vec<u8>,
 }
 
 impl Replica {
-    pub fn new(device: &Device, variable: Mapping) -> Result<Self> {
-        let initial = read(device, variable.device, variable.end - variable.begin)?;
-        Ok(Self { variable, agreed: initial.clone(), initial })
-    }
-
     /// Only bytes that have changed are written, so that kernels of both images may run meanwhile.
-    pub fn exchange(&mut self, device: &Device) -> Result<()> {
+    fn exchange(&mut self, device: &Device) -> Result<()> {
         let (Mapping { begin, end, device: own, .. }, agreed) = (self.variable, &mut self.agreed);
-        let Some(first) = device.table.view().lookup(begin).filter(|it| (it.begin, it.end) == (begin, end)) else {
+        let Some(first) = device.table().view().lookup(begin).filter(|it| (it.begin, it.end) == (begin, end)) else {
             return Ok(());
         };
+        if self.initial.is_empty() {
+            self.initial = read(device, own, end - begin)?;
+            agreed.clone_from(&self.initial);
+        }
         for (from, to) in [(own, first.device), (first.device, own)] {
             let current = read(device, from, end - begin)?;
             for run in differences(&current, agreed) {
@@ -36,10 +61,6 @@ impl Replica {
             *agreed = current;
         }
         Ok(())
-    }
-
-    pub fn restore(&self, device: &Device) -> Result<()> {
-        write(device, self.variable.device, &self.initial)
     }
 }
 
@@ -55,11 +76,11 @@ fn differences<'a>(one: &'a [u8], other: &'a [u8]) -> impl Iterator<Item = Range
 fn read(device: &Device, address: usize, size: usize) -> Result<Vec<u8>> {
     let mut bytes = vec![0; size];
     // SAFETY: a loaded image has a variable of this size at the address.
-    unsafe { device.driver.copy_now(TGT_TO_HOST, bytes.as_mut_ptr() as usize, address, size)? };
+    unsafe { device.driver().copy_now(TGT_TO_HOST, bytes.as_mut_ptr() as usize, address, size)? };
     Ok(bytes)
 }
 
 fn write(device: &Device, address: usize, bytes: &[u8]) -> Result<()> {
     // SAFETY: the bytes lie in a loaded image's variable, which is no constant.
-    unsafe { device.driver.copy_now(TGT_TO_DEVICE, address, bytes.as_ptr() as usize, bytes.len()) }
+    unsafe { device.driver().copy_now(TGT_TO_DEVICE, address, bytes.as_ptr() as usize, bytes.len()) }
 }

@@ -5,7 +5,7 @@ use super::{
     discovery::DeviceInfo,
     selector::{Selector, TRAITS, parse, select},
 };
-use crate::{abi::libomp, base::settings::or_warn};
+use crate::base::settings::or_warn;
 use omptarget_support::{
     message, rank,
     setting::{self, Setting},
@@ -13,33 +13,32 @@ use omptarget_support::{
 use once_cell::sync::Lazy;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-/// The offers that the program may use, in the order of their numbers; or why there is none.
-pub fn available(offers: &[DeviceInfo]) -> Result<Vec<&DeviceInfo>, String> {
+/// The devices that the program may use, in the order of their numbers; or why there is none.
+pub fn available(devices: &[DeviceInfo]) -> Result<Vec<&DeviceInfo>, String> {
     const NAME: &str = "OMP_AVAILABLE_DEVICES";
     static LIST: Lazy<Option<Vec<Selector>>> =
         Lazy::new(|| or_warn(setting::read(NAME, || format!("a list of * or {TRAITS}"), parse)));
-    let offers: Vec<&DeviceInfo> = offers.iter().collect();
-    let Some(list) = &*LIST else { return Ok(bound(offers)) };
-    let chosen: Vec<&DeviceInfo> = select(list, &offers).into_iter().map(|place| offers[place]).collect();
+    let devices: Vec<&DeviceInfo> = devices.iter().collect();
+    let Some(list) = &*LIST else { return Ok(bound(devices)) };
+    let chosen: Vec<&DeviceInfo> = select(list, &devices).into_iter().map(|place| devices[place]).collect();
     if chosen.is_empty() {
-        Err(format!("{NAME} selects none of the {} devices", offers.len()))
+        Err(format!("{NAME} selects none of the {} devices", devices.len()))
     } else {
         Ok(bound(chosen))
     }
 }
 
 /// `LIBOMPTARGET_BIND` leaves a process one device, by its rank on the node: an accelerator, if there is any.
-fn bound(mut offers: Vec<&DeviceInfo>) -> Vec<&DeviceInfo> {
+fn bound(mut devices: Vec<&DeviceInfo>) -> Vec<&DeviceInfo> {
     static IS_WANTED: Lazy<bool> = Lazy::new(|| or_warn(setting::switch("LIBOMPTARGET_BIND")).unwrap_or(false));
     if !*IS_WANTED {
-        return offers;
+        return devices;
     }
-    if offers.iter().any(|offer| !offer.properties.is_cpu()) {
-        offers.retain(|offer| !offer.properties.is_cpu());
-    }
-    let place = rank::find().map_or(0, |rank| rank.on_node as usize).checked_rem(offers.len());
+    let best = devices.iter().map(|info| info.properties.kind).min();
+    devices.retain(|info| Some(info.properties.kind) == best);
+    let place = rank::find().map_or(0, |rank| rank.on_node as usize).checked_rem(devices.len());
     // A library that comes later brings no second device.
-    place.filter(|_| device_table::slots().next().is_none()).map(|place| offers[place]).into_iter().collect()
+    place.filter(|_| device_table::slots().next().is_none()).map(|place| devices[place]).into_iter().collect()
 }
 
 enum DefaultDevice {
@@ -63,8 +62,8 @@ fn default_device_setting() -> Setting<DefaultDevice> {
 }
 
 /// libomp owns the default device and reads only a number, so other forms are turned into one before it starts.
-/// Called whenever a binary has registered, since that may bring more devices.
-pub fn choose_default_device() {
+/// Call it whenever a binary has registered, since that may bring more devices. It returns the number if that changes.
+pub fn default_device_to_set() -> Option<i32> {
     /// Past every device and the host, and within what libomp takes.
     const NO_SUCH_DEVICE: usize = i32::MAX as usize;
     static SETTING: Lazy<Option<DefaultDevice>> = Lazy::new(|| {
@@ -72,23 +71,23 @@ pub fn choose_default_device() {
     });
     static CHOSEN: AtomicUsize = AtomicUsize::new(usize::MAX);
     let number = match &*SETTING {
-        None | Some(DefaultDevice::Number) => return,
+        None | Some(DefaultDevice::Number) => return None,
         Some(DefaultDevice::Ignored) => 0,
         Some(DefaultDevice::Initial) => device_table::count(),
         Some(DefaultDevice::Invalid) => NO_SUCH_DEVICE,
         Some(DefaultDevice::Traits(list)) => {
-            let offers: Vec<&DeviceInfo> =
-                device_table::slots().take(device_table::count()).map(|slot| &slot.offer).collect();
-            select(list, &offers).first().copied().unwrap_or(NO_SUCH_DEVICE)
+            let devices: Vec<&DeviceInfo> =
+                device_table::slots().take(device_table::count()).map(|slot| &slot.info).collect();
+            select(list, &devices).first().copied().unwrap_or(NO_SUCH_DEVICE)
         }
     };
     if CHOSEN.swap(number, Ordering::Relaxed) == number {
-        return;
+        return None;
     }
     if number == NO_SUCH_DEVICE && matches!(*SETTING, Some(DefaultDevice::Traits(_))) {
         message::warning(format_args!("{DEFAULT_DEVICE} matches none of the {} devices", device_table::count()));
     }
     // SAFETY: the variable exists, so its entry is replaced in one store; no reader sees the list change.
     unsafe { std::env::set_var(DEFAULT_DEVICE, number.to_string()) };
-    libomp::set_default_device(number as i32);
+    Some(number as i32)
 }

@@ -94,12 +94,12 @@ pub fn parse(text: &str) -> Option<Vec<Selector>> {
     parser.separated(",", |parser| parser.selector(0)).filter(|_| parser.0.trim().is_empty())
 }
 
-fn has_trait(offer: &DeviceInfo, name: &str, value: &str) -> bool {
-    let properties = &offer.properties;
+fn has_trait(info: &DeviceInfo, name: &str, value: &str) -> bool {
+    let properties = &info.properties;
     match name {
-        "kind" => matches!((value, properties.is_cpu()), ("any" | "nohost", _) | ("cpu", true) | ("gpu", false)),
+        "kind" => ["any", "nohost", properties.kind.name()].contains(&value),
         "vendor" => properties.vendor.eq_ignore_ascii_case(value),
-        "uid" => offer.uid().eq_ignore_ascii_case(value),
+        "uid" => info.uid().eq_ignore_ascii_case(value),
         _ => properties.architecture.eq_ignore_ascii_case(value),
     }
 }
@@ -128,11 +128,11 @@ impl Selector {
     }
 }
 
-/// The places of the offers that the list selects, in its order and each once.
-pub fn select(list: &[Selector], offers: &[&DeviceInfo]) -> Vec<usize> {
-    let has = |place: usize, name: &str, value: &str| has_trait(offers[place], name, value);
+/// The indices of the devices that the list selects, in its order and each once.
+pub fn select(list: &[Selector], infos: &[&DeviceInfo]) -> Vec<usize> {
+    let has = |place: usize, name: &str, value: &str| has_trait(infos[place], name, value);
     let mut chosen = Vec::new();
-    for place in list.iter().flat_map(|selector| selector.matches(offers.len(), &has)) {
+    for place in list.iter().flat_map(|selector| selector.matches(infos.len(), &has)) {
         if !chosen.contains(&place) {
             chosen.push(place);
         }

@@ -1,13 +1,12 @@
 //! `LIBOMPTARGET_INFO`: a log of constructs, mappings and copies, in the phrases of LLVM's. Plugins log launches.
 
-use super::{Caller, ConstructKind, Copying, Event};
+use super::{Caller, ConstructKind, Copying, Event, devices};
 use crate::{
     base::{
         settings::or_warn,
         source::{Name, Site},
     },
-    device::{Device, device_table, plugin},
-    map::{Flags, INFINITE, Item, MapType, Mapping, Reference, Sharing},
+    map::{Flags, INFINITE, Item, MapType, Mapping, Reference},
 };
 use omptarget_support::{
     info,
@@ -33,7 +32,6 @@ fn wants(bit: u32) -> bool {
 
 pub fn set_flags(bits: u32) {
     FLAGS.store(bits, Ordering::Relaxed);
-    plugin::loaded().for_each(|plugin| plugin.set_info_flags(bits));
     if bits != 0 {
         super::activate();
     }
@@ -50,10 +48,14 @@ fn name(name: Name) -> String {
     name.expression().unwrap_or_else(|| "unknown".into())
 }
 
-/// Flang leaves nameless what no clause lists, but an earlier construct may have named the data.
-fn item_name(device: &Device, item: &Item) -> String {
+fn lookup(device: i32, host: usize) -> Option<Mapping> {
+    devices().table(device)?.view().lookup(host)
+}
+
+/// An item that no clause lists may have no name, but an earlier construct may have named the data.
+fn item_name(device: i32, item: &Item) -> String {
     let is_data = !item.kind.contains(MapType::LITERAL);
-    let mapping = || is_data.then(|| device.table.view().lookup(item.begin)).flatten();
+    let mapping = || is_data.then(|| lookup(device, item.begin)).flatten();
     item.name.expression().unwrap_or_else(|| name(mapping().map(|mapping| mapping.name).unwrap_or_default()))
 }
 
@@ -89,7 +91,7 @@ pub fn listen(event: &Event<'_>) {
             let text = format_args!(
                 "Removing map entry with HstPtrBegin={host:#018x}, TgtPtrBegin={target:#018x}, Size={size}, Name={name}"
             );
-            device_info(device.number, text);
+            device_info(device, text);
         }
         Event::CopyBegan { copy, .. } if wants(info::COPIES) => copying(copy),
         Event::ConstructEnded { caller, .. } | Event::Failed { caller, .. } if wants(info::TABLE) => {
@@ -113,8 +115,8 @@ fn clause(&Item { kind, size, .. }: &Item) -> &'static str {
     }
 }
 
-fn arguments(device: &Device, caller: Caller, kind: ConstructKind, items: &[Item]) {
-    // Scripts match these, the slip in the second included.
+fn arguments(device: i32, caller: Caller, kind: ConstructKind, items: &[Item]) {
+    // Scripts match these phrases, even the misspelt "being".
     let nowait = if caller.nowait { "_nowait" } else { "" };
     let region = match kind {
         ConstructKind::Target => "Entering OpenMP kernel".into(),
@@ -122,35 +124,29 @@ fn arguments(device: &Device, caller: Caller, kind: ConstructKind, items: &[Item
         ConstructKind::ExitData => format!("Exiting OpenMP data region with end{nowait}_mapper"),
         ConstructKind::Update => format!("Updating data within the OpenMP data region with update{nowait}_mapper"),
     };
-    device_info(device.number, format_args!("{region} at {} with {} arguments:", place(caller.site), items.len()));
+    device_info(device, format_args!("{region} at {} with {} arguments:", place(caller.site), items.len()));
     for item in items {
         let implicit = if item.kind.contains(MapType::IMPLICIT) { "(implicit)" } else { "" };
-        device_info(
-            device.number,
-            format_args!("{}({})[{}] {implicit}", clause(item), item_name(device, item), item.size),
-        );
+        device_info(device, format_args!("{}({})[{}] {implicit}", clause(item), item_name(device, item), item.size));
     }
 }
 
-fn mappings(device: &Device, items: &[Item], references: &[Reference], counting: Counting) {
+fn mappings(device: i32, items: &[Item], references: &[Reference], counting: Counting) {
     if wants(info::MAPPING_CHANGED | info::MAPPING_FOUND) {
         for reference in references[1..].iter().filter(|reference| !reference.flags.contains(Flags::PRIVATE)) {
             mapping(device, &items[reference.item as usize], reference, counting);
         }
     }
-    if wants(info::NO_COUNTERPART) && counting == Counting::Raised && device.rules().sharing == Sharing::Separate {
+    if wants(info::NO_COUNTERPART) && counting == Counting::Raised && devices().has_separate_memory(device) {
         let values = MapType::LITERAL | MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
         for item in items.iter().filter(|item| item.reference == 0 && !item.kind.intersects(values)) {
-            device_info(
-                device.number,
-                format_args!("variable {} does not have a valid device counterpart", name(item.name)),
-            );
+            device_info(device, format_args!("variable {} does not have a valid device counterpart", name(item.name)));
         }
     }
 }
 
-fn mapping(device: &Device, item: &Item, reference: &Reference, counting: Counting) {
-    let Mapping { dynamic_count, hold_count, .. } = device.table.view().lookup(reference.begin).unwrap_or_default();
+fn mapping(device: i32, item: &Item, reference: &Reference, counting: Counting) {
+    let Mapping { dynamic_count, hold_count, .. } = lookup(device, reference.begin).unwrap_or_default();
     let (dynamic, hold, name) = (count(dynamic_count), count(hold_count), item_name(device, item));
     if counting == Counting::Raised && reference.flags.contains(Flags::CREATED) {
         let (base, host, target, size) = (item.base, reference.begin, reference.device(), reference.size());
@@ -159,7 +155,7 @@ fn mapping(device: &Device, item: &Item, reference: &Reference, counting: Counti
              TgtPtrBegin={target:#018x}, Size={size}, DynRefCount={dynamic}, HoldRefCount={hold}, Name={name}"
         );
         if wants(info::MAPPING_CHANGED) {
-            device_info(device.number, text);
+            device_info(device, text);
         }
     } else if wants(info::MAPPING_FOUND) {
         let change = match counting {
@@ -176,7 +172,7 @@ fn mapping(device: &Device, item: &Item, reference: &Reference, counting: Counti
             "Mapping exists{implicit} with HstPtrBegin={host:#018x}, TgtPtrBegin={target:#018x}, Size={size}, \
              DynRefCount={dynamic}{on_dynamic}, HoldRefCount={hold}{on_hold}, Name={name}"
         );
-        device_info(device.number, text);
+        device_info(device, text);
     }
 }
 
@@ -186,11 +182,11 @@ fn copying(copy: &Copying) {
         (None, Some(device)) => (device, format!("host to device, HstPtr={from:#018x}, TgtPtr={to:#018x}")),
         (Some(device), None) => (device, format!("device to host, TgtPtr={from:#018x}, HstPtr={to:#018x}")),
         (Some(source), Some(target)) => {
-            (source, format!("device to device {}, SrcPtr={from:#018x}, DstPtr={to:#018x}", target.number))
+            (source, format!("device to device {target}, SrcPtr={from:#018x}, DstPtr={to:#018x}"))
         }
         (None, None) => return,
     };
-    device_info(device.number, format_args!("Copying data from {way}, Size={size}, Name={name}"));
+    device_info(device, format_args!("Copying data from {way}, Size={size}, Name={name}"));
 }
 
 /// `ompx_dump_mapping_tables` prints on standard output, as LLVM's does.
@@ -199,9 +195,8 @@ pub fn dump_tables() {
 }
 
 fn tables(place: &str, print: fn(i32, Arguments<'_>)) {
-    for number in 0..device_table::count() as i32 {
-        let device = device_table::started().find(|device| device.number == number);
-        let mut mappings = device.map(|device| device.table.view().all()).unwrap_or_default();
+    for number in 0..devices().count() {
+        let mappings = devices().table(number).map(|table| table.view().all()).unwrap_or_default();
         if mappings.is_empty() {
             print(number, format_args!("OpenMP Host-Device pointer mappings table empty"));
             continue;
@@ -211,7 +206,6 @@ fn tables(place: &str, print: fn(i32, Arguments<'_>)) {
             number,
             format_args!("Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration"),
         );
-        mappings.sort_unstable_by_key(|mapping| mapping.begin);
         for Mapping { begin, end, device: target, dynamic_count, hold_count, name: variable, .. } in mappings {
             let (size, dynamic, hold) = (end - begin, count(dynamic_count), count(hold_count));
             let (name, declared) = (name(variable), variable.declaration().unwrap_or_else(|| "unknown:0:0".into()));

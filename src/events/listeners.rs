@@ -1,18 +1,12 @@
 //! The listeners that are libraries of their own: loading them, and answering their questions.
 
-use super::{Event, lend::lend};
-use crate::{
-    base::{
-        host_memory,
-        source::{
-            Name, Site,
-            stack::{self, Asker},
-        },
-    },
-    device::{device_table, plugin},
+use super::{Event, devices, to_abi};
+use crate::base::{
+    host_memory, settings,
+    source::{Name, Site},
+    stack::{self, Asker},
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-use omptarget_ffi::TGT_TO_HOST;
 use omptarget_listener::{self as listener, Callback, Connect, RawLocation, Reply, Runtime, Text};
 use omptarget_support::{message, setting};
 use once_cell::race::OnceBox;
@@ -40,7 +34,7 @@ pub fn start() {
 }
 
 fn connect(name: &str) -> Result<Option<Callback>, String> {
-    let path = plugin::own_folder().unwrap_or_default().join(format!("libomptarget.listener.{name}.so"));
+    let path = settings::own_folder().unwrap_or_default().join(format!("libomptarget.listener.{name}.so"));
     let explain = |error: libloading::Error| error.source().unwrap_or(&error).to_string();
     log::debug!("loading the listener {}", path.display());
     // SAFETY: a listener is built with the runtime, and the symbol's name holds their version. It is never closed.
@@ -51,9 +45,13 @@ fn connect(name: &str) -> Result<Option<Callback>, String> {
     Ok(connect(&RUNTIME))
 }
 
+pub fn exist() -> bool {
+    CONNECTED.get().is_some()
+}
+
 pub fn listen(event: &Event<'_>) {
     if let Some(connected) = CONNECTED.get() {
-        lend(event, &|event| connected.iter().for_each(|hear| hear(event)));
+        to_abi::with_event(event, &|event| connected.iter().for_each(|hear| hear(event)));
     }
 }
 
@@ -61,16 +59,14 @@ static RUNTIME: Runtime =
     Runtime { find_location, find_expression, find_return_address, copy_from_host, copy_from_device };
 
 extern "C" fn find_location(site: listener::Site, reply: &Reply<*const RawLocation<'_>>) {
-    // SAFETY: a listener gives back a value from an event.
-    if let Some(place) = unsafe { Site::new(site.0 as *const _) }.location() {
+    if let Some(place) = Site::new(site.0 as *const ()).location() {
         let (file, function) = (Text::from(&*place.file), Text::from(&*place.function));
         reply.send(ptr::from_ref(&RawLocation { file, function, line: place.line, column: place.column }).cast());
     }
 }
 
 extern "C" fn find_expression(name: listener::Name, reply: &Reply<*const Text<'_>>) {
-    // SAFETY: a listener gives back a value from an event.
-    if let Some(expression) = unsafe { Name::new(name.0 as *const _) }.expression() {
+    if let Some(expression) = Name::new(name.0 as *const _).expression() {
         reply.send(ptr::from_ref(&Text::from(&*expression)).cast());
     }
 }
@@ -81,12 +77,11 @@ extern "C" fn find_return_address() -> usize {
 }
 
 unsafe extern "C" fn copy_from_host(address: usize, into: *mut u8, size: usize) -> bool {
-    // SAFETY: the listener lends that much room.
+    // SAFETY: `Runtime::read_host` passes the parts of a slice.
     host_memory::read(address, unsafe { slice::from_raw_parts_mut(into, size) }).is_ok()
 }
 
 unsafe extern "C" fn copy_from_device(number: i32, address: usize, into: *mut u8, size: usize) -> bool {
-    let device = device_table::started().find(|device| device.number == number && device.is_usable());
-    // SAFETY: the listener vouches for both ranges.
-    device.is_some_and(|device| unsafe { device.driver.copy_now(TGT_TO_HOST, into as usize, address, size) }.is_ok())
+    // SAFETY: `Runtime::read_device` passes the parts of a slice, and has the same contract for the device's range.
+    unsafe { devices().read(number, address, slice::from_raw_parts_mut(into, size)) }
 }

@@ -3,23 +3,21 @@
 //! Events are sent on the thread that does the work, under none of the runtime's locks.
 
 mod debug;
-mod info;
-mod lend;
-mod listeners;
-pub(crate) mod ompt;
+pub mod info;
+pub mod listeners;
+mod to_abi;
 
-pub use info::{dump_tables, flags as info_flags, set_flags as set_info_flags};
 pub use omptarget_listener::ConstructKind;
 
 use crate::{
-    abi::decode::{Binary, Geometry},
     base::{
         error::Error,
         source::{Name, Site},
     },
-    device::{Device, MemoryKind},
-    map::{Item, Mapping, Reference, Rows},
+    map::{Item, Mapping, Reference, Rows, Table},
 };
+use omptarget_listener::CompilerFault;
+use once_cell::race::OnceRef;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Who asked for the work.
@@ -35,7 +33,7 @@ pub struct Caller {
 /// `None` is the host.
 #[derive(Clone, Copy)]
 pub struct Place {
-    pub device: Option<&'static Device>,
+    pub device: Option<i32>,
     pub address: usize,
 }
 
@@ -54,134 +52,59 @@ pub struct Copying {
 
 impl Copying {
     /// The destination, unless that is the host.
-    fn device(&self) -> Option<&'static Device> {
+    pub fn device(&self) -> Option<i32> {
         self.to.device.or(self.from.device)
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Launching<'a> {
-    pub device: &'static Device,
+    pub device: i32,
     pub kernel: Name,
-    pub geometry: &'a Geometry,
+    /// 0 if the device chooses.
+    pub teams: u32,
     pub items: &'a [Item],
-    /// Each item's `touch` is its place here. The first stands for the host.
+    /// Each item's `reference` is its index here. The first stands for the host.
     pub references: &'a [Reference],
 }
 
+/// A `device` is an OpenMP device number, and a `binary` the address by which it has registered.
 #[derive(Clone, Copy)]
+#[rustfmt::skip]
 pub enum Event<'a> {
-    DeviceStarted {
-        device: &'static Device,
-    },
-    ImageLoaded {
-        device: &'static Device,
-        binary: &'a Binary,
-        image: &'a [u8],
-        variables: &'a [Mapping],
-    },
-    ImageUnloaded {
-        device: &'static Device,
-        binary: &'a Binary,
-        variables: &'a [Mapping],
-    },
-    ConstructBegan {
-        device: &'static Device,
-        caller: Caller,
-        kind: ConstructKind,
-        items: &'a [Item],
-    },
-    ConstructEnded {
-        device: &'static Device,
-        caller: Caller,
-        kind: ConstructKind,
-    },
+    /// It is sent even if no sink is active. The bits are the plugin interface's `TGT_DEVICE_` and `TGT_REQUIRES_`.
+    DeviceStarted { device: i32, flags: u32, requires: u32 },
+    ImageLoaded { device: i32, binary: usize, image: &'a [u8], variables: &'a [Mapping] },
+    ImageUnloaded { device: i32, binary: usize, variables: &'a [Mapping] },
+    ConstructBegan { device: i32, caller: Caller, kind: ConstructKind, items: &'a [Item] },
+    /// About a list item of the construct that has just begun.
+    Miscompiled { device: i32, caller: Caller, fault: CompilerFault, variable: Name },
+    ConstructEnded { device: i32, caller: Caller, kind: ConstructKind },
     /// The items have their mappings, and nothing has been copied in. New storage has `Flags::STORED`.
-    Entered {
-        device: &'static Device,
-        caller: Caller,
-        items: &'a [Item],
-        references: &'a [Reference],
-    },
+    Entered { device: i32, caller: Caller, items: &'a [Item], references: &'a [Reference] },
     /// The counts are lowered, and nothing has been copied out. What is about to go has a `Flags::FREES_STORAGE` bit.
-    Released {
-        device: &'static Device,
-        items: &'a [Item],
-        references: &'a [Reference],
-    },
+    Released { device: i32, items: &'a [Item], references: &'a [Reference] },
     /// An update has found its items.
-    Located {
-        device: &'static Device,
-        items: &'a [Item],
-        references: &'a [Reference],
-    },
+    Located { device: i32, items: &'a [Item], references: &'a [Reference] },
     /// The copies out are done, and this storage is about to be freed.
-    Unmapping {
-        device: &'static Device,
-        caller: Caller,
-        reference: &'a Reference,
-        name: Name,
-    },
-    CopyBegan {
-        caller: Caller,
-        copy: &'a Copying,
-    },
+    Unmapping { device: i32, caller: Caller, reference: &'a Reference, name: Name },
+    CopyBegan { caller: Caller, copy: &'a Copying },
     /// The device has finished it.
-    CopyEnded {
-        caller: Caller,
-        copy: &'a Copying,
-    },
-    LaunchBegan {
-        caller: Caller,
-        launch: &'a Launching<'a>,
-    },
+    CopyEnded { caller: Caller, copy: &'a Copying },
+    LaunchBegan { caller: Caller, launch: &'a Launching<'a> },
     /// The device has finished it.
-    LaunchEnded {
-        caller: Caller,
-        launch: &'a Launching<'a>,
-    },
+    LaunchEnded { caller: Caller, launch: &'a Launching<'a> },
     /// A routine has begun to allocate a block.
-    Allocating {
-        device: &'static Device,
-        caller: Caller,
-    },
-    Allocated {
-        device: &'static Device,
-        caller: Caller,
-        kind: MemoryKind,
-        address: usize,
-        size: usize,
-    },
-    Freed {
-        device: &'static Device,
-        caller: Caller,
-        address: usize,
-    },
-    Filled {
-        device: &'static Device,
-        caller: Caller,
-        address: usize,
-        size: usize,
-    },
+    Allocating { device: i32, caller: Caller },
+    Allocated { device: i32, caller: Caller, is_host_accessible: bool, address: usize, size: usize },
+    Freed { device: i32, caller: Caller, address: usize },
+    Filled { device: i32, caller: Caller, address: usize, size: usize },
     /// `omp_get_mapped_ptr` has told the program a device address.
-    Revealed {
-        device: &'static Device,
-        caller: Caller,
-        address: usize,
-    },
-    Associated {
-        device: &'static Device,
-        mapping: &'a Mapping,
-    },
-    Disassociated {
-        device: &'static Device,
-        mapping: &'a Mapping,
-    },
+    AddressQueried { device: i32, caller: Caller, address: usize },
+    Associated { device: i32, mapping: &'a Mapping },
+    Disassociated { device: i32, mapping: &'a Mapping },
     /// Its message follows. A construct then aborts.
-    Failed {
-        caller: Caller,
-        error: &'a Error,
-    },
+    Failed { caller: Caller, error: &'a Error },
     /// In the child.
     Forked,
     ProgramEnded,
@@ -190,23 +113,50 @@ pub enum Event<'a> {
 static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 
 /// While this holds, transfers and kernels run one by one, so that each can be timed.
-#[inline(always)]
+#[inline]
 pub fn is_active() -> bool {
     IS_ACTIVE.load(Ordering::Relaxed)
 }
 
-fn activate() {
+pub fn activate() {
     IS_ACTIVE.store(true, Ordering::Relaxed);
 }
 
-/// Connects the listeners that the environment asks for.
+pub type Sink = fn(&Event<'_>);
+
+/// What a sink may ask about the devices.
+pub trait Devices: Sync {
+    fn count(&self) -> i32;
+    /// `None` until the device has started.
+    fn table(&self, device: i32) -> Option<&'static Table>;
+    fn has_separate_memory(&self, device: i32) -> bool;
+    /// Copies from a device without an event, and returns whether it could.
+    ///
+    /// # Safety
+    /// The range lies in one live block or mapping of the device.
+    unsafe fn read(&self, device: i32, address: usize, into: &mut [u8]) -> bool;
+}
+
+static DEVICES: OnceRef<'static, &dyn Devices> = OnceRef::new();
+static SINKS: OnceRef<'static, &[Sink]> = OnceRef::new();
+
+fn devices() -> &'static dyn Devices {
+    *DEVICES.get().expect("sinks run only after `connect`")
+}
+
+pub fn connect(devices: &'static &dyn Devices, sinks: &'static &[Sink]) {
+    DEVICES.get_or_init(|| devices);
+    SINKS.get_or_init(|| sinks);
+}
+
+/// Activates the sinks that the environment asks for.
 pub fn start() {
     debug::start();
     info::start();
     listeners::start();
 }
 
-#[inline(always)]
+#[inline]
 pub fn emit<'a>(event: impl FnOnce() -> Event<'a>) {
     if is_active() {
         send(&event());
@@ -215,8 +165,6 @@ pub fn emit<'a>(event: impl FnOnce() -> Event<'a>) {
 
 #[cold]
 #[inline(never)]
-fn send(event: &Event<'_>) {
-    info::listen(event);
-    ompt::listen(event);
-    listeners::listen(event);
+pub fn send(event: &Event<'_>) {
+    SINKS.get().into_iter().copied().flatten().for_each(|sink| sink(event));
 }

@@ -27,18 +27,18 @@ impl<const OBSERVED: bool> Memory for OnDevice<'_, OBSERVED> {
     /// A listener is told of each copy, and is never called under a lock.
     #[inline]
     fn direct_bytes(&self) -> usize {
-        if self.mover.device.has_plain_memory && !OBSERVED { MOST_DIRECT_BYTES } else { 0 }
+        if self.mover.device.properties().has_plain_memory && !OBSERVED { MOST_DIRECT_BYTES } else { 0 }
     }
 
     /// Mappings that are packed side by side must be made together.
     fn may_cache(&self) -> bool {
         let device = self.mover.device;
-        device.layout.packed_bytes == 0 && device.memory(MemoryKind::Device).pool.keeps_freely()
+        device.layout().packed_bytes == 0 && device.memory(MemoryKind::Device).pool.keeps_freely()
     }
 
     fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {
         let device = self.mover.device;
-        memory::try_store(device.memory(MemoryKind::Device).pool, self.mover.lane, device.layout, item)
+        memory::try_store(device.memory(MemoryKind::Device).pool, self.mover.lane, device.layout(), item)
     }
 
     #[inline]
@@ -58,7 +58,7 @@ impl<I: Items, const OBSERVED: bool> Backend<I> for OnDevice<'_, OBSERVED> {
     fn allocate(&mut self, plan: &mut Plan, items: &I) -> Result<()> {
         let device = self.mover.device;
         let source = device.memory(MemoryKind::Device);
-        memory::store_all(source.pool, self.mover.lane, &source, device.layout, &mut plan.references, items)
+        memory::store_all(source.pool, self.mover.lane, &source, device.layout(), &mut plan.references, items)
     }
 
     /// Backwards, so that the next construct of its kind gets the same blocks.

@@ -1,10 +1,9 @@
 //! A construct on a real device: its events, its kernel and the report of its failure.
 
-use super::{backend::OnDevice, fault, protocol::Construct, trace, transfer::Mover, workspace::Workspace};
+use super::{Report, backend::OnDevice, fault, protocol::Construct, trace, transfer::Mover, workspace::Workspace};
 use crate::{
-    abi::decode::Geometry,
     base::error::Result,
-    device::{Device, Kernel},
+    device::{Device, Geometry, Kernel},
     events::{self, Caller, ConstructKind, Event},
     map::{Items, MapType, Plan, Planner, Stop},
 };
@@ -45,12 +44,12 @@ impl Workspace {
         let kind = if let Work::Data(kind) = *work { kind } else { ConstructKind::Target };
         if OBSERVED {
             let items = &items.to_list();
-            events::emit(|| Event::ConstructBegan { device, caller: *caller, kind, items });
+            events::emit(|| Event::ConstructBegan { device: device.number(), caller: *caller, kind, items });
         }
         fault_context.set_items(Some(items));
         let mover = Mover { device, state: transfers, lane: *lane, is_deferred: caller.nowait };
         let backend = OnDevice::<OBSERVED> { mover, caller };
-        let mut construct = Construct(Planner::new(&device.table, plan, items, backend, device.rules()));
+        let mut construct = Construct(Planner::new(device.table(), plan, items, backend, device.rules()));
         // The kernel that a failure of the device is put down to.
         let mut suspect = None;
         let outcome = match work {
@@ -89,7 +88,7 @@ impl Workspace {
             (Err(_), _) => return false,
         }
         if OBSERVED {
-            events::emit(|| Event::ConstructEnded { device, caller: *caller, kind });
+            events::emit(|| Event::ConstructEnded { device: device.number(), caller: *caller, kind });
         }
         true
     }
@@ -120,7 +119,7 @@ fn queue_kernel(mover: &mut Mover<'_>, kernel: &Kernel, launch: &Launch, argumen
     let environment = if launch.environment == EnvironmentArgument::Last { count as i32 } else { is_first.into() } - 1;
     // SAFETY: the arguments are the compiler's, translated, and their mappings are pinned until the wait.
     unsafe {
-        mover.device.driver.launch(
+        mover.device.driver().launch(
             kernel.handle,
             arguments,
             count,
@@ -178,7 +177,7 @@ pub unsafe fn launch_packed(
         let mover = &mut Mover { device, state: transfers, lane: *lane, is_deferred: false };
         // SAFETY: the arguments are a copy of `packed`, which holds the kernel's parameters.
         let mut queue = |mover: &mut Mover<'_>| unsafe {
-            device.driver.launch(kernel.handle, arguments, packed.len(), -1, geometry, &mut mover.state.queue)
+            device.driver().launch(kernel.handle, arguments, packed.len(), -1, geometry, &mut mover.state.queue)
         };
         let launched = trace::launch(mover, caller, kernel, geometry, plan, &[], &mut queue);
         launched.map_err(|error| fault::blame(error, kernel, plan, &[]))

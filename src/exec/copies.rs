@@ -13,7 +13,7 @@ use crate::{
         source::Name,
     },
     device::Device,
-    events::{self, Caller, Copying, Event, Place},
+    events::{self, Caller, Copying, Event},
     map::Rows,
 };
 use omptarget_ffi::{TGT_TO_DEVICE, TGT_TO_HOST};
@@ -23,6 +23,13 @@ use std::ptr;
 /// What a copy through the host holds at a time.
 const CHUNK: usize = 4 << 20;
 pub const MOST_DIMENSIONS: usize = 1 << 10;
+
+/// An address on a device, or on the host.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub device: Option<&'static Device>,
+    pub address: usize,
+}
 
 /// One side of a rectangular copy, in elements.
 pub struct Side<'a> {
@@ -138,6 +145,8 @@ impl Memcpy {
         self.each_row(0, &mut |to, from| {
             let (to, from) = (Place { address: to, ..self.to }, Place { address: from, ..self.from });
             let row = Self { to, from, width: self.width, dimensions: SmallVec::new() };
+            let [to, from] =
+                [to, from].map(|it| events::Place { device: it.device.map(Device::number), address: it.address });
             let copy = Copying { to, from, size: self.width, rows: None, name: Name::default(), attaches: false };
             trace::copying(caller, &copy, || row.queue(mover).and(mover.wait()))
         })
@@ -188,7 +197,7 @@ fn between(
 ) -> Result<()> {
     let overlaps = ptr::eq(target, source) && to.abs_diff(from) < size;
     // SAFETY: the program vouches for both ranges.
-    if !overlaps && unsafe { source.driver.exchange(&target.driver, to, from, size) } {
+    if !overlaps && unsafe { source.driver().exchange(target.driver(), to, from, size) } {
         return Ok(());
     }
     buffer.resize(size.min(CHUNK), 0);
@@ -229,12 +238,12 @@ impl Memset {
                 return Ok(());
             };
             // SAFETY: as above.
-            if !device.driver.blocking(|queue| unsafe { device.driver.fill(address, byte, size, queue) })? {
+            if !device.driver().blocking(|queue| unsafe { device.driver().fill(address, byte, size, queue) })? {
                 let chunk = vec![byte; size.min(CHUNK)];
                 for offset in (0..size).step_by(CHUNK) {
                     // SAFETY: as above, and no piece is larger than the chunk.
                     unsafe {
-                        device.driver.copy_now(
+                        device.driver().copy_now(
                             TGT_TO_DEVICE,
                             address + offset,
                             chunk.as_ptr() as usize,
@@ -243,7 +252,7 @@ impl Memset {
                     };
                 }
             }
-            events::emit(|| Event::Filled { device, caller, address, size });
+            events::emit(|| Event::Filled { device: device.number(), caller, address, size });
             Ok(())
         })
     }

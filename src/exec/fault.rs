@@ -1,6 +1,6 @@
 //! Puts a fault in the program's terms: which kernel, and which of its variables.
 
-use super::workspace::Workspace;
+use super::{Report, workspace::Workspace};
 use crate::{
     base::{
         error::{Cause, Error, Span},

@@ -2,7 +2,7 @@
 
 use crate::{
     base::error::{Error, Result},
-    device::{Device, Target, device_table, plugin::Handles},
+    device::{Device, plugin::Handles},
 };
 use omptarget_support::lock::Lock;
 use std::{
@@ -32,10 +32,13 @@ unsafe impl Sync for Object {}
 /// By address, which is the program's handle. A handle that is not here is never followed.
 static OBJECTS: Lock<BTreeMap<usize, Arc<Object>>> = Lock::new(BTreeMap::new());
 
-/// Gives 0, which is `omp_interop_none`, for the host.
-pub fn create(device: i64, preferred_runtime: i32, has_queue: bool) -> Result<usize> {
-    let Target::Device(device) = device_table::for_construct(device)? else { return Ok(0) };
-    let handles = device.driver.create_interop(preferred_runtime, has_queue)?;
+/// Keeps every other thread out, for `fork`.
+pub fn freeze() -> impl Sized {
+    OBJECTS.lock()
+}
+
+pub fn create(device: &'static Device, preferred_runtime: i32, has_queue: bool) -> Result<usize> {
+    let handles = device.driver().create_interop(preferred_runtime, has_queue)?;
     let object = Arc::new(Object {
         device,
         has_queue,
@@ -60,7 +63,7 @@ pub fn find(handle: usize) -> Result<Arc<Object>> {
 pub fn synchronize(handle: usize) -> Result<()> {
     let object = find(handle)?;
     if let Some(handles) = object.handles.lock().as_mut().filter(|_| object.has_queue) {
-        object.device.driver.sync_interop(handles)?;
+        object.device.driver().sync_interop(handles)?;
     }
     let callbacks = mem::take(&mut *object.callbacks.lock());
     for (callback, data) in callbacks {
@@ -74,7 +77,7 @@ pub fn destroy(handle: usize) -> Result<()> {
     synchronize(handle)?;
     let object = OBJECTS.lock().remove(&handle);
     object
-        .and_then(|object| Some(object.device.driver.destroy_interop(object.handles.lock().take()?)))
+        .and_then(|object| Some(object.device.driver().destroy_interop(object.handles.lock().take()?)))
         .unwrap_or(Ok(()))
 }
 
@@ -128,7 +131,7 @@ impl Object {
             -2 => text(c"fr_name", native.runtime_name),
             -3 => int(c"vendor", native.vendor_id),
             -4 => text(c"vendor_name", native.vendor_name),
-            -5 => int(c"device_num", self.device.number),
+            -5 => int(c"device_num", self.device.number()),
             -6 => handle(c"platform", native.platform_type, native.platform),
             -7 => handle(c"device", native.device_type, native.device),
             -8 => handle(c"device_context", native.context_type, native.context),

@@ -3,6 +3,7 @@
 mod backend;
 mod construct;
 pub mod copies;
+mod failure;
 mod fault;
 pub mod interop;
 pub mod protocol;
@@ -12,5 +13,6 @@ mod transfer;
 mod workspace;
 
 pub use construct::{EnvironmentArgument, Launch, Work, launch_packed};
+pub use failure::Report;
 pub use fault::watch_for_faults;
 pub use workspace::{Workspace, freeze as freeze_workspaces};

@@ -7,46 +7,51 @@ use crate::{
         source::Name,
     },
     device::{
-        Device, Locked, MemoryKind, device_table,
-        memory::{LANES, UserBlock},
+        Device, MemoryKind, device_table,
+        memory::{ARENAS, UserBlock},
         registry,
     },
     events::{self, Caller, Event},
     map::{Mapping, Origin},
 };
-use omptarget_ffi as ffi;
 use omptarget_support::lock::Backoff;
 
-/// A thread's lane for these routines, from where its stack is: that is quicker to ask than thread-local storage.
+/// Picks a thread's arena by its stack address, which is quicker to read than thread-local storage.
 #[inline(always)]
-fn lane() -> usize {
+fn arena() -> usize {
     let local = 0u8;
-    shards::spread(&raw const local as usize >> 20, LANES)
+    shards::spread(&raw const local as usize >> 20, ARENAS)
 }
 
-/// The usual case of `allocate`.
+/// The fast path of `allocate`.
 #[inline(always)]
-pub fn allocate_at_hand(device: &Device, kind: MemoryKind, size: usize) -> Option<usize> {
+pub fn try_allocate(device: &Device, kind: MemoryKind, size: usize) -> Option<usize> {
     if events::is_active() {
         None
     } else {
-        device.memory(kind).pool.allocate_recent(lane(), size, device.layout.block_alignment)
+        device.memory(kind).pool.allocate_recent(arena(), size, device.layout().block_alignment)
     }
 }
 
 pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size: usize) -> Result<usize> {
     let memory = device.memory(kind);
-    events::emit(|| Event::Allocating { device, caller });
-    let address = memory.pool.session(lane(), &memory).allocate_user(size, device.layout.block_alignment);
+    events::emit(|| Event::Allocating { device: device.number(), caller });
+    let address = memory.pool.allocator(arena(), &memory).allocate_user(size, device.layout().block_alignment);
     let address = address.map_err(|error| error.asking_for(size))?;
-    events::emit(|| Event::Allocated { device, caller, kind, address, size });
+    events::emit(|| Event::Allocated {
+        device: device.number(),
+        caller,
+        is_host_accessible: kind != MemoryKind::Device,
+        address,
+        size,
+    });
     Ok(address)
 }
 
-/// The usual case of `free`. Gives false if it has done nothing.
+/// The fast path of `free`. Returns false if it has done nothing.
 #[inline(always)]
-pub fn free_at_hand(device: &Device, kind: MemoryKind, address: usize) -> bool {
-    !events::is_active() && device.memory(kind).pool.free_recent(lane(), address)
+pub fn try_free(device: &Device, kind: MemoryKind, address: usize) -> bool {
+    !events::is_active() && device.memory(kind).pool.free_recent(arena(), address)
 }
 
 /// Takes a block of any kind: old libomp frees all kinds through one routine.
@@ -57,7 +62,7 @@ pub fn free(caller: Caller, device: &'static Device, address: usize) -> Result<(
     let found = MemoryKind::ALL
         .into_iter()
         .map(|kind| device.memory(kind))
-        .find_map(|memory| memory.pool.session(lane(), &memory).free_user(address));
+        .find_map(|memory| memory.pool.allocator(arena(), &memory).free_user(address));
     let reason = match found {
         Some(UserBlock::Live { start, .. }) if start == address => return Ok(()),
         Some(UserBlock::Live { start, .. }) => format!("it points into the block at {start:#x}, not at its start"),
@@ -66,7 +71,7 @@ pub fn free(caller: Caller, device: &'static Device, address: usize) -> Result<(
         None => belongs_elsewhere(address)
             .unwrap_or_else(|| "omp_target_alloc did not give it, or it has been freed already".into()),
     };
-    Err(Cause::BadFree { address, device: device.number, reason }.into())
+    Err(Cause::BadFree { address, device: device.number(), reason }.into())
 }
 
 /// Before the block is free, or another thread's allocation of it could be heard first.
@@ -75,7 +80,7 @@ fn announce_free(caller: Caller, device: &'static Device, address: usize) {
     if let Some(UserBlock::Live { start, .. }) = describe(device, address)
         && start == address
     {
-        events::emit(|| Event::Freed { device, caller, address });
+        events::emit(|| Event::Freed { device: device.number(), caller, address });
     }
 }
 
@@ -87,7 +92,7 @@ fn describe(device: &Device, address: usize) -> Option<UserBlock> {
 pub fn belongs_elsewhere(address: usize) -> Option<String> {
     device_table::started()
         .find(|device| describe(device, address).is_some())
-        .map(|owner| format!("it belongs to device {}", owner.number))
+        .map(|owner| format!("it belongs to device {}", owner.number()))
 }
 
 /// Checks a range against the block that `pointer` is in. Memory that the runtime did not give is the caller's affair.
@@ -109,8 +114,8 @@ pub fn check_device_range(device: &Device, pointer: usize, offset: usize, size: 
 }
 
 pub fn mapped_address(caller: Caller, device: &'static Device, host: usize) -> Option<usize> {
-    let address = device.table.view().lookup(host)?.translate(host);
-    events::emit(|| Event::Revealed { device, caller, address });
+    let address = device.table().view().lookup(host)?.translate(host);
+    events::emit(|| Event::AddressQueried { device: device.number(), caller, address });
     Some(address)
 }
 
@@ -119,10 +124,10 @@ pub fn is_host_memory(address: usize, size: usize) -> bool {
 }
 
 pub fn is_accessible(device: &Device, address: usize, size: usize) -> bool {
-    let sees_host = device.properties.flags & ffi::TGT_DEVICE_SEES_HOST != 0 || registry::requires_unified_memory();
+    let sees_host = device.properties().sees_host || registry::requires_unified_memory();
     match describe(device, address) {
         Some(_) => check_device_range(device, address, 0, size).is_ok(),
-        None => sees_host && is_host_memory(address, size) || device.driver.is_accessible(address, size),
+        None => sees_host && is_host_memory(address, size) || device.driver().is_accessible(address, size),
     }
 }
 
@@ -133,9 +138,9 @@ pub fn associate(device: &'static Device, host: usize, size: usize, block: usize
     })?;
     check_device_range(device, block, offset, size)?;
     let mapping = Mapping::permanent(host..end, block.wrapping_add(offset), Name::default(), Origin::Association);
-    let added = device.table.view().add(mapping);
+    let added = device.table().view().add(mapping);
     match added {
-        Ok(()) => events::emit(|| Event::Associated { device, mapping: &mapping }),
+        Ok(()) => events::emit(|| Event::Associated { device: device.number(), mapping: &mapping }),
         Err(other) if (other.begin, other.end, other.device) == (host, end, mapping.device) => {}
         Err(other) => {
             let (wanted, mapped) = (Span(host..end), Span(other.begin..other.end));
@@ -153,10 +158,10 @@ pub fn disassociate(device: &'static Device, host: usize) -> Result<()> {
         |mapping: &Mapping| mapping.origin == Origin::Association && mapping.begin == host && mapping.hold_count == 0;
     let mut backoff = Backoff::default();
     loop {
-        let found = device.table.view().remove_if(host, |mapping| is_removable(mapping) && !mapping.is_in_use());
+        let found = device.table().view().remove_if(host, |mapping| is_removable(mapping) && !mapping.is_in_use());
         match found {
             Some((mapping, true)) => {
-                events::emit(|| Event::Disassociated { device, mapping: &mapping });
+                events::emit(|| Event::Disassociated { device: device.number(), mapping: &mapping });
                 return Ok(());
             }
             Some((mapping, _)) if is_removable(&mapping) => backoff.pause(),
@@ -169,49 +174,9 @@ pub fn disassociate(device: &'static Device, host: usize) -> Result<()> {
             _ => {
                 return Err(Error::bad_argument(format_args!(
                     "{host:#x} is not associated on device {}",
-                    device.number
+                    device.number()
                 )));
             }
         }
     }
-}
-
-/// Locks nest, and a range inside a locked one shares its lock.
-pub fn lock(device: &Device, host: usize, size: usize) -> Result<usize> {
-    let range = host..host.saturating_add(size);
-    if size == 0 || !is_host_memory(host, size) {
-        return Err(Cause::BadHostMemory(Span(range)).into());
-    }
-    let mut all = device.locked.lock();
-    match all.range_mut(..range.end).next_back().filter(|(start, locked)| *start + locked.size > host) {
-        Some((&start, locked)) if start <= host && range.end <= start + locked.size => {
-            locked.count += 1;
-            Ok(locked.device_address + (host - start))
-        }
-        Some((&start, locked)) => Err(Error::bad_argument(format_args!(
-            "{} is partly locked already, as {}",
-            Span(range),
-            Span(start..start + locked.size)
-        ))),
-        None => {
-            // SAFETY: the range is the program's memory.
-            let device_address = unsafe { device.driver.lock(host, size)? };
-            all.insert(host, Locked { size, device_address, count: 1 });
-            Ok(device_address)
-        }
-    }
-}
-
-pub fn unlock(device: &Device, host: usize) -> Result<()> {
-    let mut all = device.locked.lock();
-    let found = all.range_mut(..=host).next_back().filter(|(start, locked)| *start + locked.size > host);
-    let (&start, locked) = found
-        .ok_or_else(|| Error::bad_argument(format_args!("{host:#x} is not locked for device {}", device.number)))?;
-    locked.count -= 1;
-    if locked.count > 0 {
-        return Ok(());
-    }
-    all.remove(&start);
-    // SAFETY: the driver has locked a range that starts there.
-    unsafe { device.driver.unlock(start) }
 }

@@ -5,9 +5,8 @@ use super::{
     transfer::{Mover, check_host_range},
 };
 use crate::{
-    abi::decode::Geometry,
     base::error::Result,
-    device::{Device, Kernel},
+    device::{Device, Geometry, Kernel},
     events::{self, Caller, Copying, Event, Launching, Place},
     map::{Flags, Item, Items, Plan, Rows, StridedTransfer, Transfer},
 };
@@ -15,7 +14,7 @@ use omptarget_ffi::TGT_TO_DEVICE;
 
 #[cold]
 pub fn step(device: &'static Device, caller: Caller, step: Step, plan: &Plan, items: &[Item]) {
-    let references = &plan.references;
+    let (device, references) = (device.number(), &plan.references);
     match step {
         Step::Entered => events::emit(|| Event::Entered { device, caller, items, references }),
         Step::Released => events::emit(|| Event::Released { device, items, references }),
@@ -41,7 +40,7 @@ pub fn transfers(mover: &mut Mover<'_>, caller: Caller, direction: u32, plan: &P
         let name = items.get(transfer.item as usize).name;
         let (host, device) = (
             Place { device: None, address: transfer.host },
-            Place { device: Some(mover.device), address: transfer.device },
+            Place { device: Some(mover.device.number()), address: transfer.device },
         );
         let (to, from) = if direction == TGT_TO_DEVICE { (device, host) } else { (host, device) };
         let copy = Copying {
@@ -88,8 +87,13 @@ pub fn launch(
     items: &[Item],
     queue: &mut dyn FnMut(&mut Mover<'_>) -> Result<()>,
 ) -> Result<()> {
-    let launch =
-        &Launching { device: mover.device, kernel: kernel.name, geometry, items, references: &plan.references };
+    let launch = &Launching {
+        device: mover.device.number(),
+        kernel: kernel.name,
+        teams: geometry.requested_teams(),
+        items,
+        references: &plan.references,
+    };
     events::emit(|| Event::LaunchBegan { caller, launch });
     queue(mover).and(mover.wait()).inspect(|()| events::emit(|| Event::LaunchEnded { caller, launch }))
 }

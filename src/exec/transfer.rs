@@ -98,10 +98,10 @@ impl Mover<'_> {
         } else {
             (&plan.downloads, &plan.strided_downloads)
         };
-        if plan.bytes >= SMALLEST_CHECKED || self.device.properties.staging_bytes != 0 {
+        if plan.bytes >= SMALLEST_CHECKED || self.device.properties().staging_bytes != 0 {
             check_all(transfers, items)?;
         }
-        if self.device.properties.staging_bytes != 0 {
+        if self.device.properties().staging_bytes != 0 {
             self.staged(direction, plan).map_err(|error| name_if_alone(error, transfers, items))?;
         } else {
             let moved = self.batch(direction, transfers.iter().map(|t| copy_of(direction, t.host, t.device, t.size)));
@@ -138,7 +138,7 @@ impl Mover<'_> {
             return Ok(());
         }
         // SAFETY: the copies are a plan's, or lead to staging buffers that are kept until the wait.
-        let outcome = unsafe { self.device.driver.copy_all(direction, copies, queue) };
+        let outcome = unsafe { self.device.driver().copy_all(direction, copies, queue) };
         copies.clear();
         outcome
     }
@@ -158,11 +158,12 @@ impl Mover<'_> {
     }
 
     fn wants_pinned(&self) -> bool {
-        self.device.properties.flags & ffi::TGT_DEVICE_PINNED_COPIES != 0 && self.device.properties.staging_bytes != 0
+        self.device.properties().flags & ffi::TGT_DEVICE_PINNED_COPIES != 0
+            && self.device.properties().staging_bytes != 0
     }
 
     fn must_stage(&self, host: usize, Rows { width, count, pitch }: Rows) -> bool {
-        self.wants_pinned() && width * count != 0 && !self.device.driver.is_pinned(host, (count - 1) * pitch + width)
+        self.wants_pinned() && width * count != 0 && !self.device.driver().is_pinned(host, (count - 1) * pitch + width)
     }
 
     /// In pieces, each of which is a group of whole rows or a part of one long row.
@@ -198,7 +199,7 @@ impl Mover<'_> {
     ) -> Result<()> {
         const ROWS_IN_A_BATCH: usize = 4096;
         let ffi::__tgt_copy { to, from, .. } = copy_of(direction, host, device, 0);
-        let (driver, queue) = (&self.device.driver, &mut self.state.queue);
+        let (driver, queue) = (self.device.driver(), &mut self.state.queue);
         if rows.count == 1 {
             // SAFETY: the row is the program's or in a staging buffer, and both are kept until the wait.
             return unsafe { driver.copy(direction, to as usize, from as usize, rows.width, queue) };
@@ -222,7 +223,7 @@ impl Mover<'_> {
 
     #[inline(never)]
     fn staged(&mut self, direction: u32, plan: &Plan) -> Result<()> {
-        let buffer_bytes = self.device.properties.staging_bytes;
+        let buffer_bytes = self.device.properties().staging_bytes;
         let mut runs = mem::take(&mut self.state.runs);
         if direction == TGT_TO_DEVICE {
             runs.of_uploads(plan, buffer_bytes)
@@ -284,7 +285,7 @@ impl Mover<'_> {
     }
 
     fn next_buffer(&mut self, direction: u32, size: usize) -> Result<()> {
-        let (bytes, most) = match self.device.properties.staging_bytes {
+        let (bytes, most) = match self.device.properties().staging_bytes {
             bytes if bytes < size => (PIECE_BYTES, MOST_PIECES),
             bytes => (bytes, MOST_STAGED_BYTES.div_ceil(bytes).clamp(2, MOST_BUFFERS)),
         };
@@ -294,7 +295,7 @@ impl Mover<'_> {
             let Transfers { buffers, queue, .. } = &mut *self.state;
             let last = buffers.len() - 1;
             // SAFETY: a buffer's event is 0 or comes from here, and lives until `finish` takes the buffer away.
-            unsafe { self.device.driver.record_event(&mut buffers[last].event, queue) }?;
+            unsafe { self.device.driver().record_event(&mut buffers[last].event, queue) }?;
         }
         if self.state.buffers.len() >= most {
             let oldest = &self.state.buffers[0];
@@ -306,7 +307,7 @@ impl Mover<'_> {
             self.flush(direction).and_then(|()| self.wait())?;
         }
         let memory = self.device.memory(MemoryKind::Host);
-        let buffer = memory.pool.session(self.lane, &memory).allocate_user(bytes, CACHE_LINE)?;
+        let buffer = memory.pool.allocator(self.lane, &memory).allocate_user(bytes, CACHE_LINE)?;
         self.state.room = buffer..buffer + bytes;
         self.state.buffers.push_back(Buffer { memory: self.state.room.clone(), event: 0 });
         Ok(())
@@ -317,7 +318,7 @@ impl Mover<'_> {
         let Transfers { buffers, deliveries, .. } = &mut *self.state;
         let Buffer { memory, event } = &buffers[index];
         // SAFETY: both callers have seen that the buffer has an event, which lives as long as it does.
-        unsafe { self.device.driver.wait_for_event(*event) }?;
+        unsafe { self.device.driver().wait_for_event(*event) }?;
         let count = deliveries.iter().take_while(|delivery| memory.contains(&delivery.staged)).count();
         deliveries.drain(..count).for_each(|delivery| delivery.run(TGT_TO_HOST));
         Ok(memory.clone())
@@ -345,14 +346,14 @@ impl Mover<'_> {
                 outcome = outcome.and_then(|()| self.empty_buffer(index - 1).map(drop));
             }
         }
-        let (driver, Transfers { queue, deliveries, buffers, room, .. }) = (&self.device.driver, &mut *self.state);
+        let (driver, Transfers { queue, deliveries, buffers, room, .. }) = (self.device.driver(), &mut *self.state);
         outcome = outcome.and(if self.is_deferred { driver.wait_quietly(queue) } else { driver.wait(queue) });
         deliveries.drain(..).filter(|_| outcome.is_ok()).for_each(|delivery| delivery.run(TGT_TO_HOST));
         let memory = self.device.memory(MemoryKind::Host);
         for buffer in buffers.drain(..) {
             // SAFETY: the event is 0 or the buffer's own, and the buffer ends here.
             outcome = outcome.and(unsafe { driver.destroy_event(buffer.event) });
-            memory.pool.session(self.lane, &memory).free_user(buffer.memory.start);
+            memory.pool.allocator(self.lane, &memory).free_user(buffer.memory.start);
         }
         *room = 0..0;
         outcome

@@ -2,8 +2,8 @@
 
 use super::transfer::Transfers;
 use crate::{
-    base::error::Result,
-    device::{Device, Kernel, memory::LANES, registry},
+    base::{epoch, error::Result},
+    device::{Device, Kernel, memory::ARENAS},
     events::Caller,
     map::{Items, Plan},
 };
@@ -33,8 +33,8 @@ impl KernelCache {
     #[inline]
     pub fn find(&mut self, device: &Device, region: usize) -> Result<&Kernel> {
         // A binary's keys are neighbouring bytes.
-        let cached = &mut self.0[region.wrapping_add(device.number as usize * 17) % CACHED_KERNELS];
-        if (cached.region, cached.epoch, cached.kernel.device) != (region, registry::epoch(), device.number) {
+        let cached = &mut self.0[region.wrapping_add(device.number() as usize * 17) % CACHED_KERNELS];
+        if (cached.region, cached.epoch, cached.kernel.device) != (region, epoch::current(), device.number()) {
             cached.look_up(device, region)?;
         }
         Ok(&cached.kernel)
@@ -44,7 +44,7 @@ impl KernelCache {
 impl CachedKernel {
     #[cold]
     fn look_up(&mut self, device: &Device, region: usize) -> Result<()> {
-        *self = Self { region, epoch: registry::epoch(), kernel: device.kernel(region)? };
+        *self = Self { region, epoch: epoch::current(), kernel: device.kernel(region)? };
         Ok(())
     }
 }
@@ -173,7 +173,7 @@ impl Workspace {
             plan: Plan::default(),
             decoder_state: None,
             fault_context: FaultContext::default(),
-            lane: MADE.fetch_add(1, Ordering::Relaxed) % LANES,
+            lane: MADE.fetch_add(1, Ordering::Relaxed) % ARENAS,
             arguments: Vec::new(),
             transfers: Transfers::default(),
             kernels: KernelCache(vec![CachedKernel::default(); CACHED_KERNELS].try_into().expect("the lengths agree")),

@@ -23,8 +23,7 @@ static NAMES: [[u8; 13]; 32] = [*b";a;t.c;1;1;;\0"; 32];
 
 /// A name that tells the item's index.
 pub fn name_of(index: usize) -> Name {
-    // SAFETY: it is a C string in the test's executable.
-    unsafe { Name::new(NAMES[index].as_ptr().cast()) }
+    Name::new(NAMES[index].as_ptr().cast())
 }
 
 pub fn index_of(name: Name) -> usize {

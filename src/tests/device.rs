@@ -186,8 +186,8 @@ impl System {
     ) -> Result<()> {
         let (arrays, kernel) = (Arrays::of(clauses), &mut Some(Box::new(kernel) as Kernel<'_>));
         let in_place = arrays.as_ref().filter(|_| self.traits.reads_in_place).and_then(|arrays| {
-            // SAFETY: the arrays have one length, and their pointers are written.
             arrays.with_raw(|raw| {
+                // SAFETY: the arrays have one length, and their pointers are written.
                 Some(self.run_items(plan, directive, &mut unsafe { raw.in_place(directive, Site::default()) }?, kernel))
             })
         });

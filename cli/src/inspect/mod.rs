@@ -10,8 +10,8 @@ use crate::{
 use anyhow::{Context, Result, anyhow};
 use file::{Descriptor, Loaded};
 use omptarget::{
-    abi::decode::{self, Binary, entries, image},
-    device::{discovery::Discovery, registry},
+    abi::decode::{entries, image},
+    device::{self, Binary, discovery::Discovery, registry},
 };
 use omptarget_ffi as ffi;
 use serde::Serialize;
@@ -132,7 +132,7 @@ impl Report {
                 Ok(found) => {
                     self.images.push(describe(loaded, place, &found));
                     let (bytes, description) = (found.bytes.to_vec().into(), found.describe());
-                    binary.images.push(decode::Image {
+                    binary.images.push(device::Image {
                         bytes,
                         machine: found.machine,
                         description,
@@ -142,11 +142,11 @@ impl Report {
                 Err(damage) => binary.damage.push(damage),
             }
         }
-        let survey = Discovery::of(&binary);
-        self.obstacles.extend(survey.obstacles);
+        let found = Discovery::of(&binary);
+        self.obstacles.extend(found.obstacles);
         let runner =
-            |offer: &_| Some(Runner { device: Device::from(offer), image: first + offer.best_image(&binary).ok()? });
-        self.devices.extend(survey.offers.iter().filter_map(runner));
+            |info: &_| Some(Runner { device: Device::from(info), image: first + info.best_image(&binary).ok()? });
+        self.devices.extend(found.devices.iter().filter_map(runner));
         Ok(())
     }
 

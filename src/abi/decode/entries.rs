@@ -15,7 +15,7 @@ pub struct Entries {
 
 /// # Safety
 /// `T` is valid for any bytes.
-unsafe fn records<T>(table: &[u8]) -> Result<impl Iterator<Item = T>, String> {
+pub(super) unsafe fn records<T>(table: &[u8]) -> Result<impl Iterator<Item = T>, String> {
     if !table.len().is_multiple_of(size_of::<T>()) {
         return Err(format!(
             "its table of {} bytes is no whole number of {}-byte entries",
@@ -23,7 +23,7 @@ unsafe fn records<T>(table: &[u8]) -> Result<impl Iterator<Item = T>, String> {
             size_of::<T>()
         ));
     }
-    // SAFETY: each chunk has the size of a `T`.
+    // SAFETY: each chunk has the size of a `T`, and any bytes are a valid one by this function's contract.
     Ok(table.chunks_exact(size_of::<T>()).map(|bytes| unsafe { ptr::read_unaligned(bytes.as_ptr().cast()) }))
 }
 

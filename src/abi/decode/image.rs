@@ -77,13 +77,13 @@ impl Image<'_> {
     }
 }
 
-/// Whether a GPU image has destructors that its plugin runs on unloading. CPU images are shared objects, and have none.
+/// Whether a GPU image has destructors that its plugin runs on unloading. A CPU image has none.
 pub fn has_gpu_destructors(bytes: &[u8]) -> bool {
-    const MARK: &[u8] = b"__fini_array_object_";
+    const MARKS: [&[u8]; 2] = [b"__fini_array_object_", b"amdgcn.device.fini"];
     let file = object::read::elf::ElfFile64::<Endianness>::parse(bytes).ok();
-    let file = file.filter(|file| file.kind() == object::ObjectKind::Executable);
+    let file = file.filter(|file| file.elf_header().e_machine(file.endian()).0 != omptarget_support::host::ELF_MACHINE);
     let names = file.and_then(|file| file.section_by_name(".strtab")?.data().ok()).unwrap_or_default();
-    names.split(|&byte| byte == 0).any(|name| name.starts_with(MARK))
+    names.split(|&byte| byte == 0).any(|name| MARKS.iter().any(|mark| name.starts_with(mark)))
 }
 
 /// The release of the Clang that built an ELF file, if it says.

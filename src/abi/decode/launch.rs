@@ -4,20 +4,11 @@ use super::{clauses::RawClauses, release::release_at};
 use crate::{
     abi::libomp,
     base::error::{Cause, Error, Result},
+    device::Geometry,
     exec::{EnvironmentArgument, Launch},
 };
 use omptarget_ffi as ffi;
 use std::slice;
-
-/// As `__tgt_launch` has it.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Geometry {
-    pub flags: u32,
-    pub teams: [u32; 3],
-    pub threads: [u32; 3],
-    pub dynamic_shared_bytes: u32,
-    pub trips: u64,
-}
 
 /// A launch as a compiler passes it.
 #[derive(Clone, Copy)]

@@ -51,7 +51,8 @@ impl Expansion<'_> {
     pub unsafe fn push(&mut self, base: usize, begin: usize, size: i64, bits: u64, name: Name) {
         if name != self.last_name.0 {
             // SAFETY: the name is that of a mapper which is running.
-            self.last_name = (name, if unsafe { name.is_unknown() } { self.whole.name } else { name });
+            self.last_name =
+                (name, if unsafe { crate::abi::source::is_unknown(name) } { self.whole.name } else { name });
         }
         let name = self.last_name.1;
         if self.items.len() >= self.limit {

@@ -4,28 +4,30 @@
 
 use super::release::release_at;
 use crate::{
-    base::{host_memory, source::Name},
+    abi::source,
+    base::host_memory,
+    device::device_table,
+    events::{self, Event},
     map::{Item, MapType, WORD},
 };
 use omptarget_listener::{CompilerFault, ConstructKind};
 
-/// `is_present` tells whether a host address is mapped.
-pub fn miscompiled<'a>(
-    kind: ConstructKind,
-    items: &'a [Item],
-    is_present: impl Fn(usize) -> bool + 'a,
-) -> impl Iterator<Item = (CompilerFault, Name)> + 'a {
-    items.chunk_by(|a, b| a.name == b.name).filter_map(move |parts| {
-        let item = parts.last()?;
-        let fault = match kind {
-            ConstructKind::Update if parts.len() == 1 && has_lost_its_step(item) => CompilerFault::LostStep,
-            ConstructKind::EnterData if parts.iter().any(|part| is_untranslated_c_ptr(part, &is_present)) => {
+pub fn listen(event: &Event<'_>) {
+    let Event::ConstructBegan { device, caller, kind, items } = *event else { return };
+    let Some(table) = device_table::ready(device).filter(|_| events::listeners::exist()).map(|it| it.table()) else {
+        return;
+    };
+    let is_present = |address| table.view().contains(address);
+    for parts in items.chunk_by(|a, b| a.name == b.name) {
+        let fault = match (kind, parts) {
+            (ConstructKind::Update, [item]) if has_lost_its_step(item) => CompilerFault::LostStep,
+            (ConstructKind::EnterData, _) if parts.iter().any(|part| is_untranslated_c_ptr(part, is_present)) => {
                 CompilerFault::UntranslatedCPtr
             }
-            _ => return None,
+            _ => continue,
         };
-        Some((fault, item.name))
-    })
+        events::send(&Event::Miscompiled { device, caller, fault, variable: parts[0].name });
+    }
 }
 
 /// Up to Clang 22, `a[0:n:step]` may arrive as `a[0:n]`.
@@ -51,7 +53,7 @@ fn is_untranslated_c_ptr(item: &Item, is_present: impl Fn(usize) -> bool) -> boo
     let mut value = [0; WORD];
     item.kind.contains(MapType::RETURNED)
         && item.size == 0
-        && item.name.is_fortran()
+        && source::is_fortran(item.name)
         && !is_present(item.begin)
         && host_memory::read(item.begin, &mut value).is_ok()
         && is_present(usize::from_ne_bytes(value))

@@ -10,18 +10,16 @@ mod in_place;
 mod launch;
 mod list;
 mod mapper;
-mod miscompiled;
+pub(super) mod miscompiled;
 mod region;
 mod release;
 mod strided;
 mod structs;
 #[cfg(test)]
 mod tests;
-mod variables;
 
-pub use binary::{Binary, Conventions, Image};
+pub use binary::binary;
 pub use clauses::RawClauses;
-pub use launch::{Geometry, RawLaunch, packed_arguments};
+pub use launch::{RawLaunch, packed_arguments};
 pub use list::Clauses;
 pub use mapper::Expansion;
-pub use miscompiled::miscompiled;

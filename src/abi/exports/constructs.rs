@@ -12,6 +12,7 @@ use crate::{
         source::{Name, Site},
     },
     events::{Caller, ConstructKind},
+    exec::Report,
     exec::Work,
 };
 use omptarget_ffi::{__tgt_kernel_arguments, __tgt_kernel_arguments_v1, __tgt_mapper_fn, ident_t, map_name_t};
@@ -21,8 +22,7 @@ type Pointers = *mut *mut c_void;
 
 #[inline(always)]
 unsafe fn caller(location: *const ident_t, nowait: bool) -> Caller {
-    // SAFETY: compilers pass null or an `ident_t`.
-    Caller { site: unsafe { Site::new(location) }, routine: None, nowait }
+    Caller { site: Site::new(location), routine: None, nowait }
 }
 
 /// Loose parameters, in the form that launches have had since Clang 15.

@@ -109,7 +109,7 @@ extern "C" fn omp_get_gprivate_limit(number: c_int, _access_group: c_int) -> usi
     routine("omp_get_gprivate_limit", 0, |_| {
         Ok(match device_table::slot(number.into())? {
             Target::Host => 0,
-            Target::Device(slot) => slot.offer.properties.group_memory_bytes as usize,
+            Target::Device(slot) => slot.info.properties.group_memory_bytes as usize,
         })
     })
 }

@@ -4,13 +4,17 @@
 
 use super::{routine, status};
 use crate::{
-    abi::libomp,
+    abi::{device_clause, libomp},
     base::{
         error::{Error, Result},
         source::Site,
     },
+    device::Target,
     events::Caller,
-    exec::interop::{self, Callback, Property, Value},
+    exec::{
+        Report,
+        interop::{self, Callback, Property, Value},
+    },
 };
 use omptarget_ffi::{
     __tgt_dependences as Pack, __tgt_interop_context as Context, __tgt_interop_preference as Preference, ident_t,
@@ -30,16 +34,23 @@ unsafe fn list<'a, T>(first: *const T, count: i32) -> &'a [T] {
 }
 
 /// Waits for the dependences, then does the work or aborts.
-unsafe fn construct<T>(location: *const ident_t, dependences: &[Dependence], work: impl FnOnce() -> Result<T>) -> T {
+fn construct<T>(location: *const ident_t, dependences: &[Dependence], work: impl FnOnce() -> Result<T>) -> T {
     libomp::wait_for(dependences);
-    // SAFETY: compilers pass null or an `ident_t`.
-    work().unwrap_or_else(|error| error.abort(Caller { site: unsafe { Site::new(location) }, ..Caller::default() }))
+    work().unwrap_or_else(|error| error.abort(Caller { site: Site::new(location), ..Caller::default() }))
 }
 
 fn unpacked(pack: Option<&Pack>) -> Vec<Dependence> {
     // SAFETY: a compiler's pack has two lists.
     pack.map(|all| unsafe { [list(all.list, all.count), list(all.noalias_list, all.noalias_count)].concat() })
         .unwrap_or_default()
+}
+
+/// The host has no handles, so it gets `omp_interop_none`.
+fn create(device: i64, preferred_runtime: i32, has_queue: bool) -> Result<Handle> {
+    match device_clause::resolve(device)? {
+        Target::Host => Ok(0),
+        Target::Device(device) => interop::create(device, preferred_runtime, has_queue),
+    }
 }
 
 fn unless_none(handle: Handle, work: fn(Handle) -> Result<()>) -> Result<()> {
@@ -58,7 +69,7 @@ unsafe extern "C" fn __tgt_interop_init(
     dependences: *const Dependence,
 ) {
     // SAFETY: compilers pass the variable and its dependences.
-    unsafe { *object = construct(location, list(dependences, count), || interop::create(device.into(), 0, true)) }
+    unsafe { *object = construct(location, list(dependences, count), || create(device.into(), 0, true)) }
 }
 
 #[unsafe(no_mangle)]
@@ -101,7 +112,7 @@ unsafe extern "C" fn __tgt_interop_get(
     // SAFETY: compilers pass the preferences and the dependences.
     unsafe {
         let preferred = list(preferences, count).first().map_or(0, |preference| preference.runtime);
-        construct(location, &unpacked(pack), || interop::create(device, preferred, kind != TARGET))
+        construct(location, &unpacked(pack), || create(device, preferred, kind != TARGET))
     }
 }
 

@@ -2,9 +2,9 @@
 
 use super::status;
 use crate::{
-    abi::decode::{self, Geometry},
+    abi::{decode, device_clause},
     base::error::{Cause, Error},
-    device::{Target, device_table},
+    device::{Geometry, Target},
     exec,
 };
 use omptarget_ffi::{self as ffi, __tgt_dim3 as Dim3};
@@ -65,7 +65,7 @@ unsafe extern "C" fn llvmLaunchKernel(
             dynamic_shared_bytes: shared_bytes.try_into().map_err(too_many)?,
             trips: 0,
         };
-        let Target::Device(device) = device_table::for_construct(-1)? else {
+        let Target::Device(device) = device_clause::resolve(device_clause::ABSENT)? else {
             let reason = "the default device is the host, and this kernel has no host version";
             return Err(Cause::Unsupported(reason.into()).into());
         };

@@ -2,9 +2,9 @@
 
 use super::{routine, status};
 use crate::{
-    abi::{decode::Binary, lifecycle},
+    abi::{decode, registration},
     base::error::{Cause, Error},
-    device::{Device, Target, device_table, registry},
+    device::{Device, Target, device_table, plugin, registry},
     events,
 };
 use omptarget_ffi::__tgt_bin_desc;
@@ -13,12 +13,12 @@ use std::ffi::c_int;
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __tgt_register_lib(descriptor: *const __tgt_bin_desc) {
     // SAFETY: a binary registers from its own constructor, so it is loaded.
-    lifecycle::register(unsafe { Binary::decode(descriptor) });
+    registration::register(|| unsafe { decode::binary(descriptor) });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn __tgt_unregister_lib(descriptor: *const __tgt_bin_desc) {
-    lifecycle::unregister(descriptor as usize);
+    registration::unregister(descriptor as usize);
 }
 
 #[unsafe(no_mangle)]
@@ -28,7 +28,7 @@ extern "C" fn __tgt_register_requires(flags: i64) {
 
 #[unsafe(no_mangle)]
 extern "C" fn __tgt_rtl_init() {
-    lifecycle::start();
+    registration::start();
 }
 
 /// Nothing is torn down, since others may still offload, but unused memory goes back.
@@ -39,8 +39,8 @@ extern "C" fn __tgt_rtl_deinit() {
 
 #[unsafe(no_mangle)]
 extern "C" fn __tgt_init_all_rtls() {
-    lifecycle::start();
-    device_table::admit_all();
+    registration::start();
+    device_table::add_all();
 }
 
 /// libomp's `omp_pause_resource`. Unused memory goes back; mappings survive either kind of pause.
@@ -55,7 +55,7 @@ extern "C" fn tgt_pause_resource(kind: c_int, number: c_int) -> c_int {
             device_table::slot(number.into())?;
         }
         device_table::started()
-            .filter(|device| [ALL_DEVICES, device.number].contains(&number))
+            .filter(|device| [ALL_DEVICES, device.number()].contains(&number))
             .for_each(Device::give_back_memory);
         Ok(())
     })
@@ -63,13 +63,14 @@ extern "C" fn tgt_pause_resource(kind: c_int, number: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn __tgt_set_info_flag(bits: u32) {
-    lifecycle::start();
-    events::set_info_flags(bits);
+    registration::start();
+    events::info::set_flags(bits);
+    plugin::loaded().for_each(|plugin| plugin.set_info_flags(bits));
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ompx_dump_mapping_tables() {
-    events::dump_tables();
+    events::info::dump_tables();
 }
 
 /// Gives 1 if it printed.

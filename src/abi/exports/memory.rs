@@ -44,7 +44,7 @@ macro_rules! allocators {
     ($($kind:ident: $allocate:ident, $free:ident;)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $allocate(size: usize, device: c_int) -> *mut c_void {
-            match device_table::ready(device).and_then(|device| routines::allocate_at_hand(device, MemoryKind::$kind, size)) {
+            match device_table::ready(device).and_then(|device| routines::try_allocate(device, MemoryKind::$kind, size)) {
                 Some(address) => address as *mut c_void,
                 None => allocate(stringify!($allocate), MemoryKind::$kind, size, device),
             }
@@ -53,7 +53,7 @@ macro_rules! allocators {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $free(block: *mut c_void, device: c_int) {
             let ready = device_table::ready(device);
-            if !ready.is_some_and(|device| routines::free_at_hand(device, MemoryKind::$kind, block as usize)) {
+            if !ready.is_some_and(|device| routines::try_free(device, MemoryKind::$kind, block as usize)) {
                 // SAFETY: the same contract.
                 unsafe { free(stringify!($free), block, device) }
             }
@@ -73,7 +73,7 @@ extern "C" fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int
     routine("omp_target_is_present", 0, |_| match device_table::for_routine(device)?.with_images()? {
         _ if host.is_null() => Ok(0),
         Target::Host => Ok(1),
-        Target::Device(device) => Ok(device.table.view().contains(host as usize).into()),
+        Target::Device(device) => Ok(device.table().view().contains(host as usize).into()),
     })
 }
 
@@ -124,7 +124,7 @@ extern "C" fn omp_target_disassociate_ptr(host: *const c_void, device: c_int) ->
 extern "C" fn llvm_omp_target_lock_mem(host: *mut c_void, size: usize, device: c_int) -> *mut c_void {
     routine("llvm_omp_target_lock_mem", ptr::null_mut(), |_| match device_table::for_routine(device)? {
         Target::Host => Ok(host),
-        Target::Device(device) => Ok(routines::lock(device, host as usize, size)? as *mut c_void),
+        Target::Device(device) => Ok(device.locked_ranges().lock(device.driver(), host as usize, size)? as *mut c_void),
     })
 }
 
@@ -132,6 +132,8 @@ extern "C" fn llvm_omp_target_lock_mem(host: *mut c_void, size: usize, device: c
 extern "C" fn llvm_omp_target_unlock_mem(host: *mut c_void, device: c_int) {
     routine("llvm_omp_target_unlock_mem", (), |_| match device_table::for_routine(device)? {
         Target::Host => Ok(()),
-        Target::Device(device) => routines::unlock(device, host as usize),
+        Target::Device(device) => device.locked_ranges().unlock(device.driver(), host as usize).unwrap_or_else(|| {
+            Err(Error::bad_argument(format_args!("{host:p} is not locked for device {}", device.number())))
+        }),
     })
 }

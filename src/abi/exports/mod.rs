@@ -13,7 +13,7 @@ mod memory;
 mod ompt;
 mod transfers;
 
-use crate::{base::error::Result, events::Caller};
+use crate::{base::error::Result, events::Caller, exec::Report};
 
 const SUCCESS: i32 = 0;
 const FAILURE: i32 = -1;

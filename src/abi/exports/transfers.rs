@@ -5,8 +5,11 @@ use crate::{
     abi::libomp,
     base::error::{self, Error, Result},
     device::{Target, device_table},
-    events::{Caller, Place},
-    exec::copies::{MOST_DIMENSIONS, Memcpy, Memset, Side},
+    events::Caller,
+    exec::{
+        Report,
+        copies::{MOST_DIMENSIONS, Memcpy, Memset, Place, Side},
+    },
 };
 use omptarget_ffi::kmp_depend_info;
 use std::{

@@ -11,15 +11,15 @@ mod overlap;
 
 use crate::{
     abi::{
-        decode::Binary,
+        device_clause,
         libomp::{self, Dependences, TaskEntry, TaskFunctions},
-        plt,
+        ompt, plt,
     },
     base::settings::SETTINGS,
-    device::device_table,
-    events,
+    device::Binary,
 };
 use omptarget_ffi::{ident_t, kmp_task};
+use omptarget_support::host;
 use overlap::Overlap;
 use std::{
     cell::Cell,
@@ -76,8 +76,8 @@ impl Thread {
     }
 
     fn runs_undeferred(&self, function: usize, device: i64) -> bool {
-        let is_cpu = || device_table::ready_for_construct(device).is_some_and(|device| device.properties.is_cpu());
-        let is_possible = || is_cpu() && !events::ompt::is_listening();
+        let is_cpu = || device_clause::ready(device).is_some_and(|device| device.properties().uses_host_cores);
+        let is_possible = || is_cpu() && !ompt::is_listening();
         if let Some(now) = self.end_host_work()
             && self.overlap.get().is_running_ahead()
             && is_possible()
@@ -151,7 +151,7 @@ pub fn plain_work<T>(construct: impl FnOnce() -> T) -> T {
 
 /// Call it from the binary's constructor.
 pub fn intercept(binary: &Binary) {
-    let has_cpu_image = binary.images.iter().any(|image| image.machine == plt::HOST_MACHINE);
+    let has_cpu_image = binary.images.iter().any(|image| image.machine == host::ELF_MACHINE);
     if has_cpu_image && !SETTINGS.sets_helper_threads {
         let calls = [
             (c"__kmpc_omp_target_task_alloc", allocate_task as _),

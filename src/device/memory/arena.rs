@@ -21,7 +21,7 @@ pub trait Source {
     fn allocate(&self, size: usize, host: usize) -> Result<usize>;
     fn free(&self, address: usize);
     /// Gives back whatever any pool holds unused. No pool is locked during the call.
-    fn relieve_pressure(&self);
+    fn free_unused(&self);
 }
 
 /// Steps of 16 bytes up to 64, then four classes to a doubling. A multiple of a power of two stays one when rounded

@@ -2,7 +2,7 @@
 
 use super::{
     arena::Source,
-    pool::{Pool, Request, Session},
+    pool::{Allocator, Pool, Request},
 };
 use crate::{
     base::error::Result,
@@ -77,29 +77,29 @@ fn request(reference: &Reference, items: &dyn Items, layout: Layout, live_blocks
 
 /// Storage for one item, if that needs neither the driver nor the construct's other items.
 #[inline]
-pub fn try_store(pool: &Pool, lane: usize, layout: Layout, item: &Item) -> Option<(usize, Block)> {
+pub fn try_store(pool: &Pool, arena: usize, layout: Layout, item: &Item) -> Option<(usize, Block)> {
     let request = |live_blocks| request_among(live_blocks, item.begin, item.size, item.base, layout);
-    if layout.packed_bytes == 0 { pool.allocate_at_hand(lane, request) } else { None }
+    if layout.packed_bytes == 0 { pool.try_allocate(arena, request) } else { None }
 }
 
 /// Stores each reference that lacks storage, up to the first failure.
 pub fn store_all(
     pool: &Pool,
-    lane: usize,
+    arena: usize,
     source: &impl Source,
     layout: Layout,
     references: &mut [Reference],
     items: &dyn Items,
 ) -> Result<()> {
-    let mut session = pool.session(lane, source);
+    let mut allocator = pool.allocator(arena, source);
     if layout.packed_bytes != 0 && pool.may_pack() {
-        pack(&mut session, layout, references, items)?;
+        pack(&mut allocator, layout, references, items)?;
     }
     for reference in references.iter_mut().filter(|reference| reference.lacks_storage()) {
-        let request = request(reference, items, layout, session.live_blocks());
+        let request = request(reference, items, layout, allocator.live_blocks());
         let name = || items.get(reference.item as usize).name;
         let (address, block) =
-            session.allocate(request, 1).map_err(|error| error.asking_for(request.size).about(name()))?;
+            allocator.allocate(request, 1).map_err(|error| error.asking_for(request.size).about(name()))?;
         reference.store_at(address, block);
     }
     Ok(())
@@ -108,7 +108,7 @@ pub fn store_all(
 /// Places the small mappings side by side, ordered so that what goes in is one run and what comes out is another.
 #[inline(never)]
 fn pack(
-    session: &mut Session<'_, impl Source>,
+    allocator: &mut Allocator<'_, impl Source>,
     layout: Layout,
     references: &mut [Reference],
     items: &dyn Items,
@@ -125,7 +125,7 @@ fn pack(
             (false, true) => 2,
         }
     });
-    let live_blocks = small.len() + session.live_blocks();
+    let live_blocks = small.len() + allocator.live_blocks();
     let mut rest = small.as_mut_slice();
     while let Some(first) = rest.first() {
         let name = items.get(first.item as usize).name;
@@ -142,7 +142,7 @@ fn pack(
             (whole.size, whole.alignment) = (start + request.size, whole.alignment.max(request.alignment));
             count += 1;
         }
-        let (address, block) = session.allocate(whole, count).map_err(|error| error.about(name))?;
+        let (address, block) = allocator.allocate(whole, count).map_err(|error| error.about(name))?;
         let placed = rest.split_off_mut(..usize::from(count)).expect("counted above");
         for reference in placed {
             reference.store_at(address + reference.shift, block);

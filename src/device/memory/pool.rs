@@ -9,8 +9,8 @@ use omptarget_support::lock::{Guard, Lock};
 use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
 
 /// Threads beyond this many share lanes.
-pub const LANES: usize = 32;
-const LARGE: usize = LANES;
+pub const ARENAS: usize = 32;
+const LARGE: usize = ARENAS;
 const ARENA_BITS: u32 = 6;
 /// Large sizes are rounded up to this, so that a block can serve a slightly different size next time.
 const LARGE_STEP: usize = 64 << 10;
@@ -34,7 +34,7 @@ pub struct Limits {
 struct Lane(Lock<Arena>);
 
 pub struct Pool {
-    arenas: [Lane; LANES + 1],
+    arenas: [Lane; ARENAS + 1],
     limits: Limits,
     largest_small: usize,
     /// What a lane may hold unused however many are in use.
@@ -65,16 +65,16 @@ impl Pool {
             arenas: std::array::from_fn(|_| Lane::default()),
             limits,
             largest_small: limits.largest.min(LARGEST_SMALL - 2 * SLAB_ALIGNMENT),
-            least_share: limits.spare / 2 / LANES,
+            least_share: limits.spare / 2 / ARENAS,
             used: AtomicU64::new(0),
             stranded: AtomicIsize::new(0),
         }
     }
 
     #[inline]
-    pub fn session<'a, S: Source>(&'a self, lane: usize, source: &'a S) -> Session<'a, S> {
-        let lane = lane % LANES;
-        Session { pool: self, source, lane, held: Some((lane, self.arenas[lane].0.lock())) }
+    pub fn allocator<'a, S: Source>(&'a self, lane: usize, source: &'a S) -> Allocator<'a, S> {
+        let lane = lane % ARENAS;
+        Allocator { pool: self, source, lane, held: Some((lane, self.arenas[lane].0.lock())) }
     }
 
     /// The size of the small block that a request needs, if it is one.
@@ -86,8 +86,8 @@ impl Pool {
 
     /// Storage for one mapping, if the lane has a block for it. `request` is told how many blocks the lane has in use.
     #[inline(always)]
-    pub fn allocate_at_hand(&self, lane: usize, request: impl FnOnce(usize) -> Request) -> Option<(usize, Block)> {
-        let lane = lane % LANES;
+    pub fn try_allocate(&self, lane: usize, request: impl FnOnce(usize) -> Request) -> Option<(usize, Block)> {
+        let lane = lane % ARENAS;
         let mut arena = self.arenas[lane].0.lock();
         let request = request(arena.live_blocks);
         let (address, slab) =
@@ -98,12 +98,12 @@ impl Pool {
     /// One of the lane's recent blocks.
     #[inline(always)]
     pub fn allocate_recent(&self, lane: usize, size: usize, alignment: usize) -> Option<usize> {
-        self.arenas[lane % LANES].0.try_lock()?.allocate_recent(size, alignment)
+        self.arenas[lane % ARENAS].0.try_lock()?.allocate_recent(size, alignment)
     }
 
     #[inline(always)]
     pub fn free_recent(&self, lane: usize, address: usize) -> bool {
-        self.arenas[lane % LANES].0.try_lock().is_some_and(|mut arena| arena.free_recent(address))
+        self.arenas[lane % ARENAS].0.try_lock().is_some_and(|mut arena| arena.free_recent(address))
     }
 
     /// Whether the limits are wide enough for a few megabytes to be held unused outside the slabs' accounts.
@@ -136,14 +136,14 @@ impl Pool {
 }
 
 /// A run of operations by one thread. It holds one arena's lock at a time.
-pub struct Session<'a, S> {
+pub struct Allocator<'a, S> {
     pool: &'a Pool,
     source: &'a S,
     lane: usize,
     held: Option<(usize, Guard<'a, Arena>)>,
 }
 
-impl<S: Source> Session<'_, S> {
+impl<S: Source> Allocator<'_, S> {
     #[inline(always)]
     fn arena(&mut self, index: usize) -> &mut Arena {
         if self.held.as_ref().is_none_or(|held| held.0 != index) {
@@ -227,7 +227,7 @@ impl<S: Source> Session<'_, S> {
     #[cold]
     fn after_relief(&mut self, arena: usize) -> &mut Arena {
         self.held = None;
-        self.source.relieve_pressure();
+        self.source.free_unused();
         self.arena(arena)
     }
 
@@ -320,7 +320,7 @@ mod tests {
             self.blocks.borrow_mut().remove(&address).unwrap();
         }
 
-        fn relieve_pressure(&self) {
+        fn free_unused(&self) {
             self.pool.drain(self);
         }
     }
@@ -335,16 +335,16 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(2);
             let mut live: BTreeMap<usize, (usize, Block)> = BTreeMap::new();
             for _ in 0..20_000 {
-                let mut session = pool.session(random.usize(..3), &memory);
+                let mut allocator = pool.allocator(random.usize(..3), &memory);
                 if live.len() > random.usize(..300) {
                     let address = *live.keys().nth(random.usize(..live.len())).unwrap();
                     let (size, block) = live.remove(&address).unwrap();
-                    session.free(Storage { device: address, size, block });
+                    allocator.free(Storage { device: address, size, block });
                     continue;
                 }
                 let (scale, alignment) = (random.usize(..21), 16 << random.usize(..11));
                 let (size, offset) = (random.usize(1..=1 << scale), random.usize(..alignment));
-                let (address, block) = session.allocate(Request { size, offset, alignment, host: 0 }, 1).unwrap();
+                let (address, block) = allocator.allocate(Request { size, offset, alignment, host: 0 }, 1).unwrap();
                 assert_eq!(address % alignment, offset);
                 assert!(live.range(..address + size).next_back().is_none_or(|(at, other)| at + other.0 <= address));
                 assert!(
@@ -358,7 +358,7 @@ mod tests {
                 live.insert(address, (size, block));
             }
             for (device, (size, block)) in live {
-                pool.session(0, &memory).free(Storage { device, size, block });
+                pool.allocator(0, &memory).free(Storage { device, size, block });
             }
             assert!(memory.in_use() <= limits.spare.min(limits.largest), "{} bytes are spare", memory.in_use());
             pool.drain(&memory);
@@ -376,7 +376,7 @@ mod tests {
             let lane = random.usize(..2);
             let free = |address| {
                 pool.free_recent(lane, address)
-                    || matches!(pool.session(lane, &memory).free_user(address), Some(UserBlock::Live { .. }))
+                    || matches!(pool.allocator(lane, &memory).free_user(address), Some(UserBlock::Live { .. }))
             };
             if live.len() > random.usize(..100) {
                 let address = *live.keys().nth(random.usize(..live.len())).unwrap();
@@ -386,12 +386,12 @@ mod tests {
             } else {
                 let size = random.usize(1..100) << random.usize(..11);
                 let recent = pool.allocate_recent(lane, size, 64);
-                let address = recent.unwrap_or_else(|| pool.session(lane, &memory).allocate_user(size, 64).unwrap());
+                let address = recent.unwrap_or_else(|| pool.allocator(lane, &memory).allocate_user(size, 64).unwrap());
                 assert!(live.range(..address + size).next_back().is_none_or(|(at, other)| at + other <= address));
                 live.insert(address, size);
             }
         }
-        live.into_keys().for_each(|address| _ = pool.session(0, &memory).free_user(address));
+        live.into_keys().for_each(|address| _ = pool.allocator(0, &memory).free_user(address));
         for size in [0, 1 << 32, usize::MAX - 63, usize::MAX] {
             assert_eq!(pool.allocate_recent(0, size, 64), None, "{size}");
         }
@@ -403,14 +403,14 @@ mod tests {
     fn spare_blocks_make_room_for_a_new_size() {
         let pool = Pool::new(LIMITS);
         let memory = Memory { pool: &pool, capacity: 5 << 20, blocks: RefCell::default() };
-        let mut session = pool.session(0, &memory);
+        let mut allocator = pool.allocator(0, &memory);
         for size in [3 << 20, 4 << 20, 100, 9 << 19] {
-            let address = session.allocate_user(size, 64).unwrap();
-            assert_eq!(session.free_user(address + 1), Some(UserBlock::Live { start: address, size }));
-            assert_eq!(session.free_user(address), Some(UserBlock::Live { start: address, size }));
-            assert_eq!(session.free_user(address).unwrap_or(UserBlock::Free), UserBlock::Free);
+            let address = allocator.allocate_user(size, 64).unwrap();
+            assert_eq!(allocator.free_user(address + 1), Some(UserBlock::Live { start: address, size }));
+            assert_eq!(allocator.free_user(address), Some(UserBlock::Live { start: address, size }));
+            assert_eq!(allocator.free_user(address).unwrap_or(UserBlock::Free), UserBlock::Free);
         }
-        assert!(session.allocate_user(6 << 20, 64).is_err());
-        assert!(session.allocate_user(usize::MAX, 64).is_err());
+        assert!(allocator.allocate_user(6 << 20, 64).is_err());
+        assert!(allocator.allocate_user(usize::MAX, 64).is_err());
     }
 }

@@ -1,12 +1,48 @@
 //! Calls into a plugin before any of its devices is started. Each image is one that the registry has decoded.
 
 use super::{Plugin, required};
+use crate::device::startup;
 use omptarget_ffi as ffi;
-use std::ffi::{CStr, c_char};
+use std::{
+    ffi::{CStr, c_char},
+    sync::atomic::Ordering,
+};
 
-#[derive(Debug, Clone, Default)]
+/// OpenMP's `kind` trait, in the order in which devices are numbered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Gpu,
+    Cpu,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        if self == Self::Gpu { "gpu" } else { "cpu" }
+    }
+}
+
+#[derive(Debug, Clone)]
 pub struct Properties {
-    /// `TGT_DEVICE_` bits.
+    pub kind: Kind,
+    /// Its kernels and copies run on the host's cores, so they compete with the program's threads and start at once.
+    pub uses_host_cores: bool,
+    /// Its data goes through the host's caches, so where a copy lies matters as it does on the host.
+    pub shares_host_caches: bool,
+    /// Its state is all in the process's memory, so a forked child has a working copy.
+    pub survives_fork: bool,
+    /// An image's own destructors run only when it is unloaded, and not with the process's.
+    pub destructs_on_unload: bool,
+    /// An image without destructors may stay loaded at exit.
+    pub keeps_images: bool,
+    /// The core may copy to and from its memory itself.
+    pub has_plain_memory: bool,
+    /// Kernels can use any host address.
+    pub sees_host: bool,
+    /// Mapped data is not copied: kernels use the host's.
+    pub is_zero_copy: bool,
+    pub supports_unified_memory: bool,
+    pub wants_exact_blocks: bool,
+    /// The `TGT_DEVICE_` bits that the fields above come from, for listeners.
     pub flags: u32,
     pub memory_bytes: u64,
     pub staging_bytes: usize,
@@ -17,17 +53,10 @@ pub struct Properties {
     pub group_memory_bytes: u64,
 }
 
-impl Properties {
-    #[inline]
-    pub fn is_cpu(&self) -> bool {
-        self.flags & ffi::TGT_DEVICE_CPU != 0
-    }
-}
-
 /// # Safety
 /// `text` is null or a C string.
 unsafe fn owned(text: *const c_char) -> Option<String> {
-    // SAFETY: the caller's duty.
+    // SAFETY: a pointer that is not null is a C string, by this function's contract.
     (!text.is_null())
         .then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
         .filter(|text| !text.is_empty())
@@ -50,7 +79,9 @@ impl Plugin {
 
     pub fn device_count(&self) -> Result<i32, String> {
         // SAFETY: it has no precondition.
-        let count = unsafe { required(self.functions.number_of_devices)() };
+        let ask = || unsafe { required(self.functions.number_of_devices)() };
+        let count = if self.has_started.load(Ordering::Acquire) { ask() } else { startup::run(ask)? };
+        self.has_started.store(true, Ordering::Release);
         if count > 0 { Ok(count) } else { Err(format!("plugin {} has no device: {}", self.name, self.last_error())) }
     }
 
@@ -71,7 +102,20 @@ impl Plugin {
             let bytes: Vec<u8> = field.iter().map(|c| c.to_ne_bytes()[0]).take_while(|&c| c != 0).collect();
             String::from_utf8_lossy(&bytes).into_owned()
         };
+        let has = |flag: u32| raw.flags & flag != 0;
+        let is_cpu = has(ffi::TGT_DEVICE_CPU);
         Ok(Properties {
+            kind: if is_cpu { Kind::Cpu } else { Kind::Gpu },
+            uses_host_cores: is_cpu,
+            shares_host_caches: is_cpu,
+            survives_fork: is_cpu,
+            destructs_on_unload: !is_cpu,
+            keeps_images: has(ffi::TGT_DEVICE_KEEPS_IMAGES),
+            has_plain_memory: has(ffi::TGT_DEVICE_PLAIN_MEMORY),
+            sees_host: has(ffi::TGT_DEVICE_SEES_HOST),
+            is_zero_copy: has(ffi::TGT_DEVICE_ZERO_COPY),
+            supports_unified_memory: !has(ffi::TGT_DEVICE_NO_SHARED_MEMORY),
+            wants_exact_blocks: has(ffi::TGT_DEVICE_EXACT_BLOCKS),
             flags: raw.flags,
             memory_bytes: raw.memory_bytes,
             staging_bytes: if raw.staging_bytes == 0 { 0 } else { raw.staging_bytes.clamp(256, 64 << 20) as usize },

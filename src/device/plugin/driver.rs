@@ -4,8 +4,8 @@
 
 use super::{Plugin, required};
 use crate::{
-    abi::decode::Geometry,
     base::error::{Cause, Error, Result},
+    device::Geometry,
 };
 use omptarget_ffi::{self as ffi, __tgt_plugin_table as Functions};
 use omptarget_support::lock::Backoff;

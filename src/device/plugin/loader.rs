@@ -1,6 +1,12 @@
 //! Finds plugin files, and opens one only when a program has an image that it may run.
 
-use crate::{base::settings::SETTINGS, events};
+use crate::{
+    base::{
+        fork,
+        settings::{SETTINGS, own_folder},
+    },
+    events,
+};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use object::{
     Endianness, ReadCache,
@@ -8,7 +14,7 @@ use object::{
     read::elf::{FileHeader, SectionHeader},
 };
 use omptarget_ffi::{self as ffi, __tgt_plugin_table as Functions};
-use omptarget_support::{message, objects};
+use omptarget_support::message;
 use once_cell::race::OnceBox;
 use std::{
     fs::{self, File},
@@ -30,11 +36,8 @@ pub struct Candidate {
 pub struct Plugin {
     pub name: String,
     pub(super) functions: Functions,
-}
-
-/// The folder that this library's file is in.
-pub fn own_folder() -> Option<PathBuf> {
-    Some(objects::locate(own_folder as *const () as usize)?.0.parent()?.into())
+    /// Whether it has counted its devices, which starts its driver.
+    pub(super) has_started: AtomicBool,
 }
 
 fn machines_of(path: &Path) -> Option<Vec<u16>> {
@@ -101,8 +104,10 @@ impl Candidate {
     pub fn open(&self) -> Result<&Plugin, &str> {
         let opened = self.plugin.get_or_init(|| {
             log::debug!("opening {}", self.path.display());
-            let plugin = functions_of(&self.path).map(|functions| Plugin { name: self.name.clone(), functions });
-            let plugin = plugin.inspect(|plugin| plugin.set_info_flags(events::info_flags()));
+            let plugin = fork::postponed(|| functions_of(&self.path));
+            let plugin =
+                plugin.map(|functions| Plugin { name: self.name.clone(), functions, has_started: false.into() });
+            let plugin = plugin.inspect(|plugin| plugin.set_info_flags(events::info::flags()));
             Box::new(plugin.map_err(|reason| format!("plugin {} is skipped: {reason}", self.path.display())))
         });
         opened.as_ref().map_err(|reason| {

@@ -5,13 +5,13 @@ mod driver;
 mod interop;
 mod loader;
 
-pub use discovery::Properties;
+pub use discovery::{Kind, Properties};
 pub use driver::{Driver, Queue};
 pub use interop::Handles;
-pub use loader::{Candidate, Plugin, candidates, loaded, own_folder};
+pub use loader::{Candidate, Plugin, candidates, loaded};
 
 /// The loader has refused plugins that lack one.
-#[inline(always)]
+#[inline]
 fn required<F>(function: Option<F>) -> F {
     function.expect("a required function")
 }

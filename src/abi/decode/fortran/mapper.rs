@@ -7,7 +7,7 @@ use crate::{
         clauses::RawItem,
         mapper::{Mapper, for_each_component},
     },
-    device::registry,
+    base::epoch,
 };
 use omptarget_ffi as ffi;
 use std::{collections::BTreeMap, ops::Range, ptr};
@@ -90,7 +90,7 @@ unsafe fn walk(mapper: Mapper, whole: &RawItem, keep: impl FnMut(RawItem)) {
 /// What a thread has learnt of mappers.
 #[derive(Debug, Clone, Default)]
 pub struct KnownMappers {
-    /// The registry's, since a library that is closed takes its mappers along.
+    /// In which they were learnt, since a library that is closed takes its mappers along.
     epoch: u64,
     /// By a mapper's address, whether it does no more than a plain copy.
     is_flat: BTreeMap<usize, bool>,
@@ -99,7 +99,7 @@ pub struct KnownMappers {
 }
 
 fn known(clauses: &mut Clauses) -> &mut KnownMappers {
-    let epoch = registry::epoch();
+    let epoch = epoch::current();
     if clauses.mappers.epoch != epoch {
         clauses.mappers = KnownMappers { epoch, ..KnownMappers::default() };
     }

@@ -102,7 +102,7 @@ fn end_of_members(raws: &[RawItem], parent: usize, mut pairs: &[Pair]) -> usize 
 /// Whether the address is that of a pointer through which device code reaches a `declare target link` variable.
 #[cold]
 fn is_link_pointer(address: usize) -> bool {
-    registry::binaries().iter().filter(|binary| binary.range.contains(&address)).any(|binary| {
+    registry::at(address).is_some_and(|binary| {
         let mut entries = binary.entries.iter().zip(&binary.symbols);
         entries.any(|(entry, symbol)| entry.addr as usize == address && symbol.host_reference.is_some())
     })

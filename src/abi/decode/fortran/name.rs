@@ -170,8 +170,7 @@ mod tests {
     use super::{Bound::*, *};
 
     fn name(text: &CStr) -> Name {
-        // SAFETY: the literals are C strings in the test's executable.
-        unsafe { Name::new(text.as_ptr()) }
+        Name::new(text.as_ptr())
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The parsers that a program's bytes reach when it registers, with valid inputs for each.
 
 use super::mutation::Parser;
-use crate::abi::decode::{Binary, entries, image};
+use crate::abi::decode::{self, entries, image};
 use omptarget_ffi as ffi;
 use std::{
     env,
@@ -137,7 +137,7 @@ fn check_descriptor(bytes: &[u8]) -> bool {
     memory.fill(b'?');
     memory[..length].copy_from_slice(&bytes[..length]);
     // SAFETY: the lock keeps the arena as it is.
-    let binary = unsafe { Binary::decode(memory.as_ptr().cast()) };
+    let binary = unsafe { decode::binary(memory.as_ptr().cast()) };
     // As when a library is closed: what was decoded must not depend on it.
     memory.fill(0xff);
     assert_eq!(binary.entries.len(), binary.symbols.len());
@@ -148,6 +148,5 @@ fn check_descriptor(bytes: &[u8]) -> bool {
     for image in &binary.images {
         assert!(!(ARENA..ARENA + ARENA_BYTES).contains(&(binary.plugin_image(image).start as usize)));
     }
-    binary.has_device_destructors();
     binary.damage.is_empty()
 }

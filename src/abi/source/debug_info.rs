@@ -1,6 +1,9 @@
 //! What Flang leaves out of an `ident_t`, from the program's DWARF: a kernel's place, and each construct's path.
 
-use super::{Location, Site};
+use crate::base::{
+    source::{Location, Site},
+    stack,
+};
 use omptarget_support::{
     lock::{Backoff, Lock},
     objects,
@@ -25,7 +28,7 @@ static CACHE: Lock<Option<Cache>> = Lock::new(None);
 /// It waits only briefly for the lock, whose holder may have been interrupted by a fault or lost in a `fork`.
 fn with_cache<T>(ask: impl FnOnce(&mut Cache) -> T) -> T {
     let mut backoff = Backoff::default();
-    while !backoff.is_patient() {
+    while !backoff.would_sleep() {
         if let Some(mut cache) = CACHE.try_lock() {
             return ask(cache.get_or_insert_default());
         }
@@ -37,7 +40,7 @@ fn with_cache<T>(ask: impl FnOnce(&mut Cache) -> T) -> T {
 /// Of the construct that this thread is carrying out.
 pub fn current_directive(site: Site) -> Option<Location> {
     // A return address lies after its call, perhaps on the next line.
-    let call = objects::locate(site.return_address()?.checked_sub(1)?)?;
+    let call = objects::locate(stack::return_address_of(site)?.checked_sub(1)?)?;
     with_cache(|Cache { symbols, directives, .. }| {
         let found = directives.entry(call).or_insert_with_key(|(object, address)| {
             let Line { file, function, line, column } = symbols.directive(object, *address)?;

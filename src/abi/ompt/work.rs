@@ -4,8 +4,8 @@
 
 use super::{TOOL, Tool, call, devices, trace};
 use crate::{
-    base::source::stack::{self, Asker},
-    device::{Device, device_table},
+    base::stack::{self, Asker},
+    device::device_table,
     events::{ConstructKind, Copying, Event, Launching, Place},
     map::{Flags, Item, MapType, Reference},
 };
@@ -55,7 +55,7 @@ fn task_data(getter: fn(&Tool) -> ffi::ompt_get_data) -> *mut ffi::ompt_data {
 /// A data operation. A side without a device number is `None`.
 #[derive(Clone, Copy)]
 struct DataOp {
-    device: &'static Device,
+    device: i32,
     op: u32,
     from: Place,
     to: Option<Place>,
@@ -63,12 +63,12 @@ struct DataOp {
 }
 
 impl DataOp {
-    fn from_host(op: u32, device: &'static Device, host: usize, address: usize, bytes: usize) -> Self {
+    fn from_host(op: u32, device: i32, host: usize, address: usize, bytes: usize) -> Self {
         let to = Some(Place { device: Some(device), address });
         Self { device, op, from: Place { device: None, address: host }, to, bytes }
     }
 
-    fn delete(device: &'static Device, address: usize) -> Self {
+    fn delete(device: i32, address: usize) -> Self {
         Self { device, op: ffi::OMPT_OP_DELETE, from: Place { device: Some(device), address }, to: None, bytes: 0 }
     }
 
@@ -123,7 +123,7 @@ impl Open {
         Some(self.target_data.get()).filter(|&own| own != 0).unwrap_or(self.target_id.get())
     }
 
-    fn construct(&self, endpoint: u32, device: &'static Device, kind: ConstructKind) {
+    fn construct(&self, endpoint: u32, device: i32, kind: ConstructKind) {
         if endpoint == OMPT_BEGIN {
             devices::initialize(device);
             self.kind.set(kind);
@@ -137,8 +137,7 @@ impl Open {
             ConstructKind::Update => ffi::OMPT_KIND_UPDATE,
         };
         let (task, target_task) = (task_data(|tool| tool.get_task_data), task_data(|tool| tool.get_target_task_data));
-        let (device, code, id, data) =
-            (device.number, self.construct_code.get(), self.target_id.get(), self.target_data.as_ptr());
+        let (code, id, data) = (self.construct_code.get(), self.target_id.get(), self.target_data.as_ptr());
         if !call!(OMPT_TARGET_EMI as ompt_on_target_emi(kind, endpoint, device, task, target_task, data, code)) {
             self.target_data.set(id);
             call!(OMPT_TARGET as ompt_on_target(kind, endpoint, device, task, id, code));
@@ -175,7 +174,7 @@ impl Open {
         }
     }
 
-    fn begin_operation(&self, device: &'static Device) {
+    fn begin_operation(&self, device: i32) {
         devices::initialize(device);
         self.operation_id.set(new_id());
         let in_construct = Some(self.construct_code.get()).filter(|&code| code != 0);
@@ -193,9 +192,7 @@ impl Open {
         if endpoint == OMPT_BEGIN {
             self.begin_operation(device);
         }
-        let side = |place: Place| {
-            (place.address, place.device.map_or_else(|| device_table::count() as i32, |device| device.number))
-        };
+        let side = |place: Place| (place.address, place.device.unwrap_or_else(|| device_table::count() as i32));
         let ((from, from_device), (to, to_device)) = (side(from), to.map_or((0, -1), side));
         let (target_task, data, id) =
             (task_data(|tool| tool.get_target_task_data), self.target_data.as_ptr(), self.operation_id.as_ptr());
@@ -232,7 +229,7 @@ impl Open {
         if endpoint == OMPT_BEGIN {
             self.begin_operation(launch.device);
         }
-        let teams = if launch.geometry.flags & ffi::TGT_LAUNCH_TEAMS == 0 { 1 } else { launch.geometry.teams[0] };
+        let teams = launch.teams;
         let (data, id) = (self.target_data.as_ptr(), self.operation_id.as_ptr());
         let was_told = call!(OMPT_SUBMIT_EMI as ompt_on_submit_emi(endpoint, data, id, teams));
         let (target_id, id) = (self.recorded_target(), self.operation_id.get());
@@ -247,8 +244,8 @@ impl Open {
         self.operation_began.set(trace::now());
     }
 
-    fn record(&self, device: &Device, event: u32, body: ffi::ompt_record_body) {
-        trace::of(device.number).add(event, self.operation_began.get(), self.recorded_target(), body);
+    fn record(&self, device: i32, event: u32, body: ffi::ompt_record_body) {
+        trace::of(device).add(event, self.operation_began.get(), self.recorded_target(), body);
     }
 }
 

@@ -1,6 +1,6 @@
-//! Where the program called the runtime. Routines have no `ident_t`, Flang's tell too little, and OMPT wants an address
-//! for constructs too.
+//! Finds the program's call of the runtime on the stack, for work that has no source location of its own.
 
+use super::source::Site;
 use omptarget_support::objects;
 use once_cell::race::OnceBox;
 use std::{
@@ -60,9 +60,10 @@ pub fn return_address(asker: Asker) -> usize {
     find_call(|_| calls.next() == Some(asker as usize)).unwrap_or(0)
 }
 
-/// That of the innermost call from an executable or a library. Plugins and signal handlers may lie in between.
-pub fn return_address_in(object: Range<usize>) -> Option<usize> {
-    find_call(|address| object.contains(&address))
+/// Of this thread's call for a construct. Plugins and signal handlers may lie in between. It takes microseconds.
+pub fn return_address_of(site: Site) -> Option<usize> {
+    let binary = objects::at(site.address(), |object| object.span())?;
+    find_call(|address| binary.contains(&address))
 }
 
 /// Does `work` for the call that another thread has made, if that is known.

@@ -57,7 +57,7 @@ pub struct Trace {
     state: Lock<State>,
 }
 
-static TRACES: [OnceBox<Trace>; device_table::MOST_DEVICES] = [const { OnceBox::new() }; device_table::MOST_DEVICES];
+static TRACES: [OnceBox<Trace>; device_table::MAX_DEVICES] = [const { OnceBox::new() }; device_table::MAX_DEVICES];
 
 pub fn of(device: i32) -> &'static Trace {
     TRACES[device as usize].get_or_init(|| Box::new(Trace { device, is_open: false.into(), state: Lock::default() }))
@@ -205,7 +205,7 @@ extern "C" fn translate_time(_: *const Trace, time: u64) -> f64 {
 /// # Safety
 /// `name` is a C string.
 pub unsafe extern "C" fn lookup(name: *const c_char) -> *mut c_void {
-    // SAFETY: the caller's duty.
+    // SAFETY: the name is a C string by this function's contract.
     match unsafe { CStr::from_ptr(name) }.to_bytes() {
         b"ompt_set_trace_ompt" => set_trace_ompt as _,
         b"ompt_start_trace" => start_trace as _,

@@ -6,8 +6,10 @@ mod work;
 
 pub use trace::freeze;
 
-use super::Event;
-use crate::abi::libomp;
+use crate::{
+    abi::libomp,
+    events::{self, Event},
+};
 use omptarget_ffi as ffi;
 use once_cell::race::OnceBox;
 use std::{
@@ -35,7 +37,7 @@ pub fn is_listening() -> bool {
 /// # Safety
 /// `address` is null or a function, and `F` the `Option` of its type.
 unsafe fn function<F>(address: *mut c_void) -> F {
-    // SAFETY: the caller's duty.
+    // SAFETY: by this function's contract `F` is an optional function pointer of the address's type.
     unsafe { mem::transmute_copy(&address) }
 }
 
@@ -51,9 +53,9 @@ fn callback(event: u32) -> *mut c_void {
 /// Calls the tool's function for an event, if it has one, and tells whether it had.
 macro_rules! call {
     ($event:ident as $type:ident($($argument:expr),* $(,)?)) => {{
-        let address = $crate::events::ompt::callback(ffi::$event);
+        let address = $crate::abi::ompt::callback(ffi::$event);
         // SAFETY: the specification gives the event's callback this type.
-        let callback: ffi::$type = unsafe { $crate::events::ompt::function(address) };
+        let callback: ffi::$type = unsafe { $crate::abi::ompt::function(address) };
         let is_set = callback.is_some();
         if let Some(callback) = callback {
             // SAFETY: each pointer is what the specification asks for, and lasts as long as the call.
@@ -84,7 +86,7 @@ unsafe extern "C" fn initialize(lookup: ffi::ompt_lookup, _: c_int, _: *mut ffi:
     if events.any(|event| !callback(event).is_null()) {
         log::debug!("an OMPT tool listens to devices");
         IS_LISTENING.store(true, Ordering::Release);
-        super::activate();
+        events::activate();
     }
     1
 }
@@ -113,7 +115,7 @@ pub fn connect() {
 pub unsafe fn connect_library(result: &mut ffi::ompt_start_result) {
     connect();
     if let Some((tool, initialize)) = TOOL.get().zip(result.initialize) {
-        // SAFETY: the caller's duty.
+        // SAFETY: by this function's contract it is the library's own function, and these are the arguments it takes.
         unsafe { initialize(tool.lookup, 0, &mut result.data) };
     }
 }

@@ -1,0 +1,75 @@
+//! A binary's constructor registers its device code, and its destructor unregisters it.
+
+use super::{decode, libomp, ompt, source, undeferred};
+use crate::{
+    base::{
+        exit, fork,
+        settings::{Policy, SETTINGS},
+        source::READER,
+    },
+    device::{self, Binary, device_table, discovery, registry},
+    events::{self, Event},
+    exec,
+};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+/// Gives the lower layers what they need from this one. A construct may fail before any binary has registered.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn at_load() {
+        READER.get_or_init(|| &(&source::Compilers as _));
+        events::connect(&(&device_table::AllDevices as _), &SINKS);
+    }
+    at_load
+};
+
+/// Runs before any other work, from whichever entry point comes first.
+pub fn start() {
+    static HAS_STARTED: AtomicBool = AtomicBool::new(false);
+    if !HAS_STARTED.swap(true, Ordering::AcqRel) {
+        super::fork::watch();
+        fork::postponed(events::start);
+    }
+}
+
+/// In the order in which they hear each event.
+const SINKS: &[events::Sink] =
+    &[on_device_start, events::info::listen, ompt::listen, events::listeners::listen, decode::miscompiled::listen];
+
+/// A program that never uses a device gets no signal handler, and does not have libomp started for it.
+fn on_device_start(event: &Event<'_>) {
+    if let Event::DeviceStarted { .. } = event {
+        exec::watch_for_faults();
+        ompt::connect();
+    }
+}
+
+pub fn register(decode: impl FnOnce() -> Binary) {
+    start();
+    fork::postponed(|| {
+        let binary = decode();
+        // A driver shuts down in an exit handler that it registers when it starts. Only later handlers can still use it,
+        // and the binary registers its own right after this call.
+        if SETTINGS.policy != Policy::Disabled && (SETTINGS.start_early || binary.has_destructors) {
+            discovery::Discovery::of(&binary);
+        }
+        undeferred::intercept(&binary);
+        registry::add(binary);
+        device::default_device_to_set().into_iter().for_each(libomp::set_default_device);
+    })
+}
+
+pub fn unregister(descriptor: usize) {
+    let Some((id, binary)) = registry::find(descriptor) else { return };
+    if binary.is_executable || exit::has_begun() {
+        return super::exit::finish_binary(id, &binary);
+    }
+    fork::postponed(|| {
+        registry::remove(descriptor);
+        undeferred::forget_tasks();
+        device_table::started().for_each(|device| device.unload(id, &binary));
+        discovery::announce(&binary, false);
+        exit::watch();
+    })
+}

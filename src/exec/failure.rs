@@ -1,0 +1,39 @@
+//! Tells the listeners and the user that a construct or a routine has failed.
+
+use crate::{
+    base::error::{self, Cause, Error},
+    events::{self, Caller, Event},
+};
+use omptarget_support::message;
+
+pub trait Report {
+    /// For a routine, which then returns its failure value.
+    fn report(&self, caller: Caller);
+
+    /// For a construct. Running it on the host instead could use stale data, so the program ends.
+    #[cold]
+    fn abort(&self, caller: Caller) -> ! {
+        self.report(caller);
+        error::fatal(1, "failure of target construct while offloading is mandatory")
+    }
+}
+
+impl Report for Error {
+    #[cold]
+    fn report(&self, caller: Caller) {
+        events::emit(|| Event::Failed { caller, error: self });
+        let is_map_rule = matches!(self.0.cause, Cause::NotPresent { .. } | Cause::Extension { .. });
+        let kind = if is_map_rule { "message" } else { "error" };
+        match (caller.routine, caller.site.current_location()) {
+            (Some(routine), _) => message::print(kind, format_args!("{routine}: {self}")),
+            (None, Some(place)) => message::print(kind, format_args!("{self}; at {place}")),
+            (None, None) => {
+                // Flang names variables even without -g.
+                let hint = self.0.variable.declaration().map(|place| format!("; see {place}")).unwrap_or_default();
+                let advice = "; compile with -g for source lines and variable names";
+                let advice = if caller.site.has_debug_info() { "" } else { advice };
+                message::print(kind, format_args!("{self}{hint}{advice}"))
+            }
+        }
+    }
+}
