@@ -265,6 +265,16 @@ int32_t __tgt_rtl_is_accessible(int32_t device, const void *address, int64_t siz
 /* 1 if the device copies to and from the host range at full speed, else 0. See TGT_DEVICE_PINNED_COPIES. */
 int32_t __tgt_rtl_is_pinned(int32_t device, const void *host, int64_t size);
 
+enum { TGT_RPC_SUCCESS = 0, TGT_RPC_UNHANDLED = 0x1001 };
+
+/* Serves a kernel's call of the host. `port` is an open rpc::Server::Port of LLVM 23, which the caller closes, and
+ * `lanes` is the warp's size. Any status but the two above is a failure. */
+typedef uint32_t (*__tgt_rpc_handler)(void *port, uint32_t lanes);
+
+/* Early. A plugin that serves LLVM's RPC offers each call to `handler` first, which tries the callbacks that the program
+ * has given to __tgt_register_rpc_callback. */
+void __tgt_rtl_set_rpc_handler(__tgt_rpc_handler handler);
+
 /* What an `interop` object hands to a foreign runtime. The numbers are those of OpenMP's Additional Definitions. */
 typedef struct __tgt_interop {
   uint32_t size;

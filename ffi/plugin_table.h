@@ -58,6 +58,7 @@ typedef struct __tgt_plugin_table {
   TGT_FUNCTION(sync_interop);
   TGT_FUNCTION(destroy_interop);
   TGT_FUNCTION(is_pinned);
+  TGT_FUNCTION(set_rpc_handler);
 } __tgt_plugin_table;
 
 #endif

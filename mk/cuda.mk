@@ -23,7 +23,7 @@ setup-cuda:
 	$(PYTHON) -m tools.cuda.toolchain 14 16 22
 
 check-cuda: all $(CUDA_STAND_INS)
-	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) test-c plugins/cuda/test-c
+	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) test-c plugins/cuda/test-c plugins/gpu/test-c
 	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) plugins/cuda/test-c/images --releases 14 16 22
 
 check-cuda-releases: all $(CUDA_STAND_INS)

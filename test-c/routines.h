@@ -39,6 +39,7 @@ typedef void *llvm_omp_target_lock_mem_type(void *, size_t, int);
 typedef void llvm_omp_target_unlock_mem_type(void *, int);
 
 typedef void __tgt_init_all_rtls_type(void);
+typedef void __tgt_register_rpc_callback_type(unsigned (*)(void *, unsigned));
 typedef void __tgt_rtl_init_type(void);
 typedef void __tgt_rtl_deinit_type(void);
 typedef int __tgt_print_device_info_type(int64_t);

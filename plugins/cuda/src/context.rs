@@ -7,7 +7,7 @@ use crate::{
     stream::Stream,
 };
 use cuda_driver_sys::{CUctx_flags, CUlimit};
-use omptarget_gpu::{Driver, Settings};
+use omptarget_gpu::{Driver, Settings, rpc};
 use omptarget_sdk::{Error, MemoryKind, Result, ffi, support::setting};
 
 /// A driver's handle, which any thread may use.
@@ -79,6 +79,11 @@ impl Driver for Context {
     fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
         self.enter()?;
         memory::allocate(size, kind)
+    }
+
+    fn kernel_allocator(&self) -> Option<rpc::Allocator> {
+        let context = *self;
+        Some(Box::new(move |size| context.allocate(size, MemoryKind::Device)))
     }
 
     unsafe fn free(&self, block: usize) -> Result<()> {

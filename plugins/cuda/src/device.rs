@@ -7,13 +7,13 @@ use crate::{
     kernel::Kernel,
     memory,
     module::Module,
-    status::{NO_PAGEABLE_ACCESS, Status},
+    status::{LACKS_PAGEABLE_ACCESS, Status},
 };
 use omptarget_gpu::{Driver, Gpu, Queue, Queues, Settings, process};
 use omptarget_sdk::{
     Device, Direction, Entry, Identity, Image, Launch, MemoryKind, Result, Strided, ffi, support::lock::Lock,
 };
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::atomic::Ordering};
 
 pub(crate) type Pending = omptarget_gpu::Pending<Context>;
 
@@ -37,7 +37,7 @@ impl Cuda {
         let sees_host = card.sees_host();
         // Such a program still runs if its kernels keep to managed memory, as with LLVM.
         if identity.requires & ffi::TGT_REQUIRES_UNIFIED_SHARED_MEMORY != 0 && !sees_host {
-            NO_PAGEABLE_ACCESS.note();
+            LACKS_PAGEABLE_ACCESS.store(true, Ordering::Relaxed);
         }
         let gpu = Gpu { identity, limits: card.limits()?, settings };
         Ok(Self { card, context, gpu, queues: Queues::new(context), sees_host, peers: Lock::default() })

@@ -6,7 +6,7 @@ use crate::{
     driver::{self, call, query},
     image::Format,
     kernel::{Function, Kernel},
-    status::{NO_RPC_SERVER, Status},
+    status::Status,
     turns::Turns,
 };
 use cuda_driver_sys::CUjit_option;
@@ -20,7 +20,6 @@ use std::{
 
 /// Up to Clang 17, the kernels of an image share one buffer and two counters for reductions across teams.
 const SHARED_REDUCTION_BUFFER: &[u8] = b"_openmp_teams_reductions_buffer_";
-const RPC_CLIENT: &[u8] = b"__llvm_rpc_client";
 
 pub struct Module {
     handle: Handle<ffi::CUmod_st>,
@@ -36,9 +35,6 @@ impl Module {
         // The driver is not told an image's size, so a truncated one must not reach it.
         let symbols = matches!(format, Format::Cubin(_)).then(|| Symbols::parse(image.bytes)).transpose()?;
         let names = symbols.as_ref().map_or_else(|| ptx_words(image.bytes), |symbols| symbols.names().to_vec());
-        if names.contains(&RPC_CLIENT) {
-            NO_RPC_SERVER.note();
-        }
         let loaded = Loaded { device, handle: load_bytes(image.bytes, format)? };
         let start = || {
             Ok(Self {

@@ -31,28 +31,8 @@ const STICKY: [ffi::CUresult; 14] = [
 static FAULTED: AtomicBool = AtomicBool::new(false);
 static SHUT_DOWN: AtomicBool = AtomicBool::new(false);
 
-/// Something that does no harm until a kernel relies on it, and then shows as a bad address.
-pub(crate) struct Hazard {
-    present: AtomicBool,
-    advice: &'static str,
-}
-
-impl Hazard {
-    pub(crate) fn note(&self) {
-        self.present.store(true, Ordering::Relaxed);
-    }
-}
-
-pub(crate) static NO_PAGEABLE_ACCESS: Hazard = Hazard {
-    present: AtomicBool::new(false),
-    advice: "The program requires unified_shared_memory, but without HMM or ATS in this system's driver, kernels reach \
-             only mapped, pinned and managed memory",
-};
-pub(crate) static NO_RPC_SERVER: Hazard = Hazard {
-    present: AtomicBool::new(false),
-    advice: "The image can call the host through LLVM's RPC client, as the GPU C library's I/O does, and this runtime \
-             does not serve such calls",
-};
+/// Set if the program requires unified_shared_memory of a GPU that cannot reach pageable memory.
+pub(crate) static LACKS_PAGEABLE_ACCESS: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Failure {
@@ -103,8 +83,12 @@ impl Failure {
                 "A kernel used an address that is not the GPU's: look for a pointer that is not mapped, an index past a \
                  section, or a stack above LIBOMPTARGET_STACK_SIZE",
             );
-            let hazards = [&NO_PAGEABLE_ACCESS, &NO_RPC_SERVER].into_iter();
-            advice.extend(hazards.filter(|hazard| hazard.present.load(Ordering::Relaxed)).map(|hazard| hazard.advice));
+            if LACKS_PAGEABLE_ACCESS.load(Ordering::Relaxed) {
+                advice.push(
+                    "The program requires unified_shared_memory, but without HMM or ATS in this system's driver, \
+                     kernels reach only mapped, pinned and managed memory",
+                );
+            }
         } else if self.is(Status::CUDA_ERROR_HARDWARE_STACK_ERROR) {
             advice.push("Raise LIBOMPTARGET_STACK_SIZE");
         } else if self.is(Status::CUDA_ERROR_DEINITIALIZED) {

@@ -1,5 +1,6 @@
 //! What a plugin supplies, so that [`crate::Queues`] can work on its GPU.
 
+use crate::rpc;
 use omptarget_sdk::{Direction, MemoryKind, Result, Strided};
 use std::ops::Range;
 
@@ -22,8 +23,14 @@ pub trait Driver {
 
     fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize>;
 
+    /// With one, kernels' calls of the host are served. They then need to reach `MemoryKind::Host` at the host's
+    /// addresses, and to see each other's writes to it while they run.
+    fn kernel_allocator(&self) -> Option<rpc::Allocator> {
+        None
+    }
+
     /// # Safety
-    /// `block` came from `allocate`, and no pending work uses it.
+    /// `block` came from `allocate` or the kernels' allocator, and no pending work uses it.
     unsafe fn free(&self, block: usize) -> Result<()>;
 }
 

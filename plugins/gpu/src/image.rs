@@ -1,6 +1,6 @@
 //! What the device runtime in an image needs between loading and the first kernel, and before unloading.
 
-use crate::{Driver, Global, Gpu, Module};
+use crate::{Driver, Global, Gpu, Module, rpc};
 use bytemuck::{Pod, Zeroable};
 use omptarget_sdk::{Direction, Error, Image, MemoryKind, Result, ffi};
 use std::ffi::{CStr, CString};
@@ -30,19 +30,21 @@ pub struct StartedImage {
     /// The globals that point at destructors, by priority.
     destructors: Vec<CString>,
     call_table: Option<Global>,
+    connection: Option<rpc::Connection>,
 }
 
 impl Gpu {
-    /// Writes the device environment and runs the constructors. `symbols` are the image's names in its own order; only
-    /// those that begin with `__init_array_object_` or `__fini_array_object_` matter.
+    /// Writes the device environment, connects the RPC client and runs the constructors. `symbols` are the image's
+    /// names in its own order; only those that begin with `__init_array_object_` or `__fini_array_object_` matter.
     pub fn start_image<M: Module>(&self, module: &M, image: &Image<'_>, symbols: &[&[u8]]) -> Result<StartedImage> {
-        let mut started = StartedImage { destructors: by_priority(symbols, "fini")?, call_table: None };
+        let mut started = StartedImage { destructors: by_priority(symbols, "fini")?, ..StartedImage::default() };
         let outcome = self
             .write_environment(module, image, &mut started.call_table)
+            .and_then(|()| rpc::connect(module, &self.limits).map(|connection| started.connection = connection))
             .and_then(|()| call_each(module, M::INIT_KERNEL, "init", &by_priority(symbols, "init")?));
-        if let (Err(_), Some(table)) = (&outcome, started.call_table) {
-            // SAFETY: no kernel is pending. The first failure is the one to report.
-            let _ = unsafe { module.queues().driver().free(table.address) };
+        if outcome.is_err() {
+            // The first failure is the one to report.
+            let _ = started.release(module);
         }
         outcome.map(|()| started)
     }
@@ -80,8 +82,13 @@ impl StartedImage {
     /// Runs the destructors.
     pub fn stop<M: Module>(self, module: &M) -> Result<()> {
         let destroyed = call_each(module, M::FINI_KERNEL, "fini", &self.destructors);
-        // SAFETY: the image runs no more kernels.
-        destroyed.and(self.call_table.map_or(Ok(()), |table| unsafe { module.queues().driver().free(table.address) }))
+        destroyed.and(self.release(module))
+    }
+
+    fn release(&self, module: &impl Module) -> Result<()> {
+        self.connection.inspect(|connection| module.queues().rpc().release(connection));
+        // SAFETY: `allocate` gave the table, and both callers have waited for the image's last kernel.
+        self.call_table.map_or(Ok(()), |table| unsafe { module.queues().driver().free(table.address) })
     }
 }
 
@@ -133,7 +140,13 @@ fn call_each(module: &impl Module, kernel: &CStr, kind: &str, objects: &[CString
             let global = module.global(&name)?.filter(|global| global.size == POINTER);
             write(module, global.ok_or_else(|| lacks_pointer(&name))?, &address.to_le_bytes())?;
         }
-        module.run(kernel).map_err(|error| Error::new(format_args!("in {}: {error}", kernel.to_string_lossy())))
+        let (server, driver) = (module.queues().rpc(), module.queues().driver());
+        let ran = if server.has_started() {
+            server.begin().and_then(|()| server.end(module.run(kernel), driver))
+        } else {
+            module.run(kernel)
+        };
+        ran.map_err(|error| Error::new(format_args!("in {}: {error}", kernel.to_string_lossy())))
     };
     let called = call();
     // SAFETY: the kernel has ended.
@@ -144,13 +157,13 @@ fn allocate(module: &impl Module, size: usize) -> Result<Global> {
     Ok(Global { address: module.queues().allocate(size, MemoryKind::Device)?, size })
 }
 
-fn write(module: &impl Module, to: Global, bytes: &[u8]) -> Result<()> {
+pub(crate) fn write(module: &impl Module, to: Global, bytes: &[u8]) -> Result<()> {
     assert_eq!(to.size, bytes.len());
     // SAFETY: both sides have that size.
     unsafe { module.queues().copy_now(Direction::ToDevice, to.address, bytes.as_ptr() as usize, to.size) }
 }
 
-fn read_pointer(module: &impl Module, name: &CStr) -> Result<u64> {
+pub(crate) fn read_pointer(module: &impl Module, name: &CStr) -> Result<u64> {
     let bytes = module.value(name)?.and_then(|bytes| bytes.try_into().ok());
     bytes.map(u64::from_le_bytes).ok_or_else(|| lacks_pointer(name))
 }

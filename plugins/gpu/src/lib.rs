@@ -21,6 +21,7 @@ pub mod process;
 mod queue;
 mod queues;
 mod ranges;
+pub mod rpc;
 mod settings;
 mod symbols;
 pub mod words;

@@ -4,22 +4,25 @@ use crate::{
     Driver, Stream,
     launch_environment::{LaunchEnvironment, Layout},
     pool::Pool,
+    rpc,
 };
 use omptarget_sdk::{Direction, Error, Result, Strided};
-use std::ffi::c_void;
+use std::{ffi::c_void, sync::Arc};
 
 pub struct Queue<D: Driver> {
     pub stream: D::Stream,
     environment: Option<LaunchEnvironment>,
     /// Downloads that the host does by itself, once the stream has passed.
     pub(crate) reads: Vec<Strided>,
+    /// Set while the queue has kernels that may call the host.
+    pub(crate) rpc: Option<Arc<rpc::Server>>,
     /// After a failed wait, the stream's work may still be running.
     failure: Option<Error>,
 }
 
 impl<D: Driver> Queue<D> {
     pub(crate) fn new(stream: D::Stream) -> Self {
-        Self { stream, environment: None, reads: Vec::new(), failure: None }
+        Self { stream, environment: None, reads: Vec::new(), rpc: None, failure: None }
     }
 
     /// Comes before any command, which might change what the host has yet to read.
@@ -55,7 +58,11 @@ impl<D: Driver> Queue<D> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        self.stream.wait().inspect_err(|failure| self.failure = Some(failure.clone()))?;
+        let mut waited = self.stream.wait();
+        if let Some(server) = self.rpc.take() {
+            waited = server.end(waited, &pool.driver);
+        }
+        waited.inspect_err(|failure| self.failure = Some(failure.clone()))?;
         // SAFETY: `Queues::copy` was promised both sides until now, and has seen that the host reaches them.
         self.reads.drain(..).for_each(|read| unsafe { copy_on_host(&read) });
         // SAFETY: the wait above was for each kernel that got the environment.

@@ -2,16 +2,17 @@
 
 use crate::{
     Driver, Geometry, Kernel, NO_LAUNCH_ENVIRONMENT, Queue, Stream, launch_environment::Layout, pool::Pool,
-    queue::copy_on_host,
+    queue::copy_on_host, rpc,
 };
 use omptarget_sdk::{Direction, Launch, MemoryKind, Result, Strided, support::lock::Lock};
-use std::mem;
+use std::{mem, sync::Arc};
 
 /// A caller's queue, while it has work.
 pub type Pending<D> = Option<Box<Queue<D>>>;
 
 pub struct Queues<D: Driver> {
     pool: Pool<D>,
+    rpc: Arc<rpc::Server>,
     /// The last to finish is the next to be used, so a program with one thread has one stream.
     #[allow(clippy::vec_box, reason = "the core holds a queue by its address")]
     idle: Lock<Vec<Box<Queue<D>>>>,
@@ -19,12 +20,16 @@ pub struct Queues<D: Driver> {
 
 impl<D: Driver> Queues<D> {
     pub fn new(driver: D) -> Self {
-        Self { pool: Pool::new(driver), idle: Lock::default() }
+        Self { pool: Pool::new(driver), rpc: Arc::default(), idle: Lock::default() }
     }
 
     #[inline]
     pub fn driver(&self) -> &D {
         &self.pool.driver
+    }
+
+    pub(crate) fn rpc(&self) -> &Arc<rpc::Server> {
+        &self.rpc
     }
 
     /// As [`Driver::allocate`], but the queues' spare memory makes room if need be.
@@ -68,6 +73,10 @@ impl<D: Driver> Queues<D> {
                 Some(layout) => queue.prepare_environment(&self.pool, &layout)?,
                 None => NO_LAUNCH_ENVIRONMENT,
             };
+        }
+        if self.rpc.has_started() && queue.rpc.is_none() {
+            self.rpc.begin()?;
+            queue.rpc = Some(self.rpc.clone());
         }
         Ok(&queue.stream)
     }

@@ -48,6 +48,7 @@ macro_rules! export_plugin {
                 is_data_exchangable(source: i32, target: i32) -> i32;
                 data_exchange(source: i32, from: Address, target: i32, to: Address, size: i64) -> i32;
                 set_info_flag(bits: u32) -> ();
+                set_rpc_handler(handler: __tgt_rpc_handler) -> ();
                 print_device_info(device: i32) -> ();
                 last_error() -> *const c_char;
                 last_fault_address() -> Address;

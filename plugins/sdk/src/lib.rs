@@ -14,4 +14,6 @@ pub use error::{Error, Result};
 pub use omptarget_ffi as ffi;
 pub use omptarget_support as support;
 pub use traits::{Device, Events, Interop, Plugin};
-pub use types::{Direction, Entry, Identity, Image, Launch, MemoryKind, Properties, Queue, Strided, info_flags};
+pub use types::{
+    Direction, Entry, Identity, Image, Launch, MemoryKind, Properties, Queue, Strided, info_flags, rpc_handler,
+};

@@ -4,7 +4,10 @@ use crate::{Error, Result, ffi};
 use std::{
     ffi::{CStr, c_char},
     slice,
-    sync::atomic::{AtomicU32, Ordering},
+    sync::{
+        OnceLock,
+        atomic::{AtomicU32, Ordering},
+    },
 };
 
 /// Work that a device has not finished. `None` is an idle queue, so a device that finishes at once leaves it alone.
@@ -16,6 +19,13 @@ pub(crate) static INFO_FLAGS: AtomicU32 = AtomicU32::new(0);
 #[inline(always)]
 pub fn info_flags() -> u32 {
     INFO_FLAGS.load(Ordering::Relaxed)
+}
+
+pub(crate) static RPC_HANDLER: OnceLock<ffi::__tgt_rpc_handler> = OnceLock::new();
+
+/// See `__tgt_rtl_set_rpc_handler`.
+pub fn rpc_handler() -> ffi::__tgt_rpc_handler {
+    *RPC_HANDLER.get()?
 }
 
 /// A device as the program sees it.

@@ -62,6 +62,11 @@ extern "C" fn tgt_pause_resource(kind: c_int, number: c_int) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn __tgt_register_rpc_callback(callback: omptarget_ffi::__tgt_rpc_handler) {
+    callback.into_iter().for_each(crate::device::plugin::register_rpc_callback);
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn __tgt_set_info_flag(bits: u32) {
     registration::start();
     events::info::set_flags(bits);

@@ -153,7 +153,9 @@ fn functions_of(path: &Path) -> Result<Functions, String> {
     find!(set_info_flag print_device_info init_async_info release_async_info init_device_info last_error);
     find!(last_fault_address get_properties get_uid rank_binary set_device_number unload_binary run_kernel);
     find!(data_copy_batch data_copy_strided data_fill data_lock data_unlock is_accessible is_pinned);
-    find!(create_interop sync_interop destroy_interop);
+    find!(create_interop sync_interop destroy_interop set_rpc_handler);
+    // SAFETY: it has no precondition.
+    functions.set_rpc_handler.inspect(|set| unsafe { set(Some(super::rpc::handle)) });
     if functions.sync_interop.is_none() || functions.destroy_interop.is_none() {
         functions.create_interop = None;
     }

@@ -4,11 +4,13 @@ mod discovery;
 mod driver;
 mod interop;
 mod loader;
+mod rpc;
 
 pub use discovery::{Kind, Properties};
 pub use driver::{Driver, Queue};
 pub use interop::Handles;
 pub use loader::{Candidate, Plugin, candidates, loaded};
+pub use rpc::register_rpc_callback;
 
 /// The loader has refused plugins that lack one.
 #[inline]

@@ -7,6 +7,7 @@ enum { MAX_EVENTS = 128 };
 
 const char TRACE_VARIABLE[] = "CUDA_STAND_IN_TRACE";
 CUresult sticky;
+bool is_kernel_running;
 static pid_t started_by;
 static bool is_shut_down;
 static struct {
@@ -65,6 +66,12 @@ CUresult enter(const char *function, enum needs needs) {
   current_call = function;
   REQUIRE(!started_by || started_by == getpid(), "a forked child uses its parent's driver");
   lock();
+  while (is_kernel_running && !starts_with(function, "cuCtxSetCurrent") && !starts_with(function, "cuMemAlloc_") &&
+         !starts_with(function, "cuMemGetInfo")) {
+    unlock();
+    usleep(100);
+    lock();
+  }
   CUresult injected = count_and_inject(function);
   if (is_shut_down) return CUDA_ERROR_DEINITIALIZED;
   REQUIRE(needs == NEEDS_NOTHING || started_by, "cuInit has not been called");

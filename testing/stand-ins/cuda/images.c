@@ -211,6 +211,11 @@ static void place(CUmodule module, struct global *global) {
     expose_device(false);
   }
   add_block(global->address, global->size, GLOBAL);
+  /* The plugin follows this pointer, and never asks for the global that it leads to. */
+  if (strcmp(global->name, "__llvm_libc_rpc_client") != 0 || is_device_address(global->address)) return;
+  for (struct global *other = module->globals; other < module->globals + module->global_count; other++) {
+    if (!other->address && twin(module, other->name) == *(void **)global->address) place(module, other);
+  }
 }
 
 CUresult cuModuleGetGlobal_v2(CUdeviceptr *address, size_t *size, CUmodule module, const char *name) {

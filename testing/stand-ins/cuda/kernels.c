@@ -4,7 +4,11 @@
 
 static void run_body(const struct launch *launch) {
   bool is_23 = is_from_clang_23(launch->kernel);
+  is_kernel_running = true;
+  unlock();
   (is_23 ? proxy_call_with_array : proxy_call)(launch->kernel->body, launch->arguments, launch->count);
+  lock();
+  is_kernel_running = false;
 }
 
 static void trace_launch(const struct launch *launch) {

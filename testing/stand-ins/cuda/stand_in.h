@@ -29,6 +29,9 @@ CUresult enter(const char *function, enum needs needs);
 void leave(const CUresult *unused);
 /* What a pending kernel's fault, once it has happened, makes every call return. */
 extern CUresult sticky;
+/* Set while a kernel runs, without the lock. Other threads may then allocate, as the kernel may be waiting for that.
+ * Their other calls wait for its end. */
+extern bool is_kernel_running;
 /* The status injected for this occurrence of an event, or success. */
 CUresult count_and_inject(const char *event);
 

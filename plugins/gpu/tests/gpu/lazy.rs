@@ -1,6 +1,6 @@
 //! A driver whose GPU is the host, and runs a copy only when something waits for it.
 
-use omptarget_gpu::{Driver, Gpu, Kernel, Limits, Settings, Stream};
+use omptarget_gpu::{Driver, Gpu, Kernel, Limits, Settings, Stream, rpc};
 use omptarget_sdk::{Direction, Error, Identity, Launch, MemoryKind, Result, Strided, ffi};
 use std::{
     cell::{Cell, RefCell},
@@ -57,6 +57,10 @@ impl Driver for Lazy {
         Ok(address)
     }
 
+    fn kernel_allocator(&self) -> Option<rpc::Allocator> {
+        Some(Box::new(|_| Err(Error::new("out of memory"))))
+    }
+
     unsafe fn free(&self, block: usize) -> Result<()> {
         let mut blocks = self.blocks.borrow_mut();
         let index = blocks.iter().position(|(_, bytes)| bytes.as_ptr() as usize == block);
@@ -96,7 +100,7 @@ pub unsafe fn copy_at_once(copy: &Strided) {
 
 pub fn gpu(settings: Settings) -> Gpu {
     let limits =
-        Limits { warp: 32, default_threads: 128, default_teams: 3200, max_teams: [1 << 20; 3], parallelism: 1 };
+        Limits { warp: 32, default_threads: 128, default_teams: 3200, max_teams: [1 << 20; 3], parallelism: 64 };
     Gpu { identity: Identity::default(), limits, settings }
 }
 

@@ -3,3 +3,4 @@
 mod contract;
 mod lazy;
 mod queues;
+mod rpc;

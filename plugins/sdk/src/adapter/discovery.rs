@@ -5,7 +5,7 @@ use crate::{
     Device, Identity, Image, Plugin,
     error::{LAST_ERROR, LAST_FAULT, LAST_UID},
     ffi,
-    types::INFO_FLAGS,
+    types::{INFO_FLAGS, RPC_HANDLER},
 };
 use std::{
     ffi::{c_char, c_void},
@@ -55,6 +55,10 @@ impl<P: Plugin> Adapter<P> {
 
     pub fn set_info_flag(&self, bits: u32) {
         INFO_FLAGS.store(bits, Ordering::Relaxed);
+    }
+
+    pub fn set_rpc_handler(&self, handler: ffi::__tgt_rpc_handler) {
+        RPC_HANDLER.get_or_init(|| handler);
     }
 
     pub fn set_device_number(&self, device: i32, number: i32, count: i32) {
