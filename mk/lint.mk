@@ -22,13 +22,10 @@ $(LINTERS)/complete: | setup-python
 .PHONY: lint lint-rust lint-c lint-scripts
 lint: lint-rust lint-c lint-scripts
 
-# fuzz/ is a workspace of its own. Clippy links nothing, so any path will keep libFuzzer from being compiled.
-lint-rust: setup-build fuzz/Cargo.lock
+# Clippy links nothing, so any path will keep libFuzzer from being compiled.
+lint-rust: setup-build
 	$(CARGO) fmt --all --check
-	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
-	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
-	CUSTOM_LIBFUZZER_PATH=/dev/null \
-	  $(CARGO) clippy --manifest-path fuzz/Cargo.toml --all-targets --all-features -- -D warnings
+	CUSTOM_LIBFUZZER_PATH=/dev/null $(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
 
 lint-c: setup-mpi $(LINTERS)/complete
 	@echo 'clang-22 -Wall -Werror on each C and C++ file'

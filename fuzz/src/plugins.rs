@@ -1,14 +1,12 @@
 //! What each plugin does with an image before a loader or a driver sees it.
 
-use crate::{
+use crate::{cuda, mutation::Parser, registration::shared_object};
+use omptarget_cpu::elf::Elf;
+use omptarget_gpu::Symbols;
+use omptarget_level_zero_image::{
     container::{self, Format},
-    cuda,
-    elf::Elf,
-    mutation::Parser,
-    parsers::shared_object,
     spirv::Spirv,
 };
-use omptarget_gpu::Symbols;
 
 pub const CPU: Parser = Parser { name: "cpu", seeds: || vec![shared_object("")], check: check_cpu };
 pub const CUDA: Parser = Parser { name: "cuda", seeds: cuda_images, check: check_cuda };

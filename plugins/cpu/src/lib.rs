@@ -7,7 +7,7 @@ mod bindings;
 mod call;
 mod copy;
 mod device;
-mod elf;
+pub mod elf;
 mod image_file;
 mod indirect;
 mod kernel;

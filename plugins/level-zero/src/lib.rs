@@ -3,14 +3,13 @@
 //! | Concern | Modules, from the interface down to the driver |
 //! |---|---|
 //! | Devices | `device` and `interop`, `card`, `hardware`, `api` with `status` and `exit` |
-//! | Code | `program`, `container` and `spirv`, `compiler`, `cache` |
+//! | Code | `program`, the crate in `image/`, `compiler`, `cache` |
 //! | Work | `kernel`, `stream`, `event`, `memory` |
 
 mod api;
 mod cache;
 mod card;
 mod compiler;
-mod container;
 mod device;
 mod event;
 mod exit;
@@ -20,12 +19,12 @@ mod kernel;
 mod memory;
 mod program;
 mod settings;
-mod spirv;
 mod status;
 mod stream;
 
 use crate::{card::Card, compiler::Compiler, device::Device, hardware::Hardware, settings::Settings};
 use omptarget_gpu::words;
+use omptarget_level_zero_image::{container, spirv};
 use omptarget_sdk::{Error, Identity, Image, Plugin, Properties, Result};
 
 struct LevelZero {

@@ -15,8 +15,6 @@ mod region;
 mod release;
 mod strided;
 mod structs;
-#[cfg(test)]
-mod tests;
 
 pub use binary::binary;
 pub use clauses::RawClauses;

@@ -1,7 +1,7 @@
 //! The parsers that a program's bytes reach when it registers, with valid inputs for each.
 
-use super::mutation::Parser;
-use crate::abi::decode::{self, entries, image};
+use crate::mutation::Parser;
+use omptarget::abi::decode::{self, entries, image};
 use omptarget_ffi as ffi;
 use std::{
     env,

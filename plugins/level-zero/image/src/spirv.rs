@@ -1,8 +1,8 @@
 //! Reads the kernels and variables of a SPIR-V module, and repairs the modules that Clang makes.
 
-use ::spirv::{Capability, Decoration, LinkageType, MAGIC_NUMBER, Op, StorageClass};
 use omptarget_gpu::words::damaged;
 use omptarget_sdk::{Error, Result};
+use spirv::{Capability, Decoration, LinkageType, MAGIC_NUMBER, Op, StorageClass};
 use std::collections::{HashMap, HashSet};
 
 const HEADER_WORDS: usize = 5;
