@@ -3,3 +3,4 @@
 #![allow(clippy::type_complexity, reason = "the signatures are C's")]
 
 include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+include!(concat!(env!("OUT_DIR"), "/entry_points.rs"));

@@ -22,6 +22,11 @@ if grep -Ev '^(__tgt_|__kmpc_|__llvm|llvm|omp|tgt_)[A-Za-z0-9_]*@@VERS1\.0$' "$s
   fail "those symbols are not meant to be exported"
 fi
 
+echo '#include "omptarget.h"' | cc -E -P -DTGT_DECLARE_ENTRY_POINTS -I"$(dirname "$0")/../../ffi" - >"$scratch/header"
+sed 's/@.*//' "$scratch/defined" | while read -r name; do
+  grep -qw "$name" "$scratch/header" || fail "ffi/omptarget.h does not declare $name"
+done
+
 if ldd "$core" "$folder/libomptarget.rtl.x86_64.so" | grep -E 'libLLVM|libstdc\+\+|libomp\.'; then
   fail "it must not need those libraries"
 fi

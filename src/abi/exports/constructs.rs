@@ -45,7 +45,7 @@ macro_rules! data_constructs {
         $(
             #[inline(never)]
             #[unsafe(no_mangle)]
-            unsafe extern "C" fn $with_mappers(
+            pub unsafe extern "C" fn $with_mappers(
                 location: *const ident_t, device: i64, count: u32, bases: Pointers, begins: Pointers, sizes: *mut i64,
                 types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn,
             ) {
@@ -63,7 +63,7 @@ macro_rules! data_constructs {
             }
 
             #[unsafe(no_mangle)]
-            unsafe extern "C" fn $legacy(
+            pub unsafe extern "C" fn $legacy(
                 device: i64, count: u32, bases: Pointers, begins: Pointers, sizes: *mut i64, types: *mut i64,
             ) {
                 let (location, names, mappers) = (ptr::null(), ptr::null_mut(), ptr::null_mut());
@@ -94,7 +94,7 @@ type Arguments = *const __tgt_kernel_arguments;
 /// A status other than success makes the program run the region on the host.
 #[inline(never)]
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_target_kernel(
+pub unsafe extern "C" fn __tgt_target_kernel(
     location: *const ident_t,
     device: i64,
     teams: i32,
@@ -118,7 +118,7 @@ unsafe extern "C" fn __tgt_target_kernel(
 
 #[inline(never)]
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_target_kernel_nowait(
+pub unsafe extern "C" fn __tgt_target_kernel_nowait(
     location: *const ident_t,
     device: i64,
     teams: i32,
@@ -146,7 +146,7 @@ fn no_arguments(caller: Caller) -> ! {
 macro_rules! loose_launches {
     ($(($versioned:ident, $teams:ident, $plain:ident, $legacy_teams:ident, $legacy:ident);)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $teams(
+        pub unsafe extern "C" fn $teams(
             location: *const ident_t, device: i64, region: *const c_void, count: u32, bases: Pointers, begins: Pointers,
             sizes: *mut i64, types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn, teams: i32,
             threads: i32,
@@ -157,7 +157,7 @@ macro_rules! loose_launches {
         }
 
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $plain(
+        pub unsafe extern "C" fn $plain(
             location: *const ident_t, device: i64, region: *const c_void, count: u32, bases: Pointers, begins: Pointers,
             sizes: *mut i64, types: *mut i64, names: *mut map_name_t, mappers: *mut __tgt_mapper_fn,
         ) -> i32 {
@@ -167,7 +167,7 @@ macro_rules! loose_launches {
         }
 
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $legacy_teams(
+        pub unsafe extern "C" fn $legacy_teams(
             device: i64, region: *const c_void, count: u32, bases: Pointers, begins: Pointers, sizes: *mut i64,
             types: *mut i64, teams: i32, threads: i32,
         ) -> i32 {
@@ -177,7 +177,7 @@ macro_rules! loose_launches {
         }
 
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $legacy(
+        pub unsafe extern "C" fn $legacy(
             device: i64, region: *const c_void, count: u32, bases: Pointers, begins: Pointers, sizes: *mut i64,
             types: *mut i64,
         ) -> i32 {
@@ -200,24 +200,24 @@ thread_local! {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn __kmpc_push_target_tripcount_mapper(_location: *const ident_t, _device: i64, trips: u64) {
+pub extern "C" fn __kmpc_push_target_tripcount_mapper(_location: *const ident_t, _device: i64, trips: u64) {
     NEXT_TRIPS.set(trips);
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn __kmpc_push_target_tripcount(_device: i64, trips: u64) {
+pub extern "C" fn __kmpc_push_target_tripcount(_device: i64, trips: u64) {
     NEXT_TRIPS.set(trips);
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_mapper_num_components(handle: *const Expansion<'_>) -> i64 {
+pub unsafe extern "C" fn __tgt_mapper_num_components(handle: *mut c_void) -> i64 {
     // SAFETY: a mapper passes the handle that it was given.
-    unsafe { (*handle).count() as i64 }
+    unsafe { (*handle.cast::<Expansion<'_>>()).count() as i64 }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_push_mapper_component(
-    handle: *mut Expansion<'_>,
+pub unsafe extern "C" fn __tgt_push_mapper_component(
+    handle: *mut c_void,
     base: *const c_void,
     begin: *const c_void,
     size: i64,
@@ -225,12 +225,12 @@ unsafe extern "C" fn __tgt_push_mapper_component(
     name: map_name_t,
 ) {
     // SAFETY: a mapper passes the handle that it was given, and one of its components.
-    unsafe { (*handle).push(base as usize, begin as usize, size, bits as u64, Name::new(name)) }
+    unsafe { (*handle.cast::<Expansion<'_>>()).push(base as usize, begin as usize, size, bits as u64, Name::new(name)) }
 }
 
 /// libomp calls this for a `nowait` task until the handle is null.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_target_nowait_query(handle: Pointers) {
+pub unsafe extern "C" fn __tgt_target_nowait_query(handle: Pointers) {
     // SAFETY: libomp passes the place where a deferred construct left its handle.
     unsafe { handle.as_mut().into_iter().for_each(|handle| nowait::poll(handle)) }
 }

@@ -6,25 +6,25 @@ use std::{ffi::c_void, ptr};
 
 /// On the host every address is its own counterpart.
 #[unsafe(no_mangle)]
-extern "C" fn __llvm_omp_indirect_call_lookup(address: *mut c_void) -> *mut c_void {
+pub extern "C" fn __llvm_omp_indirect_call_lookup(address: *mut c_void) -> *mut c_void {
     address
 }
 
 /// The host has no dynamic shared memory.
 #[unsafe(no_mangle)]
-extern "C" fn llvm_omp_target_dynamic_shared_alloc() -> *mut c_void {
+pub extern "C" fn llvm_omp_target_dynamic_shared_alloc() -> *mut c_void {
     ptr::null_mut()
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn llvm_omp_get_dynamic_shared() -> *mut c_void {
+pub extern "C" fn llvm_omp_get_dynamic_shared() -> *mut c_void {
     llvm_omp_target_dynamic_shared_alloc()
 }
 
 macro_rules! only_in_kernels {
     ($($name:ident)*) => {$(
         #[unsafe(no_mangle)]
-        extern "C" fn $name() {
+        pub extern "C" fn $name() {
             error::fatal(1, concat!(stringify!($name), " works only in a Fortran kernel that the CPU plugin has loaded"))
         }
     )*};

@@ -18,23 +18,23 @@ const INVALID_DEVICE: c_int = -2;
 
 /// libomp asks this for each of its own routines that counts devices.
 #[unsafe(no_mangle)]
-extern "C" fn __tgt_get_num_devices() -> c_int {
+pub extern "C" fn __tgt_get_num_devices() -> c_int {
     device_table::count() as c_int
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_num_devices() -> c_int {
+pub extern "C" fn omp_get_num_devices() -> c_int {
     __tgt_get_num_devices()
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_initial_device() -> c_int {
+pub extern "C" fn omp_get_initial_device() -> c_int {
     __tgt_get_num_devices()
 }
 
 /// On the host. A kernel's call is bound to its device's own.
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_device_num() -> c_int {
+pub extern "C" fn omp_get_device_num() -> c_int {
     __tgt_get_num_devices()
 }
 
@@ -59,12 +59,12 @@ fn number_of(uid: &[u8]) -> c_int {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_uid_from_device(number: c_int) -> *const c_char {
+pub extern "C" fn omp_get_uid_from_device(number: c_int) -> *const c_char {
     uid_of(number.into()).map_or(ptr::null(), CStr::as_ptr)
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn omp_get_device_from_uid(uid: *const c_char) -> c_int {
+pub unsafe extern "C" fn omp_get_device_from_uid(uid: *const c_char) -> c_int {
     routine("omp_get_device_from_uid", INVALID_DEVICE, |_| {
         // SAFETY: the program passes null or a C string.
         let uid = (!uid.is_null()).then(|| unsafe { CStr::from_ptr(uid) });
@@ -74,15 +74,18 @@ unsafe extern "C" fn omp_get_device_from_uid(uid: *const c_char) -> c_int {
 
 /// `integer function (uid)` with `character(*) uid`, whose length follows the other arguments.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn omp_get_device_from_uid_(uid: *const u8, length: usize) -> c_int {
+pub unsafe extern "C" fn omp_get_device_from_uid_(uid: *const u8, length: usize) -> c_int {
     // SAFETY: Fortran passes that many characters.
     let text = if length == 0 { &[] } else { unsafe { slice::from_raw_parts(uid, length) } };
     number_of(text.split(|&byte| byte == 0).next().unwrap_or_default().trim_ascii_end())
 }
 
 /// `character(:), pointer`, which Flang returns in a descriptor that comes before the other arguments.
-fn fortran_pointer(uid: Option<&CStr>) -> Descriptor {
-    Descriptor {
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn omp_get_uid_from_device_8_(result: *mut Descriptor, number: *const i64) {
+    // SAFETY: Fortran passes the number by reference.
+    let uid = uid_of(unsafe { *number });
+    let descriptor = Descriptor {
         address: uid.map_or(ptr::null(), |uid| uid.as_ptr().cast()),
         length: uid.map_or(0, CStr::count_bytes),
         version: ffi::TGT_CFI_VERSION as i32,
@@ -90,22 +93,20 @@ fn fortran_pointer(uid: Option<&CStr>) -> Descriptor {
         type_: ffi::TGT_CFI_TYPE_CHAR as i8,
         attribute: ffi::TGT_CFI_ATTRIBUTE_POINTER as u8,
         extra: 0,
-    }
+    };
+    // SAFETY: Fortran passes room for the result.
+    unsafe { result.write(descriptor) }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_uid_from_device_(result: &mut std::mem::MaybeUninit<Descriptor>, number: &i32) {
-    result.write(fortran_pointer(uid_of((*number).into())));
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn omp_get_uid_from_device_8_(result: &mut std::mem::MaybeUninit<Descriptor>, number: &i64) {
-    result.write(fortran_pointer(uid_of(*number)));
+pub unsafe extern "C" fn omp_get_uid_from_device_(result: *mut Descriptor, number: *const i32) {
+    // SAFETY: Fortran passes room for the result, and the number by reference.
+    unsafe { omp_get_uid_from_device_8_(result, &i64::from(*number)) }
 }
 
 /// OpenMP 6.1: the most that a `dyn_groupprivate` clause can get.
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_gprivate_limit(number: c_int, _access_group: c_int) -> usize {
+pub extern "C" fn omp_get_gprivate_limit(number: c_int, _access_group: c_int) -> usize {
     routine("omp_get_gprivate_limit", 0, |_| {
         Ok(match device_table::slot(number.into())? {
             Target::Host => 0,

@@ -25,11 +25,13 @@ use std::{
     ptr, slice,
 };
 
-/// An `omp_interop_t`; 0 is `omp_interop_none`.
-type Handle = usize;
+/// An `omp_interop_t`; null is `omp_interop_none`.
+type Handle = *mut c_void;
 
+/// # Safety
+/// `first` is null, or leads to `count` values that last while the result is used.
 unsafe fn list<'a, T>(first: *const T, count: i32) -> &'a [T] {
-    // SAFETY: compilers pass that many, or none.
+    // SAFETY: a pointer that is not null leads to that many, by this function's contract.
     if first.is_null() || count <= 0 { &[] } else { unsafe { slice::from_raw_parts(first, count as usize) } }
 }
 
@@ -39,27 +41,30 @@ fn construct<T>(location: *const ident_t, dependences: &[Dependence], work: impl
     work().unwrap_or_else(|error| error.abort(Caller { site: Site::new(location), ..Caller::default() }))
 }
 
-fn unpacked(pack: Option<&Pack>) -> Vec<Dependence> {
-    // SAFETY: a compiler's pack has two lists.
-    pack.map(|all| unsafe { [list(all.list, all.count), list(all.noalias_list, all.noalias_count)].concat() })
-        .unwrap_or_default()
+/// # Safety
+/// `pack` is null or a compiler's.
+unsafe fn unpacked(pack: *const Pack) -> Vec<Dependence> {
+    // SAFETY: a compiler's pack is readable, and has two lists with their lengths.
+    let lists =
+        unsafe { pack.as_ref().map(|all| [list(all.list, all.count), list(all.noalias_list, all.noalias_count)]) };
+    lists.unwrap_or_default().concat()
 }
 
 /// The host has no handles, so it gets `omp_interop_none`.
 fn create(device: i64, preferred_runtime: i32, has_queue: bool) -> Result<Handle> {
     match device_clause::resolve(device)? {
-        Target::Host => Ok(0),
-        Target::Device(device) => interop::create(device, preferred_runtime, has_queue),
+        Target::Host => Ok(ptr::null_mut()),
+        Target::Device(device) => Ok(interop::create(device, preferred_runtime, has_queue)? as Handle),
     }
 }
 
-fn unless_none(handle: Handle, work: fn(Handle) -> Result<()>) -> Result<()> {
-    if handle == 0 { Ok(()) } else { work(handle) }
+fn unless_none(handle: Handle, work: fn(usize) -> Result<()>) -> Result<()> {
+    if handle.is_null() { Ok(()) } else { work(handle as usize) }
 }
 
 /// Given both `target` and `targetsync`, Clang passes only the first, so every object gets a queue.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_interop_init(
+pub unsafe extern "C" fn __tgt_interop_init(
     location: *const ident_t,
     _thread: i32,
     object: *mut Handle,
@@ -73,10 +78,10 @@ unsafe extern "C" fn __tgt_interop_init(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_interop_use(
+pub unsafe extern "C" fn __tgt_interop_use(
     location: *const ident_t,
     _thread: i32,
-    object: *const Handle,
+    object: *mut Handle,
     _device: i32,
     count: i32,
     dependences: *const Dependence,
@@ -86,7 +91,7 @@ unsafe extern "C" fn __tgt_interop_use(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_interop_destroy(
+pub unsafe extern "C" fn __tgt_interop_destroy(
     location: *const ident_t,
     _thread: i32,
     object: *mut Handle,
@@ -95,18 +100,20 @@ unsafe extern "C" fn __tgt_interop_destroy(
     dependences: *const Dependence,
 ) {
     // SAFETY: compilers pass the variable and its dependences.
-    unsafe { construct(location, list(dependences, count), || unless_none(object.replace(0), interop::destroy)) }
+    unsafe {
+        construct(location, list(dependences, count), || unless_none(object.replace(ptr::null_mut()), interop::destroy))
+    }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_interop_get(
+pub unsafe extern "C" fn __tgt_interop_get(
     location: *const ident_t,
     kind: i32,
     device: i64,
     count: i32,
     preferences: *const Preference,
     _context: *const Context,
-    pack: Option<&Pack>,
+    pack: *const Pack,
 ) -> Handle {
     const TARGET: i32 = 0;
     // SAFETY: compilers pass the preferences and the dependences.
@@ -117,42 +124,49 @@ unsafe extern "C" fn __tgt_interop_get(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_interop_use60(
+pub unsafe extern "C" fn __tgt_interop_use60(
     _location: *const ident_t,
     object: Handle,
     _context: *const Context,
-    pack: Option<&Pack>,
+    pack: *const Pack,
 ) -> c_int {
-    libomp::wait_for(&unpacked(pack));
+    // SAFETY: compilers pass null or their pack of dependences.
+    libomp::wait_for(&unsafe { unpacked(pack) });
     status("interop use", |_| unless_none(object, interop::synchronize))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __tgt_interop_release(
+pub unsafe extern "C" fn __tgt_interop_release(
     _location: *const ident_t,
     object: Handle,
     _context: *const Context,
-    pack: Option<&Pack>,
+    pack: *const Pack,
 ) -> c_int {
-    libomp::wait_for(&unpacked(pack));
+    // SAFETY: compilers pass null or their pack of dependences.
+    libomp::wait_for(&unsafe { unpacked(pack) });
     status("interop destroy", |_| unless_none(object, interop::destroy))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ompx_interop_add_completion_callback(
+pub extern "C" fn ompx_interop_add_completion_callback(
     object: Handle,
     callback: Option<Callback>,
     data: *mut c_void,
 ) -> c_int {
     status("ompx_interop_add_completion_callback", |_| {
         let callback = callback.ok_or_else(|| Error::bad_argument("the callback is a null pointer"))?;
-        interop::find(object).map(|object| object.add_callback(callback, data as usize))
+        interop::find(object as usize).map(|object| object.add_callback(callback, data as usize))
     })
 }
 
 /// libomp 22 calls this at `taskwait` and at barriers.
 #[unsafe(no_mangle)]
-extern "C" fn __tgt_target_sync(_location: *const ident_t, _thread: c_int, _task: *mut c_void, _event: *mut c_void) {
+pub extern "C" fn __tgt_target_sync(
+    _location: *const ident_t,
+    _thread: c_int,
+    _task: *mut c_void,
+    _event: *mut c_void,
+) {
     routine("__tgt_target_sync", (), |_| interop::synchronize_awaited());
 }
 
@@ -170,20 +184,19 @@ enum Code {
 }
 
 fn property(object: Handle, id: c_int) -> std::result::Result<Property, Code> {
-    if object == 0 {
+    if object.is_null() {
         return Err(Code::Empty);
     }
-    routine("omp_get_interop", Err(Code::Other), |_| Ok(interop::find(object)?.property(id).ok_or(Code::OutOfRange)))
+    routine("omp_get_interop", Err(Code::Other), |_| {
+        Ok(interop::find(object as usize)?.property(id).ok_or(Code::OutOfRange))
+    })
 }
 
 /// `pick` takes the value if it has the routine's type.
-fn query<T>(
-    object: Handle,
-    id: c_int,
-    code: Option<&mut c_int>,
-    failure: T,
-    pick: impl FnOnce(Value) -> Option<T>,
-) -> T {
+///
+/// # Safety
+/// `code` is null or writable.
+unsafe fn query<T>(object: Handle, id: c_int, code: *mut c_int, pick: fn(Value) -> Option<T>) -> Option<T> {
     let picked = property(object, id).and_then(|property| {
         pick(property.value).ok_or(match property.value {
             Value::Int(_) => Code::IsInt,
@@ -192,51 +205,48 @@ fn query<T>(
             Value::Missing => Code::NoValue,
         })
     });
-    if let Some(code) = code {
+    // SAFETY: a pointer that is not null is writable, by this function's contract.
+    if let Some(code) = unsafe { code.as_mut() } {
         *code = *picked.as_ref().err().unwrap_or(&Code::Success) as c_int;
     }
-    picked.unwrap_or(failure)
+    picked.ok()
+}
+
+macro_rules! queries {
+    ($($name:ident: $variant:ident -> $result:ty;)*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(object: Handle, id: c_int, code: *mut c_int) -> $result {
+            let pick = |value| if let Value::$variant(value) = value { Some(value) } else { None };
+            // SAFETY: the specification has the program pass null or a place for the code.
+            unsafe { query(object, id, code, pick) }.unwrap_or_default()
+        }
+    )*};
+}
+
+queries! {
+    omp_get_interop_int: Int -> isize;
+    omp_get_interop_ptr: Pointer -> *mut c_void;
+    omp_get_interop_str: Text -> *const c_char;
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_interop_int(object: Handle, id: c_int, code: Option<&mut c_int>) -> isize {
-    query(object, id, code, 0, |value| if let Value::Int(number) = value { Some(number) } else { None })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn omp_get_interop_ptr(object: Handle, id: c_int, code: Option<&mut c_int>) -> *mut c_void {
-    query(
-        object,
-        id,
-        code,
-        ptr::null_mut(),
-        |value| if let Value::Pointer(pointer) = value { Some(pointer) } else { None },
-    )
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn omp_get_interop_str(object: Handle, id: c_int, code: Option<&mut c_int>) -> *const c_char {
-    query(object, id, code, ptr::null(), |value| if let Value::Text(text) = value { Some(text) } else { None })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn omp_get_interop_name(object: Handle, id: c_int) -> *const c_char {
+pub extern "C" fn omp_get_interop_name(object: Handle, id: c_int) -> *const c_char {
     property(object, id).map_or(ptr::null(), |property| property.name.as_ptr())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_interop_type_desc(object: Handle, id: c_int) -> *const c_char {
+pub extern "C" fn omp_get_interop_type_desc(object: Handle, id: c_int) -> *const c_char {
     property(object, id).map_or(ptr::null(), |property| property.description)
 }
 
 /// Counts the properties beyond the specification's.
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_num_interop_properties(_object: Handle) -> c_int {
+pub extern "C" fn omp_get_num_interop_properties(_object: Handle) -> c_int {
     0
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_interop_rc_desc(_object: Handle, code: c_int) -> *const c_char {
+pub extern "C" fn omp_get_interop_rc_desc(_object: Handle, code: c_int) -> *const c_char {
     let texts = [
         (Code::NoValue, c"the property has no value"),
         (Code::Success, c"success"),
@@ -252,6 +262,6 @@ extern "C" fn omp_get_interop_rc_desc(_object: Handle, code: c_int) -> *const c_
 
 /// The name by which libomp looks for the routine above.
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_interop_rec_desc(object: Handle, code: c_int) -> *const c_char {
+pub extern "C" fn omp_get_interop_rec_desc(object: Handle, code: c_int) -> *const c_char {
     omp_get_interop_rc_desc(object, code)
 }

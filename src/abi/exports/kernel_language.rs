@@ -14,14 +14,19 @@ use std::{cell::Cell, ffi::c_void};
 const DEEPEST: usize = 8;
 
 /// Grid, block, bytes of shared memory, stream.
-type Configuration = (Dim3, Dim3, usize, usize);
+type Configuration = (Dim3, Dim3, usize, *mut c_void);
 
 thread_local! {
     static CONFIGURATIONS: [Cell<Option<Configuration>>; DEEPEST] = const { [const { Cell::new(None) }; DEEPEST] };
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn __llvmPushCallConfiguration(grid: Dim3, block: Dim3, shared_bytes: usize, stream: usize) -> i32 {
+pub extern "C" fn __llvmPushCallConfiguration(
+    grid: Dim3,
+    block: Dim3,
+    shared_bytes: usize,
+    stream: *mut c_void,
+) -> i32 {
     let pushed = CONFIGURATIONS.with(|all| {
         all.iter().find(|place| place.get().is_none()).map(|place| place.set(Some((grid, block, shared_bytes, stream))))
     });
@@ -31,11 +36,11 @@ extern "C" fn __llvmPushCallConfiguration(grid: Dim3, block: Dim3, shared_bytes:
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __llvmPopCallConfiguration(
+pub unsafe extern "C" fn __llvmPopCallConfiguration(
     grid: *mut Dim3,
     block: *mut Dim3,
     shared_bytes: *mut usize,
-    stream: *mut usize,
+    stream: *mut *mut c_void,
 ) -> i32 {
     status("__llvmPopCallConfiguration", |_| {
         let last = CONFIGURATIONS.with(|all| all.iter().rev().find_map(Cell::take));
@@ -48,13 +53,13 @@ unsafe extern "C" fn __llvmPopCallConfiguration(
 
 /// It returns when the kernel has finished, which keeps the order of any stream.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn llvmLaunchKernel(
+pub unsafe extern "C" fn llvmLaunchKernel(
     kernel: *const c_void,
     grid: Dim3,
     block: Dim3,
     arguments: *const ffi::__tgt_packed_arguments,
     shared_bytes: usize,
-    _stream: usize,
+    _stream: *mut c_void,
 ) -> i32 {
     status("llvmLaunchKernel", |caller| {
         let too_many = |_| Error::bad_argument(format_args!("{shared_bytes} bytes of shared memory are too many"));

@@ -43,7 +43,7 @@ unsafe fn free(name: &'static str, block: *mut c_void, device: c_int) {
 macro_rules! allocators {
     ($($kind:ident: $allocate:ident, $free:ident;)*) => {$(
         #[unsafe(no_mangle)]
-        extern "C" fn $allocate(size: usize, device: c_int) -> *mut c_void {
+        pub extern "C" fn $allocate(size: usize, device: c_int) -> *mut c_void {
             match device_table::ready(device).and_then(|device| routines::try_allocate(device, MemoryKind::$kind, size)) {
                 Some(address) => address as *mut c_void,
                 None => allocate(stringify!($allocate), MemoryKind::$kind, size, device),
@@ -51,7 +51,7 @@ macro_rules! allocators {
         }
 
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $free(block: *mut c_void, device: c_int) {
+        pub unsafe extern "C" fn $free(block: *mut c_void, device: c_int) {
             let ready = device_table::ready(device);
             if !ready.is_some_and(|device| routines::try_free(device, MemoryKind::$kind, block as usize)) {
                 // SAFETY: the same contract.
@@ -69,7 +69,7 @@ allocators! {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int {
+pub extern "C" fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int {
     routine("omp_target_is_present", 0, |_| match device_table::for_routine(device)?.with_images()? {
         _ if host.is_null() => Ok(0),
         Target::Host => Ok(1),
@@ -78,17 +78,17 @@ extern "C" fn omp_target_is_present(host: *const c_void, device: c_int) -> c_int
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_get_mapped_ptr(host: *mut c_void, device: c_int) -> *mut c_void {
+pub extern "C" fn omp_get_mapped_ptr(host: *const c_void, device: c_int) -> *mut c_void {
     routine("omp_get_mapped_ptr", ptr::null_mut(), |caller| match device_table::for_routine(device)?.with_images()? {
         Target::Device(device) if !host.is_null() => {
             Ok(routines::mapped_address(caller, device, host as usize).unwrap_or(0) as *mut c_void)
         }
-        _ => Ok(host),
+        _ => Ok(host.cast_mut()),
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_target_is_accessible(pointer: *const c_void, size: usize, device: c_int) -> c_int {
+pub extern "C" fn omp_target_is_accessible(pointer: *const c_void, size: usize, device: c_int) -> c_int {
     routine("omp_target_is_accessible", 0, |_| match device_table::for_routine(device)? {
         Target::Host => Ok(routines::is_host_memory(pointer as usize, size).into()),
         Target::Device(device) => Ok(routines::is_accessible(device, pointer as usize, size).into()),
@@ -103,7 +103,7 @@ fn other_than_host(device: c_int) -> Result<&'static Device> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_target_associate_ptr(
+pub extern "C" fn omp_target_associate_ptr(
     host: *const c_void,
     block: *const c_void,
     size: usize,
@@ -116,12 +116,12 @@ extern "C" fn omp_target_associate_ptr(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn omp_target_disassociate_ptr(host: *const c_void, device: c_int) -> c_int {
+pub extern "C" fn omp_target_disassociate_ptr(host: *const c_void, device: c_int) -> c_int {
     status("omp_target_disassociate_ptr", |_| routines::disassociate(other_than_host(device)?, host as usize))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn llvm_omp_target_lock_mem(host: *mut c_void, size: usize, device: c_int) -> *mut c_void {
+pub extern "C" fn llvm_omp_target_lock_mem(host: *mut c_void, size: usize, device: c_int) -> *mut c_void {
     routine("llvm_omp_target_lock_mem", ptr::null_mut(), |_| match device_table::for_routine(device)? {
         Target::Host => Ok(host),
         Target::Device(device) => Ok(device.locked_ranges().lock(device.driver(), host as usize, size)? as *mut c_void),
@@ -129,7 +129,7 @@ extern "C" fn llvm_omp_target_lock_mem(host: *mut c_void, size: usize, device: c
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn llvm_omp_target_unlock_mem(host: *mut c_void, device: c_int) {
+pub extern "C" fn llvm_omp_target_unlock_mem(host: *mut c_void, device: c_int) {
     routine("llvm_omp_target_unlock_mem", (), |_| match device_table::for_routine(device)? {
         Target::Host => Ok(()),
         Target::Device(device) => device.locked_ranges().unlock(device.driver(), host as usize).unwrap_or_else(|| {

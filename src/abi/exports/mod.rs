@@ -10,16 +10,23 @@ mod interop;
 mod kernel_language;
 mod lifecycle;
 mod memory;
-mod ompt;
 mod transfers;
 
 use crate::{base::error::Result, events::Caller, exec::Report};
+
+mod signatures {
+    use super::{
+        constructs::*, device_side::*, devices::*, interop::*, kernel_language::*, lifecycle::*, memory::*,
+        transfers::*,
+    };
+    omptarget_ffi::check_entry_points!();
+}
 
 const SUCCESS: i32 = 0;
 const FAILURE: i32 = -1;
 
 /// Runs a routine. If it fails, the user is told why and the program gets `failure`.
-#[inline(always)]
+#[inline]
 fn routine<T>(name: &'static str, failure: T, work: impl FnOnce(Caller) -> Result<T>) -> T {
     let caller = Caller { routine: Some(name), ..Caller::default() };
     work(caller).unwrap_or_else(|error| {
@@ -28,8 +35,8 @@ fn routine<T>(name: &'static str, failure: T, work: impl FnOnce(Caller) -> Resul
     })
 }
 
-/// The same for a routine that gives only a status.
-#[inline(always)]
+/// The same for a routine that returns only a status.
+#[inline]
 fn status(name: &'static str, work: impl FnOnce(Caller) -> Result<()>) -> i32 {
     routine(name, FAILURE, |caller| work(caller).map(|()| SUCCESS))
 }

@@ -56,7 +56,7 @@ unsafe fn as_task(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn omp_target_memcpy(
+pub unsafe extern "C" fn omp_target_memcpy(
     to: *mut c_void,
     from: *const c_void,
     size: usize,
@@ -71,7 +71,7 @@ unsafe extern "C" fn omp_target_memcpy(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn omp_target_memcpy_async(
+pub unsafe extern "C" fn omp_target_memcpy_async(
     to: *mut c_void,
     from: *const c_void,
     size: usize,
@@ -120,8 +120,8 @@ unsafe fn rectangular(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn omp_target_memcpy_rect(
-    to: *const c_void,
+pub unsafe extern "C" fn omp_target_memcpy_rect(
+    to: *mut c_void,
     from: *const c_void,
     element: usize,
     dimensions: c_int,
@@ -133,15 +133,17 @@ unsafe extern "C" fn omp_target_memcpy_rect(
     to_device: c_int,
     from_device: c_int,
 ) -> c_int {
-    let (ends, arrays) =
-        ([(to, to_device), (from, from_device)], [volume, to_offsets, from_offsets, to_extents, from_extents]);
+    let (ends, arrays) = (
+        [(to.cast_const(), to_device), (from, from_device)],
+        [volume, to_offsets, from_offsets, to_extents, from_extents],
+    );
     // SAFETY: the same contract.
     unsafe { rectangular("omp_target_memcpy_rect", ends, element, dimensions, arrays, |caller, copy| copy.run(caller)) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn omp_target_memcpy_rect_async(
-    to: *const c_void,
+pub unsafe extern "C" fn omp_target_memcpy_rect_async(
+    to: *mut c_void,
     from: *const c_void,
     element: usize,
     dimensions: c_int,
@@ -155,8 +157,10 @@ unsafe extern "C" fn omp_target_memcpy_rect_async(
     count: c_int,
     objects: DependObjects,
 ) -> c_int {
-    let (ends, arrays) =
-        ([(to, to_device), (from, from_device)], [volume, to_offsets, from_offsets, to_extents, from_extents]);
+    let (ends, arrays) = (
+        [(to.cast_const(), to_device), (from, from_device)],
+        [volume, to_offsets, from_offsets, to_extents, from_extents],
+    );
     // SAFETY: the same contract, and the program passes its depend objects.
     unsafe {
         let run = |caller, copy: Memcpy| as_task(caller, count, objects, move |caller| copy.run(caller));
@@ -165,14 +169,14 @@ unsafe extern "C" fn omp_target_memcpy_rect_async(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn omp_target_memset(to: *mut c_void, byte: c_int, size: usize, device: c_int) -> *mut c_void {
+pub unsafe extern "C" fn omp_target_memset(to: *mut c_void, byte: c_int, size: usize, device: c_int) -> *mut c_void {
     routine("omp_target_memset", ptr::null_mut(), |caller| {
         Memset::new(place(to, device)?, byte as u8, size)?.run(caller).map(|()| to)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn omp_target_memset_async(
+pub unsafe extern "C" fn omp_target_memset_async(
     to: *mut c_void,
     byte: c_int,
     size: usize,
