@@ -173,6 +173,7 @@ void __tgt_rtl_init(void);
 void __tgt_rtl_deinit(void);
 void __tgt_init_all_rtls(void);
 int tgt_pause_resource(int kind, int device);
+void __tgt_register_rpc_callback(__tgt_rpc_handler callback);
 void __tgt_set_info_flag(uint32_t bits);
 int __tgt_print_device_info(int64_t device);
 void ompx_dump_mapping_tables(void);

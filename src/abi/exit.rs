@@ -1,16 +1,70 @@
 //! Exit.
 //!
 //! Exit handlers, destructors and other threads may still offload, so nothing is torn down. A library unregisters in the
-//! same way at exit as at `dlclose`; `base::exit` tells the two apart. At exit only its device destructors run.
+//! same way at exit as at `dlclose`. A handler that is newer than the library's tells the two apart, and at exit only the
+//! device's destructors run.
+//!
+//! libomp's destructor dismisses its helper threads and then waits for their tasks, so exit first waits for those.
+//!
+//! If a kernel or a callback has called `exit`, its construct never ends. A construct in an exit handler that waits for
+//! it abandons it (`exec/exit.rs`), and libomp's destructor, which may wait for it too, is skipped.
 
+use super::libomp;
 use crate::{
-    base::exit,
     device::{Binary, device_table, registry},
     events::{self, Event},
+    exec,
+};
+use std::{
+    cell::Cell,
+    ffi::{c_int, c_void},
+    ptr,
+    sync::atomic::{AtomicBool, Ordering},
 };
 
+static HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+
+unsafe extern "C" {
+    fn __cxa_atexit(handler: extern "C" fn(*mut c_void), argument: *mut c_void, owner: *const AtomicBool) -> c_int;
+    fn __cxa_finalize(owner: *const AtomicBool);
+}
+
+pub fn has_begun() -> bool {
+    HAS_BEGUN.load(Ordering::Relaxed)
+}
+
+fn begin() {
+    if !HAS_BEGUN.swap(true, Ordering::Relaxed) && libomp::may_have_helpers() {
+        if exec::exit::has_interrupted_work() {
+            libomp::skip_destructor()
+        } else {
+            libomp::wait_for_children()
+        };
+    }
+}
+
+/// Makes exit begin here before any handler runs that has been registered so far. Handlers run newest first.
+pub fn watch() {
+    thread_local! {
+        static IS_REPLACING: Cell<bool> = const { Cell::new(false) };
+    }
+    extern "C" fn handler(_: *mut c_void) {
+        if !IS_REPLACING.get() {
+            begin();
+        }
+    }
+    // Running the earlier handler takes it off the list, which would otherwise grow with every library.
+    IS_REPLACING.set(true);
+    // SAFETY: the owner is only a key, and no other handler has this one.
+    unsafe {
+        __cxa_finalize(&HAS_BEGUN);
+        __cxa_atexit(handler, ptr::null_mut(), &HAS_BEGUN);
+    }
+    IS_REPLACING.set(false);
+}
+
 pub fn finish_binary(id: registry::Id, binary: &Binary) {
-    exit::begin();
+    begin();
     for device in device_table::started() {
         // By the time of this library's own destructor the driver may be gone.
         if binary.is_executable && binary.has_destructors && device.properties().destructs_on_unload {

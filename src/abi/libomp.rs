@@ -43,6 +43,7 @@ functions! {
     omp_set_default_device: fn(c_int);
     __kmpc_global_num_threads: fn(*const ident_t) -> i32;
     omp_get_thread_limit: fn() -> c_int;
+    omp_get_level: fn() -> c_int;
     omp_in_final: fn() -> c_int;
     __kmpc_global_thread_num: fn(*const ident_t) -> i32;
     __kmpc_omp_has_task_team: fn(i32) -> bool;
@@ -172,6 +173,28 @@ pub fn helpers_with_this_thread() -> Option<i32> {
     // SAFETY: it takes a null location.
     let number = unsafe { functions()?.__kmpc_global_thread_num?(ptr::null()) };
     is_hidden_helper(number).then(|| hidden_helper_threads() - 1)
+}
+
+/// Whether libomp has enough threads for its hidden helpers to be among them. It starts nothing.
+pub fn may_have_helpers() -> bool {
+    let count = FUNCTIONS.get().and_then(|libomp| libomp.__kmpc_global_num_threads);
+    // SAFETY: it takes a null location, and only reads a counter.
+    count.is_some_and(|count| unsafe { count(ptr::null()) } > hidden_helper_threads().max(1))
+}
+
+/// `taskwait`, unless this thread is in a parallel region, where libomp does not wait at exit either.
+pub fn wait_for_children() -> Option<()> {
+    let libomp = FUNCTIONS.get()?;
+    // SAFETY: each takes a null location, and the thread's number is libomp's own.
+    unsafe {
+        let thread = libomp.__kmpc_global_thread_num.filter(|_| libomp.omp_get_level.is_some_and(|get| get() == 0))?;
+        libomp.__kmpc_omp_taskwait?(ptr::null(), thread(ptr::null()));
+    }
+    Some(())
+}
+
+pub fn skip_destructor() -> Option<()> {
+    FUNCTIONS.get()?.__kmpc_global_num_threads.map(|function| super::plt::skip_destructors(function as usize))
 }
 
 /// Where the current task keeps a handle that libomp polls until it is null, if the task may finish that way.

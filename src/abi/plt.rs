@@ -1,4 +1,4 @@
-//! Redirects the calls that a loaded binary makes through its procedure linkage table.
+//! Changes which functions a loaded object calls: through its procedure linkage table, or as its destructors.
 
 use object::{NativeEndian, elf};
 use omptarget_support::objects::{self, Object};
@@ -9,14 +9,30 @@ use std::{
 
 const ENDIAN: NativeEndian = NativeEndian {};
 
-/// Each imported function's name, and the address of the slot that leads to it.
-fn slots<'a>(object: &Object<'a>) -> Option<impl Iterator<Item = (&'a CStr, usize)>> {
+fn dynamic_value(object: &Object<'_>, tag: elf::DynamicTag) -> Option<usize> {
     let dynamic = object.segment_of_type(libc::PT_DYNAMIC)?;
     let count = dynamic.len() / size_of::<elf::Dyn64<NativeEndian>>();
     // SAFETY: the loader has read this segment as such entries.
     let entries = unsafe { slice::from_raw_parts(dynamic.start as *const elf::Dyn64<NativeEndian>, count) };
-    let value =
-        |tag| entries.iter().find(|entry| entry.d_tag.get(ENDIAN) == tag).map(|it| it.d_val.get(ENDIAN) as usize);
+    entries.iter().find(|entry| entry.d_tag.get(ENDIAN) == tag).map(|entry| entry.d_val.get(ENDIAN) as usize)
+}
+
+/// Keeps the destructors of the library at `address` from running. Call it only at exit.
+pub fn skip_destructors(address: usize) {
+    extern "C" fn nothing() {}
+    let find = |object: &Object<'_>| {
+        let start = object.bias.wrapping_add(dynamic_value(object, elf::DT_FINI_ARRAY)?);
+        Some(start..start + dynamic_value(object, elf::DT_FINI_ARRAYSZ)?)
+    };
+    for slot in objects::at(address, find).flatten().unwrap_or_default().step_by(size_of::<usize>()) {
+        // SAFETY: the slot holds a function of this type, and only the exiting thread reads it, which is this one.
+        drop(unsafe { objects::patch_word(slot, nothing as *const () as usize) });
+    }
+}
+
+/// Each imported function's name, and the address of the slot that leads to it.
+fn slots<'a>(object: &Object<'a>) -> Option<impl Iterator<Item = (&'a CStr, usize)>> {
+    let value = |tag| dynamic_value(object, tag);
     // glibc turns these into addresses, unless the segment is read-only.
     let address = |tag| value(tag).filter(|address| object.span().contains(address));
     let (symbols, names) =

@@ -1,9 +1,9 @@
 //! A binary's constructor registers its device code, and its destructor unregisters it.
 
-use super::{decode, libomp, ompt, source, undeferred};
+use super::{decode, exit, libomp, ompt, source, undeferred};
 use crate::{
     base::{
-        exit, fork,
+        fork,
         settings::{Policy, SETTINGS},
         source::READER,
     },
@@ -35,13 +35,17 @@ pub fn start() {
 
 /// In the order in which they hear each event.
 const SINKS: &[events::Sink] =
-    &[on_device_start, events::info::listen, ompt::listen, events::listeners::listen, decode::miscompiled::listen];
+    &[set_up, events::info::listen, ompt::listen, events::listeners::listen, decode::miscompiled::listen];
 
-/// A program that never uses a device gets no signal handler, and does not have libomp started for it.
-fn on_device_start(event: &Event<'_>) {
-    if let Event::DeviceStarted { .. } = event {
-        exec::watch_for_faults();
-        ompt::connect();
+/// Does the set-up that a program needs only once it uses a device.
+fn set_up(event: &Event<'_>) {
+    match event {
+        Event::DeviceStarted { .. } => {
+            exec::watch_for_faults();
+            ompt::connect();
+        }
+        Event::ImageLoaded { .. } => exit::watch(),
+        _ => {}
     }
 }
 
@@ -63,7 +67,7 @@ pub fn register(decode: impl FnOnce() -> Binary) {
 pub fn unregister(descriptor: usize) {
     let Some((id, binary)) = registry::find(descriptor) else { return };
     if binary.is_executable || exit::has_begun() {
-        return super::exit::finish_binary(id, &binary);
+        return exit::finish_binary(id, &binary);
     }
     fork::postponed(|| {
         registry::remove(descriptor);

@@ -2,7 +2,6 @@
 
 pub(crate) mod epoch;
 pub mod error;
-pub(crate) mod exit;
 pub(crate) mod fork;
 pub(crate) mod host_memory;
 pub(crate) mod index;

@@ -33,6 +33,11 @@ pub trait Reader: Sync {
     fn parse<'a>(&self, text: &'a str) -> Variable<'a>;
     /// With `is_running`, this thread is in the construct, so its stack may be searched for the call.
     fn location(&self, site: Site, is_running: bool) -> Option<Location>;
+    /// Async-signal-safe, so it reads no debug information. The file is empty if only that would tell it.
+    ///
+    /// # Safety
+    /// The site is missing, or its binary stays loaded.
+    unsafe fn running_location(&self, site: Site, kernel: Option<&str>) -> Option<Location<&str>>;
     fn has_debug_info(&self, site: Site) -> bool;
 }
 

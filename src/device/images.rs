@@ -9,7 +9,7 @@ use crate::{
     base::{
         epoch,
         error::{Cause, Error, Result},
-        exit, fork,
+        fork,
     },
     events::{self, Event},
 };
@@ -128,7 +128,6 @@ impl Device {
                     outcome?;
                 }
             }
-            exit::watch();
             images.complete.fetch_max(epoch, Ordering::AcqRel);
             Ok(())
         })
@@ -161,7 +160,7 @@ impl Device {
         drop(state);
         let (device, image) = (self.number(), &*binary.images[index].bytes);
         log::debug!("device {device} has loaded image {index} of the binary at {:#x}", binary.range.start);
-        events::emit(|| Event::ImageLoaded { device, binary: binary.descriptor, image, variables });
+        events::send(&Event::ImageLoaded { device, binary: binary.descriptor, image, variables });
         Ok(())
     }
 

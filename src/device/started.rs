@@ -155,6 +155,14 @@ impl Device {
         self.pools.freeze()
     }
 
+    /// Lets go of what all constructs in progress have pinned. Their kernels may still run, so that storage is never freed.
+    pub fn abandon_constructs(&self) {
+        self.memory(MemoryKind::Device).pool.leak_mapped_blocks();
+        let mut view = self.table.view();
+        view.take_all();
+        view.forget_other_threads();
+    }
+
     pub fn resume_in_child(&self) {
         self.table.view().forget_other_threads();
         self.locked.resume_in_child();

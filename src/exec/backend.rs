@@ -33,7 +33,7 @@ impl<const OBSERVED: bool> Memory for OnDevice<'_, OBSERVED> {
     /// Mappings that are packed side by side must be made together.
     fn may_cache(&self) -> bool {
         let device = self.mover.device;
-        device.layout().packed_bytes == 0 && device.memory(MemoryKind::Device).pool.keeps_freely()
+        device.layout().packed_bytes == 0 && device.memory(MemoryKind::Device).pool.allows_caching()
     }
 
     fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {
@@ -83,6 +83,10 @@ impl<I: Items, const OBSERVED: bool> Backend<I> for OnDevice<'_, OBSERVED> {
     #[inline]
     fn is_idle(&self) -> bool {
         self.mover.is_idle()
+    }
+
+    fn before_pause(&mut self) {
+        super::exit::before_pause(self.mover.device);
     }
 
     #[inline]

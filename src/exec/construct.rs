@@ -83,7 +83,7 @@ impl Workspace {
             (Ok(()), _) => {}
             (Err(Stop::Failed(error)), None) => error.abort(*caller),
             (Err(Stop::Failed(error)), Some(kernel)) => {
-                fault::blame(error, kernel, plan, &items.to_list()).abort(*caller)
+                fault::blame(error, kernel, &plan.references, Some(items)).abort(*caller)
             }
             (Err(_), _) => return false,
         }
@@ -180,6 +180,6 @@ pub unsafe fn launch_packed(
             device.driver().launch(kernel.handle, arguments, packed.len(), -1, geometry, &mut mover.state.queue)
         };
         let launched = trace::launch(mover, caller, kernel, geometry, plan, &[], &mut queue);
-        launched.map_err(|error| fault::blame(error, kernel, plan, &[]))
+        launched.map_err(|error| fault::blame(error, kernel, &[], None))
     })
 }

@@ -6,6 +6,8 @@ use crate::{
 };
 use omptarget_support::message;
 
+pub(super) const MANDATORY: &str = "failure of target construct while offloading is mandatory";
+
 pub trait Report {
     /// For a routine, which then returns its failure value.
     fn report(&self, caller: Caller);
@@ -14,7 +16,7 @@ pub trait Report {
     #[cold]
     fn abort(&self, caller: Caller) -> ! {
         self.report(caller);
-        error::fatal(1, "failure of target construct while offloading is mandatory")
+        error::fatal(1, MANDATORY)
     }
 }
 

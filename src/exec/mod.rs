@@ -3,6 +3,7 @@
 mod backend;
 mod construct;
 pub mod copies;
+pub mod exit;
 mod failure;
 mod fault;
 pub mod interop;

@@ -164,7 +164,10 @@ pub fn disassociate(device: &'static Device, host: usize) -> Result<()> {
                 events::emit(|| Event::Disassociated { device: device.number(), mapping: &mapping });
                 return Ok(());
             }
-            Some((mapping, _)) if is_removable(&mapping) => backoff.pause(),
+            Some((mapping, _)) if is_removable(&mapping) => {
+                super::exit::before_pause(device);
+                backoff.pause()
+            }
             Some((mapping, _)) if mapping.hold_count != 0 => {
                 return Err(Error::bad_argument(
                     "Trying to disassociate a pointer with a non-zero hold reference count",

@@ -191,9 +191,9 @@ impl Workspace {
     ///
     /// # Safety
     /// The interrupted work is never resumed.
-    pub unsafe fn interrupted() -> Option<&'static mut Self> {
+    pub unsafe fn interrupted() -> Option<&'static Self> {
         // SAFETY: the only other borrow is the interrupted work's.
-        unsafe { OWN.get().as_mut() }.filter(|workspace| workspace.is_in_use)
+        unsafe { OWN.get().as_ref() }.filter(|workspace| workspace.is_in_use)
     }
 }
 

@@ -1,12 +1,55 @@
 //! What the runtime prints, with the prefixes that scripts match.
 
 use crate::rank;
-use std::{fmt::Display, fs::File, io::Write, mem::ManuallyDrop, os::fd::FromRawFd};
+use std::{
+    fmt::Display,
+    fs::File,
+    io::{IoSlice, Write},
+    mem::ManuallyDrop,
+    os::fd::FromRawFd,
+};
 
 /// Prints `omptarget KIND: TEXT`, with `[rank N]` before the text in a parallel job.
 pub fn print(kind: impl Display, text: impl Display) {
+    write(&format!(
+        "{}{text}
+",
+        prefix(kind)
+    ));
+}
+
+/// What `print` puts before the text.
+pub fn prefix(kind: impl Display) -> String {
     let rank = rank::find().map(|rank| format!("[rank {}] ", rank.in_job)).unwrap_or_default();
-    write(&format!("omptarget {kind}: {rank}{text}\n"));
+    format!("omptarget {kind}: {rank}")
+}
+
+/// Prints two texts as one line. It is async-signal-safe.
+pub fn write_line(start: &[u8], rest: &[u8]) {
+    let parts = [
+        start, rest, b"
+",
+    ]
+    .map(IoSlice::new);
+    // SAFETY: an `IoSlice` has the layout of an `iovec`, and each borrows its bytes for the call.
+    unsafe { libc::writev(libc::STDERR_FILENO, parts.as_ptr().cast(), parts.len() as i32) };
+}
+
+/// Writes out what C's standard output has buffered, unless another thread is using it. It neither waits nor allocates,
+/// so a signal handler may call it if it has not interrupted a stdio function.
+pub fn try_flush_output() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+        fn ftrylockfile(stream: *mut libc::FILE) -> i32;
+        fn funlockfile(stream: *mut libc::FILE);
+    }
+    // SAFETY: the C library never frees this stream, and the lock that is released is the one just taken.
+    unsafe {
+        if ftrylockfile(stdout) == 0 {
+            libc::fflush(stdout);
+            funlockfile(stdout);
+        }
+    }
 }
 
 pub fn warning(text: impl Display) {

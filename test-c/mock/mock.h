@@ -7,6 +7,7 @@
 
 uint64_t mock_calls(const char *call);
 bool mock_fail(const char *call, uint64_t number);
+void mock_set_hook(void (*hook)(const char *call));
 int64_t mock_live_blocks(void);
 int64_t mock_live_objects(void);
 

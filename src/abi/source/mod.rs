@@ -56,6 +56,17 @@ impl Reader for Compilers {
         })
     }
 
+    unsafe fn running_location(&self, site: Site, kernel: Option<&str>) -> Option<Location<&str>> {
+        // SAFETY: a site is a compiler's `ident_t`, whose text is a C string, and the trait's contract keeps it loaded.
+        let text = unsafe { (site.address() as *const ident_t).as_ref().map(|ident| CStr::from_ptr(ident.text)) };
+        let Some(place) = text.and_then(|text| parse_location(text.to_str().ok()?)) else {
+            // A kernel's name ends with `_lLINE`, and perhaps a count.
+            let line = kernel?.rsplit_once("_l")?.1.split('_').next()?.parse().ok()?;
+            return Some(Location { file: "", function: "", line, column: 0 });
+        };
+        Some(Location { file: if place.file == FLANGS_MODULE { "" } else { place.file }, ..place })
+    }
+
     fn has_debug_info(&self, site: Site) -> bool {
         fork::postponed(|| debug_info::exists_for(site))
     }

@@ -1,7 +1,7 @@
 //! Slabs from a device, cut into blocks by size class. All records are on the host: device memory is never read.
 
 use super::recent::Recent;
-use crate::base::{error::Result, index::Index};
+use crate::base::index::Index;
 
 /// Larger blocks get a slab each.
 pub const LARGEST_SMALL: usize = 256 << 10;
@@ -10,19 +10,11 @@ pub const SLAB_ALIGNMENT: usize = 4096;
 const BLOCKS_PER_SLAB: usize = 64;
 const SLAB_SIZES: (usize, usize) = (64 << 10, 1 << 20);
 const CLASSES: usize = class_of(LARGEST_SMALL) + 1;
-const SINGLE: u8 = u8::MAX;
+const DEDICATED: u8 = u8::MAX;
 const RECENT_CLASSES: usize = class_of(64 << 10) + 1;
 /// More than the free blocks of those classes can come to.
-pub const MOST_RECENT: usize = 4 << 20;
+pub const MAX_RECENT: usize = 4 << 20;
 const NO_BLOCK: u32 = u32::MAX;
-
-/// Where slabs come from.
-pub trait Source {
-    fn allocate(&self, size: usize, host: usize) -> Result<usize>;
-    fn free(&self, address: usize);
-    /// Gives back whatever any pool holds unused. No pool is locked during the call.
-    fn free_unused(&self);
-}
 
 /// Steps of 16 bytes up to 64, then four classes to a doubling. A multiple of a power of two stays one when rounded
 /// up to its class, so a block is as aligned as its size.
@@ -37,15 +29,20 @@ fn size_of_class(class: usize) -> usize {
     if class < 4 { (class + 1) << 4 } else { (class % 4 + 5) << (class / 4 + 3) }
 }
 
+/// The size of a slab for small blocks of a size.
+pub fn slab_bytes(size: usize) -> usize {
+    (size_of_class(class_of(size)) * BLOCKS_PER_SLAB).clamp(SLAB_SIZES.0, SLAB_SIZES.1)
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Free {
         next: u32,
     },
-    /// It holds this many mappings; `stranded` bytes of those that have left wait for the rest.
+    /// It holds this many mappings; `wasted` is the size of those that have ended.
     Pieces {
         count: u16,
-        stranded: u32,
+        wasted: u32,
     },
     /// From `omp_target_alloc`, for the block's size less `slack`.
     User {
@@ -99,7 +96,7 @@ pub struct Arena {
     /// For each class, the slabs that have a free block.
     open: Vec<Vec<u32>>,
     /// Slabs of one block that are not in use, the oldest first.
-    idle_singles: Vec<u32>,
+    idle_large: Vec<u32>,
     /// The bytes of the slabs that have no live block.
     pub spare: usize,
     /// The bytes of all slabs, and the most that were ever in use at once.
@@ -109,8 +106,8 @@ pub struct Arena {
 }
 
 impl Arena {
-    /// Gives the block's address and its slab, if one of the size's slabs has room.
-    #[inline(always)]
+    /// Returns the block's address and its slab, if one of the size's slabs has room.
+    #[inline]
     pub fn take_small(&mut self, size: usize, state: impl FnOnce(usize) -> State) -> Option<(usize, u32)> {
         let open = self.open.get_mut(class_of(size))?;
         let id = *open.last()?;
@@ -134,12 +131,11 @@ impl Arena {
         Some((slab.first_block + block * slab.block_size, id))
     }
 
+    /// `raw` is the address of `slab_bytes(size)` new bytes.
     #[cold]
-    pub fn add_small_slab(&mut self, size: usize, source: &impl Source) -> Result<()> {
-        let class = class_of(size);
+    pub fn add_small_slab(&mut self, size: usize, raw: usize) {
+        let (class, bytes) = (class_of(size), slab_bytes(size));
         let block_size = size_of_class(class);
-        let bytes = (block_size * BLOCKS_PER_SLAB).clamp(SLAB_SIZES.0, SLAB_SIZES.1);
-        let raw = source.allocate(bytes, 0)?;
         let first_block = raw.next_multiple_of(SLAB_ALIGNMENT);
         let id = self.add(Slab {
             raw,
@@ -154,7 +150,6 @@ impl Arena {
         });
         self.open.resize_with(CLASSES, Vec::new);
         self.open[class].push(id);
-        Ok(())
     }
 
     fn add(&mut self, slab: Slab) -> u32 {
@@ -169,61 +164,55 @@ impl Arena {
         id
     }
 
-    /// A slab of one block: an idle one of `bytes` or up to an eighth more, else a new one.
-    pub fn take_single(
-        &mut self,
-        single: Single,
-        state: impl FnOnce(usize) -> State,
-        source: &impl Source,
-    ) -> Result<(usize, u32)> {
-        let Single { bytes, size, alignment, host } = single;
+    /// An idle slab of one block, with `bytes` or up to an eighth more. Pass it to `take_large`.
+    pub fn reuse_large_slab(&mut self, bytes: usize) -> Option<u32> {
         let fits = bytes..=bytes + (bytes / 8).min(u32::MAX as usize / 2);
-        let candidates = self.idle_singles.iter().map(|&id| self.slabs[id as usize].bytes).enumerate().rev();
-        let id = match candidates.filter(|(_, bytes)| fits.contains(bytes)).min_by_key(|(_, bytes)| *bytes) {
-            Some((place, _)) => self.idle_singles.remove(place),
-            None => self.add(Slab {
-                raw: source.allocate(bytes, host)?,
-                bytes,
-                capacity: 1,
-                class: SINGLE,
-                ..Slab::default()
-            }),
-        };
+        let candidates = self.idle_large.iter().map(|&id| self.slabs[id as usize].bytes).enumerate().rev();
+        let (index, _) = candidates.filter(|(_, bytes)| fits.contains(bytes)).min_by_key(|(_, bytes)| *bytes)?;
+        Some(self.idle_large.remove(index))
+    }
+
+    /// A new slab of one block. Pass it to `take_large`.
+    pub fn add_large_slab(&mut self, raw: usize, bytes: usize) -> u32 {
+        self.add(Slab { raw, bytes, capacity: 1, class: DEDICATED, ..Slab::default() })
+    }
+
+    pub fn take_large(&mut self, id: u32, size: usize, alignment: usize, state: State) -> usize {
         let slab = &mut self.slabs[id as usize];
         (slab.first_block, slab.block_size, slab.live) = (slab.raw.next_multiple_of(alignment), size, 1);
         slab.states.clear();
-        slab.states.push(state(size));
+        slab.states.push(state);
         self.spare -= slab.bytes;
         self.live_blocks += 1;
         self.peak = self.peak.max(self.total - self.spare);
-        Ok((slab.first_block, id))
+        slab.first_block
     }
 
-    /// Gives the change in stranded bytes.
-    #[inline(always)]
+    /// Returns the change in wasted bytes.
+    #[inline]
     pub fn free_piece(&mut self, id: u32, address: usize, size: usize) -> isize {
         let slab = &mut self.slabs[id as usize];
         let block = slab.block_of(address);
-        let State::Pieces { count, stranded } = &mut slab.states[block] else {
+        let State::Pieces { count, wasted } = &mut slab.states[block] else {
             unreachable!("a mapping's block is live")
         };
         if *count > 1 {
             *count -= 1;
-            *stranded += size as u32;
+            *wasted += size as u32;
             return size as isize;
         }
-        let recovered = *stranded as isize;
+        let recovered = *wasted as isize;
         self.free_block(id, block);
         -recovered
     }
 
-    #[inline(always)]
+    #[inline]
     fn free_block(&mut self, id: u32, block: usize) {
         let slab = &mut self.slabs[id as usize];
         slab.states[block] = State::Free { next: slab.first_free };
         slab.first_free = block as u32;
         if slab.live == slab.capacity {
-            self.open.get_mut(usize::from(slab.class)).unwrap_or(&mut self.idle_singles).push(id);
+            self.open.get_mut(usize::from(slab.class)).unwrap_or(&mut self.idle_large).push(id);
         }
         slab.live -= 1;
         self.live_blocks -= 1;
@@ -255,19 +244,19 @@ impl Arena {
         self.find(address).map(|found| found.0)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn allocate_recent(&mut self, size: usize, alignment: usize) -> Option<usize> {
         // A size of 0 wraps round to the largest class, which has no recent blocks.
         let aligned = (size.wrapping_sub(1) | (alignment - 1)).wrapping_add(1);
         self.recent.as_mut()?.allocate(class_of(aligned), size)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn free_recent(&mut self, address: usize) -> bool {
         self.recent.as_mut().is_some_and(|recent| recent.free(address))
     }
 
-    /// Frees the block if it is live and starts at `address`. Gives what was there.
+    /// Frees the block if it is live and starts at `address`. Returns what was there.
     /// With `may_keep`, it may stay among the recent blocks.
     pub fn free_user(&mut self, address: usize, may_keep: bool) -> Option<UserBlock> {
         let (found, id, block) = self.find(address)?;
@@ -284,47 +273,50 @@ impl Arena {
         Some(found)
     }
 
-    /// Gives unused slabs back until at most `keep` bytes are spare. None above `largest` is kept.
+    /// Removes unused slabs until at most `keep` bytes are spare, and all whose blocks exceed `largest`. The caller frees
+    /// the addresses that it returns.
     #[cold]
-    pub fn trim(&mut self, keep: usize, largest: usize, source: &impl Source) {
+    pub fn trim(&mut self, keep: usize, largest: usize) -> Vec<usize> {
         for address in self.recent.as_mut().map(|recent| recent.take_free()).unwrap_or_default() {
             self.free_user(address, false);
         }
+        let mut removed = Vec::new();
         let mut lists = std::mem::take(&mut self.open);
-        lists.push(std::mem::take(&mut self.idle_singles));
+        lists.push(std::mem::take(&mut self.idle_large));
         for pass in [(0, largest.min(keep)), (keep, 0)] {
             for list in lists.iter_mut().rev() {
                 list.retain(|&id| {
                     let slab = &self.slabs[id as usize];
                     let is_kept = slab.live > 0 || self.spare <= pass.0 || slab.block_size <= pass.1;
                     if !is_kept {
-                        self.remove(id, source);
+                        removed.push(self.remove(id));
                     }
                     is_kept
                 });
             }
         }
-        self.idle_singles = lists.pop().unwrap_or_default();
+        self.idle_large = lists.pop().unwrap_or_default();
         self.open = lists;
+        removed
     }
 
-    fn remove(&mut self, id: u32, source: &impl Source) {
+    fn remove(&mut self, id: u32) -> usize {
         let slab = std::mem::take(&mut self.slabs[id as usize]);
         self.by_address.remove(slab.raw);
         self.spare -= slab.bytes;
         self.total -= slab.bytes;
         self.vacant.push(id);
-        source.free(slab.raw);
+        slab.raw
     }
-}
 
-/// A slab of `bytes` that holds one aligned block of `size`.
-#[derive(Debug, Clone, Copy)]
-pub struct Single {
-    pub bytes: usize,
-    pub size: usize,
-    pub alignment: usize,
-    pub host: usize,
+    /// Counts one more mapping in each block that has any, so that none is ever freed.
+    pub fn leak_mapped_blocks(&mut self) {
+        for state in self.slabs.iter_mut().flat_map(|slab| &mut slab.states) {
+            if let State::Pieces { count, .. } = state {
+                *count = count.saturating_add(1);
+            }
+        }
+    }
 }
 
 #[cfg(test)]

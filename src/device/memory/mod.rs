@@ -6,9 +6,9 @@ mod pool;
 mod recent;
 pub mod staging;
 
-pub use arena::{Source, UserBlock};
+pub use arena::UserBlock;
 pub use placement::{Layout, store_all, try_store};
-pub use pool::{ARENAS, Pool};
+pub use pool::{ARENAS, Pool, Source};
 
 use super::{
     Device, device_table,

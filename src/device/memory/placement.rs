@@ -1,26 +1,23 @@
 //! Gives storage to a construct's new mappings, so that each copy is as aligned as its original.
 
-use super::{
-    arena::Source,
-    pool::{Allocator, Pool, Request},
-};
+use super::pool::{Allocator, Pool, Request, Source};
 use crate::{
     base::error::Result,
     map::{Block, Item, Items, MapType, Reference},
 };
 
 /// What `malloc` gives.
-const LEAST_ALIGNMENT: usize = 16;
+const MIN_ALIGNMENT: usize = 16;
 /// The widest vector. A variable's alignment up to this is kept even if only a little of the variable is mapped.
 const VECTOR: usize = 64;
 const PAGE: usize = 4096;
-const MOST_ALIGNMENT: usize = 64 << 10;
+const MAX_ALIGNMENT: usize = 64 << 10;
 /// From this many small blocks on, only the alignment that a type can need is kept.
 const MANY_BLOCKS: usize = 1024;
-/// Larger mappings gain little from sharing a transfer, and strand much when they leave.
+/// Larger mappings gain little from sharing a transfer, and waste much when they end.
 const LARGEST_PACKED: usize = 32 << 10;
 
-/// From here on, one more page is no waste.
+/// From this size on, an extra page hardly counts.
 const SMALLEST_STAGGERED: usize = 256 << 10;
 
 /// What suits a device.
@@ -38,7 +35,7 @@ pub struct Layout {
 }
 
 fn lowest_bit(address: usize) -> usize {
-    1 << (address | MOST_ALIGNMENT).trailing_zeros()
+    1 << (address | MAX_ALIGNMENT).trailing_zeros()
 }
 
 /// Compilers pass no alignment, but no object is more aligned than the variable or the section that it is in.
@@ -46,11 +43,11 @@ fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Reques
     // The best alignment of any address in the range.
     let inner = 1 << ((begin.wrapping_sub(1) ^ (begin + size - 1)) | 1).ilog2();
     let of_variable = lowest_bit(base).min(inner.max(VECTOR));
-    let alignment = lowest_bit(begin).max(of_variable).max(inner.min(layout.inner_alignment)).max(LEAST_ALIGNMENT);
+    let alignment = lowest_bit(begin).max(of_variable).max(inner.min(layout.inner_alignment)).max(MIN_ALIGNMENT);
     // Beyond a page, only a type of at least that size can ask for it.
     let alignment = if alignment > PAGE && alignment > size { PAGE } else { alignment };
     if size >= SMALLEST_STAGGERED && layout.is_staggered && alignment < PAGE {
-        // The lowest bit that may differ does too: a distance that is a round number still costs a fifth.
+        // Also flip the lowest bit that the alignment leaves free: at exactly half a page, copies are still a fifth slower.
         return Request { size, offset: (begin ^ ((PAGE / 2) | alignment)) % PAGE, alignment: PAGE, host: begin };
     }
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }
@@ -59,7 +56,7 @@ fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Reques
 /// All that a type can need, since none is more aligned than it is large. Among many small objects the rest is chance,
 /// and would take more memory than they do.
 fn minimal_request_for(begin: usize, size: usize, base: usize) -> Request {
-    let alignment = lowest_bit(begin).max(lowest_bit(base)).min(1 << size.ilog2()).max(LEAST_ALIGNMENT);
+    let alignment = lowest_bit(begin).max(lowest_bit(base)).min(1 << size.ilog2()).max(MIN_ALIGNMENT);
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }
 }
 
@@ -129,7 +126,7 @@ fn pack(
     let mut rest = small.as_mut_slice();
     while let Some(first) = rest.first() {
         let name = items.get(first.item as usize).name;
-        let mut whole = Request { size: 0, offset: 0, alignment: LEAST_ALIGNMENT, host: 0 };
+        let mut whole = Request { size: 0, offset: 0, alignment: MIN_ALIGNMENT, host: 0 };
         let mut count = 0;
         for reference in rest.iter_mut().take(u16::MAX.into()) {
             let request = request(reference, items, layout, live_blocks);

@@ -1,27 +1,37 @@
-//! One kind of a device's memory. Each thread has a lane with an arena of small blocks; large blocks share one arena.
+//! A pool of one kind of a device's memory. Each thread has an arena for small blocks, and large blocks share one more.
+//!
+//! No arena is locked during a call to the driver.
 
-use super::arena::{Arena, LARGEST_SMALL, MOST_RECENT, SLAB_ALIGNMENT, Single, Source, State, UserBlock};
+use super::arena::{Arena, LARGEST_SMALL, MAX_RECENT, SLAB_ALIGNMENT, State, UserBlock, slab_bytes};
 use crate::{
-    base::{error::Result, shards},
+    base::{error::Result, fork, shards},
     map::{Block, Storage},
 };
-use omptarget_support::lock::{Guard, Lock};
-use std::sync::atomic::{AtomicIsize, AtomicU64, Ordering};
+use omptarget_support::lock::{Backoff, Guard, Lock};
+use std::sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize, Ordering};
 
-/// Threads beyond this many share lanes.
+/// Threads beyond this many share arenas.
 pub const ARENAS: usize = 32;
 const LARGE: usize = ARENAS;
 const ARENA_BITS: u32 = 6;
 /// Large sizes are rounded up to this, so that a block can serve a slightly different size next time.
 const LARGE_STEP: usize = 64 << 10;
-/// Large blocks are kept up to twice what was ever in use at once, or up to this.
-const MODEST_SPARE: usize = 16 << 20;
-/// Past this many bytes of left mappings that wait for their neighbours, no more are placed side by side.
-const MOST_STRANDED: isize = 32 << 20;
+/// Unused large blocks are kept up to twice the peak of those in use, or up to this if that is more.
+const MIN_LARGE_SPARE: usize = 16 << 20;
+/// An ended mapping wastes its part of a shared block. Past this many such bytes, mappings no longer share blocks.
+const MAX_WASTED: isize = 32 << 20;
+
+/// Where slabs come from.
+pub trait Source {
+    fn allocate(&self, size: usize, host: usize) -> Result<usize>;
+    fn free(&self, address: usize);
+    /// Frees whatever any pool holds unused.
+    fn free_unused(&self);
+}
 
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
-    /// The most that is held unused: half for large blocks, and half shared among the lanes.
+    /// The most that is held unused: half for large blocks, and half shared among the arenas.
     pub spare: usize,
     /// Larger blocks are not kept.
     pub largest: usize,
@@ -31,17 +41,19 @@ pub struct Limits {
 
 #[derive(Default)]
 #[repr(align(128))]
-struct Lane(Lock<Arena>);
+struct Padded(Lock<Arena>);
 
 pub struct Pool {
-    arenas: [Lane; ARENAS + 1],
+    arenas: [Padded; ARENAS + 1],
     limits: Limits,
     largest_small: usize,
-    /// What a lane may hold unused however many are in use.
-    least_share: usize,
+    /// What an arena may hold unused however many are in use.
+    min_share: usize,
     /// The arenas that have ever had a slab.
     used: AtomicU64,
-    stranded: AtomicIsize,
+    wasted: AtomicIsize,
+    /// The threads that are freeing slabs.
+    freeing: AtomicUsize,
 }
 
 /// What a block must be: `size` bytes that begin `offset` after a multiple of `alignment`.
@@ -53,7 +65,7 @@ pub struct Request {
     pub host: usize,
 }
 
-#[inline(always)]
+#[inline]
 fn user_state(size: usize) -> impl Fn(usize) -> State + Copy {
     move |block_size| State::User { slack: (block_size - size) as u32 }
 }
@@ -62,58 +74,58 @@ impl Pool {
     pub fn new(limits: Limits) -> Self {
         let limits = if limits.exact { Limits { spare: 0, largest: 0, ..limits } } else { limits };
         Self {
-            arenas: std::array::from_fn(|_| Lane::default()),
+            arenas: std::array::from_fn(|_| Padded::default()),
             limits,
             largest_small: limits.largest.min(LARGEST_SMALL - 2 * SLAB_ALIGNMENT),
-            least_share: limits.spare / 2 / ARENAS,
+            min_share: limits.spare / 2 / ARENAS,
             used: AtomicU64::new(0),
-            stranded: AtomicIsize::new(0),
+            wasted: AtomicIsize::new(0),
+            freeing: AtomicUsize::new(0),
         }
     }
 
     #[inline]
-    pub fn allocator<'a, S: Source>(&'a self, lane: usize, source: &'a S) -> Allocator<'a, S> {
-        let lane = lane % ARENAS;
-        Allocator { pool: self, source, lane, held: Some((lane, self.arenas[lane].0.lock())) }
+    pub fn allocator<'a, S: Source>(&'a self, own: usize, source: &'a S) -> Allocator<'a, S> {
+        let own = own % ARENAS;
+        Allocator { pool: self, source, own, held: Some((own, self.arenas[own].0.lock())) }
     }
 
     /// The size of the small block that a request needs, if it is one.
-    #[inline(always)]
+    #[inline]
     fn small_size(&self, request: Request) -> Option<usize> {
         (request.size <= self.largest_small && request.alignment <= SLAB_ALIGNMENT)
             .then(|| (request.offset + request.size + request.alignment - 1) & !(request.alignment - 1))
     }
 
-    /// Storage for one mapping, if the lane has a block for it. `request` is told how many blocks the lane has in use.
-    #[inline(always)]
-    pub fn try_allocate(&self, lane: usize, request: impl FnOnce(usize) -> Request) -> Option<(usize, Block)> {
-        let lane = lane % ARENAS;
-        let mut arena = self.arenas[lane].0.lock();
+    /// Storage for one mapping, if the thread's arena has a block for it. `request` is told how many blocks that has in use.
+    #[inline]
+    pub fn try_allocate(&self, own: usize, request: impl FnOnce(usize) -> Request) -> Option<(usize, Block)> {
+        let own = own % ARENAS;
+        let mut arena = self.arenas[own].0.lock();
         let request = request(arena.live_blocks);
-        let (address, slab) =
-            arena.take_small(self.small_size(request)?, |_| State::Pieces { count: 1, stranded: 0 })?;
-        Some((address + request.offset, Block(slab << ARENA_BITS | lane as u32)))
+        let (address, slab) = arena.take_small(self.small_size(request)?, |_| State::Pieces { count: 1, wasted: 0 })?;
+        Some((address + request.offset, Block(slab << ARENA_BITS | own as u32)))
     }
 
-    /// One of the lane's recent blocks.
-    #[inline(always)]
-    pub fn allocate_recent(&self, lane: usize, size: usize, alignment: usize) -> Option<usize> {
-        self.arenas[lane % ARENAS].0.try_lock()?.allocate_recent(size, alignment)
+    /// One of the arena's recent blocks.
+    #[inline]
+    pub fn allocate_recent(&self, own: usize, size: usize, alignment: usize) -> Option<usize> {
+        self.arenas[own % ARENAS].0.try_lock()?.allocate_recent(size, alignment)
     }
 
-    #[inline(always)]
-    pub fn free_recent(&self, lane: usize, address: usize) -> bool {
-        self.arenas[lane % ARENAS].0.try_lock().is_some_and(|mut arena| arena.free_recent(address))
+    #[inline]
+    pub fn free_recent(&self, own: usize, address: usize) -> bool {
+        self.arenas[own % ARENAS].0.try_lock().is_some_and(|mut arena| arena.free_recent(address))
     }
 
-    /// Whether the limits are wide enough for a few megabytes to be held unused outside the slabs' accounts.
-    #[inline(always)]
-    pub fn keeps_freely(&self) -> bool {
-        self.least_share >= MOST_RECENT && self.limits.largest >= LARGEST_SMALL
+    /// Whether the limits leave room for caches, whose few megabytes count as in use.
+    #[inline]
+    pub fn allows_caching(&self) -> bool {
+        self.min_share >= MAX_RECENT && self.limits.largest >= LARGEST_SMALL
     }
 
     pub fn may_pack(&self) -> bool {
-        !self.limits.exact && self.stranded.load(Ordering::Relaxed) < MOST_STRANDED
+        !self.limits.exact && self.wasted.load(Ordering::Relaxed) < MAX_WASTED
     }
 
     fn arenas_in_use(&self) -> impl Iterator<Item = usize> + use<> {
@@ -124,14 +136,32 @@ impl Pool {
         self.arenas_in_use().find_map(|arena| self.arenas[arena].0.lock().describe(address))
     }
 
-    /// Gives back all that is unused.
+    /// Frees all that is unused, and waits for what other threads are freeing.
     pub fn drain(&self, source: &impl Source) {
-        self.arenas_in_use().for_each(|arena| self.arenas[arena].0.lock().trim(0, 0, source));
+        self.arenas_in_use().for_each(|arena| self.trim(arena, 0, 0, source));
+        let mut backoff = Backoff::default();
+        while self.freeing.load(Ordering::Acquire) != 0 {
+            backoff.pause();
+        }
+    }
+
+    #[cold]
+    fn trim(&self, arena: usize, keep: usize, largest: usize, source: &impl Source) {
+        fork::postponed(|| {
+            self.freeing.fetch_add(1, Ordering::Relaxed);
+            let slabs = self.arenas[arena].0.lock().trim(keep, largest);
+            slabs.into_iter().for_each(|slab| source.free(slab));
+            self.freeing.fetch_sub(1, Ordering::Release);
+        })
+    }
+
+    pub fn leak_mapped_blocks(&self) {
+        self.arenas_in_use().for_each(|arena| self.arenas[arena].0.lock().leak_mapped_blocks());
     }
 
     /// Keeps every other thread out, for `fork`.
     pub fn freeze(&self) -> Vec<Guard<'_, Arena>> {
-        self.arenas.iter().map(|lane| lane.0.lock()).collect()
+        self.arenas.iter().map(|own| own.0.lock()).collect()
     }
 }
 
@@ -139,13 +169,13 @@ impl Pool {
 pub struct Allocator<'a, S> {
     pool: &'a Pool,
     source: &'a S,
-    lane: usize,
+    own: usize,
     held: Option<(usize, Guard<'a, Arena>)>,
 }
 
 impl<S: Source> Allocator<'_, S> {
-    #[inline(always)]
-    fn arena(&mut self, index: usize) -> &mut Arena {
+    #[inline]
+    fn lock(&mut self, index: usize) -> &mut Arena {
         if self.held.as_ref().is_none_or(|held| held.0 != index) {
             self.switch(index);
         }
@@ -158,31 +188,30 @@ impl<S: Source> Allocator<'_, S> {
         self.held = Some((index, self.pool.arenas[index].0.lock()));
     }
 
-    /// The small blocks of the lane that are in use.
-    #[inline(always)]
+    /// The small blocks of the thread's arena that are in use.
+    #[inline]
     pub fn live_blocks(&mut self) -> usize {
-        let lane = self.lane;
-        self.arena(lane).live_blocks
+        self.lock(self.own).live_blocks
     }
 
-    /// Storage for `count` mappings, each of which is freed on its own. Gives the address that has the offset.
-    #[inline(always)]
+    /// Storage for `count` mappings, each of which is freed on its own. Returns the address that has the offset.
+    #[inline]
     pub fn allocate(&mut self, request: Request, count: u16) -> Result<(usize, Block)> {
-        self.take(request, |_| State::Pieces { count, stranded: 0 })
+        self.take(request, |_| State::Pieces { count, wasted: 0 })
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn allocate_user(&mut self, size: usize, alignment: usize) -> Result<usize> {
         Ok(self.take(Request { size, offset: 0, alignment, host: 0 }, user_state(size))?.0)
     }
 
-    #[inline(always)]
+    #[inline]
     fn take(&mut self, request: Request, state: impl Fn(usize) -> State + Copy) -> Result<(usize, Block)> {
         let Some(size) = self.pool.small_size(request) else { return self.take_large(request, &state) };
-        let lane = self.lane;
+        let own = self.own;
         loop {
-            if let Some((address, slab)) = self.arena(lane).take_small(size, state) {
-                return Ok((address + request.offset, Block(slab << ARENA_BITS | lane as u32)));
+            if let Some((address, slab)) = self.lock(own).take_small(size, state) {
+                return Ok((address + request.offset, Block(slab << ARENA_BITS | own as u32)));
             }
             if self.refill(size).is_err() {
                 // There may be room for the block, if not for a whole slab.
@@ -191,65 +220,62 @@ impl<S: Source> Allocator<'_, S> {
         }
     }
 
+    /// Asks the source for `sizes[0]` bytes. If that fails, it frees what is unused and asks for `sizes[1]`.
+    fn new_slab(&mut self, arena: usize, sizes: [usize; 2], host: usize) -> Result<(usize, usize)> {
+        self.held = None;
+        self.pool.used.fetch_or(1 << arena, Ordering::Relaxed);
+        let ask = |bytes| self.source.allocate(bytes, host).map(|raw| (raw, bytes));
+        ask(sizes[0]).or_else(|_| {
+            self.source.free_unused();
+            ask(sizes[1])
+        })
+    }
+
     #[cold]
     fn refill(&mut self, size: usize) -> Result<()> {
-        let (lane, source) = (self.lane, self.source);
-        self.note_use(lane);
-        self.arena(lane).add_small_slab(size, source).or_else(|_| self.after_relief(lane).add_small_slab(size, source))
+        let (raw, _) = self.new_slab(self.own, [slab_bytes(size); 2], 0)?;
+        self.lock(self.own).add_small_slab(size, raw);
+        Ok(())
     }
 
     #[inline(never)]
     fn take_large(&mut self, request: Request, state: &dyn Fn(usize) -> State) -> Result<(usize, Block)> {
         let Request { size, offset, alignment, host } =
             if self.pool.limits.exact { Request { offset: 0, alignment: 1, ..request } } else { request };
-        // An absurd size stays absurd, and the source refuses it.
+        // This keeps the sums from overflowing, and the source still refuses the size.
         let size = size.min(isize::MAX as usize / 2) + offset;
-        let step = if size <= self.pool.limits.largest { LARGE_STEP } else { 1 };
-        let single = Single { bytes: (size + alignment - 1).next_multiple_of(step), size, alignment, host };
-        let source = self.source;
-        self.note_use(LARGE);
-        let (address, slab) = match self.arena(LARGE).take_single(single, state, source) {
-            Ok(taken) => taken,
-            Err(_) => {
-                self.after_relief(LARGE).take_single(Single { bytes: size + alignment - 1, ..single }, state, source)?
+        let needed = size + alignment - 1;
+        let rounded = needed.next_multiple_of(if size <= self.pool.limits.largest { LARGE_STEP } else { 1 });
+        let slab = match self.lock(LARGE).reuse_large_slab(rounded) {
+            Some(slab) => slab,
+            None => {
+                let (raw, bytes) = self.new_slab(LARGE, [rounded, needed], host)?;
+                self.lock(LARGE).add_large_slab(raw, bytes)
             }
         };
+        let address = self.lock(LARGE).take_large(slab, size, alignment, state(size));
         Ok((address + offset, Block(slab << ARENA_BITS | LARGE as u32)))
     }
 
-    #[inline(always)]
-    fn note_use(&self, arena: usize) {
-        if self.pool.used.load(Ordering::Relaxed) & 1 << arena == 0 {
-            self.pool.used.fetch_or(1 << arena, Ordering::Relaxed);
-        }
-    }
-
-    #[cold]
-    fn after_relief(&mut self, arena: usize) -> &mut Arena {
-        self.held = None;
-        self.source.free_unused();
-        self.arena(arena)
-    }
-
-    #[inline(always)]
+    #[inline]
     pub fn free(&mut self, Storage { device, size, block }: Storage) {
         let arena = (block.0 & ((1 << ARENA_BITS) - 1)) as usize;
-        let stranded = self.arena(arena).free_piece(block.0 >> ARENA_BITS, device, size);
-        if stranded != 0 {
-            self.pool.stranded.fetch_add(stranded, Ordering::Relaxed);
+        let wasted = self.lock(arena).free_piece(block.0 >> ARENA_BITS, device, size);
+        if wasted != 0 {
+            self.pool.wasted.fetch_add(wasted, Ordering::Relaxed);
         }
         self.keep_within_limits(arena);
     }
 
-    /// Frees the block if it is live and starts at `address`. Gives what was there, or `None` if it is not this pool's.
-    #[inline(always)]
+    /// Frees the block if it is live and starts at `address`. Returns what was there, or `None` if it is not this pool's.
+    #[inline]
     pub fn free_user(&mut self, address: usize) -> Option<UserBlock> {
-        let lane = self.lane;
-        let may_keep = self.pool.keeps_freely();
-        match self.arena(lane).free_user(address, may_keep) {
+        let own = self.own;
+        let may_keep = self.pool.allows_caching();
+        match self.lock(own).free_user(address, may_keep) {
             None => self.free_user_elsewhere(address),
             found => {
-                self.keep_within_limits(lane);
+                self.keep_within_limits(own);
                 found
             }
         }
@@ -258,31 +284,33 @@ impl<S: Source> Allocator<'_, S> {
     #[inline(never)]
     fn free_user_elsewhere(&mut self, address: usize) -> Option<UserBlock> {
         let (found, arena) =
-            self.pool.arenas_in_use().find_map(|arena| Some((self.arena(arena).free_user(address, false)?, arena)))?;
+            self.pool.arenas_in_use().find_map(|arena| Some((self.lock(arena).free_user(address, false)?, arena)))?;
         self.keep_within_limits(arena);
         Some(found)
     }
 
-    #[inline(always)]
+    #[inline]
     fn keep_within_limits(&mut self, index: usize) {
-        if index == LARGE || self.arena(index).spare > self.pool.least_share {
+        if index == LARGE || self.lock(index).spare > self.pool.min_share {
             self.trim(index);
         }
     }
 
     #[inline(never)]
     fn trim(&mut self, index: usize) {
-        let (Limits { spare, largest, .. }, source) = (self.pool.limits, self.source);
-        let lanes = (self.pool.used.load(Ordering::Relaxed) & !(1 << LARGE)).count_ones().max(1) as usize;
-        let arena = self.arena(index);
-        if index == LARGE {
-            let share = (spare / 2).min((2 * arena.peak).max(MODEST_SPARE));
-            if arena.spare > share.min(largest) {
-                arena.trim(share, largest, source);
-            }
-        } else if arena.spare > spare / 2 / lanes {
-            // Down to half, so that the search for empty slabs is rare.
-            arena.trim(spare / 4 / lanes, largest, source);
+        let Limits { spare, largest, .. } = self.pool.limits;
+        let arenas = (self.pool.used.load(Ordering::Relaxed) & !(1 << LARGE)).count_ones().max(1) as usize;
+        let arena = self.lock(index);
+        let large_share = (spare / 2).min((2 * arena.peak).max(MIN_LARGE_SPARE));
+        // A thread's arena goes down to half its share, so that the search for empty slabs is rare.
+        let (limit, keep) = if index == LARGE {
+            (large_share.min(largest), large_share)
+        } else {
+            (spare / 2 / arenas, spare / 4 / arenas)
+        };
+        if arena.spare > limit {
+            self.held = None;
+            self.pool.trim(index, keep, largest, self.source);
         }
     }
 }
@@ -301,6 +329,10 @@ mod tests {
     }
 
     impl Memory<'_> {
+        fn check_unlocked(&self) {
+            assert!(self.pool.arenas.iter().all(|arena| !arena.0.is_locked()));
+        }
+
         fn in_use(&self) -> usize {
             self.blocks.borrow().values().sum()
         }
@@ -308,6 +340,7 @@ mod tests {
 
     impl Source for Memory<'_> {
         fn allocate(&self, size: usize, _: usize) -> Result<usize> {
+            self.check_unlocked();
             if self.in_use() + size > self.capacity {
                 return Err(Error::bad_argument("full"));
             }
@@ -317,6 +350,7 @@ mod tests {
         }
 
         fn free(&self, address: usize) {
+            self.check_unlocked();
             self.blocks.borrow_mut().remove(&address).unwrap();
         }
 
@@ -373,10 +407,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         let mut live = BTreeMap::new();
         for _ in 0..20_000 {
-            let lane = random.usize(..2);
+            let own = random.usize(..2);
             let free = |address| {
-                pool.free_recent(lane, address)
-                    || matches!(pool.allocator(lane, &memory).free_user(address), Some(UserBlock::Live { .. }))
+                pool.free_recent(own, address)
+                    || matches!(pool.allocator(own, &memory).free_user(address), Some(UserBlock::Live { .. }))
             };
             if live.len() > random.usize(..100) {
                 let address = *live.keys().nth(random.usize(..live.len())).unwrap();
@@ -385,8 +419,8 @@ mod tests {
                 assert!(free(address) && !free(address));
             } else {
                 let size = random.usize(1..100) << random.usize(..11);
-                let recent = pool.allocate_recent(lane, size, 64);
-                let address = recent.unwrap_or_else(|| pool.allocator(lane, &memory).allocate_user(size, 64).unwrap());
+                let recent = pool.allocate_recent(own, size, 64);
+                let address = recent.unwrap_or_else(|| pool.allocator(own, &memory).allocate_user(size, 64).unwrap());
                 assert!(live.range(..address + size).next_back().is_none_or(|(at, other)| at + other <= address));
                 live.insert(address, size);
             }

@@ -63,6 +63,11 @@ unsafe fn owned(text: *const c_char) -> Option<String> {
 }
 
 impl Plugin {
+    /// Some address in the plugin's library.
+    pub fn code_address(&self) -> usize {
+        required(self.functions.init_device) as usize
+    }
+
     pub(super) fn stated_error(&self) -> Option<String> {
         // SAFETY: it gives null or a C string.
         self.functions.last_error.and_then(|get| unsafe { owned(get()) })

@@ -1,12 +1,18 @@
 //! Counts the calls that the core makes, and fails the one that a test chose.
 
 use omptarget_sdk::{Error, Result, support::setting};
-use std::sync::{Mutex, MutexGuard};
+use std::{
+    ffi::{CString, c_char},
+    sync::{Mutex, MutexGuard},
+};
 
 struct Calls {
     counts: Vec<(&'static str, u64)>,
     plan: Option<Plan>,
+    hook: Hook,
 }
+
+pub type Hook = Option<extern "C" fn(call: *const c_char)>;
 
 /// The failure to come.
 struct Plan {
@@ -16,7 +22,7 @@ struct Plan {
     countdown: u64,
 }
 
-static CALLS: Mutex<Calls> = Mutex::new(Calls { counts: Vec::new(), plan: None });
+static CALLS: Mutex<Calls> = Mutex::new(Calls { counts: Vec::new(), plan: None, hook: None });
 
 fn calls() -> MutexGuard<'static, Calls> {
     CALLS.lock().expect("a panic aborts")
@@ -39,6 +45,10 @@ pub fn plan(call: String, countdown: u64) -> bool {
     std::mem::replace(&mut calls().plan, (countdown > 0).then_some(Plan { call, countdown })).is_some()
 }
 
+pub fn set_hook(hook: Hook) {
+    calls().hook = hook;
+}
+
 pub fn count(call: &str) -> u64 {
     calls().counts.iter().find(|(name, _)| *name == call).map_or(0, |(_, count)| *count)
 }
@@ -59,6 +69,8 @@ pub fn note_pageable() {
 }
 
 fn note(call: &'static str, on_device: bool) -> Result<()> {
+    let hook = calls().hook;
+    hook.inspect(|hook| hook(CString::new(call).expect("a method's name").as_ptr()));
     let mut calls = calls();
     match calls.counts.iter_mut().find(|(name, _)| *name == call) {
         Some((_, count)) => *count += 1,

@@ -27,6 +27,12 @@ unsafe extern "C" fn mock_fail(call: *const c_char, number: u64) -> bool {
     calls::plan(unsafe { CStr::from_ptr(call) }.to_string_lossy().into_owned(), number)
 }
 
+/// Has each call pass its name to the hook first, so that the program can act inside the driver.
+#[unsafe(no_mangle)]
+extern "C" fn mock_set_hook(hook: calls::Hook) {
+    calls::set_hook(hook);
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn mock_live_blocks() -> i64 {
     memory::LIVE_BLOCKS.load(Ordering::Relaxed)
