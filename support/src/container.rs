@@ -7,19 +7,19 @@ pub const MAGIC: [u8; 4] = [0x10, 0xff, 0x10, 0xad];
 
 #[derive(Debug, Clone, Copy)]
 pub struct Container<'a> {
-    /// Header and all.
+    /// The whole container, including its header.
     pub bytes: &'a [u8],
     pub image: &'a [u8],
     pub triple: &'a [u8],
     pub architecture: &'a [u8],
-    /// For the driver's compiler and its linker.
+    /// The options for the driver's compiler and for its linker.
     pub options: [&'a [u8]; 2],
 }
 
 /// # Safety
 /// `T` is valid for any bytes.
 unsafe fn record_at<T>(bytes: &[u8], offset: u64) -> Option<T> {
-    // SAFETY: the slice has the size of a `T`.
+    // SAFETY: the slice has the size of a `T`, which is valid for any bytes by this function's contract.
     slice_at(bytes, offset, size_of::<T>() as u64).map(|record| unsafe { ptr::read_unaligned(record.as_ptr().cast()) })
 }
 
@@ -35,7 +35,7 @@ fn text_at(bytes: &[u8], offset: u64, longest: usize) -> Option<&[u8]> {
 
 /// For bytes that start with `MAGIC`.
 pub fn open(bytes: &[u8]) -> Result<Container<'_>, String> {
-    /// Of a key, or of a value that messages show.
+    /// The length limit of a key, and of a value that messages show.
     const LONGEST_NAME: usize = 256;
     let truncated =
         || format!("the device image is truncated: its container describes more than its {} bytes", bytes.len());

@@ -1,4 +1,4 @@
-//! What the core and the plugins both need.
+//! Code that the core and the plugins share.
 
 pub mod container;
 pub mod host;

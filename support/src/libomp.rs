@@ -9,7 +9,8 @@ use std::{
 /// Without a clause or a setting, `omp_get_thread_limit` gives at least this.
 pub const LEAST_DEFAULT_THREAD_LIMIT: i32 = 32768;
 
-/// One of its functions, or null. An interpreter may have opened the program's library privately, and libomp with it.
+/// The address of a libomp function, or null. An interpreter may have opened the program's library privately, and
+/// libomp with it.
 pub fn symbol(name: &CStr) -> *mut c_void {
     let in_private_copy = || {
         [c"libomp.so.5", c"libomp.so", c"libiomp5.so"].into_iter().find_map(|soname| {

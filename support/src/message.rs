@@ -79,7 +79,7 @@ fn write(lines: &str) {
     let _ = standard_error.write_all(lines.as_bytes());
 }
 
-/// A launch, in LLVM's words.
+/// Logs a launch, with LLVM's wording.
 pub fn launch(device: i32, kernel: &str, teams: [u32; 3], threads: [u32; 3], mode: impl Display) {
     let [teams, threads] = [teams, threads].map(|[x, y, z]| format!("[{x},{y},{z}]"));
     device_info(

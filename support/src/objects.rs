@@ -13,7 +13,7 @@ use std::{
 
 /// A loaded object. It borrows the loader's records.
 pub struct Object<'a> {
-    /// Its place in the order of loading; the executable is 0.
+    /// Its position in the order of loading; the executable is 0.
     pub position: usize,
     /// The name that `dlopen` accepts for it. The executable's is empty.
     pub name: &'a CStr,

@@ -1,4 +1,4 @@
-//! This process's place in a parallel job, as its launcher tells it.
+//! This process's rank in a parallel job, from its launcher's variables.
 
 use crate::setting;
 

@@ -14,7 +14,7 @@ pub struct BadSetting {
 /// `None` stands for a variable that is unset or blank.
 pub type Setting<T> = Result<Option<T>, BadSetting>;
 
-/// The variable as it is. Like the system's loader, a set-user-ID program gets none: some load code or write files.
+/// The variable's exact value. A set-user-ID program gets none, because some variables load code or write files.
 pub fn raw(name: &str) -> Option<OsString> {
     // SAFETY: it has no precondition.
     env::var_os(name).filter(|_| unsafe { libc::getauxval(libc::AT_SECURE) } == 0)
@@ -27,11 +27,11 @@ pub fn text(name: &str) -> Option<String> {
 }
 
 /// The form of an OpenMP variable that holds for a device: `NAME_DEV_n`, `NAME_DEV`, `NAME_ALL` or `NAME`, whichever is
-/// set first. Without a device's number the first form is passed over.
+/// set first. Without a device's number the first form is skipped.
 pub fn for_device(name: &'static str, device: Option<i32>) -> &'static str {
     let numbered = device.map(|number| format!("{name}_DEV_{number}"));
     let mut forms = numbered.into_iter().chain([format!("{name}_DEV"), format!("{name}_ALL")]);
-    // A device reads its settings once.
+    // The leak is bounded, since a device reads its settings once.
     forms.find(|form| text(form).is_some()).map_or(name, |form| form.leak())
 }
 

@@ -6,7 +6,7 @@ use std::{
     io, mem, ptr,
 };
 
-/// Not with `std::thread`: its threads begin by taking the loader's lock, to register thread-local destructors, and a
+/// This avoids `std::thread`, whose threads begin by taking the loader's lock to register thread-local destructors. A
 /// caller inside `dlopen` or `dlclose` holds that lock while it waits for them.
 pub fn spawn<F: FnOnce() + Send + 'static>(name: &str, stack_size: usize, work: F) -> io::Result<libc::pthread_t> {
     extern "C" fn start<F: FnOnce()>(work: *mut c_void) -> *mut c_void {
