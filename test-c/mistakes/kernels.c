@@ -170,6 +170,21 @@ CASE(an_earlier_kernel_wrote_only_half) {
   for (int i = 0; i < 200000; i++) sum += block[i];
 }
 
+#ifdef __x86_64__
+// STDERR: {here} && reads 'block' at offset 8
+CASE(an_avx_instruction_reads_one_unwritten_element) {
+  float *block = (float *)omp_target_alloc(16 * sizeof(float), DEVICE), sum = 0;
+  int has_avx = __builtin_cpu_supports("avx");
+#pragma omp target is_device_ptr(block) map(sum) // HERE
+  {
+    for (int i = 0; i < 16; i++)
+      if (i != 2) block[i] = 1;
+    if (has_avx) __asm__ volatile("vaddss %1, %0, %0" : "+x"(sum) : "m"(block[2]));
+    else sum += block[2];
+  }
+}
+#endif
+
 // STDERR: {here} && the kernel failed: Aborted
 CASE(kernel_aborts) {
 #pragma omp target // HERE

@@ -98,6 +98,7 @@ fn done(outcome: Result<(), impl Into<Failure>>) -> Answer {
 
 impl Channel {
     fn serve(&self) -> io::Result<()> {
+        traps::enlarge_signal_stack();
         loop {
             let mut violations = Vec::new();
             let values = self.answer(protocol::receive(&self.socket)?, &mut violations)?;

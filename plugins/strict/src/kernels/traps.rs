@@ -47,6 +47,16 @@ pub fn install() {
     }
 }
 
+/// Gives this thread a signal stack for the rest of its life. The 8 KiB that Rust gives each thread are too few for the
+/// instruction decoder.
+pub fn enlarge_signal_stack() {
+    const BYTES: usize = 256 << 10;
+    let memory = Box::leak(Box::<[u8]>::new_uninit_slice(BYTES));
+    let stack = libc::stack_t { ss_sp: memory.as_mut_ptr().cast(), ss_flags: 0, ss_size: BYTES };
+    // SAFETY: the memory is leaked, so only this thread's signal handlers ever use it.
+    unsafe { libc::sigaltstack(&stack, ptr::null_mut()) };
+}
+
 extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the system passes valid pointers to an SA_SIGINFO handler, and `errno` is the thread's own.
     let (info, mut context, errno) = unsafe { (&*info, Context::new(context), *libc::__errno_location()) };
