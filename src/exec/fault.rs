@@ -108,9 +108,11 @@ static PREFIXES: OnceBox<[String; 2]> = OnceBox::new();
 /// A program that handles these signals itself keeps them.
 pub fn watch_for_faults() {
     extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
-        // SAFETY: the system passes the fault's details. `SA_RESETHAND` has restored the default action, so `raise` ends
-        // the process, and the interrupted work is never resumed.
+        // SAFETY: the system passes the fault's details. With the default action back, `raise` ends the process, so the
+        // interrupted work is never resumed.
         unsafe {
+            // `SA_RESETHAND` would not do this when another handler has passed the signal on.
+            libc::signal(signal, libc::SIG_DFL);
             if let Some(workspace) = Workspace::interrupted().filter(|_| (*info).si_code > 0) {
                 report(workspace, (*info).si_addr() as usize);
             }
@@ -124,7 +126,7 @@ pub fn watch_for_faults() {
             let mut action: libc::sigaction = mem::zeroed();
             if libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_DFL {
                 action.sa_sigaction = on_fault as *const () as usize;
-                action.sa_flags = libc::SA_SIGINFO | libc::SA_RESETHAND;
+                action.sa_flags = libc::SA_SIGINFO;
                 libc::sigaction(signal, &action, ptr::null_mut());
             }
         }
