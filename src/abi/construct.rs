@@ -1,13 +1,14 @@
 //! Takes a construct from its entry point to `exec`: finds its device, and chooses how its items are read.
 
 use super::{
-    decode::{Clauses, RawClauses},
+    decode::{Clauses, MOST_IN_PLACE, RawClauses},
     device_clause, nowait,
 };
 use crate::{
+    base::{error::Error, source::Site},
     device::{Device, Target},
     events::{self, Caller, ConstructKind},
-    exec::{Report, Work, Workspace},
+    exec::{Launch, Report, Work, Workspace},
 };
 
 /// A thread does not keep lists that have grown past this many items.
@@ -16,11 +17,22 @@ const MOST_KEPT_ITEMS: usize = 1 << 16;
 /// `None` if the program is to run the construct on the host.
 #[inline(always)]
 pub fn device_for(caller: Caller, clause: i64) -> Option<&'static Device> {
+    device_clause::ready(clause).or_else(|| prepare_device(caller.site, caller.nowait, clause))
+}
+
+#[cold]
+fn prepare_device(site: Site, nowait: bool, clause: i64) -> Option<&'static Device> {
     match device_clause::resolve(clause) {
         Ok(Target::Device(device)) => Some(device),
         Ok(Target::Host) => None,
-        Err(error) => error.abort(caller),
+        Err(error) => abort(error, site, nowait),
     }
+}
+
+/// It takes no `Caller`, which an entry point would then build for each construct.
+#[cold]
+pub fn abort(error: Error, site: Site, nowait: bool) -> ! {
+    error.abort(Caller { site, routine: None, nowait })
 }
 
 /// Aborts on failure.
@@ -28,27 +40,22 @@ pub fn device_for(caller: Caller, clause: i64) -> Option<&'static Device> {
 /// # Safety
 /// The clauses and the work are what a compiler has passed.
 #[inline(always)]
-pub unsafe fn run(caller: Caller, device: &'static Device, work: &Work, raw: &RawClauses) {
+pub unsafe fn run(caller: Caller, device: &'static Device, work: Work<impl Launch>, raw: &RawClauses) {
     Workspace::with(
         caller,
         #[inline(always)]
         |workspace| {
             // SAFETY: the arrays are a compiler's, and outlive this call.
-            let in_place = unsafe { raw.in_place(kind_of(work), caller.site) }.filter(|_| !events::is_active());
-            if !in_place.is_some_and(
+            let simple = unsafe { raw.as_simple(work.kind(), caller.site) }.filter(|_| !events::is_active());
+            if !simple.is_some_and(
                 #[inline(always)]
-                |mut items| workspace.run::<false>(device, work, &mut items),
+                |simple| workspace.run::<false>(device, &work, simple.items(&mut [0; MOST_IN_PLACE])),
             ) {
                 // SAFETY: as above.
-                unsafe { run_decoded(workspace, device, work, raw, false) }
+                unsafe { run_decoded(workspace, device, &work.decoded(), raw, false) }
             }
         },
     )
-}
-
-#[inline]
-fn kind_of(work: &Work) -> ConstructKind {
-    if let Work::Data(kind) = *work { kind } else { ConstructKind::Target }
 }
 
 /// With `may_move` the construct may finish later, on another thread.
@@ -63,7 +70,7 @@ pub unsafe fn run_decoded(
     raw: &RawClauses,
     may_move: bool,
 ) {
-    let (caller, kind) = (workspace.caller, kind_of(work));
+    let (caller, kind) = (workspace.caller, work.kind());
     let kept = workspace.decoder_state.take().and_then(|state| state.downcast().ok());
     let mut clauses: Box<Clauses> = kept.unwrap_or_default();
     // SAFETY: the arrays are a compiler's.
@@ -87,7 +94,7 @@ pub unsafe fn run_decoded(
 #[inline(never)]
 pub(super) fn run_list(workspace: &mut Workspace, device: &'static Device, work: &Work, clauses: &mut Clauses) {
     match events::is_active() {
-        true => workspace.run::<true>(device, work, clauses),
-        false => workspace.run::<false>(device, work, clauses),
+        true => workspace.run::<true>(device, work, clauses.as_items()),
+        false => workspace.run::<false>(device, work, clauses.as_items()),
     };
 }

@@ -12,7 +12,7 @@ use crate::{
     base::stack,
     device::Device,
     events::{self, Caller},
-    exec::{Launch, Work, Workspace},
+    exec::{DecodedLaunch, Launch, Work, Workspace},
     map::MapType,
 };
 use omptarget_support::thread_pool::{Completion, ThreadPool};
@@ -56,7 +56,7 @@ pub unsafe fn start(caller: Caller, device: &'static Device, work: &Work, raw: &
     // SAFETY: the clauses and the work are a compiler's.
     let run = || unsafe {
         match stays {
-            true => construct::run(caller, device, work, raw),
+            true => construct::run(caller, device, *work, raw),
             false => Workspace::with(caller, |workspace| construct::run_decoded(workspace, device, work, raw, true)),
         }
     };
@@ -75,8 +75,8 @@ pub fn forget_other_threads() {
     BUSY_HELPERS.store(0, Ordering::Relaxed);
 }
 
-fn was_brief(launch: &Launch) -> &'static AtomicBool {
-    &WAS_BRIEF[launch.region % WAS_BRIEF.len()]
+fn was_brief(launch: &DecodedLaunch) -> &'static AtomicBool {
+    &WAS_BRIEF[launch.region() % WAS_BRIEF.len()]
 }
 
 fn run_timed(workspace: &mut Workspace, device: &'static Device, work: &Work, clauses: &mut Clauses) {

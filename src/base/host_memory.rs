@@ -7,6 +7,7 @@ use std::{ffi::c_void, io, ops::Range};
 pub const NULL_PAGE: usize = 4096;
 
 /// Whether the process has memory at every address of the range. It costs a system call for each 4,096 pages.
+#[inline(never)]
 pub fn is_mapped(range: &Range<usize>) -> bool {
     // Not `msync`, which Valgrind takes for a read of the range.
     let mut residence = [0; 4096];

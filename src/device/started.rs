@@ -111,7 +111,9 @@ impl Device {
     pub(crate) fn free(&self, arena: usize, storage: impl Iterator<Item = Storage>) {
         let memory = self.memory(MemoryKind::Device);
         let mut allocator = memory.pool.allocator(arena, &memory);
-        storage.for_each(|storage| allocator.free(storage));
+        for storage in storage {
+            allocator.free(storage);
+        }
     }
 
     /// Returns all unused memory to the driver. The caller holds no pool's lock.

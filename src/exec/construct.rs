@@ -5,7 +5,7 @@ use crate::{
     base::error::Result,
     device::{Device, Geometry, Kernel},
     events::{self, Caller, ConstructKind, Event},
-    map::{Items, MapType, Plan, Planner, Stop},
+    map::{Items, Plan, Planner, Stop},
 };
 
 /// Where a kernel takes the pointer to its launch environment, which the plugin fills in.
@@ -20,18 +20,58 @@ pub enum EnvironmentArgument {
     ByImage,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Launch {
+/// A launch's parameters. They are asked for when they are needed, so they need not be kept meanwhile.
+pub trait Launch: Copy {
     /// The key of the kernel's entry.
-    pub region: usize,
-    pub geometry: Geometry,
-    pub environment: EnvironmentArgument,
+    fn region(&self) -> usize;
+    fn geometry(&self) -> Geometry;
+    fn environment(&self) -> EnvironmentArgument;
+
+    fn decoded(&self) -> DecodedLaunch {
+        DecodedLaunch { region: self.region(), geometry: self.geometry(), environment: self.environment() }
+    }
+}
+
+/// It borrows nothing from the program.
+#[derive(Debug, Clone, Copy)]
+pub struct DecodedLaunch {
+    region: usize,
+    geometry: Geometry,
+    environment: EnvironmentArgument,
+}
+
+impl Launch for DecodedLaunch {
+    fn region(&self) -> usize {
+        self.region
+    }
+
+    fn geometry(&self) -> Geometry {
+        self.geometry
+    }
+
+    fn environment(&self) -> EnvironmentArgument {
+        self.environment
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
-pub enum Work {
+pub enum Work<L = DecodedLaunch> {
     Data(ConstructKind),
-    Target(Launch),
+    Target(L),
+}
+
+impl<L: Launch> Work<L> {
+    pub fn kind(&self) -> ConstructKind {
+        if let Self::Data(kind) = *self { kind } else { ConstructKind::Target }
+    }
+
+    #[inline]
+    pub fn decoded(self) -> Work {
+        match self {
+            Self::Data(kind) => Work::Data(kind),
+            Self::Target(launch) => Work::Target(launch.decoded()),
+        }
+    }
 }
 
 impl Workspace {
@@ -39,17 +79,22 @@ impl Workspace {
     ///
     /// Gives false, having done nothing, if some items overlap and `items` cannot enclose them.
     #[inline(always)]
-    pub fn run<const OBSERVED: bool>(&mut self, device: &'static Device, work: &Work, items: &mut impl Items) -> bool {
-        let Self { caller, fault_context, lane, plan, arguments, transfers, kernels, .. } = self;
-        let kind = if let Work::Data(kind) = *work { kind } else { ConstructKind::Target };
+    pub fn run<const OBSERVED: bool>(
+        &mut self,
+        device: &'static Device,
+        work: &Work<impl Launch>,
+        items: impl Items,
+    ) -> bool {
+        let Self { caller, fault_context, lane, plan, transfers, kernels, .. } = self;
+        let kind = work.kind();
         if OBSERVED {
             let items = &items.to_list();
             events::emit(|| Event::ConstructBegan { device: device.number(), caller: *caller, kind, items });
         }
-        fault_context.set_items(Some(items));
         let mover = Mover { device, state: transfers, lane: *lane, is_deferred: caller.nowait };
         let backend = OnDevice::<OBSERVED> { mover, caller };
         let mut construct = Construct(Planner::new(device.table(), plan, items, backend, device.rules()));
+        fault_context.set_items(Some(&construct.0.items));
         // The kernel that a failure of the device is put down to.
         let mut suspect = None;
         let outcome = match work {
@@ -57,15 +102,14 @@ impl Workspace {
             Work::Data(ConstructKind::ExitData) => construct.exit_data(),
             Work::Data(_) => construct.update(),
             Work::Target(launch) => {
-                let kernel = kernels.find(device, launch.region).unwrap_or_else(|error| error.abort(*caller));
+                let kernel = kernels.find(device, launch.region()).unwrap_or_else(|error| error.abort(*caller));
                 construct.target(
                     #[inline(always)]
                     |backend, plan, items| {
-                        collect_arguments(arguments, plan, items);
                         fault_context.set_kernel(Some(kernel));
                         let queued = match OBSERVED || kernel.has_replicas {
-                            true => launch_alone(backend, kernel, launch, arguments, plan, items),
-                            false => queue_kernel(&mut backend.mover, kernel, launch, arguments),
+                            true => launch_alone(backend, kernel, launch.decoded(), plan, items),
+                            false => queue_kernel(&mut backend.mover, kernel, launch, &mut plan.arguments),
                         };
                         fault_context.set_kernel(None);
                         // The fault of a kernel that is still queued surfaces in whatever call comes next.
@@ -77,16 +121,17 @@ impl Workspace {
                 )
             }
         };
-        drop(construct);
         fault_context.set_items(None);
-        match (outcome, suspect) {
-            (Ok(()), _) => {}
-            (Err(Stop::Failed(error)), None) => error.abort(*caller),
-            (Err(Stop::Failed(error)), Some(kernel)) => {
-                fault::blame(error, kernel, &plan.references, Some(items)).abort(*caller)
+        if let Err(stop) = outcome {
+            let Stop::Failed(mut error) = stop else { return false };
+            let Planner { view, plan, items, .. } = &mut construct.0;
+            view.release();
+            if let Some(kernel) = suspect {
+                error = fault::blame(error, kernel, &plan.references, Some(items));
             }
-            (Err(_), _) => return false,
+            error.abort(*caller);
         }
+        drop(construct);
         if OBSERVED {
             events::emit(|| Event::ConstructEnded { device: device.number(), caller: *caller, kind });
         }
@@ -94,29 +139,15 @@ impl Workspace {
     }
 }
 
-/// The first word is room for the launch environment.
 #[inline(always)]
-fn collect_arguments(arguments: &mut Vec<u64>, plan: &Plan, items: &impl Items) {
-    arguments.resize(arguments.len().max(items.count() + 1), 0);
-    let mut count = 1;
+fn queue_kernel(mover: &mut Mover<'_>, kernel: &Kernel, launch: &impl Launch, arguments: &mut [u64]) -> Result<()> {
+    let is_first = launch.environment() == EnvironmentArgument::First
+        || launch.environment() == EnvironmentArgument::ByImage && !kernel.conventions.in_container;
     arguments[0] = 0;
-    for index in 0..items.count() {
-        let item = items.get(index);
-        if item.kind.contains(MapType::ARGUMENT) {
-            arguments[count] = plan.argument(&item, index) as u64;
-            count += 1;
-        }
-    }
-    arguments.truncate(count);
-}
-
-#[inline(always)]
-fn queue_kernel(mover: &mut Mover<'_>, kernel: &Kernel, launch: &Launch, arguments: &mut [u64]) -> Result<()> {
-    let is_first = launch.environment == EnvironmentArgument::First
-        || launch.environment == EnvironmentArgument::ByImage && !kernel.conventions.in_container;
     let arguments = &mut arguments[usize::from(!is_first)..];
     let count = arguments.len();
-    let environment = if launch.environment == EnvironmentArgument::Last { count as i32 } else { is_first.into() } - 1;
+    let environment =
+        if launch.environment() == EnvironmentArgument::Last { count as i32 } else { is_first.into() } - 1;
     // SAFETY: the arguments are the compiler's, translated, and their mappings are pinned until the wait.
     unsafe {
         mover.device.driver().launch(
@@ -124,7 +155,7 @@ fn queue_kernel(mover: &mut Mover<'_>, kernel: &Kernel, launch: &Launch, argumen
             arguments,
             count,
             environment,
-            &launch.geometry,
+            &launch.geometry(),
             &mut mover.state.queue,
         )
     }
@@ -135,9 +166,8 @@ fn queue_kernel(mover: &mut Mover<'_>, kernel: &Kernel, launch: &Launch, argumen
 fn launch_alone<const OBSERVED: bool>(
     OnDevice { mover, caller }: &mut OnDevice<'_, OBSERVED>,
     kernel: &Kernel,
-    launch: &Launch,
-    arguments: &mut [u64],
-    plan: &Plan,
+    launch: DecodedLaunch,
+    Plan { arguments, references, .. }: &mut Plan,
     items: &dyn Items,
 ) -> Result<()> {
     let exchange = |mover: &mut Mover<'_>| match kernel.has_replicas {
@@ -145,9 +175,9 @@ fn launch_alone<const OBSERVED: bool>(
         false => Ok(()),
     };
     exchange(mover)?;
-    let mut queue = |mover: &mut Mover<'_>| queue_kernel(mover, kernel, launch, arguments);
+    let mut queue = |mover: &mut Mover<'_>| queue_kernel(mover, kernel, &launch, arguments);
     match OBSERVED {
-        true => trace::launch(mover, **caller, kernel, &launch.geometry, plan, &items.to_list(), &mut queue)?,
+        true => trace::launch(mover, **caller, kernel, &launch.geometry, references, &items.to_list(), &mut queue)?,
         false => queue(mover)?,
     }
     exchange(mover)
@@ -165,21 +195,21 @@ pub unsafe fn launch_packed(
     packed: &[u8],
 ) -> Result<()> {
     Workspace::with(caller, |workspace| {
-        let Workspace { lane, plan, arguments, transfers, kernels, .. } = workspace;
+        let Workspace { lane, plan, transfers, kernels, .. } = workspace;
         let kernel = kernels.find(device, region)?;
-        arguments.clear();
-        arguments.extend(packed.chunks(size_of::<u64>()).map(|chunk| {
+        plan.clear();
+        plan.arguments.extend(packed.chunks(size_of::<u64>()).map(|chunk| {
             let mut word = [0; size_of::<u64>()];
             word[..chunk.len()].copy_from_slice(chunk);
             u64::from_ne_bytes(word)
         }));
-        plan.clear();
+        let arguments = &mut plan.arguments[1..];
         let mover = &mut Mover { device, state: transfers, lane: *lane, is_deferred: false };
         // SAFETY: the arguments are a copy of `packed`, which holds the kernel's parameters.
         let mut queue = |mover: &mut Mover<'_>| unsafe {
             device.driver().launch(kernel.handle, arguments, packed.len(), -1, geometry, &mut mover.state.queue)
         };
-        let launched = trace::launch(mover, caller, kernel, geometry, plan, &[], &mut queue);
+        let launched = trace::launch(mover, caller, kernel, geometry, &plan.references, &[], &mut queue);
         launched.map_err(|error| fault::blame(error, kernel, &[], None))
     })
 }

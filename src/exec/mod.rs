@@ -13,7 +13,7 @@ mod trace;
 mod transfer;
 mod workspace;
 
-pub use construct::{EnvironmentArgument, Launch, Work, launch_packed};
+pub use construct::{DecodedLaunch, EnvironmentArgument, Launch, Work, launch_packed};
 pub use failure::Report;
 pub use fault::watch_for_faults;
 pub use workspace::{Workspace, freeze as freeze_workspaces};

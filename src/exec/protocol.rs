@@ -48,8 +48,9 @@ impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
     /// The start of `target data`, and `enter data`.
     #[inline(always)]
     pub fn enter_data(&mut self) -> Outcome {
-        self.enter(false)?;
-        self.finish_uploads()?;
+        if self.enter(false)? {
+            self.finish_uploads()?;
+        }
         self.unpin_all();
         Ok(())
     }
@@ -83,18 +84,10 @@ impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
 
     /// A `target` region. `launch` queues the kernel. After a failure the region ends as usual, but copies nothing out.
     #[inline(always)]
-    pub fn target(&mut self, launch: impl FnOnce(&mut B, &Plan, &I) -> Result<()>) -> Outcome {
-        self.enter(true)?;
-        // One wait at the very end is quickest, but other constructs then wait for the kernel too.
-        let is_contended = !self.0.memory.is_idle() && self.0.view.table.is_contended();
-        if is_contended {
-            self.finish_uploads()?;
-        }
-        if self.0.memory.is_idle() {
-            self.0.mark_ready();
-        }
+    pub fn target(&mut self, launch: impl FnOnce(&mut B, &mut Plan, &I) -> Result<()>) -> Outcome {
+        let is_contended = self.enter(true)? && self.prepare_for_kernel()?;
         self.0.view.release();
-        let mut launched = launch(&mut self.0.memory, self.0.plan, self.0.items);
+        let mut launched = launch(&mut self.0.memory, self.0.plan, &self.0.items);
         if !self.0.memory.is_idle() && (launched.is_err() || is_contended || !self.0.may_copy_out()) {
             launched = launched.and(self.0.memory.wait());
         }
@@ -102,36 +95,53 @@ impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
         Ok(launched.and(left)?)
     }
 
+    /// One wait at the very end of a launch is quickest, but other constructs then wait for the kernel too. Gives whether
+    /// they have done so lately, and this launch is to wait after each step.
+    #[inline(never)]
+    fn prepare_for_kernel(&mut self) -> Result<bool> {
+        let is_contended = !self.0.memory.is_idle() && self.0.view.table.is_contended();
+        if is_contended {
+            self.finish_uploads()?;
+        }
+        if self.0.memory.is_idle() {
+            self.0.mark_ready();
+        }
+        Ok(is_contended)
+    }
+
+    /// Gives false if all was done under the table's locks, so that nothing is queued or in flight.
     #[inline(always)]
-    fn enter(&mut self, is_launch: bool) -> Outcome {
+    fn enter(&mut self, is_launch: bool) -> std::result::Result<bool, Stop> {
         self.until_planned(
             Self::undo_claim,
             #[inline(always)]
             |planner| planner.claim(is_launch),
         )?;
-        if self.0.lacks_storage {
-            self.allocate()?;
+        if self.0.lacks_storage || self.has_work_for_device() || self.0.has_more_to_write() {
+            return Ok(self.complete_entry()?);
+        }
+        Ok(false)
+    }
+
+    #[inline(never)]
+    fn complete_entry(&mut self) -> Result<bool> {
+        let needs_driver = self.0.lacks_storage;
+        if needs_driver {
+            self.0.release_table();
+            self.0.memory.allocate(self.0.plan, &self.0.items).inspect_err(|_| self.undo_claim())?;
+            self.0.note_storage();
         }
         self.0.complete();
-        if self.has_work_for_device() { Ok(self.upload()?) } else { Ok(()) }
-    }
-
-    #[inline(never)]
-    fn allocate(&mut self) -> Result<()> {
-        self.0.release_table();
-        self.0.memory.allocate(self.0.plan, self.0.items).inspect_err(|_| self.undo_claim())?;
-        self.0.note_storage();
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn upload(&mut self) -> Result<()> {
+        if !self.has_work_for_device() {
+            return Ok(needs_driver);
+        }
         self.0.release_table();
         self.observe(Step::Entered);
-        self.transfer(Direction::ToDevice).inspect_err(|_| self.undo_claim())
+        self.transfer(Direction::ToDevice).inspect_err(|_| self.undo_claim())?;
+        self.0.plan.clear_transfers();
+        Ok(true)
     }
 
-    #[inline]
     fn finish_uploads(&mut self) -> Result<()> {
         self.0.memory.wait().inspect_err(|_| self.undo_claim())
     }
@@ -154,7 +164,7 @@ impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
                 Err(_) => outcome = outcome.and(self.back_off(&mut backoff)),
             }
         };
-        if has_more || self.0.memory.is_observed() {
+        if has_more || self.has_work_for_device() {
             if self.has_work_for_device() || !self.0.memory.is_idle() {
                 outcome = outcome.and(self.download());
             }
@@ -195,17 +205,23 @@ impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
     #[inline(always)]
     fn until_planned(&mut self, undo: fn(&mut Self), attempt: impl Fn(&mut Planner<'_, I, B>) -> Outcome) -> Outcome {
         let mut backoff = Backoff::default();
-        loop {
-            self.0.reset();
-            let Err(stop) = attempt(&mut self.0) else { return Ok(()) };
+        while let Err(stop) = attempt(&mut self.0) {
             undo(self);
-            match stop {
-                Stop::Busy => self.0.view.take_missed(),
-                Stop::InUse => self.pause(&mut backoff),
-                Stop::Overlap if self.0.items.enclose_overlapping() => {}
-                Stop::Overlap | Stop::Failed(_) => return Err(stop),
-            }
+            self.prepare_to_retry(stop, &mut backoff)?;
         }
+        Ok(())
+    }
+
+    #[cold]
+    fn prepare_to_retry(&mut self, stop: Stop, backoff: &mut Backoff) -> Outcome {
+        match stop {
+            Stop::Busy => self.0.view.take_missed(),
+            Stop::InUse => self.pause(backoff),
+            Stop::Overlap if self.0.items.enclose_overlapping() => {}
+            Stop::Overlap | Stop::Failed(_) => return Err(stop),
+        }
+        self.0.reset();
+        Ok(())
     }
 
     /// A listener is called outside the table's locks too.
@@ -220,15 +236,15 @@ impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
     }
 
     fn observe(&mut self, step: Step) {
-        self.0.memory.observe(step, self.0.plan, self.0.items);
+        self.0.memory.observe(step, self.0.plan, &self.0.items);
     }
 
-    #[inline]
+    #[inline(always)]
     fn unpin_all(&mut self) {
         self.0.plan.unpin_all(&mut self.0.view);
     }
 
-    #[inline]
+    #[inline(always)]
     fn free_unused(&mut self) {
         if !self.0.plan.unused.is_empty() {
             self.0.view.release();

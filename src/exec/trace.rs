@@ -8,7 +8,7 @@ use crate::{
     base::error::Result,
     device::{Device, Geometry, Kernel},
     events::{self, Caller, Copying, Event, Launching, Place},
-    map::{Flags, Item, Items, Plan, Rows, StridedTransfer, Transfer},
+    map::{Flags, Item, Items, Plan, Reference, Rows, StridedTransfer, Transfer},
 };
 use omptarget_ffi::TGT_TO_DEVICE;
 
@@ -83,7 +83,7 @@ pub fn launch(
     caller: Caller,
     kernel: &Kernel,
     geometry: &Geometry,
-    plan: &Plan,
+    references: &[Reference],
     items: &[Item],
     queue: &mut dyn FnMut(&mut Mover<'_>) -> Result<()>,
 ) -> Result<()> {
@@ -92,7 +92,7 @@ pub fn launch(
         kernel: kernel.name,
         teams: geometry.requested_teams(),
         items,
-        references: &plan.references,
+        references,
     };
     events::emit(|| Event::LaunchBegan { caller, launch });
     queue(mover).and(mover.wait()).inspect(|()| events::emit(|| Event::LaunchEnded { caller, launch }))

@@ -84,6 +84,7 @@ fn copy_of(direction: u32, host: usize, device: usize, size: usize) -> ffi::__tg
     ffi::__tgt_copy { to: to as *mut _, from: from as *const _, size: size as u64 }
 }
 
+#[inline]
 pub fn check_host_range(begin: usize, size: usize) -> Result<()> {
     let range = begin..begin.saturating_add(size);
     let is_bad = begin < host_memory::NULL_PAGE || size >= SMALLEST_CHECKED && !host_memory::is_mapped(&range);

@@ -91,7 +91,6 @@ pub struct Workspace {
     pub decoder_state: Option<Box<dyn Any>>,
     pub(super) fault_context: FaultContext,
     pub(super) lane: usize,
-    pub(super) arguments: Vec<u64>,
     pub(super) transfers: Transfers,
     pub(super) kernels: KernelCache,
     is_in_use: bool,
@@ -174,7 +173,6 @@ impl Workspace {
             decoder_state: None,
             fault_context: FaultContext::default(),
             lane: MADE.fetch_add(1, Ordering::Relaxed) % ARENAS,
-            arguments: Vec::new(),
             transfers: Transfers::default(),
             kernels: KernelCache(vec![CachedKernel::default(); CACHED_KERNELS].try_into().expect("the lengths agree")),
             is_in_use: false,
@@ -184,7 +182,7 @@ impl Workspace {
     /// Frees the lists, after a construct that has made them large.
     #[cold]
     pub fn shrink(&mut self) {
-        (self.decoder_state, self.plan, self.arguments, self.transfers) = Default::default();
+        (self.decoder_state, self.plan, self.transfers) = Default::default();
     }
 
     /// What this thread was doing when it faulted, if it was in the runtime.

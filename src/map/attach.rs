@@ -11,6 +11,9 @@ use super::{
     table::Found,
 };
 
+/// The kinds that always wait for `link_pointers`.
+const POINTERS: MapType = MapType::CAPTURE.union(MapType::POINTEE).union(MapType::DESCRIPTOR).union(MapType::LOOKUP);
+
 impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// A plain `ATTACH` item acts only if its construct has created the pointer's or the pointee's mapping.
     #[inline]
@@ -22,17 +25,19 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
 
     #[inline]
     pub(super) fn has_pointers_to_link(&self) -> bool {
-        const OTHERS: MapType =
-            MapType::CAPTURE.union(MapType::POINTEE).union(MapType::DESCRIPTOR).union(MapType::LOOKUP);
         self.has_loose_pointer
-            || self.kinds.intersects(OTHERS)
-            || self.kinds.contains(MapType::ATTACH) && self.may_attach(self.kinds, self.plan.flags)
+            || self.items.kinds().intersects(POINTERS)
+            || self.items.kinds().contains(MapType::ATTACH) && self.may_attach(self.items.kinds(), self.plan.flags)
     }
 
     /// The part of `claim` that comes after every range is mapped.
     #[inline(never)]
     pub(super) fn link_pointers(&mut self) -> Result<(), Stop> {
         for index in 0..self.items.count() {
+            let kind = self.items.kind(index);
+            if !kind.intersects(POINTERS | MapType::ATTACH) && !self.has_loose_pointer {
+                continue;
+            }
             let item = self.items.get(index);
             let holder = if item.kind.contains(MapType::DESCRIPTOR) {
                 self.link_descriptor(&item, index)?
@@ -46,7 +51,9 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
                 }
                 if item.kind.contains(MapType::POINTEE) { self.map_base_pointer(&item, index)? } else { None }
             };
-            self.plan.links.extend(holder.map(|holder| Link { item: index as u32, holder }));
+            if let Some(holder) = holder {
+                self.plan.links.push(Link { item: index as u32, holder });
+            }
         }
         Ok(())
     }

@@ -25,8 +25,14 @@ pub(super) struct Cache {
 }
 
 impl Mapping {
-    fn set_cached(&mut self) {
-        (self.state, self.dynamic_count, self.hold_count, self.pins) = (State::Cached, 0, 0, 0);
+    /// Whether `set_cached` is all that it takes to end it.
+    pub(super) fn is_ready_for_cache(&self) -> bool {
+        self.is_queued && !self.has_attachments && self.base == self.begin
+    }
+
+    /// It stays pinned, so that one test tells a mapping that is simply there from all others.
+    pub(super) fn set_cached(&mut self) {
+        (self.state, self.pins) = (State::Cached, 1);
     }
 }
 
@@ -67,18 +73,8 @@ impl Shard {
 impl View<'_> {
     /// Ends a mapping that no other construct uses. Its storage, or that of the mappings that it pushes out of the
     /// cache, goes to `unused`.
-    #[inline(always)]
-    pub(super) fn end_mapping(&mut self, id: Id, may_cache: impl FnOnce() -> bool, unused: &mut Vec<Storage>) {
-        match self.record(id) {
-            mapping if mapping.is_queued && !mapping.has_attachments && !mapping.has_extended_range() => {
-                mapping.set_cached();
-            }
-            _ => self.cache_or_remove(id, may_cache(), unused),
-        }
-    }
-
     #[inline(never)]
-    fn cache_or_remove(&mut self, id: Id, may_cache: bool, unused: &mut Vec<Storage>) {
+    pub(super) fn end_mapping(&mut self, id: Id, may_cache: bool, unused: &mut Vec<Storage>) {
         let shard = self.held.get(id.shard());
         let mapping = &shard.records[id.slot()];
         let (&Mapping { begin, end, origin, is_queued, .. }, storage) = (mapping, mapping.storage());

@@ -53,17 +53,17 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
         // The decoder lists no words for a private descriptor, so an image's gets its bounds by a copy.
         if !is_uploaded && (data.reference == 0 || is_private) {
             let shard = self.view.held.get(holder.id.shard());
-            let was_attached = shard.detach(item.begin..item.end());
+            let was_attached = shard.detach(item.range());
             // Device code may have allocated or associated a `declare target` variable that the host has not.
             let is_devices = shard.records[holder.id.slot()].origin == Origin::Image && data.base == 0;
             if was_attached || !is_devices || data.reference != 0 {
-                self.copy_whole(Direction::ToDevice, &Item { reference: link.holder, ..*item }, index);
+                self.copy(Direction::ToDevice, item.range(), index, link.holder, &holder);
             }
         }
         if data.reference != 0 {
             self.set_word(link, item.begin, self.plan.translate(&data), true);
             if !is_private {
-                self.attach_bounds(link, item.begin..item.end(), !is_uploaded);
+                self.attach_bounds(link, item.range(), !is_uploaded);
             }
         }
     }

@@ -5,7 +5,7 @@
 
 use super::{
     item::{Item, Items, MapType},
-    mapping::{INFINITE, Id, Mapping, Origin, State},
+    mapping::{Block, INFINITE, Id, Mapping, Origin, State},
     plan::{Flags, Plan, Reference},
     planner::{Direction, Memory, Planner, Rules, Sharing, Stop, not_present},
     table::Found,
@@ -15,30 +15,39 @@ use crate::base::{
     host_memory,
 };
 
-/// A reference's index, and its flags.
-type Claimed = Result<(u32, Flags), Stop>;
+/// A reference, and its index.
+type Claim = (u32, Reference);
 
-const ON_HOST: Claimed = Ok((0, Flags::empty()));
+const ON_HOST: Claim = (0, Reference::HOST);
 
 impl Plan {
     /// Raises the mapping's count, unless this construct has done so.
     #[inline(always)]
-    fn count(&mut self, mapping: &mut Mapping, id: Id, kind: MapType, index: usize, more: Flags) -> Claimed {
-        let flags = Flags::at_exit(kind) | more;
-        let (reference, before) = self.pin(mapping, id, index, flags)?;
-        if !before.intersects(flags & Flags::COUNTED) {
-            let count = if flags.contains(Flags::HOLD) { &mut mapping.hold_count } else { &mut mapping.dynamic_count };
+    fn count(
+        &mut self,
+        mapping: &mut Mapping,
+        id: Id,
+        kind: MapType,
+        index: usize,
+        more: Flags,
+    ) -> Result<Claim, Stop> {
+        let counted = Flags::count_for(kind);
+        let (reference, before) = self.pin(mapping, id, index, counted | more)?;
+        if !before.flags.contains(counted) {
+            let count = if counted == Flags::HOLD { &mut mapping.hold_count } else { &mut mapping.dynamic_count };
             *count = count.saturating_add(1);
         }
-        Ok((reference, before | flags))
+        Ok((reference, Reference { flags: before.flags | more, ..before }))
     }
 
     /// Makes a cached mapping a new one.
     #[inline(always)]
-    fn reuse(&mut self, mapping: &mut Mapping, id: Id, item: &Item, index: usize) -> Claimed {
+    fn reuse(&mut self, mapping: &mut Mapping, id: Id, item: &Item, index: usize) -> Result<Claim, Stop> {
         (mapping.state, mapping.name) = (State::Ready, item.name);
+        (mapping.dynamic_count, mapping.hold_count, mapping.pins) = (0, 0, 0);
+        let claim = self.count(mapping, id, item.kind, index, Flags::CREATED | Flags::STORED | Flags::RECENT);
         self.flags |= Flags::CREATED | Flags::STORED;
-        self.count(mapping, id, item.kind, index, Flags::CREATED | Flags::STORED | Flags::RECENT)
+        claim
     }
 }
 
@@ -55,68 +64,124 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// After an error the caller must `undo_claim`.
     #[inline(always)]
     pub fn claim(&mut self, is_launch: bool) -> Result<(), Stop> {
-        let mut kinds = MapType::empty();
         for index in 0..self.items.count() {
-            let item = self.items.get(index);
-            kinds |= item.kind;
-            let (reference, flags) = self.claim_item(&item, index, is_launch)?;
-            self.items.set_reference(index, reference);
-            if flags.intersects(Flags::NEW) {
-                self.fill_new(&Item { reference, ..item }, index)?;
+            let kind = self.items.kind(index);
+            if kind.intersects(MapType::UNMAPPED | MapType::SPARSE) {
+                match kind.intersects(MapType::PRIVATE | MapType::ENCLOSING | MapType::SPARSE) {
+                    true => self.claim_unusual(index, is_launch)?,
+                    false => self.enter_item(&self.items.get(index), index, ON_HOST, is_launch)?,
+                }
+                continue;
+            }
+            // A loop's constructs take the first two ways. They are `claim_range`'s own, without the search.
+            let item = self.items.get_range(index);
+            match self.plan.hints.recall(&mut self.view, item.begin, item.size) {
+                Some((id, mapping)) if mapping.pins == 0 => {
+                    let claim = self.plan.count(mapping, id, kind, index, Flags::empty())?;
+                    self.enter_item(&item, index, claim, is_launch)?;
+                }
+                Some((id, mapping)) if item.base == item.begin && is_reusable(mapping, &item, self.rules) => {
+                    let claim = self.plan.reuse(mapping, id, &Item { name: self.items.name(index), ..item }, index)?;
+                    self.enter_item(&item, index, claim, is_launch)?;
+                }
+                hint => {
+                    let hint = hint.filter(|(_, mapping)| mapping.state != State::Cached).map(|(id, _)| id);
+                    self.claim_range(index, hint, is_launch)?;
+                }
             }
         }
-        self.kinds = kinds;
-        if self.has_pointers_to_link() { self.link_pointers() } else { Ok(()) }
+        if self.has_pointers_to_link() {
+            self.link_pointers()?;
+            self.collect_arguments();
+        }
+        Ok(())
     }
 
+    /// Gives an item its reference. If this construct has made the storage, it copies the item in: nobody sees that
+    /// storage yet, and no pointer in it is attached.
     #[inline(always)]
-    fn claim_item(&mut self, item: &Item, index: usize, is_launch: bool) -> Claimed {
-        if item.kind.intersects(MapType::UNMAPPED | MapType::SPARSE) {
-            return match item.kind.intersects(MapType::PRIVATE | MapType::ENCLOSING | MapType::SPARSE) {
-                true => self.claim_unusual(index, is_launch),
-                false => ON_HOST,
-            };
+    fn enter_item(
+        &mut self,
+        item: &Item,
+        index: usize,
+        (number, reference): Claim,
+        is_launch: bool,
+    ) -> Result<(), Stop> {
+        self.items.set_reference(index, number);
+        if is_launch && item.kind.contains(MapType::ARGUMENT) {
+            self.plan.arguments.push(item.base.wrapping_add(reference.shift) as u64);
         }
-        match self.plan.hints.recall(&mut self.view, item.begin, item.size) {
-            Some((id, mapping)) if mapping.state != State::Cached => {
-                self.plan.count(mapping, id, item.kind, index, Flags::empty())
+        if reference.flags.intersects(Flags::NEW) {
+            if item.kind.contains(MapType::PRESENT)
+                || self.items.kinds().contains(MapType::MAPPER_SPAN) && self.short_span.is_some()
+            {
+                self.check_new(index)?;
             }
-            Some((id, mapping)) if is_reusable(mapping, item, self.rules) && !mapping.has_extended_range() => {
-                self.plan.reuse(mapping, id, item, index)
+            if item.kind & (MapType::TO | MapType::ATTACH | MapType::STRIDED) == MapType::TO {
+                self.copy(Direction::ToDevice, item.range(), index, number, &reference);
             }
-            _ => self.search_or_create(index, is_launch),
+        }
+        Ok(())
+    }
+
+    /// Translates a launch's arguments again, after references have changed.
+    fn collect_arguments(&mut self) {
+        if self.plan.arguments.len() > 1 {
+            self.plan.arguments.truncate(1);
+            for index in (0..self.items.count()).filter(|&index| self.items.kind(index).contains(MapType::ARGUMENT)) {
+                self.plan.arguments.push(self.plan.argument(&self.items.get(index), index) as u64);
+            }
         }
     }
 
     #[inline(never)]
-    fn claim_unusual(&mut self, index: usize, is_launch: bool) -> Claimed {
+    fn claim_unusual(&mut self, index: usize, is_launch: bool) -> Result<(), Stop> {
         let item = self.items.get(index);
         if item.kind.contains(MapType::PRIVATE) {
-            return if item.size == 0 { ON_HOST } else { Ok(self.create_private(&item, index)) };
+            let claim = if item.size == 0 { ON_HOST } else { self.create_private(&item, index)? };
+            return self.enter_item(&item, index, claim, is_launch);
         }
         let found = self.find(item.begin, item.size)?;
         if let (Found::Within(id) | Found::Partly(id), true) = (found, item.kind.contains(MapType::SPARSE)) {
-            // Strided arrays may interleave, and one cannot use the gaps of another. It waits while only launches have that.
+            // Strided arrays may interleave, and one cannot use another's gaps. It waits while only launches have that.
             let mapping = self.view.try_record(id)?;
             let is_temporary = mapping.hold_count == 0 && mapping.dynamic_count <= mapping.pins;
             if mapping.origin == Origin::Sparse && is_temporary && self.plan.reference_to(mapping, id).is_none() {
                 return Err(Stop::InUse);
             }
         }
-        let is_needless = item.kind.contains(MapType::ENCLOSING) && found != Found::Absent;
-        if is_needless { ON_HOST } else { self.search_or_create(index, is_launch) }
+        if item.kind.contains(MapType::ENCLOSING) && found != Found::Absent {
+            self.items.set_reference(index, 0);
+            return Ok(());
+        }
+        self.claim_range(index, None, is_launch)
     }
 
+    /// `hint` is the mapping that holds the item, if that is known.
     #[inline(never)]
-    fn search_or_create(&mut self, index: usize, is_launch: bool) -> Claimed {
-        let (item, rules) = (self.items.get(index), self.rules);
-        host_memory::prefetch(item.begin, item.size);
-        match self.plan.hints.search(&mut self.view, item.begin, item.size, |it| is_reusable(it, &item, rules))? {
-            Found::Within(id) if self.view.try_record(id)?.state == State::Cached => {
-                self.view.note_extended_range(id);
-                self.plan.reuse(self.view.record(id), id, &item, index)
+    fn claim_range(&mut self, index: usize, hint: Option<Id>, is_launch: bool) -> Result<(), Stop> {
+        let (item, rules) = (Item { name: self.items.name(index), ..self.items.get_range(index) }, self.rules);
+        item.check_range()?;
+        let found = match hint.or_else(|| self.find_in_last(item.begin, item.size)) {
+            Some(id) => Found::Within(id),
+            None => {
+                host_memory::prefetch(item.begin, item.size);
+                self.plan.hints.search(&mut self.view, item.begin, item.size, |it| is_reusable(it, &item, rules))?
             }
-            Found::Within(id) => self.count(id, item.kind, index),
+        };
+        let claim = match found {
+            Found::Within(id) => match self.view.try_record(id)? {
+                mapping if mapping.state == State::Cached => {
+                    let claim = self.plan.reuse(mapping, id, &item, index)?;
+                    self.view.note_extended_range(id);
+                    claim
+                }
+                mapping => {
+                    let claim = self.plan.count(mapping, id, item.kind, index, Flags::empty())?;
+                    self.last_found = claim.0;
+                    claim
+                }
+            },
             // What it points at may be mapped by a later item.
             Found::Absent if item.size == 0 => {
                 self.has_loose_pointer = true;
@@ -125,20 +190,21 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
             Found::Absent if rules.stays_on_host(item.kind) => match is_launch && rules.sharing == Sharing::Unified {
                 true => ON_HOST,
                 // The mapping tells `omp_target_is_present`, and a later `close`, that the data is there already.
-                false => self.create(&Item { base: item.begin, ..item }, index, Origin::Unified, Flags::empty()),
+                false => self.create(&Item { base: item.begin, ..item }, index, Origin::Unified, Flags::empty())?,
             },
-            Found::Absent if item.kind.contains(MapType::PRESENT) => Err(not_present(item, false)),
+            Found::Absent if item.kind.contains(MapType::PRESENT) => return Err(not_present(item, false)),
             Found::Absent => {
                 let origin = if item.kind.contains(MapType::SPARSE) { Origin::Sparse } else { Origin::Clause };
-                self.create(&item, index, origin, if is_launch { Flags::RECENT } else { Flags::empty() })
+                self.create(&item, index, origin, if is_launch { Flags::RECENT } else { Flags::empty() })?
             }
-            Found::Partly(id) => self.claim_part(id, index),
-        }
+            Found::Partly(id) => self.claim_part(id, index)?,
+        };
+        self.enter_item(&item, index, claim, is_launch)
     }
 
     /// For an item of which the mapping holds only a part.
     #[cold]
-    fn claim_part(&mut self, id: Id, index: usize) -> Claimed {
+    fn claim_part(&mut self, id: Id, index: usize) -> Result<Claim, Stop> {
         let (item, mapping) = (self.items.get(index), self.view.try_record(id)?);
         if !self.items.is_enclosed() && self.plan.has_created(mapping, id) {
             return Err(Stop::Overlap);
@@ -146,7 +212,7 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
         // An implicit item may use the part, but a strided array's elements may all lie in another's gaps.
         let has_gaps = item.kind.contains(MapType::SPARSE) && mapping.origin == Origin::Sparse;
         if !item.kind.contains(MapType::IMPLICIT) || has_gaps {
-            return self.refuse_extension(&item, id).and(ON_HOST);
+            return self.refuse_extension(&item, id).map(|()| ON_HOST);
         }
         if item.kind.contains(MapType::MAPPER_SPAN) {
             self.short_span = Some(index as u32);
@@ -167,12 +233,18 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
         Err(Cause::Extension { wanted, mapped, mapped_name }.about(item.name).into())
     }
 
-    pub(super) fn count(&mut self, id: Id, kind: MapType, index: usize) -> Claimed {
+    pub(super) fn count(&mut self, id: Id, kind: MapType, index: usize) -> Result<Claim, Stop> {
         self.plan.count(self.view.try_record(id)?, id, kind, index, Flags::empty())
     }
 
     /// The item has just been found absent.
-    pub(super) fn create(&mut self, item: &Item, index: usize, origin: Origin, mut flags: Flags) -> Claimed {
+    pub(super) fn create(
+        &mut self,
+        item: &Item,
+        index: usize,
+        origin: Origin,
+        mut flags: Flags,
+    ) -> Result<Claim, Stop> {
         let Item { begin, base, name, .. } = *item;
         let mut mapping = Mapping { begin, end: item.end(), base, name, origin, ..Mapping::default() };
         if origin == Origin::Unified {
@@ -188,7 +260,8 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
         self.plan.count(self.view.record(id), id, item.kind, index, flags)
     }
 
-    fn create_private(&mut self, item: &Item, index: usize) -> (u32, Flags) {
+    fn create_private(&mut self, item: &Item, index: usize) -> Result<Claim, Stop> {
+        item.check_range()?;
         // A private pointer that is attached has its own bytes at `pointer`.
         let begin = if item.kind.contains(MapType::ATTACH) { item.pointer } else { item.begin };
         let (end, flags) = (begin + item.size, Flags::PRIVATE);
@@ -198,28 +271,17 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
         }
         self.plan.flags |= flags;
         self.plan.references.push(reference);
-        (self.plan.references.len() as u32 - 1, flags)
+        Ok((self.plan.references.len() as u32 - 1, reference))
     }
 
     /// Once one allocation must wait for the driver, the rest wait with it, and so do all copies.
-    fn try_allocate(&mut self, item: &Item) -> Option<(usize, super::Block)> {
+    #[inline]
+    fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {
         let storage = if self.lacks_storage { None } else { self.memory.try_allocate(item) };
         if storage.is_none() {
             (self.lacks_storage, self.direct_bytes) = (true, 0);
         }
         storage
-    }
-
-    /// For an item whose storage this construct has made. Nobody sees that yet, and no pointer in it is attached.
-    #[inline(always)]
-    fn fill_new(&mut self, item: &Item, index: usize) -> Result<(), Stop> {
-        if item.kind.contains(MapType::PRESENT) || self.short_span.is_some() {
-            self.check_new(index)?;
-        }
-        if item.kind.contains(MapType::TO) {
-            self.copy_whole(Direction::ToDevice, item, index);
-        }
-        Ok(())
     }
 
     #[cold]
@@ -261,7 +323,6 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     }
 
     /// Releases the table's locks, and makes other constructs wait for all that this one has yet to write.
-    #[inline(never)]
     pub fn release_table(&mut self) {
         if self.plan.flags.intersects(Flags::STORED | Flags::CREATED_UNIFIED) {
             for index in 1..self.plan.references.len() {
@@ -277,7 +338,6 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     }
 
     /// The caller has stored each reference that lacked storage.
-    #[inline(never)]
     pub fn note_storage(&mut self) {
         let Plan { references, uploads, .. } = &mut *self.plan;
         for reference in references.iter().filter(|reference| reference.flags.contains(Flags::CREATED)) {
@@ -288,15 +348,22 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
             upload.device = upload.host.wrapping_add(references[upload.reference as usize].shift);
         }
         self.lacks_storage = false;
+        self.collect_arguments();
+    }
+
+    /// Whether `complete` has anything to do.
+    #[inline]
+    pub fn has_more_to_write(&self) -> bool {
+        !self.plan.links.is_empty() || self.items.kinds().intersects(MapType::ALWAYS | MapType::STRIDED)
     }
 
     /// Attaches pointers, and copies into mappings that were present. Nothing can fail any more.
-    #[inline(always)]
     pub fn complete(&mut self) {
         if !self.plan.links.is_empty() {
             self.attach();
         }
-        if self.kinds.contains(MapType::ALWAYS) {
+        if self.items.kinds().contains(MapType::ALWAYS) {
+            self.note_always_from();
             self.copy_items(Direction::ToDevice, |reference, item| {
                 item.kind.contains(MapType::ALWAYS) && !reference.flags.intersects(Flags::NEW)
             });
@@ -309,7 +376,6 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     }
 
     /// Lets other constructs use what this one has written: its uploads have landed.
-    #[inline]
     pub fn mark_ready(&mut self) {
         if self.plan.flags.contains(Flags::IN_FLIGHT) {
             for reference in self.plan.references.iter_mut().filter(|it| it.flags.contains(Flags::IN_FLIGHT)) {
@@ -322,6 +388,6 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// Whether the end of a launch is expected to copy out or to free something.
     #[inline]
     pub fn may_copy_out(&self) -> bool {
-        self.plan.flags.contains(Flags::CREATED) || self.kinds.contains(MapType::ALWAYS | MapType::FROM)
+        self.plan.flags.contains(Flags::CREATED) || self.items.kinds().contains(MapType::ALWAYS | MapType::FROM)
     }
 }

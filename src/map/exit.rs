@@ -21,16 +21,16 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     #[inline(always)]
     pub fn locate(&mut self) -> Result<(), Stop> {
         for index in 0..self.items.count() {
-            let item = self.items.get(index);
-            self.items.set_reference(index, 0);
-            if item.kind.intersects(MapType::UNMAPPED) {
+            if self.items.kind(index).intersects(MapType::UNMAPPED) {
+                self.items.set_reference(index, 0);
                 continue;
             }
+            let item = self.items.get_range(index);
             let reference = match self.find_item(&item)? {
                 // The extended range of another section's mapping.
                 Some((id, _)) if item.size == 0 && !self.view.try_record(id)?.holds(item.begin, 0) => 0,
                 Some((id, recent)) => self.pin_for_exit(id, item.kind, index, recent)?,
-                None => self.rules.allow_absent(&item, false).map(|()| 0)?,
+                None => self.rules.allow_absent(&self.items.get(index), false).map(|()| 0)?,
             };
             self.items.set_reference(index, reference);
             if item.kind.contains(MapType::POINTEE)
@@ -40,16 +40,30 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
                 self.pin_for_exit(id, item.kind & (MapType::HOLD | MapType::DELETE), index, Flags::empty())?;
             }
         }
+        if self.items.kinds().contains(MapType::ALWAYS) {
+            self.note_always_from();
+        }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn pin_for_exit(&mut self, id: Id, kind: MapType, index: usize, more: Flags) -> Result<u32, Stop> {
-        let mut flags = Flags::at_exit(kind) | more;
+        let mut flags = Flags::count_for(kind) | more;
         if kind.contains(MapType::DELETE) {
             flags |= if kind.contains(MapType::HOLD) { Flags::DELETE_HOLD } else { Flags::DELETE_DYNAMIC };
         }
         Ok(self.plan.pin(self.view.try_record(id)?, id, index, flags)?.0)
+    }
+
+    /// Marks the references that an item copies out whatever their count is.
+    pub(super) fn note_always_from(&mut self) {
+        for index in 0..self.items.count() {
+            let item = self.items.get(index);
+            let flags = &mut self.plan.references[item.reference as usize].flags;
+            if item.kind.contains(MapType::ALWAYS | MapType::FROM) && flags.intersects(Flags::COUNTED) {
+                *flags |= Flags::ALWAYS_FROM;
+            }
+        }
     }
 
     /// Gives whether `finish` has anything to do. After an error the caller tries again.
@@ -58,35 +72,26 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// a construct that must wait may keep none in flight.
     #[inline(always)]
     pub fn release(&mut self, device_is_idle: bool, copies_out: bool) -> Result<bool, Stop> {
-        let mut has_departures = false;
-        for reference in self.plan.references[1..].iter_mut() {
-            if !reference.flags.contains(Flags::PINNED) && !pin_again(reference, &mut self.view)? {
-                continue;
-            }
-            let mapping = self.view.try_record(reference.id)?;
-            let counts = counts_after(reference.flags, mapping);
-            let leaves = counts == (0, 0);
-            if !leaves && !reference.flags.contains(Flags::ALWAYS_FROM) {
-                (mapping.dynamic_count, mapping.hold_count) = counts;
-                reference.flags.remove(Flags::COUNTED | ENDING);
-                if device_is_idle {
-                    reference.unpin(mapping);
+        const PRESENT: Flags = Flags::DYNAMIC.union(Flags::PINNED);
+        const TEMPORARY: Flags = PRESENT.union(Flags::CREATED).union(Flags::STORED).union(Flags::RECENT);
+        let (mut has_departures, mut is_unfinished) = (false, !device_is_idle);
+        for reference in &mut self.plan.references[1..] {
+            // The first two arms only let the compiler specialise the call for the commonest flags.
+            let released = match reference.flags {
+                PRESENT if device_is_idle => release_one(reference, PRESENT, &mut self.view, true),
+                TEMPORARY => release_one(reference, TEMPORARY, &mut self.view, device_is_idle),
+                _ => pin_and_release(reference, &mut self.view, device_is_idle),
+            };
+            match released {
+                Ok(Fate::Released) => {}
+                Ok(Fate::Cached) => has_departures = true,
+                Ok(Fate::Unfinished) => (has_departures, is_unfinished) = (true, true),
+                Err(stop) => {
+                    self.take_back_from_cache();
+                    return Err(stop);
                 }
-                continue;
-            }
-            let is_anothers = mapping.state != State::Ready && !reference.flags.contains(Flags::IN_FLIGHT);
-            if is_anothers || leaves && mapping.pins > 1 {
-                return Err(Stop::InUse);
-            }
-            has_departures = true;
-            reference.flags.remove(ENDING);
-            if leaves {
-                let is_unified = mapping.origin == Origin::Unified;
-                reference.flags |= if is_unified { Flags::LEAVING_UNIFIED } else { Flags::LEAVING };
-                self.view.try_hold_range(reference.begin, reference.end)?;
             }
         }
-        self.plan.clear_transfers();
         if has_departures && copies_out {
             self.allow_direct_copies(device_is_idle);
             self.copy_items(Direction::ToHost, is_copied_out);
@@ -94,7 +99,16 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
                 self.copy_strided_items(Direction::ToHost, is_copied_out);
             }
         }
-        Ok(has_departures || !device_is_idle || self.plan.flags.contains(Flags::PRIVATE))
+        Ok(is_unfinished)
+    }
+
+    /// Nobody has seen what `release` has cached, since its shards are still held.
+    #[cold]
+    fn take_back_from_cache(&mut self) {
+        for reference in self.plan.references.iter_mut().filter(|it| it.flags.contains(Flags::CACHED)) {
+            self.view.record(reference.id).state = State::Ready;
+            reference.flags.remove(Flags::CACHED);
+        }
     }
 
     /// Lowers the remaining counts, makes other constructs wait for what is ending, and releases the table's locks.
@@ -105,6 +119,7 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
             lower_counts(reference, mapping);
             if reference.flags.intersects(ENDING) {
                 mapping.state = State::InFlight;
+                reference.flags.remove(Flags::CACHED);
             }
         }
         self.view.release();
@@ -115,9 +130,11 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     pub fn finish(&mut self) {
         let is_small = self.plan.references.len() <= MOST_CACHED;
         for reference in &mut self.plan.references[1..] {
-            if reference.flags.contains(Flags::LEAVING) {
+            if reference.flags.contains(Flags::CACHED) {
+                continue;
+            } else if reference.flags.contains(Flags::LEAVING) {
                 let is_recent = is_small && reference.flags.contains(Flags::RECENT);
-                let may_cache = || is_recent && self.rules.sharing == Sharing::Separate && self.memory.may_cache();
+                let may_cache = is_recent && self.rules.sharing == Sharing::Separate && self.memory.may_cache();
                 self.view.end_mapping(reference.id, may_cache, &mut self.plan.unused);
             } else if reference.flags.contains(Flags::LEAVING_UNIFIED) {
                 self.view.remove(reference.id, reference.begin, reference.end);
@@ -132,15 +149,70 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     }
 }
 
+/// What `release` has done with a reference.
+enum Fate {
+    Released,
+    /// The mapping has ended, and keeps its storage while its shard is held.
+    Cached,
+    /// It is left for `finish`.
+    Unfinished,
+}
+
+/// `flags` are the reference's.
+#[inline(always)]
+fn release_one(
+    reference: &mut Reference,
+    flags: Flags,
+    view: &mut View<'_>,
+    device_is_idle: bool,
+) -> Result<Fate, Stop> {
+    let mapping = view.try_record(reference.id)?;
+    let counts = counts_after(flags, mapping);
+    let leaves = counts.0 == 0 && counts.1 == 0;
+    if !leaves && !flags.contains(Flags::ALWAYS_FROM) {
+        (mapping.dynamic_count, mapping.hold_count) = counts;
+        reference.flags = flags - Flags::COUNTED;
+        if device_is_idle {
+            reference.unpin(mapping);
+        }
+        return Ok(Fate::Released);
+    }
+    let is_anothers = mapping.state != State::Ready && !flags.contains(Flags::IN_FLIGHT);
+    if is_anothers || leaves && mapping.pins > 1 {
+        return Err(Stop::InUse);
+    }
+    if leaves && mapping.is_ready_for_cache() && !flags.contains(Flags::IN_FLIGHT) {
+        mapping.set_cached();
+        reference.flags = flags | Flags::LEAVING | Flags::CACHED;
+        return Ok(Fate::Cached);
+    }
+    if leaves {
+        reference.flags |= if mapping.origin == Origin::Unified { Flags::LEAVING_UNIFIED } else { Flags::LEAVING };
+        view.try_hold_range(reference.begin, reference.end)?;
+    }
+    Ok(Fate::Unfinished)
+}
+
 fn is_copied_out(&Reference { flags, .. }: &Reference, item: &Item) -> bool {
     flags.contains(Flags::LEAVING) || flags.contains(Flags::ALWAYS_FROM) && item.kind.contains(MapType::ALWAYS)
+}
+
+#[inline(always)]
+fn pin_and_release(reference: &mut Reference, view: &mut View<'_>, device_is_idle: bool) -> Result<Fate, Stop> {
+    reference.flags.remove(ENDING);
+    if reference.flags.contains(Flags::PRIVATE) {
+        return Ok(Fate::Unfinished);
+    }
+    match reference.flags.contains(Flags::PINNED) || pin_again(reference, view)? {
+        true => release_one(reference, reference.flags, view, device_is_idle),
+        false => Ok(Fate::Released),
+    }
 }
 
 /// A construct that had to wait has let go meanwhile. Gives false if it has no count to lower, or if another construct
 /// has removed the mapping since.
 #[cold]
 fn pin_again(reference: &mut Reference, view: &mut View<'_>) -> Result<bool, Stop> {
-    reference.flags.remove(ENDING);
     if !reference.flags.intersects(Flags::COUNTED) {
         return Ok(false);
     }

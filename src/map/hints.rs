@@ -43,7 +43,7 @@ impl Hints {
     }
 
     /// Searches the table, and notes the answer. It finds a cached record only if that is `wanted`.
-    #[inline]
+    #[inline(always)]
     pub fn search(
         &mut self,
         view: &mut View<'_>,

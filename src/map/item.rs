@@ -1,7 +1,10 @@
 //! A list item of a map or motion clause, whichever compiler wrote it.
 
-use crate::base::source::Name;
-use std::borrow::Cow;
+use crate::base::{
+    error::{Cause, Result},
+    source::Name,
+};
+use std::{borrow::Cow, ops::Range};
 
 /// The size of a pointer, and so of an attachment.
 pub const WORD: usize = size_of::<usize>();
@@ -70,10 +73,23 @@ pub struct Item {
 }
 
 impl Item {
-    /// The decoder has checked that this does not overflow.
+    /// An item whose range wraps is refused before this matters.
     #[inline]
     pub fn end(&self) -> usize {
-        self.begin + self.size
+        self.begin.wrapping_add(self.size)
+    }
+
+    #[inline]
+    pub fn range(&self) -> Range<usize> {
+        self.begin..self.end()
+    }
+
+    #[inline]
+    pub fn check_range(&self) -> Result<()> {
+        match (self.size as isize) >= 0 && self.end() >= self.begin {
+            true => Ok(()),
+            false => Err(Cause::BadSize { begin: self.begin, size: self.size as i64 }.about(self.name)),
+        }
     }
 }
 
@@ -88,8 +104,26 @@ pub struct Rows {
 /// A construct's items: the compiler's arrays, read in place, or a list that the decoder has made of them.
 pub trait Items {
     fn count(&self) -> usize;
+    /// The union of their map types.
+    fn kinds(&self) -> MapType;
     fn get(&self, index: usize) -> Item;
     fn set_reference(&mut self, index: usize, reference: u32);
+
+    // The next three are parts of `get`, which a source may have more cheaply.
+
+    /// It may have `ATTACH` where `get` has not.
+    fn kind(&self, index: usize) -> MapType {
+        self.get(index).kind
+    }
+
+    /// For an item that is not `UNMAPPED`. It may lack its name.
+    fn get_range(&self, index: usize) -> Item {
+        self.get(index)
+    }
+
+    fn name(&self, index: usize) -> Name {
+        self.get(index).name
+    }
 
     fn to_list(&self) -> Cow<'_, [Item]> {
         (0..self.count()).map(|index| self.get(index)).collect()

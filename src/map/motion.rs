@@ -13,7 +13,7 @@ use std::ops::Range;
 impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// The mapping that an exit or an update acts on, and `RECENT` if a hint has led to it. An explicit item that is
     /// only partly mapped has none.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_item(&mut self, item: &Item) -> Result<Option<(Id, Flags)>, Busy> {
         host_memory::prefetch(item.begin, item.size);
         let found = match self.plan.hints.recall(&mut self.view, item.begin, item.size) {
@@ -28,44 +28,28 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
         Ok(found.map(|id| (id, Flags::empty())))
     }
 
-    /// The part of the item that is in its reference's storage, if that is to move as one range.
-    #[inline(always)]
-    fn range_of(&self, item: &Item) -> Option<Range<usize>> {
-        let reference = &self.plan.references[item.reference as usize];
-        let range = item.begin.max(reference.begin)..item.end().min(reference.end);
-        (!range.is_empty() && !item.kind.intersects(MapType::ATTACH | MapType::STRIDED)).then_some(range)
-    }
-
-    /// Copies the item, attached pointers and all.
-    #[inline(always)]
-    pub(super) fn copy_whole(&mut self, direction: Direction, item: &Item, index: usize) {
-        if let Some(range) = self.range_of(item) {
-            self.copy(direction, range.start, range.len(), index, item.reference);
-        }
-    }
-
     /// Copies the item but for attached pointers. It has a mapping.
     #[inline(always)]
     fn copy_item(&mut self, direction: Direction, item: &Item, index: usize) {
-        match self.view.record(self.plan.references[item.reference as usize].id).has_attachments {
-            true => self.copy_round_attachments(direction, *item, index),
-            false => self.copy_whole(direction, item, index),
+        let reference = self.plan.references[item.reference as usize];
+        match !reference.flags.contains(Flags::CACHED) && self.view.record(reference.id).has_attachments {
+            true => self.copy_round_attachments(direction, item.range(), item.reference, index),
+            false => self.copy(direction, item.range(), index, item.reference, &reference),
         }
     }
 
     #[inline(never)]
-    fn copy_round_attachments(&mut self, direction: Direction, item: Item, index: usize) {
-        let Some(Range { start: mut at, end }) = self.range_of(&item) else { return };
+    fn copy_round_attachments(&mut self, direction: Direction, range: Range<usize>, number: u32, index: usize) {
+        let reference = self.plan.references[number as usize];
+        let (mut at, end) = (range.start.max(reference.begin), range.end.min(reference.end));
         while at < end {
-            let word = self.first_attached(item.reference, at..end);
-            let stop = word.map_or(end, |word| word.0);
-            if stop > at {
-                self.copy(direction, at, stop - at, index, item.reference);
-            }
+            let word = self.first_attached(number, at..end);
+            let size = word.map_or(end, |word| word.0).saturating_sub(at);
+            self.copy(direction, at..at + size, index, number, &reference);
             let Some((address, value)) = word else { break };
             // Writing the word's own value again changes nothing, and lets recorded pieces travel as one.
             if direction == Direction::ToDevice && self.direct_bytes == 0 {
-                self.write_word(address, value, index as u32, item.reference);
+                self.write_word(address, value, index as u32, number);
             }
             at = address + WORD;
         }
@@ -81,7 +65,7 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
 
     #[inline(always)]
     fn is_moved(&self, item: &Item, direction: Direction, moves: impl Fn(&Reference, &Item) -> bool) -> bool {
-        item.kind & (direction.map_type() | MapType::PRIVATE) == direction.map_type()
+        item.kind.contains(direction.map_type())
             && item.reference != 0
             && moves(&self.plan.references[item.reference as usize], item)
     }
@@ -90,9 +74,13 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     #[inline(always)]
     pub(super) fn copy_items(&mut self, direction: Direction, moves: impl Fn(&Reference, &Item) -> bool) {
         for index in 0..self.items.count() {
-            let item = self.items.get(index);
-            if self.is_moved(&item, direction, &moves) {
-                self.copy_item(direction, &item, index);
+            if self.items.kind(index) & (direction.map_type() | MapType::UNMAPPED | MapType::STRIDED)
+                == direction.map_type()
+            {
+                let item = self.items.get_range(index);
+                if self.is_moved(&item, direction, &moves) {
+                    self.copy_item(direction, &item, index);
+                }
             }
         }
     }
@@ -112,10 +100,7 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
 
     fn copy_rows(&mut self, direction: Direction, item: &Item, index: usize, rows: Rows) {
         let Reference { begin, end, shift, .. } = self.plan.references[item.reference as usize];
-        if item.begin < begin
-            || end < item.end()
-            || self.first_attached(item.reference, item.begin..item.end()).is_some()
-        {
+        if item.begin < begin || end < item.end() || self.first_attached(item.reference, item.range()).is_some() {
             return rows.of(*item).for_each(|row| self.copy_item(direction, &row, index));
         }
         if self.will_transfer(item.reference, rows.count * rows.width) {
@@ -132,10 +117,9 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// must `unpin_all`.
     #[inline]
     pub fn locate_for_update(&mut self) -> Result<(), Stop> {
-        let (mut turn, mut kinds) = (0, MapType::empty());
+        let mut turn = 0;
         for index in 0..self.items.count() {
             let item = self.items.get(index);
-            kinds |= item.kind;
             turn += usize::from(item.kind.contains(MapType::STRIDED));
             let reference = if item.kind.intersects(MapType::UNMAPPED) {
                 0
@@ -148,7 +132,6 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
             };
             self.items.set_reference(index, reference);
         }
-        self.kinds = kinds;
         Ok(())
     }
 
@@ -180,7 +163,7 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// Makes or records an update's copies in one direction.
     #[inline(always)]
     pub fn update(&mut self, direction: Direction) {
-        if self.kinds.contains(direction.map_type()) {
+        if self.items.kinds().contains(direction.map_type()) {
             self.copy_items(direction, |_, _| true);
             if !self.items.rows().is_empty() {
                 // `locate_rows` has dealt with the others.

@@ -35,6 +35,8 @@ bitflags::bitflags! {
         const LEAVING_UNIFIED = 1 << 12;
         /// The thread has used the mapping lately, so it may be a loop's temporary.
         const RECENT = 1 << 13;
+        /// It is `LEAVING`, and is in the cache already.
+        const CACHED = 1 << 14;
 
         const COUNTED = Self::DYNAMIC.bits() | Self::HOLD.bits();
         const NEEDS_STORAGE = Self::CREATED.bits() | Self::PRIVATE.bits();
@@ -44,12 +46,9 @@ bitflags::bitflags! {
 }
 
 impl Flags {
-    /// What an item's map type asks of the construct's end.
-    #[inline]
-    pub(super) fn at_exit(kind: MapType) -> Self {
-        let mut flags = if kind.contains(MapType::HOLD) { Self::HOLD } else { Self::DYNAMIC };
-        flags.set(Self::ALWAYS_FROM, kind.contains(MapType::ALWAYS | MapType::FROM));
-        flags
+    /// The count that an item raises or lowers.
+    pub(super) fn count_for(kind: MapType) -> Self {
+        if kind.contains(MapType::HOLD) { Self::HOLD } else { Self::DYNAMIC }
     }
 }
 
@@ -149,10 +148,11 @@ pub(super) struct Link {
 }
 
 /// A thread keeps its plan from one construct to the next, so planning allocates nothing.
-#[derive(Default)]
 pub struct Plan {
     /// The first is `Reference::HOST`.
     pub references: Vec<Reference>,
+    /// A kernel's, after one word of room for its launch environment.
+    pub arguments: Vec<u64>,
     pub uploads: Vec<Transfer>,
     pub patches: Vec<Patch>,
     pub downloads: Vec<Transfer>,
@@ -168,21 +168,40 @@ pub struct Plan {
     pub(super) hints: Hints,
 }
 
+impl Default for Plan {
+    fn default() -> Self {
+        Self {
+            references: vec![Reference::HOST],
+            arguments: vec![0],
+            uploads: Vec::new(),
+            patches: Vec::new(),
+            downloads: Vec::new(),
+            strided_uploads: Vec::new(),
+            strided_downloads: Vec::new(),
+            bytes: 0,
+            unused: Vec::new(),
+            flags: Flags::empty(),
+            links: Vec::new(),
+            hints: Hints::default(),
+        }
+    }
+}
+
 impl Plan {
     #[inline]
     pub fn clear(&mut self) {
-        if self.references.is_empty() {
-            self.references.push(Reference::HOST);
-        }
         self.references.truncate(1);
+        self.arguments.truncate(1);
         self.links.clear();
         self.flags = Flags::empty();
         self.clear_transfers();
     }
 
+    /// It frees nothing, so a queue may go on reading the values of the patches.
     #[inline]
-    pub(super) fn clear_transfers(&mut self) {
-        if std::mem::take(&mut self.bytes) != 0 {
+    pub fn clear_transfers(&mut self) {
+        if self.bytes != 0 {
+            self.bytes = 0;
             self.uploads.clear();
             self.patches.clear();
             self.downloads.clear();
@@ -206,7 +225,7 @@ impl Plan {
 
     /// What a kernel gets for the item at `index`.
     #[inline]
-    pub fn argument(&self, item: &Item, index: usize) -> usize {
+    pub(super) fn argument(&self, item: &Item, index: usize) -> usize {
         if !item.kind.contains(MapType::PRIVATE | MapType::ATTACH) {
             return self.translate(item);
         }
@@ -226,7 +245,7 @@ impl Plan {
     }
 
     /// Adds `flags` to the construct's reference to a mapping, which it makes if there is none. Gives the reference's
-    /// index and the flags that it had.
+    /// index, and the reference with the flags that it had.
     #[inline(always)]
     pub(super) fn pin(
         &mut self,
@@ -234,10 +253,10 @@ impl Plan {
         id: Id,
         item: usize,
         flags: Flags,
-    ) -> Result<(u32, Flags), Stop> {
+    ) -> Result<(u32, Reference), Stop> {
         // What this construct refers to, and what another has in flight, is pinned.
         if mapping.pins != 0 {
-            if let Some(&Reference { flags: before, .. }) = self.reference_to(mapping, id) {
+            if let Some(&before) = self.reference_to(mapping, id) {
                 self.references[mapping.reference as usize].flags |= flags;
                 return Ok((mapping.reference, before));
             }
@@ -246,17 +265,17 @@ impl Plan {
             }
         }
         let (&Mapping { begin, end, block, .. }, shift) = (&*mapping, mapping.shift());
-        let (index, item, flags) = (self.references.len() as u32, item as u32, flags | Flags::PINNED);
-        self.references.push(Reference { begin, end, shift, packed_in: 0, id, block, item, flags });
+        let before = Reference { begin, end, shift, id, block, item: item as u32, ..Reference::HOST };
+        let index = self.references.len() as u32;
         (mapping.reference, mapping.pins) = (index, mapping.pins + 1);
-        Ok((index, Flags::empty()))
+        self.references.push(Reference { flags: flags | Flags::PINNED, ..before });
+        Ok((index, before))
     }
 
     /// Lets go of the construct's mappings, and keeps their counts.
-    #[inline]
+    #[inline(always)]
     pub fn unpin_all(&mut self, view: &mut View<'_>) {
-        for reference in self.references.iter_mut().skip(1).filter(|reference| reference.flags.contains(Flags::PINNED))
-        {
+        for reference in self.references[1..].iter_mut().filter(|reference| reference.flags.contains(Flags::PINNED)) {
             reference.unpin(view.record(reference.id));
         }
     }

@@ -6,13 +6,14 @@
 use super::{
     item::{Item, Items, MapType, WORD},
     mapping::{Block, Id, State},
-    plan::{Flags, Patch, Plan, Transfer},
+    plan::{Flags, Patch, Plan, Reference, Transfer},
     table::{Found, Table, View},
 };
 use crate::base::{
     error::{Cause, Error, Span},
     shards::Busy,
 };
+use std::ops::Range;
 
 /// Whether the device works on copies.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -108,44 +109,45 @@ pub trait Memory {
 pub struct Planner<'a, I, M> {
     pub view: View<'a>,
     pub plan: &'a mut Plan,
-    pub items: &'a mut I,
+    pub items: I,
     pub memory: M,
     pub(super) rules: Rules,
     /// How many more bytes may be copied at once. It is 0 from the first recorded transfer on, which keeps the order.
     pub(super) direct_bytes: usize,
-    /// The union of the items' map types.
-    pub(super) kinds: MapType,
     /// Whether an item of size 0 has found no mapping so far.
     pub(super) has_loose_pointer: bool,
     /// Whether some reference is waiting for `Backend::allocate`.
     pub lacks_storage: bool,
     /// The last mapper's span that was only partly mapped.
     pub(super) short_span: Option<u32>,
+    /// The last reference that an item fell in after a search. A mapper's next components mostly lie there too.
+    pub(super) last_found: u32,
 }
 
 impl<'a, I: Items, M: Memory> Planner<'a, I, M> {
-    #[inline]
-    pub fn new(table: &'a Table, plan: &'a mut Plan, items: &'a mut I, memory: M, rules: Rules) -> Self {
+    #[inline(always)]
+    pub fn new(table: &'a Table, plan: &'a mut Plan, items: I, memory: M, rules: Rules) -> Self {
+        plan.clear();
         Self {
             view: table.view(),
+            direct_bytes: if rules.sharing == Sharing::Separate { memory.direct_bytes() } else { 0 },
             plan,
             items,
             memory,
             rules,
-            direct_bytes: 0,
-            kinds: MapType::empty(),
             has_loose_pointer: false,
             lacks_storage: false,
             short_span: None,
+            last_found: 0,
         }
     }
 
-    /// Starts an attempt.
-    #[inline]
+    /// Prepares another attempt.
+    #[cold]
     pub fn reset(&mut self) {
         self.plan.clear();
         self.allow_direct_copies(true);
-        (self.has_loose_pointer, self.lacks_storage, self.short_span) = (false, false, None);
+        (self.has_loose_pointer, self.lacks_storage, self.short_span, self.last_found) = (false, false, None, 0);
     }
 
     #[inline]
@@ -156,10 +158,19 @@ impl<'a, I: Items, M: Memory> Planner<'a, I, M> {
 
     /// A range of size 0 stands for the byte at `begin`.
     pub(super) fn find(&mut self, begin: usize, size: usize) -> Result<Found, Busy> {
+        if let Some(id) = self.find_in_last(begin, size) {
+            return Ok(Found::Within(id));
+        }
         match self.plan.hints.recall(&mut self.view, begin, size) {
             Some((id, mapping)) if mapping.state != State::Cached => Ok(Found::Within(id)),
             _ => self.plan.hints.search(&mut self.view, begin, size, |_| false),
         }
+    }
+
+    #[inline]
+    pub(super) fn find_in_last(&self, begin: usize, size: usize) -> Option<Id> {
+        let last = &self.plan.references[self.last_found as usize];
+        ((last.begin..last.end).contains(&begin) && size <= last.end - begin).then_some(last.id)
     }
 
     /// The mapping that a pointer leads to: the one that holds its target, or else one whose extended range does.
@@ -178,31 +189,41 @@ impl<'a, I: Items, M: Memory> Planner<'a, I, M> {
         Ok(self.plan.pin(self.view.try_record(id)?, id, item, Flags::empty())?.0)
     }
 
-    /// Copies `size` bytes, which is not 0, between the host and the storage of a reference.
+    /// Copies the part of a host range that lies in the storage of reference `number`, attached pointers and all.
     #[inline(always)]
-    pub(super) fn copy(&mut self, direction: Direction, host: usize, size: usize, item: usize, reference: u32) {
-        let device = host.wrapping_add(self.plan.references[reference as usize].shift);
+    pub(super) fn copy(
+        &mut self,
+        direction: Direction,
+        range: Range<usize>,
+        item: usize,
+        number: u32,
+        reference: &Reference,
+    ) {
+        let (host, end) = (range.start.max(reference.begin), range.end.min(reference.end));
+        if host >= end {
+            return;
+        }
+        let (device, size) = (host.wrapping_add(reference.shift), end - host);
         match self.direct_bytes.checked_sub(size) {
             Some(left) => {
                 self.direct_bytes = left;
                 self.memory.copy(direction, host, device, size);
             }
-            None => self.record(direction, Transfer { host, device, size, item: item as u32, reference }),
+            None => self.record(direction, host, size, item as u32, number),
         }
     }
 
     #[inline(never)]
-    fn record(&mut self, direction: Direction, next: Transfer) {
-        if !self.will_transfer(next.reference, next.size) {
+    fn record(&mut self, direction: Direction, host: usize, size: usize, item: u32, reference: u32) {
+        if !self.will_transfer(reference, size) {
             return;
         }
+        let device = host.wrapping_add(self.plan.references[reference as usize].shift);
         let list = if direction == Direction::ToDevice { &mut self.plan.uploads } else { &mut self.plan.downloads };
         match list.last_mut() {
             // Mappers name an array's elements one by one.
-            Some(last) if last.reference == next.reference && last.host + last.size == next.host => {
-                last.size += next.size;
-            }
-            _ => list.push(next),
+            Some(last) if last.reference == reference && last.host + last.size == host => last.size += size,
+            _ => list.push(Transfer { host, device, size, item, reference }),
         }
     }
 

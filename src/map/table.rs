@@ -119,7 +119,7 @@ impl View<'_> {
 
     /// The last mapping that begins at or before `key` and ends after `address`, of those that touch the granule of
     /// `address`. It evicts the cached ones that it meets, but for one that is `wanted`.
-    #[inline]
+    #[inline(always)]
     fn last_listed(
         &mut self,
         address: usize,
@@ -142,7 +142,7 @@ impl View<'_> {
     }
 
     /// The range must not be empty. A cached mapping is found only if it is `wanted`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&mut self, begin: usize, end: usize, wanted: impl Fn(&Mapping) -> bool) -> Result<Found, Busy> {
         match self.last_listed(begin, end - 1, wanted)? {
             Some((listed, id)) if listed.start <= begin && end <= listed.end => Ok(Found::Within(id)),
@@ -178,7 +178,7 @@ impl View<'_> {
     }
 
     /// `find` has just found the range absent, so its shards are held.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, mapping: &Mapping) -> Id {
         let home = shard_of(mapping.begin);
         if self.held.get(home).is_about_to_grow() {

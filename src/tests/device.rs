@@ -5,7 +5,7 @@ use super::{
     interleavings::schedule,
 };
 use crate::{
-    abi::decode::Clauses,
+    abi::decode::{Clauses, MOST_IN_PLACE},
     base::{
         error::{Cause, Result},
         source::Site,
@@ -188,13 +188,18 @@ impl System {
         let in_place = arrays.as_ref().filter(|_| self.traits.reads_in_place).and_then(|arrays| {
             arrays.with_raw(|raw| {
                 // SAFETY: the arrays have one length, and their pointers are written.
-                Some(self.run_items(plan, directive, &mut unsafe { raw.in_place(directive, Site::default()) }?, kernel))
+                Some(self.run_items(
+                    plan,
+                    directive,
+                    unsafe { raw.as_simple(directive, Site::default()) }?.items(&mut [0; MOST_IN_PLACE]),
+                    kernel,
+                ))
             })
         });
         self.machine().read_in_place += usize::from(in_place.is_some());
         let outcome = in_place.filter(|outcome| !matches!(outcome, Err(Stop::Overlap))).unwrap_or_else(|| {
             let list = &mut arrays.map_or_else(|| clauses.clone(), |arrays| arrays.decode(directive));
-            self.run_items(plan, directive, list, kernel)
+            self.run_items(plan, directive, list.as_items(), kernel)
         });
         outcome.map_err(|stop| if let Stop::Failed(error) = stop { error } else { panic!("a construct gave {stop:?}") })
     }
@@ -203,7 +208,7 @@ impl System {
         &'a self,
         plan: &mut Plan,
         directive: Directive,
-        items: &mut impl Items,
+        items: impl Items,
         kernel: &mut Option<Kernel<'a>>,
     ) -> Outcome {
         let backend = Device { system: self, queue: Vec::new() };
@@ -212,10 +217,8 @@ impl System {
             Directive::EnterData => construct.enter_data(),
             Directive::ExitData => construct.exit_data(),
             Directive::Update => construct.update(),
-            Directive::Target => construct.target(|device, plan, items| {
-                let items = items.to_list();
-                let arguments = items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::ARGUMENT));
-                let arguments: Vec<_> = arguments.map(|(index, item)| plan.argument(item, index)).collect();
+            Directive::Target => construct.target(|device, plan, _| {
+                let arguments: Vec<_> = plan.arguments[1..].iter().map(|&word| word as usize).collect();
                 let kernel = kernel.take().expect("a kernel runs once");
                 device.submit(move |machine| kernel(machine, &arguments))
             }),

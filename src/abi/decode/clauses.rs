@@ -308,7 +308,7 @@ impl RawItem {
 
     /// Whether `plain_item` is all that it takes.
     #[inline(always)]
-    pub(super) fn is_simple(&self) -> bool {
+    fn is_simple(&self) -> bool {
         self.bits & !SIMPLE_BITS == 0 && (self.has_valid_range() || self.bits & ffi::TGT_MAP_LITERAL != 0)
     }
 
@@ -329,17 +329,17 @@ impl RawItem {
     /// As for `RawClauses::decode`.
     #[inline(always)]
     pub(super) unsafe fn item(&self) -> Result<Item> {
-        if !self.has(ffi::TGT_MAP_LITERAL) && !self.has_valid_range() {
-            return Err(Cause::BadSize { begin: self.begin, size: self.size }.about(self.name));
-        }
-        // SAFETY: the item is a compiler's, and its range is valid.
-        Ok(unsafe { self.checked_item() })
+        self.plain_item().check_range()?;
+        // SAFETY: the item is a compiler's.
+        Ok(unsafe { self.with_pointer() })
     }
 
+    /// The item, with its pointer read if it has one.
+    ///
     /// # Safety
-    /// As for `item`, and the range is valid.
+    /// As for `item`.
     #[inline(always)]
-    pub(super) unsafe fn checked_item(&self) -> Item {
+    pub(super) unsafe fn with_pointer(&self) -> Item {
         let mut item = self.plain_item();
         if self.bits & HAS_POINTER == 0 {
             return item;

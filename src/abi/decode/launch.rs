@@ -13,37 +13,44 @@ use std::slice;
 /// A launch as a compiler passes it.
 #[derive(Clone, Copy)]
 pub struct RawLaunch<'a> {
-    pub region: usize,
+    region: usize,
     teams: i32,
     threads: i32,
     common: &'a ffi::__tgt_kernel_arguments_v1,
-    /// From version 2 on.
-    later: Option<&'a ffi::__tgt_kernel_arguments>,
+    arguments: *const ffi::__tgt_kernel_arguments,
 }
 
 impl RawLaunch<'_> {
     pub const NO_TEAMS: i32 = -1;
-    /// `None` if `arguments` is null.
-    ///
+
     /// # Safety
-    /// Else it is as long as its version says, and outlives the result.
+    /// `arguments` is null, or is as long as its version says and outlives the result.
     #[inline(always)]
     pub unsafe fn new(
         region: usize,
         teams: i32,
         threads: i32,
         arguments: *const ffi::__tgt_kernel_arguments,
-    ) -> Option<Self> {
-        // SAFETY: every version begins like the first, and the later ones share one layout.
-        unsafe {
-            let common = arguments.cast::<ffi::__tgt_kernel_arguments_v1>().as_ref()?;
-            Some(Self { region, teams, threads, common, later: (common.version > 1).then(|| &*arguments) })
+    ) -> Result<Self> {
+        // SAFETY: every version begins like the first.
+        match unsafe { arguments.cast::<ffi::__tgt_kernel_arguments_v1>().as_ref() } {
+            Some(common) if matches!(common.version, 1..=3 | 5) => {
+                Ok(Self { region, teams, threads, common, arguments })
+            }
+            common => Err(unusable(common.map(|common| common.version))),
         }
+    }
+
+    /// The fields that version 2 has added.
+    #[inline]
+    fn later(&self) -> Option<&ffi::__tgt_kernel_arguments> {
+        // SAFETY: the versions after the first share this layout, and `new` was promised that it is all there.
+        (self.common.version > 1).then(|| unsafe { &*self.arguments })
     }
 
     #[inline(always)]
     pub fn is_nowait(&self) -> bool {
-        self.later.is_some_and(|later| later.flags & ffi::TGT_KERNEL_NOWAIT != 0)
+        self.later().is_some_and(|later| later.flags & ffi::TGT_KERNEL_NOWAIT != 0)
     }
 
     /// Whether the region is a `distribute` loop and nothing else.
@@ -54,6 +61,12 @@ impl RawLaunch<'_> {
     #[inline(always)]
     pub fn clauses(&self) -> &RawClauses {
         RawClauses::of(self.common)
+    }
+}
+
+impl Launch for RawLaunch<'_> {
+    fn region(&self) -> usize {
+        self.region
     }
 
     #[inline(always)]
@@ -68,7 +81,7 @@ impl RawLaunch<'_> {
         if self.threads > 0 && lacks_thread_limit(self.region) {
             geometry.flags |= ffi::TGT_LAUNCH_NO_THREAD_LIMIT;
         }
-        if let Some(later) = self.later {
+        if let Some(later) = self.later() {
             geometry.dynamic_shared_bytes = later.dynamic_shared_bytes;
             geometry.teams[1..].copy_from_slice(&later.teams[1..]);
             geometry.threads[1..].copy_from_slice(&later.threads[1..]);
@@ -83,20 +96,20 @@ impl RawLaunch<'_> {
     }
 
     #[inline(always)]
-    pub fn decode(&self) -> Result<Launch> {
-        use EnvironmentArgument::*;
-        // With version 2, Clang 16 and 17 pass no environment, and 18 passes it first.
-        const BY_VERSION: [Option<EnvironmentArgument>; 6] =
-            [None, Some(Absent), Some(ByImage), Some(First), None, Some(Last)];
-        match BY_VERSION.get(self.common.version as usize) {
-            Some(&Some(environment)) => Ok(Launch { region: self.region, geometry: self.geometry(), environment }),
-            _ => Err(unknown_version(self.common.version)),
+    fn environment(&self) -> EnvironmentArgument {
+        match self.common.version {
+            1 => EnvironmentArgument::Absent,
+            // Clang 16 and 17 pass none, and 18 passes it first.
+            2 => EnvironmentArgument::ByImage,
+            3 => EnvironmentArgument::First,
+            _ => EnvironmentArgument::Last,
         }
     }
 }
 
 #[cold]
-fn unknown_version(version: u32) -> Error {
+fn unusable(version: Option<u32>) -> Error {
+    let Some(version) = version else { return Error::bad_argument("a launch has a null pointer for its arguments") };
     Cause::Unsupported(format!(
         "the launch has kernel arguments of version {version}; this runtime knows 1, 2, 3 and 5 (Clang 15 to 23)"
     ))

@@ -1,7 +1,7 @@
 //! A construct's items as the decoder lists them, once mappers, structs and descriptors are dealt with.
 
 use super::fortran::KnownMappers;
-use crate::map::{Item, Items, Rows, enclose};
+use crate::map::{Item, Items, MapType, Rows, enclose};
 use std::{borrow::Cow, ops::Range};
 
 /// Where the device address of a `use_device_ptr` or `use_device_addr` goes.
@@ -31,6 +31,10 @@ impl Clauses {
         !self.returned.is_empty()
     }
 
+    pub fn as_items(&mut self) -> Listed<'_> {
+        Listed { kinds: self.items.iter().map(|item| item.kind).collect(), clauses: self }
+    }
+
     pub fn clear(&mut self) {
         self.items.clear();
         self.rows.clear();
@@ -40,38 +44,47 @@ impl Clauses {
     }
 }
 
-impl Items for Clauses {
+pub struct Listed<'a> {
+    clauses: &'a mut Clauses,
+    kinds: MapType,
+}
+
+impl Items for Listed<'_> {
+    fn kinds(&self) -> MapType {
+        self.kinds
+    }
+
     fn count(&self) -> usize {
-        self.items.len()
+        self.clauses.items.len()
     }
 
     fn get(&self, index: usize) -> Item {
-        self.items[index]
+        self.clauses.items[index]
     }
 
     fn set_reference(&mut self, index: usize, reference: u32) {
-        self.items[index].reference = reference;
+        self.clauses.items[index].reference = reference;
     }
 
     fn to_list(&self) -> Cow<'_, [Item]> {
-        Cow::Borrowed(&self.items)
+        Cow::Borrowed(&self.clauses.items)
     }
 
     fn rows(&self) -> &[Rows] {
-        &self.rows
+        &self.clauses.rows
     }
 
     fn descriptor_words(&self) -> &[(usize, usize)] {
-        &self.descriptor_words
+        &self.clauses.descriptor_words
     }
 
     fn enclose_overlapping(&mut self) -> bool {
-        enclose::overlapping(&mut self.items);
-        self.is_enclosed = true;
+        enclose::overlapping(&mut self.clauses.items);
+        self.clauses.is_enclosed = true;
         true
     }
 
     fn is_enclosed(&self) -> bool {
-        self.is_enclosed
+        self.clauses.is_enclosed
     }
 }

@@ -18,6 +18,7 @@ mod structs;
 
 pub use binary::binary;
 pub use clauses::RawClauses;
+pub use in_place::MOST_IN_PLACE;
 pub use launch::{RawLaunch, packed_arguments};
 pub use list::Clauses;
 pub use mapper::Expansion;

@@ -7,12 +7,8 @@ use super::{FAILURE, SUCCESS};
 use crate::{
     abi::decode::{Expansion, RawClauses, RawLaunch},
     abi::{construct, nowait},
-    base::{
-        error::Error,
-        source::{Name, Site},
-    },
+    base::source::{Name, Site},
     events::{Caller, ConstructKind},
-    exec::Report,
     exec::Work,
 };
 use omptarget_ffi::{__tgt_kernel_arguments, __tgt_kernel_arguments_v1, __tgt_mapper_fn, ident_t, map_name_t};
@@ -53,9 +49,9 @@ macro_rules! data_constructs {
                 // SAFETY: the arguments are a compiler's.
                 unsafe {
                     let caller = caller(location, $nowait);
-                    let (work, clauses) = (&Work::Data(ConstructKind::$kind), RawClauses::of(&arrays));
+                    let (work, clauses) = (<Work>::Data(ConstructKind::$kind), RawClauses::of(&arrays));
                     match construct::device_for(caller, device) {
-                        Some(device) if $nowait => nowait::start(caller, device, work, clauses, true),
+                        Some(device) if $nowait => nowait::start(caller, device, &work, clauses, true),
                         Some(device) => construct::run(caller, device, work, clauses),
                         None => {}
                     }
@@ -105,13 +101,13 @@ pub unsafe extern "C" fn __tgt_target_kernel(
     // SAFETY: the arguments are a compiler's.
     unsafe {
         let caller = caller(location, false);
-        let raw = RawLaunch::new(region as usize, teams, threads, arguments).unwrap_or_else(|| no_arguments(caller));
+        let raw = RawLaunch::new(region as usize, teams, threads, arguments)
+            .unwrap_or_else(|error| construct::abort(error, caller.site, caller.nowait));
         if raw.is_nowait() {
             return __tgt_target_kernel_nowait(location, device, teams, threads, region, arguments);
         }
         let Some(device) = construct::device_for(caller, device) else { return FAILURE };
-        let launch = raw.decode().unwrap_or_else(|error| error.abort(caller));
-        construct::run(caller, device, &Work::Target(launch), raw.clauses());
+        construct::run(caller, device, Work::Target(raw), raw.clauses());
     }
     SUCCESS
 }
@@ -129,17 +125,12 @@ pub unsafe extern "C" fn __tgt_target_kernel_nowait(
     // SAFETY: the arguments are a compiler's.
     unsafe {
         let caller = caller(location, true);
-        let raw = RawLaunch::new(region as usize, teams, threads, arguments).unwrap_or_else(|| no_arguments(caller));
+        let raw = RawLaunch::new(region as usize, teams, threads, arguments)
+            .unwrap_or_else(|error| construct::abort(error, caller.site, caller.nowait));
         let Some(device) = construct::device_for(caller, device) else { return FAILURE };
-        let launch = raw.decode().unwrap_or_else(|error| error.abort(caller));
-        nowait::start(caller, device, &Work::Target(launch), raw.clauses(), raw.is_loop());
+        nowait::start(caller, device, &Work::Target(raw).decoded(), raw.clauses(), raw.is_loop());
     }
     SUCCESS
-}
-
-#[cold]
-fn no_arguments(caller: Caller) -> ! {
-    Error::bad_argument("a launch has a null pointer for its arguments").abort(caller)
 }
 
 /// The forms of Clang 13 and 14, whose loose parameters are those of version 1.
