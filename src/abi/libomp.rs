@@ -24,8 +24,8 @@ pub type Dependences = *const kmp_depend_info;
 
 macro_rules! functions {
     ($($name:ident: fn($($argument:ty),*) $(-> $result:ty)?;)*) => {
-        struct Functions {
-            $($name: Option<unsafe extern "C" fn($($argument),*) $(-> $result)?>,)*
+        pub struct Functions {
+            $(pub $name: Option<unsafe extern "C" fn($($argument),*) $(-> $result)?>,)*
         }
 
         impl Functions {
@@ -63,7 +63,7 @@ fn c_name(text: &'static str) -> &'static CStr {
 static FUNCTIONS: OnceBox<Functions> = OnceBox::new();
 
 #[inline]
-fn functions() -> Option<&'static Functions> {
+pub fn functions() -> Option<&'static Functions> {
     FUNCTIONS.get().or_else(find_functions)
 }
 
@@ -71,26 +71,23 @@ fn functions() -> Option<&'static Functions> {
 #[cold]
 fn find_functions() -> Option<&'static Functions> {
     let found = Functions::find();
-    // The functions are kept for good, so their library must outlive the one that brought it.
+    // The functions are kept for good, so libomp must stay when the library that needed it is closed.
     keep_loaded(found.omp_get_default_device? as usize);
     Some(FUNCTIONS.get_or_init(|| Box::new(found)))
 }
 
 fn keep_loaded(address: usize) {
-    if let Some(path) = objects::path_of(address) {
-        // SAFETY: the library is loaded already, so nothing runs.
-        drop(unsafe {
-            libloading::os::unix::Library::open(Some(path), libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE)
-        });
-    }
+    let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+    // SAFETY: the library is loaded already, so no constructor runs.
+    drop(objects::path_of(address).map(|path| unsafe { libloading::os::unix::Library::open(Some(path), flags) }));
 }
 
-/// libomp's own function, once it is worth asking.
+/// Set once libomp has started.
 static DEFAULT_DEVICE: OnceRef<unsafe extern "C" fn() -> c_int> = OnceRef::new();
-/// Set if the default device is 0 for as long as this gives 0.
+/// Until this counts a thread, libomp has not started and the default device is 0.
 static THREAD_COUNT: OnceRef<unsafe extern "C" fn(*const ident_t) -> i32> = OnceRef::new();
 
-#[inline(always)]
+#[inline]
 pub fn default_device() -> i32 {
     // SAFETY: neither function has a precondition.
     unsafe {
@@ -146,25 +143,12 @@ pub fn set_default_device(number: i32) {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct TaskFunctions {
-    pub allocate: unsafe extern "C" fn(*const ident_t, i32, i32, usize, usize, TaskEntry) -> *mut kmp_task,
-    pub allocate_target: unsafe extern "C" fn(*const ident_t, i32, i32, usize, usize, TaskEntry, i64) -> *mut kmp_task,
-    pub submit: unsafe extern "C" fn(*const ident_t, i32, *mut kmp_task) -> i32,
-    pub submit_with_dependences:
-        unsafe extern "C" fn(*const ident_t, i32, *mut kmp_task, i32, Dependences, i32, Dependences) -> i32,
-    pub wait: unsafe extern "C" fn(*const ident_t, i32) -> i32,
-}
-
-#[inline]
-pub fn task_functions() -> Option<TaskFunctions> {
-    let libomp = functions()?;
-    Some(TaskFunctions {
-        allocate: libomp.__kmpc_omp_task_alloc?,
-        allocate_target: libomp.__kmpc_omp_target_task_alloc?,
-        submit: libomp.__kmpc_omp_task?,
-        submit_with_dependences: libomp.__kmpc_omp_task_with_deps?,
-        wait: libomp.__kmpc_omp_taskwait?,
+/// Whether the functions that make, submit and wait for tasks are there.
+pub fn has_task_functions() -> bool {
+    functions().is_some_and(|it| {
+        it.__kmpc_omp_task_alloc.is_some()
+            && it.__kmpc_omp_target_task_alloc.is_some()
+            && it.__kmpc_omp_task.and(it.__kmpc_omp_taskwait).and(it.__kmpc_omp_task_with_deps).is_some()
     })
 }
 
@@ -210,8 +194,8 @@ pub fn async_handle() -> Option<*mut *mut c_void> {
     }
 }
 
-/// libomp looks for the polling function only when it starts. If it was loaded ahead of all that brought this library,
-/// it may have started without it.
+/// libomp looks for the polling function only when it starts. If it was loaded before this library and all its users,
+/// it may not have found it.
 fn can_poll(libomp_function: usize) -> bool {
     static ANSWER: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
     ANSWER.get_or_init(|| {
@@ -231,15 +215,15 @@ pub fn spawn_task(dependences: &[kmp_depend_info], job: Box<dyn FnOnce() + Send>
     }
     const TIED: i32 = 1;
     const ANY_DEVICE: i64 = -1;
-    let needed = functions().and_then(|libomp| {
-        Some((
-            libomp.__kmpc_global_thread_num?,
-            libomp.__kmpc_omp_target_task_alloc?,
-            libomp.__kmpc_omp_task_with_deps?,
-        ))
-    });
-    let (thread_number, allocate, submit) =
-        needed.ok_or_else(|| Cause::Unsupported("it needs libomp, which the program has not loaded".into()))?;
+    let Some(&Functions {
+        __kmpc_global_thread_num: Some(thread_number),
+        __kmpc_omp_target_task_alloc: Some(allocate),
+        __kmpc_omp_task_with_deps: Some(submit),
+        ..
+    }) = functions()
+    else {
+        return Err(Cause::Unsupported("it needs libomp, which the program has not loaded".into()).into());
+    };
     // libomp writes to the list while it merges duplicates.
     let mut list = dependences.to_vec();
     // SAFETY: the task has room for the job in its shared data, and libomp reads the list before it returns.

@@ -41,7 +41,7 @@ static WAS_BRIEF: [AtomicBool; 1024] = [const { AtomicBool::new(false) }; 1024];
 /// The helper threads that are in a construct.
 static BUSY_HELPERS: AtomicI32 = AtomicI32::new(0);
 
-/// Runs a construct on this thread if that can be spared until the construct has finished.
+/// Runs a construct on this thread if it may block there, and else hands it to another.
 ///
 /// # Safety
 /// The clauses and the work are what a compiler has passed.
@@ -61,7 +61,7 @@ pub unsafe fn start(caller: Caller, device: &'static Device, work: &Work, raw: &
         }
     };
     if is_loop_or_transfer {
-        undeferred::plain_work(run)
+        undeferred::loop_or_transfer(run)
     } else {
         run()
     }
@@ -87,7 +87,7 @@ fn run_timed(workspace: &mut Workspace, device: &'static Device, work: &Work, cl
     }
 }
 
-/// Runs a decoded construct whose thread cannot well be spared, here or on another thread.
+/// Runs a decoded construct on another thread, unless it is too short to be worth moving.
 #[cold]
 pub fn run(workspace: &mut Workspace, device: &'static Device, work: &Work, clauses: &mut Clauses) {
     let seems_brief = matches!(work, Work::Target(launch) if was_brief(launch).load(Ordering::Relaxed));
@@ -101,7 +101,7 @@ struct Pending {
     since: Instant,
 }
 
-/// Gives false if the calling thread is to do the work itself.
+/// Returns false if the calling thread is to do the work itself.
 fn hand_off(caller: Caller, device: &'static Device, work: Work, clauses: &Clauses) -> bool {
     // The task holds the originals of private items, and libomp would run their destructors now and after each poll.
     let has_private_items = clauses.items.iter().any(|item| item.kind.contains(MapType::PRIVATE));
@@ -137,8 +137,8 @@ pub unsafe fn poll(handle: &mut *mut c_void) {
     // SAFETY: `hand_off` left a box there, which only this function frees.
     let Some(pending) = (unsafe { handle.cast::<Pending>().as_ref() }) else { return };
     // libomp asks again at once. A short sleep, in proportion to the wait so far, leaves the cores to the kernels.
-    let nap = (pending.since.elapsed() / 16).clamp(Duration::from_micros(20), Duration::from_millis(1));
-    if pending.completion.is_done() || pending.completion.wait_for(nap) {
+    let pause = (pending.since.elapsed() / 16).clamp(Duration::from_micros(20), Duration::from_millis(1));
+    if pending.completion.is_done() || pending.completion.wait_for(pause) {
         // SAFETY: it came from a box, and the handle no longer leads to it.
         drop(unsafe { Box::from_raw(std::mem::replace(handle, ptr::null_mut()).cast::<Pending>()) });
     }

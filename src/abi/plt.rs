@@ -50,7 +50,7 @@ fn slots<'a>(object: &Object<'a>) -> Option<impl Iterator<Item = (&'a CStr, usiz
     }))
 }
 
-/// Leads the calls of the binary at `address` to other functions, if it makes any of them and `is_ready` agrees. A call
+/// Redirects the calls of the binary at `address` to other functions, if it makes any of them and `is_ready` agrees. A call
 /// that cannot be redirected stays as it is.
 ///
 /// # Safety

@@ -38,7 +38,7 @@ impl Node {
 
     /// The place of the last key that is at most `key`, or 0 if there is none.
     ///
-    /// It counts groups and then keys. Unlike those of a binary search the loads do not wait for each other, so a node
+    /// It counts groups and then keys. Unlike a binary search's, these loads are independent, so a node
     /// that is not in the cache costs one miss.
     #[inline(always)]
     fn place(&self, key: usize) -> usize {
@@ -109,7 +109,7 @@ pub struct Index {
     /// Levels of branches.
     height: usize,
     /// The leaf of the last search, or 0. A change of the same key often follows.
-    finger: Cell<usize>,
+    last_leaf: Cell<usize>,
 }
 
 impl Index {
@@ -123,12 +123,12 @@ impl Index {
 
     #[inline(never)]
     fn leaf_for(&self, key: usize) -> usize {
-        let last = self.finger.get();
+        let last = self.last_leaf.get();
         if last != 0 && self.nodes[last].spans(key) {
             return last;
         }
         let leaf = (0..self.height).fold(0, |at: usize, _| self.nodes[at].pairs[self.nodes[at].place(key)].1);
-        self.finger.set(leaf);
+        self.last_leaf.set(leaf);
         leaf
     }
 
@@ -145,7 +145,7 @@ impl Index {
         node.pairs().get(node.rank(key)).copied().or_else(|| self.floor(next_subtree?.0))
     }
 
-    /// Gives up the nodes that are not needed.
+    /// Frees the nodes that are not needed.
     pub fn shrink(&mut self) {
         let mut rebuilt = Self::default();
         let pairs = iter::successors(self.floor(0).or_else(|| self.above(0)), |pair| self.above(pair.0));
@@ -157,7 +157,7 @@ impl Index {
         self.floor(key).filter(|pair| pair.0 == key).map(|pair| pair.1)
     }
 
-    /// Gives the value that the key had.
+    /// Returns the value that the key had.
     pub fn set(&mut self, key: usize, value: usize) -> Option<usize> {
         let leaf = if self.height == 0 { 0 } else { self.leaf_for(key) };
         match self.nodes.get_mut(leaf).map(|leaf| &mut leaf.pairs[leaf.place(key)]) {
@@ -180,16 +180,16 @@ impl Index {
 
     /// The leaf for a key, if adding or removing that changes no branch.
     #[inline(always)]
-    fn settled_leaf(&mut self, key: usize) -> Option<&mut Node> {
+    fn leaf_for_local_change(&mut self, key: usize) -> Option<&mut Node> {
         let leaf = self.leaf_for(key);
         self.nodes.get_mut(leaf).filter(|leaf| leaf.pairs[0].0 < key && leaf.len < WIDTH && leaf.len > SPARSE + 1)
     }
 
     fn insert_deep(&mut self, pair: Pair) {
-        if let Some(leaf) = self.settled_leaf(pair.0) {
+        if let Some(leaf) = self.leaf_for_local_change(pair.0) {
             return leaf.insert(pair);
         }
-        self.finger.set(0);
+        self.last_leaf.set(0);
         if self.nodes.is_empty() {
             self.nodes.reserve_exact(1);
             self.nodes.push(Node::with(&[]));
@@ -201,7 +201,7 @@ impl Index {
         }
     }
 
-    /// Gives the node's new right neighbour, if it had to split.
+    /// Returns the node's new right neighbour, if it had to split.
     fn insert_below(&mut self, at: usize, height: usize, mut pair: Pair) -> Option<Pair> {
         if height > 0 {
             let node = &mut self.nodes[at];
@@ -252,10 +252,10 @@ impl Index {
     }
 
     fn remove_deep(&mut self, key: usize) {
-        if let Some(leaf) = self.settled_leaf(key) {
+        if let Some(leaf) = self.leaf_for_local_change(key) {
             return leaf.remove(key);
         }
-        self.finger.set(0);
+        self.last_leaf.set(0);
         self.remove_below(0, self.height, key);
         while self.height > 0 && self.nodes[0].len == 1 {
             let only_child = self.nodes[0].pairs[0].1;

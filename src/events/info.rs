@@ -13,10 +13,7 @@ use omptarget_support::{
     message::{self, device_info},
     setting,
 };
-use std::{
-    fmt::Arguments,
-    sync::atomic::{AtomicU32, Ordering},
-};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 const NO_PLACE: &str = "libomptarget:0:0";
 
@@ -194,25 +191,21 @@ pub fn dump_tables() {
     tables(NO_PLACE, |number, line| message::output(&format!("omptarget device {number} info: {line}\n")));
 }
 
-fn tables(place: &str, print: fn(i32, Arguments<'_>)) {
+fn tables(place: &str, print: fn(i32, &str)) {
     for number in 0..devices().count() {
         let mappings = devices().table(number).map(|table| table.view().all()).unwrap_or_default();
         if mappings.is_empty() {
-            print(number, format_args!("OpenMP Host-Device pointer mappings table empty"));
+            print(number, "OpenMP Host-Device pointer mappings table empty");
             continue;
         }
-        print(number, format_args!("OpenMP Host-Device pointer mappings after block at {place}:"));
-        print(
-            number,
-            format_args!("Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration"),
-        );
+        print(number, &format!("OpenMP Host-Device pointer mappings after block at {place}:"));
+        let heading = "Host Ptr           Target Ptr         Size (B) DynRefCount HoldRefCount Declaration";
+        print(number, heading);
         for Mapping { begin, end, device: target, dynamic_count, hold_count, name: variable, .. } in mappings {
             let (size, dynamic, hold) = (end - begin, count(dynamic_count), count(hold_count));
             let (name, declared) = (name(variable), variable.declaration().unwrap_or_else(|| "unknown:0:0".into()));
-            print(
-                number,
-                format_args!("{begin:#018x} {target:#018x} {size:<8} {dynamic:<11} {hold:<12} {name} at {declared}"),
-            );
+            let line = format!("{begin:#018x} {target:#018x} {size:<8} {dynamic:<11} {hold:<12} {name} at {declared}");
+            print(number, &line);
         }
     }
 }

@@ -18,7 +18,7 @@ const KNOWN: [(&str, &str); 2] = [("check", "LIBOMPTARGET_CHECK"), ("profile", "
 static CONNECTED: OnceBox<Vec<Callback>> = OnceBox::new();
 
 pub fn start() {
-    // Each holds a file's name, so only a blank or a word such as `off` declines.
+    // Each variable holds a file's name, so only a blank or a word such as `off` turns it off.
     let is_wanted = |variable| matches!(setting::switch(variable), Ok(Some(true)) | Err(_));
     let connected: Vec<Callback> = (KNOWN.into_iter().filter(|(_, variable)| is_wanted(variable)))
         .filter_map(|(name, variable)| {
@@ -82,6 +82,6 @@ unsafe extern "C" fn copy_from_host(address: usize, into: *mut u8, size: usize) 
 }
 
 unsafe extern "C" fn copy_from_device(number: i32, address: usize, into: *mut u8, size: usize) -> bool {
-    // SAFETY: `Runtime::read_device` passes the parts of a slice, and has the same contract for the device's range.
+    // SAFETY: `Runtime::read_device` passes the parts of a slice, and has requires the device's range to be live.
     unsafe { devices().read(number, address, slice::from_raw_parts_mut(into, size)) }
 }

@@ -1,4 +1,4 @@
-//! One stream of what the runtime does, for whoever listens. With no listener, an event costs one branch.
+//! One stream of what the runtime does, for the sinks. With no active sink, an event costs one branch.
 //!
 //! Events are sent on the thread that does the work, under none of the runtime's locks.
 

@@ -1,12 +1,13 @@
 //! Converts events to the C layouts that listener libraries get.
 
-use super::{Caller, Copying, Event, Launching, Place};
+use super::{Caller, Copying, Event, Place};
 use crate::{
     base::{error::Cause, source::Name},
     map::{Flags, Item, MapType, Mapping, Reference, Rows},
 };
-use omptarget_listener::{self as api, EventKind, HOST};
+use omptarget_listener::{self as api, EventKind as Kind, HOST};
 use smallvec::SmallVec;
+use std::cell::OnceCell;
 
 const _: () = assert!(
     MapType::MEMBER.bits() as u64 == api::Item::MEMBER
@@ -85,66 +86,53 @@ fn with_clauses(items: &[Item], references: &[Reference], then: &dyn Fn(api::Cla
     then(api::Clauses { items: api_items[..].into(), references: api_references[..].into() });
 }
 
-fn with_launch(launch: &Launching<'_>, then: &dyn Fn(api::KernelLaunch<'_>)) {
-    let kernel = name(launch.kernel);
-    with_clauses(launch.items, launch.references, &|clauses| then(api::KernelLaunch { kernel, clauses }));
-}
-
 /// Calls `deliver` with the converted event, unless listeners do not get that kind.
 pub fn with_event(event: &Event<'_>, deliver: &dyn Fn(&api::Event<'_>)) {
-    let send = |device: i32, caller: Caller, kind: EventKind<'_>| {
+    let send = |device: i32, caller: Caller, kind: Kind<'_>| {
         let (site, routine) = (api::Site(caller.site.address()), caller.routine.unwrap_or_default().into());
         deliver(&api::Event { device, caller: api::Caller { site, routine }, kind });
     };
-    let nobody = Caller::default();
-    match *event {
-        Event::DeviceStarted { device, flags, requires } => {
-            send(device, nobody, EventKind::DeviceStarted { flags, requires })
-        }
-        Event::ImageLoaded { device, variables, .. } => {
-            send(device, nobody, EventKind::ImageLoaded(list(variables, variable)[..].into()));
-        }
-        Event::ImageUnloaded { device, variables, .. } => {
-            send(device, nobody, EventKind::ImageUnloaded(list(variables, variable)[..].into()));
-        }
-        Event::ConstructBegan { device, caller, kind, .. } => send(device, caller, EventKind::ConstructBegan(kind)),
+    let (unknown, variables, message) = (Caller::default(), OnceCell::new(), OnceCell::new());
+    let keep = |mappings| variables.get_or_init(|| list(mappings, variable))[..].into();
+    let (device, caller, kind) = match *event {
+        Event::DeviceStarted { device, flags, requires } => (device, unknown, Kind::DeviceStarted { flags, requires }),
+        Event::ImageLoaded { device, variables, .. } => (device, unknown, Kind::ImageLoaded(keep(variables))),
+        Event::ImageUnloaded { device, variables, .. } => (device, unknown, Kind::ImageUnloaded(keep(variables))),
+        Event::ConstructBegan { device, caller, kind, .. } => (device, caller, Kind::ConstructBegan(kind)),
         Event::Miscompiled { device, caller, fault, variable } => {
-            send(device, caller, EventKind::Miscompiled { fault, variable: name(variable) })
+            (device, caller, Kind::Miscompiled { fault, variable: name(variable) })
         }
-        Event::ConstructEnded { device, caller, kind } => send(device, caller, EventKind::ConstructEnded(kind)),
+        Event::ConstructEnded { device, caller, kind } => (device, caller, Kind::ConstructEnded(kind)),
         Event::Entered { device, caller, items, references } => {
-            with_clauses(items, references, &|clauses| send(device, caller, EventKind::Entered(clauses)));
+            return with_clauses(items, references, &|clauses| send(device, caller, Kind::Entered(clauses)));
         }
-        Event::Unmapping { device, caller, reference, .. } => {
-            send(device, caller, EventKind::Unmapping { address: reference.device() });
+        Event::Unmapping { device, caller, reference: it, .. } => {
+            (device, caller, Kind::Unmapping { address: it.device() })
         }
-        Event::CopyBegan { caller, copy } => {
-            send(copy.device().unwrap_or(HOST), caller, EventKind::CopyBegan(copying(copy)))
+        Event::CopyBegan { caller, copy } => (copy.device().unwrap_or(HOST), caller, Kind::CopyBegan(copying(copy))),
+        Event::CopyEnded { caller, copy } => (copy.device().unwrap_or(HOST), caller, Kind::CopyEnded(copying(copy))),
+        Event::LaunchBegan { caller, launch } | Event::LaunchEnded { caller, launch } => {
+            return with_clauses(launch.items, launch.references, &|clauses| {
+                let kind = if let Event::LaunchBegan { .. } = event { Kind::LaunchBegan } else { Kind::LaunchEnded };
+                send(launch.device, caller, kind(api::KernelLaunch { kernel: name(launch.kernel), clauses }))
+            });
         }
-        Event::CopyEnded { caller, copy } => {
-            send(copy.device().unwrap_or(HOST), caller, EventKind::CopyEnded(copying(copy)))
-        }
-        Event::LaunchBegan { caller, launch } => {
-            with_launch(launch, &|converted| send(launch.device, caller, EventKind::LaunchBegan(converted)));
-        }
-        Event::LaunchEnded { caller, launch } => {
-            with_launch(launch, &|converted| send(launch.device, caller, EventKind::LaunchEnded(converted)));
-        }
-        Event::Allocating { device, caller } => send(device, caller, EventKind::Allocating),
+        Event::Allocating { device, caller } => (device, caller, Kind::Allocating),
         Event::Allocated { device, caller, is_host_accessible, address, size } => {
-            send(device, caller, EventKind::Allocated { address, size, is_host_accessible });
+            (device, caller, Kind::Allocated { address, size, is_host_accessible })
         }
-        Event::Freed { device, caller, address } => send(device, caller, EventKind::Freed { address }),
-        Event::Filled { device, caller, address, size } => send(device, caller, EventKind::Filled { address, size }),
-        Event::AddressQueried { device, caller, address } => {
-            send(device, caller, EventKind::AddressQueried { address })
-        }
+        Event::Freed { device, caller, address } => (device, caller, Kind::Freed { address }),
+        Event::Filled { device, caller, address, size } => (device, caller, Kind::Filled { address, size }),
+        Event::AddressQueried { device, caller, address } => (device, caller, Kind::AddressQueried { address }),
         Event::Failed { caller, error } => {
-            let (cause, variable, message) = (cause(&error.0.cause), name(error.0.variable), error.to_string());
-            send(HOST, caller, EventKind::Failed { cause, variable, message: message.as_str().into() });
+            let message = message.get_or_init(|| error.to_string()).as_str().into();
+            (HOST, caller, Kind::Failed { cause: cause(&error.0.cause), variable: name(error.0.variable), message })
         }
-        Event::Forked => send(HOST, nobody, EventKind::Forked),
-        Event::ProgramEnded => send(HOST, nobody, EventKind::ProgramEnded),
-        Event::Released { .. } | Event::Located { .. } | Event::Associated { .. } | Event::Disassociated { .. } => {}
-    }
+        Event::Forked => (HOST, unknown, Kind::Forked),
+        Event::ProgramEnded => (HOST, unknown, Kind::ProgramEnded),
+        Event::Released { .. } | Event::Located { .. } | Event::Associated { .. } | Event::Disassociated { .. } => {
+            return;
+        }
+    };
+    send(device, caller, kind);
 }

@@ -38,7 +38,7 @@ impl<const OBSERVED: bool> Memory for OnDevice<'_, OBSERVED> {
 
     fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {
         let device = self.mover.device;
-        memory::try_store(device.memory(MemoryKind::Device).pool, self.mover.lane, device.layout(), item)
+        memory::try_store(device.memory(MemoryKind::Device).pool, self.mover.arena, device.layout(), item)
     }
 
     #[inline]
@@ -58,13 +58,13 @@ impl<I: Items, const OBSERVED: bool> Backend<I> for OnDevice<'_, OBSERVED> {
     fn allocate(&mut self, plan: &mut Plan, items: &I) -> Result<()> {
         let device = self.mover.device;
         let source = device.memory(MemoryKind::Device);
-        memory::store_all(source.pool, self.mover.lane, &source, device.layout(), &mut plan.references, items)
+        memory::store_all(source.pool, self.mover.arena, &source, device.layout(), &mut plan.references, items)
     }
 
     /// Backwards, so that the next construct of its kind gets the same blocks.
     #[inline(never)]
     fn free(&mut self, storage: &[Storage]) {
-        self.mover.device.free(self.mover.lane, storage.iter().rev().copied());
+        self.mover.device.free(self.mover.arena, storage.iter().rev().copied());
     }
 
     fn transfer(&mut self, direction: Direction, plan: &Plan, items: &I) -> Result<()> {

@@ -85,13 +85,13 @@ impl Workspace {
         work: &Work<impl Launch>,
         items: impl Items,
     ) -> bool {
-        let Self { caller, fault_context, lane, plan, transfers, kernels, .. } = self;
+        let Self { caller, fault_context, arena, plan, transfers, kernels, .. } = self;
         let kind = work.kind();
         if OBSERVED {
             let items = &items.to_list();
             events::emit(|| Event::ConstructBegan { device: device.number(), caller: *caller, kind, items });
         }
-        let mover = Mover { device, state: transfers, lane: *lane, is_deferred: caller.nowait };
+        let mover = Mover { device, state: transfers, arena: *arena, is_deferred: caller.nowait };
         let backend = OnDevice::<OBSERVED> { mover, caller };
         let mut construct = Construct(Planner::new(device.table(), plan, items, backend, device.rules()));
         fault_context.set_items(Some(&construct.0.items));
@@ -195,7 +195,7 @@ pub unsafe fn launch_packed(
     packed: &[u8],
 ) -> Result<()> {
     Workspace::with(caller, |workspace| {
-        let Workspace { lane, plan, transfers, kernels, .. } = workspace;
+        let Workspace { arena, plan, transfers, kernels, .. } = workspace;
         let kernel = kernels.find(device, region)?;
         plan.clear();
         plan.arguments.extend(packed.chunks(size_of::<u64>()).map(|chunk| {
@@ -204,7 +204,7 @@ pub unsafe fn launch_packed(
             u64::from_ne_bytes(word)
         }));
         let arguments = &mut plan.arguments[1..];
-        let mover = &mut Mover { device, state: transfers, lane: *lane, is_deferred: false };
+        let mover = &mut Mover { device, state: transfers, arena: *arena, is_deferred: false };
         // SAFETY: the arguments are a copy of `packed`, which holds the kernel's parameters.
         let mut queue = |mover: &mut Mover<'_>| unsafe {
             device.driver().launch(kernel.handle, arguments, packed.len(), -1, geometry, &mut mover.state.queue)

@@ -22,7 +22,7 @@ use std::ptr;
 
 /// What a copy through the host holds at a time.
 const CHUNK: usize = 4 << 20;
-pub const MOST_DIMENSIONS: usize = 1 << 10;
+pub const MAX_DIMENSIONS: usize = 1 << 10;
 
 /// An address on a device, or on the host.
 #[derive(Clone, Copy)]
@@ -37,6 +37,8 @@ pub struct Side<'a> {
     pub offsets: &'a [usize],
     pub extents: &'a [usize],
 }
+
+type EachRow<'a> = &'a mut dyn FnMut(usize, usize) -> Result<()>;
 
 #[derive(Debug, Clone, Copy)]
 struct Dimension {
@@ -53,15 +55,12 @@ pub struct Memcpy {
     dimensions: SmallVec<[Dimension; 3]>,
 }
 
-/// Checks `size` bytes at `offset`, and gives the place of the first.
+/// Checks `size` bytes at `offset`, and returns the place of the first.
 fn checked(place: Place, offset: usize, size: usize) -> Result<Place> {
-    let address = place
-        .address
-        .checked_add(offset)
-        .filter(|address| address.checked_add(size).is_some() && size <= isize::MAX as usize);
-    let address = address.ok_or_else(|| {
-        Error::bad_argument(format_args!("{size} bytes at offset {offset} lie past the end of memory"))
-    })?;
+    let end = place.address.checked_add(offset).and_then(|address| address.checked_add(size));
+    let Some(address) = end.filter(|_| size <= isize::MAX as usize).map(|end| end - size) else {
+        return Err(Error::bad_argument(format_args!("{size} bytes at offset {offset} lie past the end of memory")));
+    };
     match place.device {
         _ if size == 0 => {}
         _ if place.address == 0 => return Err(Error::bad_argument("a pointer is null")),
@@ -95,12 +94,8 @@ impl Side<'_> {
 
 impl Memcpy {
     pub fn linear(to: Place, to_offset: usize, from: Place, from_offset: usize, size: usize) -> Result<Self> {
-        Ok(Self {
-            to: checked(to, to_offset, size)?,
-            from: checked(from, from_offset, size)?,
-            width: size,
-            dimensions: SmallVec::new(),
-        })
+        let (to, from) = (checked(to, to_offset, size)?, checked(from, from_offset, size)?);
+        Ok(Self { to, from, width: size, dimensions: SmallVec::new() })
     }
 
     pub fn rectangular(to: &Side<'_>, from: &Side<'_>, element: usize, volume: &[usize]) -> Result<Self> {
@@ -126,13 +121,13 @@ impl Memcpy {
         Workspace::with(caller, |workspace| {
             let Some(device) = self.to.device.or(self.from.device) else {
                 return self.each_row(0, &mut |to, from| {
-                    // SAFETY: the program vouches for both ranges, and they passed the checks.
+                    // SAFETY: OpenMP requires both ranges to be valid, and they have passed `checked`.
                     unsafe { ptr::copy(from as *const u8, to as *mut u8, self.width) };
                     Ok(())
                 });
             };
             let mut mover =
-                Mover { device, state: &mut workspace.transfers, lane: workspace.lane, is_deferred: caller.nowait };
+                Mover { device, state: &mut workspace.transfers, arena: workspace.arena, is_deferred: caller.nowait };
             let queued =
                 if events::is_active() { self.run_observed(caller, &mut mover) } else { self.queue(&mut mover) };
             queued.and(mover.wait())
@@ -170,13 +165,8 @@ impl Memcpy {
     }
 
     /// Calls `each` with the two addresses for every index of all but the `skipped` innermost dimensions.
-    fn each_row(&self, skipped: usize, each: &mut dyn FnMut(usize, usize) -> Result<()>) -> Result<()> {
-        fn walk(
-            dimensions: &[Dimension],
-            to: usize,
-            from: usize,
-            each: &mut dyn FnMut(usize, usize) -> Result<()>,
-        ) -> Result<()> {
+    fn each_row(&self, skipped: usize, each: EachRow<'_>) -> Result<()> {
+        fn walk(dimensions: &[Dimension], to: usize, from: usize, each: EachRow<'_>) -> Result<()> {
             let Some((outer, inner)) = dimensions.split_last() else { return each(to, from) };
             (0..outer.count)
                 .try_for_each(|index| walk(inner, to + index * outer.to_pitch, from + index * outer.from_pitch, each))
@@ -196,23 +186,19 @@ fn between(
     mover: &mut Mover<'_>,
 ) -> Result<()> {
     let overlaps = ptr::eq(target, source) && to.abs_diff(from) < size;
-    // SAFETY: the program vouches for both ranges.
+    // SAFETY: OpenMP requires both ranges to be valid, and the call waits.
     if !overlaps && unsafe { source.driver().exchange(target.driver(), to, from, size) } {
         return Ok(());
     }
     buffer.resize(size.min(CHUNK), 0);
     let (host, chunks) = (buffer.as_mut_ptr() as usize, size.div_ceil(CHUNK));
-    (0..chunks).map(|index| CHUNK * if overlaps && to > from { chunks - 1 - index } else { index }).try_for_each(
-        |offset| {
-            let size = CHUNK.min(size - offset);
-            [(source, TGT_TO_HOST, from), (target, TGT_TO_DEVICE, to)].into_iter().try_for_each(
-                |(device, direction, address)| {
-                    let mut mover = Mover { device, state: mover.state, ..*mover };
-                    mover.copy(direction, host, address + offset, size).and(mover.wait())
-                },
-            )
-        },
-    )
+    for offset in (0..chunks).map(|index| CHUNK * if overlaps && to > from { chunks - 1 - index } else { index }) {
+        for (device, direction, address) in [(source, TGT_TO_HOST, from), (target, TGT_TO_DEVICE, to)] {
+            let mut mover = Mover { device, state: mover.state, ..*mover };
+            mover.copy(direction, host, address + offset, CHUNK.min(size - offset)).and(mover.wait())?;
+        }
+    }
+    Ok(())
 }
 
 pub struct Memset {
@@ -233,23 +219,17 @@ impl Memset {
         }
         Workspace::with(caller, |_| {
             let Some(device) = device else {
-                // SAFETY: the program vouches for the range, and it passed the checks.
+                // SAFETY: OpenMP requires the range to be valid, and it has passed `checked`.
                 unsafe { ptr::write_bytes(address as *mut u8, byte, size) };
                 return Ok(());
             };
-            // SAFETY: as above.
-            if !device.driver().blocking(|queue| unsafe { device.driver().fill(address, byte, size, queue) })? {
+            let driver = device.driver();
+            // SAFETY: OpenMP requires the range to be valid, and `blocking` waits.
+            if !driver.blocking(|queue| unsafe { driver.fill(address, byte, size, queue) })? {
                 let chunk = vec![byte; size.min(CHUNK)];
-                for offset in (0..size).step_by(CHUNK) {
-                    // SAFETY: as above, and no piece is larger than the chunk.
-                    unsafe {
-                        device.driver().copy_now(
-                            TGT_TO_DEVICE,
-                            address + offset,
-                            chunk.as_ptr() as usize,
-                            CHUNK.min(size - offset),
-                        )?
-                    };
+                for (to, size) in (0..size).step_by(CHUNK).map(|offset| (address + offset, CHUNK.min(size - offset))) {
+                    // SAFETY: the piece lies in that range, and is no larger than the chunk.
+                    unsafe { driver.copy_now(TGT_TO_DEVICE, to, chunk.as_ptr() as usize, size)? };
                 }
             }
             events::emit(|| Event::Filled { device: device.number(), caller, address, size });

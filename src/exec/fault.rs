@@ -30,7 +30,7 @@ const MAX_LISTED: usize = 8;
 const FARTHEST: usize = 1 << 30;
 const LISTENER_SECONDS: u32 = 5;
 
-/// What a name of the running construct says.
+/// Parses a name of the running construct's, without asking the loader whether it is still there.
 fn variable(name: Name) -> Variable<'static> {
     // SAFETY: a compiler's name is a C string, and a running construct's binary is loaded.
     let text = (name.address() != 0).then(|| unsafe { CStr::from_ptr(name.address() as *const _) });
@@ -164,11 +164,10 @@ unsafe fn report(workspace: &Workspace, address: usize) {
         caller.routine.map_or(Ok(()), |routine| write!(line, "{routine}: "))?;
         if let Some(Kernel { name, device, .. }) = kernel {
             write!(line, "kernel {} failed on device {device}: ", variable(*name).expression.unwrap_or_default())?;
-            reason.start = written(line).len();
-            reason.end = reason.start;
+            let start = written(line).len();
             write!(line, "it touched invalid memory at {address:#x}")?;
             items.map_or(Ok(()), |items| write_suspects(line, Some(address), &workspace.plan.references, items))?;
-            reason.end = written(line).len();
+            reason = start..written(line).len();
         } else {
             write!(line, "{cause}")?;
             variable(name).expression.map_or(Ok(()), |expression| write!(line, "; variable '{expression}'"))?;
@@ -187,11 +186,9 @@ unsafe fn report(workspace: &Workspace, address: usize) {
     drop(format());
     message::write_line(written(line), b"");
 
-    // SAFETY: the call has no precondition, and `abort` ignores the argument that a handler gets.
-    if events::is_active() && unsafe { libc::signal(libc::SIGALRM, libc::abort as *const () as usize) } != libc::SIG_ERR
-    {
-        // SAFETY: it has no precondition.
-        unsafe { libc::alarm(LISTENER_SECONDS) };
+    if events::is_active() {
+        // SAFETY: neither call has a precondition, and `abort` ignores the argument that a handler gets.
+        unsafe { (libc::signal(libc::SIGALRM, libc::abort as *const () as usize), libc::alarm(LISTENER_SECONDS)) };
         let error = &kernel
             .map_or_else(|| cause.about(name), |it| kernel_failure(it, None, &written(line)[reason], Some(address)));
         events::send(&Event::Failed { caller, error });

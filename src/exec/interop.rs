@@ -26,7 +26,7 @@ pub struct Object {
 
 // SAFETY: the handles are a driver's, which any thread may use, and the texts are static.
 unsafe impl Send for Object {}
-// SAFETY: as above.
+// SAFETY: what can change is under a lock.
 unsafe impl Sync for Object {}
 
 /// By address, which is the program's handle. A handle that is not here is never followed.
@@ -39,24 +39,16 @@ pub fn freeze() -> impl Sized {
 
 pub fn create(device: &'static Device, preferred_runtime: i32, has_queue: bool) -> Result<usize> {
     let handles = device.driver().create_interop(preferred_runtime, has_queue)?;
-    let object = Arc::new(Object {
-        device,
-        has_queue,
-        native: handles.native,
-        handles: Lock::new(Some(handles)),
-        callbacks: Lock::default(),
-    });
+    let (native, handles) = (handles.native, Lock::new(Some(handles)));
+    let object = Arc::new(Object { device, has_queue, native, handles, callbacks: Lock::default() });
     let handle = Arc::as_ptr(&object) as usize;
     OBJECTS.lock().insert(handle, object);
     Ok(handle)
 }
 
 pub fn find(handle: usize) -> Result<Arc<Object>> {
-    OBJECTS
-        .lock()
-        .get(&handle)
-        .cloned()
-        .ok_or_else(|| Error::bad_argument(format_args!("{handle:#x} is not a live interop object")))
+    let object = OBJECTS.lock().get(&handle).cloned();
+    object.ok_or_else(|| Error::bad_argument(format_args!("{handle:#x} is not a live interop object")))
 }
 
 /// Waits for the foreign work on the object's queue.
@@ -76,19 +68,15 @@ pub fn synchronize(handle: usize) -> Result<()> {
 pub fn destroy(handle: usize) -> Result<()> {
     synchronize(handle)?;
     let object = OBJECTS.lock().remove(&handle);
-    object
-        .and_then(|object| Some(object.device.driver().destroy_interop(object.handles.lock().take()?)))
-        .unwrap_or(Ok(()))
+    let handles = object.and_then(|object| Some((object.device, object.handles.lock().take()?)));
+    handles.map_or(Ok(()), |(device, handles)| device.driver().destroy_interop(handles))
 }
 
-/// Finishes the objects that somebody has asked to hear from.
+/// Synchronises the objects that have completion callbacks.
 pub fn synchronize_awaited() -> Result<()> {
-    let awaited: Vec<usize> = OBJECTS
-        .lock()
-        .iter()
-        .filter(|(_, object)| !object.callbacks.lock().is_empty())
-        .map(|(&handle, _)| handle)
-        .collect();
+    let is_awaited =
+        |(&handle, object): (&usize, &Arc<Object>)| (!object.callbacks.lock().is_empty()).then_some(handle);
+    let awaited: Vec<usize> = OBJECTS.lock().iter().filter_map(is_awaited).collect();
     awaited.into_iter().filter(|&handle| find(handle).is_ok()).try_for_each(synchronize)
 }
 
@@ -121,11 +109,10 @@ impl Object {
             description: c"const char *".as_ptr(),
             value: Value::Text(if text.is_null() { c"unknown".as_ptr() } else { text }),
         };
-        let handle =
-            |name, description: *const c_char, handle: *mut c_void| match handle.is_null() && description.is_null() {
-                true => Property { name, description, value: Value::Missing },
-                false => Property { name, description, value: Value::Pointer(handle) },
-            };
+        let handle = |name, description: *const c_char, handle: *mut c_void| {
+            let value = if handle.is_null() && description.is_null() { Value::Missing } else { Value::Pointer(handle) };
+            Property { name, description, value }
+        };
         Some(match id {
             -1 => int(c"fr_id", native.runtime_id),
             -2 => text(c"fr_name", native.runtime_name),

@@ -1,4 +1,4 @@
-//! The device memory routines, copies aside: blocks, associations and locked host memory.
+//! The device memory routines for blocks and associations.
 
 use crate::{
     base::{
@@ -8,7 +8,7 @@ use crate::{
     },
     device::{
         Device, MemoryKind, device_table,
-        memory::{ARENAS, UserBlock},
+        memory::{ARENAS, Memory, UserBlock},
         registry,
     },
     events::{self, Caller, Event},
@@ -17,20 +17,17 @@ use crate::{
 use omptarget_support::lock::Backoff;
 
 /// Picks a thread's arena by its stack address, which is quicker to read than thread-local storage.
-#[inline(always)]
+#[inline]
 fn arena() -> usize {
     let local = 0u8;
     shards::spread(&raw const local as usize >> 20, ARENAS)
 }
 
 /// The fast path of `allocate`.
-#[inline(always)]
+#[inline]
 pub fn try_allocate(device: &Device, kind: MemoryKind, size: usize) -> Option<usize> {
-    if events::is_active() {
-        None
-    } else {
-        device.memory(kind).pool.allocate_recent(arena(), size, device.layout().block_alignment)
-    }
+    let (pool, alignment) = (device.memory(kind).pool, device.layout().block_alignment);
+    if events::is_active() { None } else { pool.allocate_recent(arena(), size, alignment) }
 }
 
 pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size: usize) -> Result<usize> {
@@ -38,31 +35,27 @@ pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size:
     events::emit(|| Event::Allocating { device: device.number(), caller });
     let address = memory.pool.allocator(arena(), &memory).allocate_user(size, device.layout().block_alignment);
     let address = address.map_err(|error| error.asking_for(size))?;
-    events::emit(|| Event::Allocated {
-        device: device.number(),
-        caller,
-        is_host_accessible: kind != MemoryKind::Device,
-        address,
-        size,
-    });
+    let is_host_accessible = kind != MemoryKind::Device;
+    events::emit(|| Event::Allocated { device: device.number(), caller, is_host_accessible, address, size });
     Ok(address)
 }
 
 /// The fast path of `free`. Returns false if it has done nothing.
-#[inline(always)]
+#[inline]
 pub fn try_free(device: &Device, kind: MemoryKind, address: usize) -> bool {
     !events::is_active() && device.memory(kind).pool.free_recent(arena(), address)
 }
 
 /// Takes a block of any kind: old libomp frees all kinds through one routine.
 pub fn free(caller: Caller, device: &'static Device, address: usize) -> Result<()> {
-    if events::is_active() {
-        announce_free(caller, device, address);
+    // The event comes first, or another thread's allocation of the block could be reported before it.
+    if events::is_active()
+        && matches!(describe(device, address), Some(UserBlock::Live { start, .. }) if start == address)
+    {
+        events::send(&Event::Freed { device: device.number(), caller, address });
     }
-    let found = MemoryKind::ALL
-        .into_iter()
-        .map(|kind| device.memory(kind))
-        .find_map(|memory| memory.pool.allocator(arena(), &memory).free_user(address));
+    let free = |memory: Memory<'_>| memory.pool.allocator(arena(), &memory).free_user(address);
+    let found = MemoryKind::ALL.into_iter().find_map(|kind| free(device.memory(kind)));
     let reason = match found {
         Some(UserBlock::Live { start, .. }) if start == address => return Ok(()),
         Some(UserBlock::Live { start, .. }) => format!("it points into the block at {start:#x}, not at its start"),
@@ -72,16 +65,6 @@ pub fn free(caller: Caller, device: &'static Device, address: usize) -> Result<(
             .unwrap_or_else(|| "omp_target_alloc did not give it, or it has been freed already".into()),
     };
     Err(Cause::BadFree { address, device: device.number(), reason }.into())
-}
-
-/// Before the block is free, or another thread's allocation of it could be heard first.
-#[cold]
-fn announce_free(caller: Caller, device: &'static Device, address: usize) {
-    if let Some(UserBlock::Live { start, .. }) = describe(device, address)
-        && start == address
-    {
-        events::emit(|| Event::Freed { device: device.number(), caller, address });
-    }
 }
 
 fn describe(device: &Device, address: usize) -> Option<UserBlock> {
@@ -95,7 +78,7 @@ pub fn belongs_elsewhere(address: usize) -> Option<String> {
         .map(|owner| format!("it belongs to device {}", owner.number()))
 }
 
-/// Checks a range against the block that `pointer` is in. Memory that the runtime did not give is the caller's affair.
+/// Checks a range against the block that `pointer` is in. Memory from elsewhere is not checked.
 pub fn check_device_range(device: &Device, pointer: usize, offset: usize, size: usize) -> Result<()> {
     let first = pointer.wrapping_add(offset);
     // A mapped section's base pointer may lie anywhere; its first byte may not.
@@ -144,10 +127,8 @@ pub fn associate(device: &'static Device, host: usize, size: usize, block: usize
         Err(other) if (other.begin, other.end, other.device) == (host, end, mapping.device) => {}
         Err(other) => {
             let (wanted, mapped) = (Span(host..end), Span(other.begin..other.end));
-            return Err(Error::bad_argument(format_args!(
-                "{wanted} overlaps {mapped}, which has other device memory already"
-            ))
-            .about(other.name));
+            let text = format!("{wanted} overlaps {mapped}, which has other device memory already");
+            return Err(Error::bad_argument(text).about(other.name));
         }
     }
     Ok(())
@@ -156,12 +137,12 @@ pub fn associate(device: &'static Device, host: usize, size: usize, block: usize
 pub fn disassociate(device: &'static Device, host: usize) -> Result<()> {
     let is_removable =
         |mapping: &Mapping| mapping.origin == Origin::Association && mapping.begin == host && mapping.hold_count == 0;
-    let mut backoff = Backoff::default();
+    let (number, mut backoff) = (device.number(), Backoff::default());
     loop {
         let found = device.table().view().remove_if(host, |mapping| is_removable(mapping) && !mapping.is_in_use());
         match found {
             Some((mapping, true)) => {
-                events::emit(|| Event::Disassociated { device: device.number(), mapping: &mapping });
+                events::emit(|| Event::Disassociated { device: number, mapping: &mapping });
                 return Ok(());
             }
             Some((mapping, _)) if is_removable(&mapping) => {
@@ -169,17 +150,10 @@ pub fn disassociate(device: &'static Device, host: usize) -> Result<()> {
                 backoff.pause()
             }
             Some((mapping, _)) if mapping.hold_count != 0 => {
-                return Err(Error::bad_argument(
-                    "Trying to disassociate a pointer with a non-zero hold reference count",
-                )
-                .about(mapping.name));
+                let text = "Trying to disassociate a pointer with a non-zero hold reference count";
+                return Err(Error::bad_argument(text).about(mapping.name));
             }
-            _ => {
-                return Err(Error::bad_argument(format_args!(
-                    "{host:#x} is not associated on device {}",
-                    device.number()
-                )));
-            }
+            _ => return Err(Error::bad_argument(format_args!("{host:#x} is not associated on device {number}"))),
         }
     }
 }

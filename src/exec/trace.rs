@@ -1,4 +1,4 @@
-//! A construct's work while somebody listens: each transfer and kernel runs alone, between two events.
+//! A construct's work while a sink is active: each transfer and kernel runs alone, between two events.
 
 use super::{
     protocol::Step,
@@ -20,15 +20,9 @@ pub fn step(device: &'static Device, caller: Caller, step: Step, plan: &Plan, it
         Step::Released => events::emit(|| Event::Released { device, items, references }),
         Step::Located => events::emit(|| Event::Located { device, items, references }),
         Step::Freeing => {
-            for reference in
-                references.iter().rev().filter(|reference| reference.flags.intersects(Flags::FREES_STORAGE))
-            {
-                events::emit(|| Event::Unmapping {
-                    device,
-                    caller,
-                    reference,
-                    name: items[reference.item as usize].name,
-                });
+            for reference in references.iter().rev().filter(|it| it.flags.intersects(Flags::FREES_STORAGE)) {
+                let name = items[reference.item as usize].name;
+                events::emit(|| Event::Unmapping { device, caller, reference, name });
             }
         }
     }
@@ -38,19 +32,11 @@ pub fn step(device: &'static Device, caller: Caller, step: Step, plan: &Plan, it
 pub fn transfers(mover: &mut Mover<'_>, caller: Caller, direction: u32, plan: &Plan, items: &dyn Items) -> Result<()> {
     let mut one = |transfer: &Transfer, rows: Option<Rows>, attaches: bool| {
         let name = items.get(transfer.item as usize).name;
-        let (host, device) = (
-            Place { device: None, address: transfer.host },
-            Place { device: Some(mover.device.number()), address: transfer.device },
-        );
+        let host = Place { device: None, address: transfer.host };
+        let device = Place { device: Some(mover.device.number()), address: transfer.device };
         let (to, from) = if direction == TGT_TO_DEVICE { (device, host) } else { (host, device) };
-        let copy = Copying {
-            to,
-            from,
-            size: rows.map_or(transfer.size, |rows| rows.count * rows.width),
-            rows,
-            name,
-            attaches,
-        };
+        let size = rows.map_or(transfer.size, |rows| rows.count * rows.width);
+        let copy = Copying { to, from, size, rows, name, attaches };
         let moved = check_host_range(transfer.host, transfer.size).and_then(|()| {
             copying(caller, &copy, || match rows {
                 Some(rows) => mover.rows(direction, transfer.host, transfer.device, rows, rows.pitch).and(mover.wait()),

@@ -15,15 +15,15 @@ use crate::{
 use omptarget_ffi::{self as ffi, TGT_TO_DEVICE, TGT_TO_HOST};
 use std::{collections::VecDeque, mem, ops::Range, ptr};
 
-/// From this size a host range is checked before the copy, which other threads may share. Smaller ones just fault.
+/// From this size a host range is checked before the copy, since other threads may share that. Smaller ones fault.
 const SMALLEST_CHECKED: usize = 256 << 10;
 /// With this many staging buffers in flight, or bytes, the oldest buffer is waited for and used again.
-const MOST_BUFFERS: usize = 64;
-const MOST_STAGED_BYTES: usize = 4 << 20;
+const MAX_BUFFERS: usize = 64;
+const MAX_STAGED_BYTES: usize = 4 << 20;
 /// Large copies go in pieces of this size: a driver call then costs a few percent, and a piece fits the CPU's cache.
 const PIECE_BYTES: usize = 1 << 20;
 /// One piece for the host, one for the device, and one to absorb jitter.
-const MOST_PIECES: usize = 3;
+const MAX_PIECES: usize = 3;
 const CACHE_LINE: usize = 64;
 
 /// A queue, and all that its pending work refers to.
@@ -58,7 +58,7 @@ impl HostCopy {
         let Rows { width, count, pitch } = self.rows;
         for row in 0..count {
             let copy = copy_of(direction, self.host + row * pitch, self.staged + row * width, width);
-            // SAFETY: `reserve` gave the staged bytes, and the program vouches for its own. A null pointer of the
+            // SAFETY: `reserve` gave the staged bytes, and OpenMP requires the program's to be valid. A null pointer of the
             // program's must fault, for the handler to name it, where Rust's copy would panic in a debug build.
             unsafe { libc::memcpy(copy.to, copy.from, width) };
         }
@@ -73,7 +73,7 @@ fn one_row(size: usize) -> Rows {
 pub struct Mover<'a> {
     pub device: &'static Device,
     pub state: &'a mut Transfers,
-    pub lane: usize,
+    pub arena: usize,
     /// On a thread that should not keep a core busy.
     pub is_deferred: bool,
 }
@@ -92,7 +92,7 @@ pub fn check_host_range(begin: usize, size: usize) -> Result<()> {
 }
 
 impl Mover<'_> {
-    /// The plan's addresses are valid while it has its pins, and the caller waits before it lets go.
+    /// The plan's addresses are valid while it has its pins, and the caller waits before it unpins them.
     pub fn transfer(&mut self, direction: u32, plan: &Plan, items: &dyn Items) -> Result<()> {
         let (transfers, strided) = if direction == TGT_TO_DEVICE {
             (&plan.uploads, &plan.strided_uploads)
@@ -108,21 +108,15 @@ impl Mover<'_> {
             let moved = self.batch(direction, transfers.iter().map(|t| copy_of(direction, t.host, t.device, t.size)));
             moved.map_err(|error| name_if_alone(error, transfers, items))?;
             if direction == TGT_TO_DEVICE && !plan.patches.is_empty() {
-                self.patches(plan)?;
+                let words =
+                    plan.patches.iter().map(|it| copy_of(direction, &raw const it.value as usize, it.device, WORD));
+                self.batch(direction, words)?;
             }
         }
         strided.iter().try_for_each(|StridedTransfer(span, rows)| {
             self.rows(direction, span.host, span.device, *rows, rows.pitch)
                 .map_err(|error| error.about(items.get(span.item as usize).name))
         })
-    }
-
-    fn patches(&mut self, plan: &Plan) -> Result<()> {
-        let copies = plan
-            .patches
-            .iter()
-            .map(|patch| copy_of(TGT_TO_DEVICE, &raw const patch.value as usize, patch.device, WORD));
-        self.batch(TGT_TO_DEVICE, copies)
     }
 
     #[inline]
@@ -148,19 +142,18 @@ impl Mover<'_> {
         self.rows(direction, host, device, one_row(size), size)
     }
 
-    /// `rows.pitch` is the host's. Both sides stay valid until the wait.
+    /// `rows.pitch` is the host's, and `pitch` the device's. Both sides stay valid until the wait.
     #[inline(never)]
-    pub fn rows(&mut self, direction: u32, host: usize, device: usize, rows: Rows, device_pitch: usize) -> Result<()> {
+    pub fn rows(&mut self, direction: u32, host: usize, device: usize, rows: Rows, pitch: usize) -> Result<()> {
         if self.must_stage(host, rows) {
-            self.stage_rows(direction, host, device, rows, device_pitch)
+            self.stage_rows(direction, host, device, rows, pitch)
         } else {
-            self.queue_rows(direction, host, device, rows, device_pitch)
+            self.queue_rows(direction, host, device, rows, pitch)
         }
     }
 
     fn wants_pinned(&self) -> bool {
-        self.device.properties().flags & ffi::TGT_DEVICE_PINNED_COPIES != 0
-            && self.device.properties().staging_bytes != 0
+        self.device.properties().wants_pinned_copies
     }
 
     fn must_stage(&self, host: usize, Rows { width, count, pitch }: Rows) -> bool {
@@ -168,36 +161,22 @@ impl Mover<'_> {
     }
 
     /// In pieces, each of which is a group of whole rows or a part of one long row.
-    fn stage_rows(
-        &mut self,
-        direction: u32,
-        host: usize,
-        device: usize,
-        rows: Rows,
-        device_pitch: usize,
-    ) -> Result<()> {
+    fn stage_rows(&mut self, direction: u32, host: usize, device: usize, rows: Rows, pitch: usize) -> Result<()> {
         let group = (PIECE_BYTES / rows.width).max(1);
         for row in (0..rows.count).step_by(group) {
             for column in (0..rows.width).step_by(PIECE_BYTES) {
                 let (width, count) = (PIECE_BYTES.min(rows.width - column), group.min(rows.count - row));
                 let (piece, staged) = (Rows { width, count, ..rows }, self.reserve(direction, width * count)?);
                 self.copy_on_host(direction, HostCopy { host: host + row * rows.pitch + column, staged, rows: piece });
-                let device = device + row * device_pitch + column;
-                self.queue_rows(direction, staged, device, Rows { pitch: width, ..piece }, device_pitch)
+                let device = device + row * pitch + column;
+                self.queue_rows(direction, staged, device, Rows { pitch: width, ..piece }, pitch)
                     .inspect_err(|_| self.abandon())?;
             }
         }
         Ok(())
     }
 
-    fn queue_rows(
-        &mut self,
-        direction: u32,
-        host: usize,
-        device: usize,
-        rows: Rows,
-        device_pitch: usize,
-    ) -> Result<()> {
+    fn queue_rows(&mut self, direction: u32, host: usize, device: usize, rows: Rows, pitch: usize) -> Result<()> {
         const ROWS_IN_A_BATCH: usize = 4096;
         let ffi::__tgt_copy { to, from, .. } = copy_of(direction, host, device, 0);
         let (driver, queue) = (self.device.driver(), &mut self.state.queue);
@@ -205,19 +184,18 @@ impl Mover<'_> {
             // SAFETY: the row is the program's or in a staging buffer, and both are kept until the wait.
             return unsafe { driver.copy(direction, to as usize, from as usize, rows.width, queue) };
         }
-        let (to_pitch, from_pitch) =
-            if direction == TGT_TO_DEVICE { (device_pitch, rows.pitch) } else { (rows.pitch, device_pitch) };
+        let (to_pitch, from_pitch) = if direction == TGT_TO_DEVICE { (pitch, rows.pitch) } else { (rows.pitch, pitch) };
         let (width, to_pitch, from_pitch) = (rows.width as u64, to_pitch as u64, from_pitch as u64);
         let copy = ffi::__tgt_strided_copy { to, from, width, rows: rows.count as u64, to_pitch, from_pitch };
-        // SAFETY: as for one row.
-        if unsafe { driver.copy_strided(direction, &copy, queue)? } {
+        // SAFETY: the rows are the program's or in a staging buffer, and both are kept until the wait.
+        if unsafe { driver.copy_rows(direction, &copy, queue)? } {
             return Ok(());
         }
         (0..rows.count).step_by(ROWS_IN_A_BATCH).try_for_each(|first| {
             let numbers = first..rows.count.min(first + ROWS_IN_A_BATCH);
             self.batch(
                 direction,
-                numbers.map(|row| copy_of(direction, host + row * rows.pitch, device + row * device_pitch, rows.width)),
+                numbers.map(|row| copy_of(direction, host + row * rows.pitch, device + row * pitch, rows.width)),
             )
         })
     }
@@ -287,8 +265,8 @@ impl Mover<'_> {
 
     fn next_buffer(&mut self, direction: u32, size: usize) -> Result<()> {
         let (bytes, most) = match self.device.properties().staging_bytes {
-            bytes if bytes < size => (PIECE_BYTES, MOST_PIECES),
-            bytes => (bytes, MOST_STAGED_BYTES.div_ceil(bytes).clamp(2, MOST_BUFFERS)),
+            bytes if bytes < size => (PIECE_BYTES, MAX_PIECES),
+            bytes => (bytes, MAX_STAGED_BYTES.div_ceil(bytes).clamp(2, MAX_BUFFERS)),
         };
         // A small buffer is not worth an event.
         if self.wants_pinned() && self.state.buffers.back().is_some_and(|last| last.memory.len() >= PIECE_BYTES) {
@@ -308,13 +286,13 @@ impl Mover<'_> {
             self.flush(direction).and_then(|()| self.wait())?;
         }
         let memory = self.device.memory(MemoryKind::Host);
-        let buffer = memory.pool.allocator(self.lane, &memory).allocate_user(bytes, CACHE_LINE)?;
+        let buffer = memory.pool.allocator(self.arena, &memory).allocate_user(bytes, CACHE_LINE)?;
         self.state.room = buffer..buffer + bytes;
         self.state.buffers.push_back(Buffer { memory: self.state.room.clone(), event: 0 });
         Ok(())
     }
 
-    /// Waits for the event of a buffer, makes its deliveries if they are the oldest, and gives its memory.
+    /// Waits for the event of a buffer, makes its deliveries if they are the oldest, and returns its memory.
     fn empty_buffer(&mut self, index: usize) -> Result<Range<usize>> {
         let Transfers { buffers, deliveries, .. } = &mut *self.state;
         let Buffer { memory, event } = &buffers[index];
@@ -354,7 +332,7 @@ impl Mover<'_> {
         for buffer in buffers.drain(..) {
             // SAFETY: the event is 0 or the buffer's own, and the buffer ends here.
             outcome = outcome.and(unsafe { driver.destroy_event(buffer.event) });
-            memory.pool.allocator(self.lane, &memory).free_user(buffer.memory.start);
+            memory.pool.allocator(self.arena, &memory).free_user(buffer.memory.start);
         }
         *room = 0..0;
         outcome

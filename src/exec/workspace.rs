@@ -90,7 +90,7 @@ pub struct Workspace {
     /// The decoder's list, between its constructs.
     pub decoder_state: Option<Box<dyn Any>>,
     pub(super) fault_context: FaultContext,
-    pub(super) lane: usize,
+    pub(super) arena: usize,
     pub(super) transfers: Transfers,
     pub(super) kernels: KernelCache,
     is_in_use: bool,
@@ -172,7 +172,7 @@ impl Workspace {
             plan: Plan::default(),
             decoder_state: None,
             fault_context: FaultContext::default(),
-            lane: MADE.fetch_add(1, Ordering::Relaxed) % ARENAS,
+            arena: MADE.fetch_add(1, Ordering::Relaxed) % ARENAS,
             transfers: Transfers::default(),
             kernels: KernelCache(vec![CachedKernel::default(); CACHED_KERNELS].try_into().expect("the lengths agree")),
             is_in_use: false,

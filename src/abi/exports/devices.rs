@@ -16,27 +16,17 @@ const HOST_UID: &CStr = c"HOST";
 const OTHER_HOST_UID: &CStr = c"OMP_INITIAL_DEVICE";
 const INVALID_DEVICE: c_int = -2;
 
-/// libomp asks this for each of its own routines that counts devices.
-#[unsafe(no_mangle)]
-pub extern "C" fn __tgt_get_num_devices() -> c_int {
-    device_table::count() as c_int
+macro_rules! device_counts {
+    ($($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        pub extern "C" fn $name() -> c_int {
+            device_table::count() as c_int
+        }
+    )*};
 }
 
-#[unsafe(no_mangle)]
-pub extern "C" fn omp_get_num_devices() -> c_int {
-    __tgt_get_num_devices()
-}
-
-#[unsafe(no_mangle)]
-pub extern "C" fn omp_get_initial_device() -> c_int {
-    __tgt_get_num_devices()
-}
-
-/// On the host. A kernel's call is bound to its device's own.
-#[unsafe(no_mangle)]
-pub extern "C" fn omp_get_device_num() -> c_int {
-    __tgt_get_num_devices()
-}
+// The count is also the host's number. A kernel's `omp_get_device_num` is bound to its device's own.
+device_counts!(__tgt_get_num_devices omp_get_num_devices omp_get_initial_device omp_get_device_num);
 
 fn uid_of(number: i64) -> Option<&'static CStr> {
     if number == INVALID_DEVICE.into() {

@@ -1,6 +1,6 @@
 //! The `interop` construct and its property routines.
 //!
-//! `nowait` lets the construct be deferred and does not oblige it, so each form waits for its dependences here.
+//! `nowait` allows the construct to be deferred but does not require it, so each form waits for its dependences here.
 
 use super::{routine, status};
 use crate::{
@@ -22,7 +22,7 @@ use omptarget_ffi::{
 };
 use std::{
     ffi::{c_char, c_int, c_void},
-    ptr, slice,
+    mem, ptr, slice,
 };
 
 /// An `omp_interop_t`; null is `omp_interop_none`.
@@ -62,47 +62,25 @@ fn unless_none(handle: Handle, work: fn(usize) -> Result<()>) -> Result<()> {
     if handle.is_null() { Ok(()) } else { work(handle as usize) }
 }
 
-/// Given both `target` and `targetsync`, Clang passes only the first, so every object gets a queue.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __tgt_interop_init(
-    location: *const ident_t,
-    _thread: i32,
-    object: *mut Handle,
-    _kind: i32,
-    device: i32,
-    count: i32,
-    dependences: *const Dependence,
-) {
-    // SAFETY: compilers pass the variable and its dependences.
-    unsafe { *object = construct(location, list(dependences, count), || create(device.into(), 0, true)) }
+macro_rules! constructs {
+    ($($name:ident($object:ident, $device:ident $(, $kind:ident)?) $work:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(
+            location: *const ident_t, _thread: i32, $object: *mut Handle, $($kind: i32,)? $device: i32, count: i32,
+            dependences: *const Dependence,
+        ) {
+            // SAFETY: compilers pass the address of the interop variable, and `count` dependences.
+            let ($object, dependences) = unsafe { (&mut *$object, list(dependences, count)) };
+            construct(location, dependences, || $work)
+        }
+    )*};
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __tgt_interop_use(
-    location: *const ident_t,
-    _thread: i32,
-    object: *mut Handle,
-    _device: i32,
-    count: i32,
-    dependences: *const Dependence,
-) {
-    // SAFETY: compilers pass the variable and its dependences.
-    unsafe { construct(location, list(dependences, count), || unless_none(*object, interop::synchronize)) }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __tgt_interop_destroy(
-    location: *const ident_t,
-    _thread: i32,
-    object: *mut Handle,
-    _device: i32,
-    count: i32,
-    dependences: *const Dependence,
-) {
-    // SAFETY: compilers pass the variable and its dependences.
-    unsafe {
-        construct(location, list(dependences, count), || unless_none(object.replace(ptr::null_mut()), interop::destroy))
-    }
+constructs! {
+    // Given both `target` and `targetsync`, Clang passes only the first, so every object gets a queue.
+    __tgt_interop_init(object, device, _kind) create(device.into(), 0, true).map(|new| *object = new);
+    __tgt_interop_use(object, _device) unless_none(*object, interop::synchronize);
+    __tgt_interop_destroy(object, _device) unless_none(mem::take(object), interop::destroy);
 }
 
 #[unsafe(no_mangle)]
@@ -123,28 +101,21 @@ pub unsafe extern "C" fn __tgt_interop_get(
     }
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __tgt_interop_use60(
-    _location: *const ident_t,
-    object: Handle,
-    _context: *const Context,
-    pack: *const Pack,
-) -> c_int {
-    // SAFETY: compilers pass null or their pack of dependences.
-    libomp::wait_for(&unsafe { unpacked(pack) });
-    status("interop use", |_| unless_none(object, interop::synchronize))
+/// The forms of LLVM 22, which return a status.
+macro_rules! actions {
+    ($($name:ident: $label:literal, $work:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(_: *const ident_t, object: Handle, _: *const Context, pack: *const Pack) -> c_int {
+            // SAFETY: compilers pass null or their pack of dependences.
+            libomp::wait_for(&unsafe { unpacked(pack) });
+            status($label, |_| unless_none(object, $work))
+        }
+    )*};
 }
 
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn __tgt_interop_release(
-    _location: *const ident_t,
-    object: Handle,
-    _context: *const Context,
-    pack: *const Pack,
-) -> c_int {
-    // SAFETY: compilers pass null or their pack of dependences.
-    libomp::wait_for(&unsafe { unpacked(pack) });
-    status("interop destroy", |_| unless_none(object, interop::destroy))
+actions! {
+    __tgt_interop_use60: "interop use", interop::synchronize;
+    __tgt_interop_release: "interop destroy", interop::destroy;
 }
 
 #[unsafe(no_mangle)]
@@ -161,12 +132,7 @@ pub extern "C" fn ompx_interop_add_completion_callback(
 
 /// libomp 22 calls this at `taskwait` and at barriers.
 #[unsafe(no_mangle)]
-pub extern "C" fn __tgt_target_sync(
-    _location: *const ident_t,
-    _thread: c_int,
-    _task: *mut c_void,
-    _event: *mut c_void,
-) {
+pub extern "C" fn __tgt_target_sync(_: *const ident_t, _thread: c_int, _task: *mut c_void, _event: *mut c_void) {
     routine("__tgt_target_sync", (), |_| interop::synchronize_awaited());
 }
 

@@ -21,6 +21,8 @@ fn allocate(name: &'static str, kind: MemoryKind, size: usize, device: c_int) ->
     })
 }
 
+/// # Safety
+/// If the device is the host, the block is null or came from `allocate`.
 #[inline(never)]
 unsafe fn free(name: &'static str, block: *mut c_void, device: c_int) {
     if block.is_null() {
@@ -32,7 +34,7 @@ unsafe fn free(name: &'static str, block: *mut c_void, device: c_int) {
         Target::Host => match routines::belongs_elsewhere(address) {
             Some(reason) => Err(Cause::BadFree { address, device, reason }.into()),
             None => {
-                // SAFETY: the program says that the host gave it, which means `malloc`.
+                // SAFETY: a block of the host's came from `malloc`, by this function's contract.
                 unsafe { libc::free(block) };
                 Ok(())
             }
@@ -54,7 +56,7 @@ macro_rules! allocators {
         pub unsafe extern "C" fn $free(block: *mut c_void, device: c_int) {
             let ready = device_table::ready(device);
             if !ready.is_some_and(|device| routines::try_free(device, MemoryKind::$kind, block as usize)) {
-                // SAFETY: the same contract.
+                // SAFETY: OpenMP requires a block of the host's to have come from the matching routine.
                 unsafe { free(stringify!($free), block, device) }
             }
         }

@@ -50,7 +50,7 @@ fn callback(event: u32) -> *mut c_void {
     if is_set { address } else { ptr::null_mut() }
 }
 
-/// Calls the tool's function for an event, if it has one, and tells whether it had.
+/// Calls the tool's function for an event, if it has one, and returns whether it had.
 macro_rules! call {
     ($event:ident as $type:ident($($argument:expr),* $(,)?)) => {{
         let address = $crate::abi::ompt::callback(ffi::$event);

@@ -76,12 +76,12 @@ pub fn now() -> u64 {
 }
 
 impl Trace {
-    /// Tells whether it was closed.
+    /// Returns whether it was closed.
     pub fn open(&self) -> bool {
         !self.is_open.load(Ordering::Acquire) && !self.is_open.swap(true, Ordering::AcqRel)
     }
 
-    /// Stops tracing, and tells whether it was open.
+    /// Stops tracing, and returns whether it was open.
     pub fn close(&self) -> bool {
         stop_trace(Some(self));
         self.is_open.swap(false, Ordering::AcqRel)

@@ -17,7 +17,7 @@ use std::{
 };
 
 /// The construct and the operation that a thread is in. The tool writes to the two cells that it gets pointers to.
-struct Open {
+struct Current {
     kind: Cell<ConstructKind>,
     target_id: Cell<u64>,
     target_data: Cell<ffi::ompt_data>,
@@ -29,8 +29,8 @@ struct Open {
 }
 
 thread_local! {
-    static OPEN: Open = const {
-        Open {
+    static CURRENT: Current = const {
+        Current {
             kind: Cell::new(ConstructKind::Target),
             target_id: Cell::new(0),
             target_data: Cell::new(0),
@@ -79,45 +79,39 @@ impl DataOp {
 }
 
 pub fn listen(event: &Event<'_>) {
-    OPEN.with(|open| match *event {
-        Event::ConstructBegan { device, kind, .. } => open.construct(OMPT_BEGIN, device, kind),
-        Event::ConstructEnded { device, kind, .. } => open.construct(OMPT_END, device, kind),
+    CURRENT.with(|current| match *event {
+        Event::ConstructBegan { device, kind, .. } => current.construct(OMPT_BEGIN, device, kind),
+        Event::ConstructEnded { device, kind, .. } => current.construct(OMPT_END, device, kind),
         Event::Entered { device, items, references, .. } => {
-            for reference in references.iter().filter(|reference| reference.flags.contains(Flags::STORED)) {
-                open.done(DataOp::from_host(
-                    ffi::OMPT_OP_ALLOC,
-                    device,
-                    reference.begin,
-                    reference.device(),
-                    reference.size(),
-                ));
+            for new in references.iter().filter(|reference| reference.flags.contains(Flags::STORED)) {
+                current.done(DataOp::from_host(ffi::OMPT_OP_ALLOC, device, new.begin, new.device(), new.size()));
             }
-            open.map(items, references, ffi::OMPT_MAP_ALLOC);
+            current.map(items, references, ffi::OMPT_MAP_ALLOC);
         }
-        Event::Released { items, references, .. } if open.kind.get() == ConstructKind::ExitData => {
-            open.map(items, references, ffi::OMPT_MAP_RELEASE);
+        Event::Released { items, references, .. } if current.kind.get() == ConstructKind::ExitData => {
+            current.map(items, references, ffi::OMPT_MAP_RELEASE);
         }
-        Event::Unmapping { device, reference, .. } => open.done(DataOp::delete(device, reference.device())),
-        Event::CopyBegan { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| open.data_op(OMPT_BEGIN, op)),
-        Event::CopyEnded { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| open.data_op(OMPT_END, op)),
-        Event::LaunchBegan { launch, .. } => open.submit(OMPT_BEGIN, launch),
-        Event::LaunchEnded { launch, .. } => open.submit(OMPT_END, launch),
+        Event::Unmapping { device, reference, .. } => current.done(DataOp::delete(device, reference.device())),
+        Event::CopyBegan { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| current.data_op(OMPT_BEGIN, op)),
+        Event::CopyEnded { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| current.data_op(OMPT_END, op)),
+        Event::LaunchBegan { launch, .. } => current.submit(OMPT_BEGIN, launch),
+        Event::LaunchEnded { launch, .. } => current.submit(OMPT_END, launch),
         Event::Allocated { device, address, size, .. } => {
-            open.done(DataOp::from_host(ffi::OMPT_OP_ALLOC, device, 0, address, size))
+            current.done(DataOp::from_host(ffi::OMPT_OP_ALLOC, device, 0, address, size))
         }
-        Event::Freed { device, address, .. } => open.done(DataOp::delete(device, address)),
+        Event::Freed { device, address, .. } => current.done(DataOp::delete(device, address)),
         Event::Associated { device, mapping } => {
             let size = mapping.end - mapping.begin;
-            open.done(DataOp::from_host(ffi::OMPT_OP_ASSOCIATE, device, mapping.begin, mapping.device, size));
+            current.done(DataOp::from_host(ffi::OMPT_OP_ASSOCIATE, device, mapping.begin, mapping.device, size));
         }
         Event::Disassociated { device, mapping } => {
-            open.done(DataOp::from_host(ffi::OMPT_OP_DISASSOCIATE, device, mapping.begin, 0, 0))
+            current.done(DataOp::from_host(ffi::OMPT_OP_DISASSOCIATE, device, mapping.begin, 0, 0))
         }
         _ => {}
     });
 }
 
-impl Open {
+impl Current {
     /// Records carry the tool's own id for the construct, if it has given one.
     fn recorded_target(&self) -> u64 {
         Some(self.target_data.get()).filter(|&own| own != 0).unwrap_or(self.target_id.get())
@@ -181,7 +175,7 @@ impl Open {
         self.operation_code.set(in_construct.unwrap_or_else(|| stack::return_address(Asker::Runtime)));
     }
 
-    /// An operation that the runtime tells of once, and that has no duration of its own.
+    /// Reports both ends of an operation that has only one event.
     fn done(&self, operation: DataOp) {
         self.data_op(OMPT_BEGIN, operation);
         self.data_op(OMPT_END, operation);
@@ -194,31 +188,18 @@ impl Open {
         }
         let side = |place: Place| (place.address, place.device.unwrap_or_else(|| device_table::count() as i32));
         let ((from, from_device), (to, to_device)) = (side(from), to.map_or((0, -1), side));
-        let (target_task, data, id) =
-            (task_data(|tool| tool.get_target_task_data), self.target_data.as_ptr(), self.operation_id.as_ptr());
+        let task = task_data(|tool| tool.get_target_task_data);
+        let (data, id) = (self.target_data.as_ptr(), self.operation_id.as_ptr());
         let (code, target_id) = (self.operation_code.get(), self.recorded_target());
-        let was_told = call!(
-            OMPT_DATA_OP_EMI
-                as ompt_on_data_op_emi(
-                    endpoint,
-                    target_task,
-                    data,
-                    id,
-                    op,
-                    from,
-                    from_device,
-                    to,
-                    to_device,
-                    bytes,
-                    code,
-                )
-        );
+        let has_emi = call! {
+            OMPT_DATA_OP_EMI as ompt_on_data_op_emi(endpoint, task, data, id, op, from, from_device, to, to_device, bytes, code)
+        };
         let id = self.operation_id.get();
         if endpoint == OMPT_END {
             let data_op = ffi::ompt_data_op_record { id, op, from, from_device, to, to_device, bytes, end_time, code };
             return self.record(device, ffi::OMPT_DATA_OP, ffi::ompt_record_body { data_op });
         }
-        if !was_told {
+        if !has_emi {
             call!(OMPT_DATA_OP as ompt_on_data_op(target_id, id, op, from, from_device, to, to_device, bytes, code));
         }
         self.operation_began.set(trace::now());
@@ -229,16 +210,15 @@ impl Open {
         if endpoint == OMPT_BEGIN {
             self.begin_operation(launch.device);
         }
-        let teams = launch.teams;
-        let (data, id) = (self.target_data.as_ptr(), self.operation_id.as_ptr());
-        let was_told = call!(OMPT_SUBMIT_EMI as ompt_on_submit_emi(endpoint, data, id, teams));
+        let (teams, data, id) = (launch.teams, self.target_data.as_ptr(), self.operation_id.as_ptr());
+        let has_emi = call!(OMPT_SUBMIT_EMI as ompt_on_submit_emi(endpoint, data, id, teams));
         let (target_id, id) = (self.recorded_target(), self.operation_id.get());
         if endpoint == OMPT_END {
             // Plugins do not tell how many teams they have started.
             let kernel = ffi::ompt_kernel_record { id, requested_teams: teams, granted_teams: 0, end_time };
             return self.record(launch.device, ffi::OMPT_SUBMIT, ffi::ompt_record_body { kernel });
         }
-        if !was_told {
+        if !has_emi {
             call!(OMPT_SUBMIT as ompt_on_submit(target_id, id, teams));
         }
         self.operation_began.set(trace::now());

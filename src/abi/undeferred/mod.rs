@@ -1,18 +1,18 @@
 //! Runs a CPU device's `nowait` loops at once, on the thread that meets them, while that thread only waits for them.
 //!
-//! A thread in `taskwait` spins, and so do libomp's helpers while a chain of tasks is pending. A GPU does not mind, but a
-//! CPU device loses those cores. OpenMP lets any task run undeferred, but libomp decides that before this runtime is
-//! called. So a binary's calls that make, submit and wait for tasks are led through here.
+//! A thread in `taskwait` spins, and so do libomp's helpers while a chain of tasks is pending. That costs a GPU
+//! nothing, but a CPU device loses those cores. OpenMP lets any task run undeferred, but libomp decides that before this runtime is
+//! called. So a binary's calls that make, submit and wait for tasks are redirected here.
 //!
-//! A construct stays deferred until it has shown itself to be a `distribute` loop or a transfer, which no program can
-//! expect to wait for the host, and whenever the host has work of its own to do meanwhile.
+//! Only a construct that is known to be a `distribute` loop or a transfer runs undeferred, since no program can expect
+//! those to wait for the host. It stays deferred if the host has work of its own to do meanwhile.
 
 mod overlap;
 
 use crate::{
     abi::{
         device_clause,
-        libomp::{self, Dependences, TaskEntry, TaskFunctions},
+        libomp::{self, Dependences, TaskEntry},
         ompt, plt,
     },
     base::settings::SETTINGS,
@@ -32,12 +32,12 @@ use std::{
 #[derive(Default)]
 struct Thread {
     overlap: Cell<Overlap>,
-    /// Set while the host runs its own code within a stretch.
+    /// Set while the host runs its own code within a batch.
     host_since: Cell<Option<Instant>>,
     /// The address of the target task that is about to be submitted.
     new_task: Cell<usize>,
     /// Whether the running task has met a loop or a transfer.
-    has_met_plain_work: Cell<bool>,
+    has_run_loop_or_transfer: Cell<bool>,
 }
 
 thread_local! {
@@ -52,7 +52,7 @@ impl Thread {
         result
     }
 
-    /// `None` outside a stretch.
+    /// `None` outside a batch.
     fn end_host_work(&self) -> Option<Instant> {
         let (since, now) = (self.host_since.take()?, Instant::now());
         self.update(|overlap| overlap.add_host_time(now - since));
@@ -86,8 +86,8 @@ impl Thread {
             self.update(|overlap| overlap.end_wait(have_finished));
             self.end_construct_time(now);
         }
-        let is_plain = || place_of(function).is_some_and(|place| place.load(Relaxed) != 0);
-        let is_undeferred = self.overlap.get().allows_undeferred() && is_plain() && is_possible();
+        let is_known = || slot_of(function).is_some_and(|slot| slot.load(Relaxed) != 0);
+        let is_undeferred = self.overlap.get().allows_undeferred() && is_known() && is_possible();
         if !is_undeferred {
             self.update(Overlap::defer);
         }
@@ -98,54 +98,54 @@ impl Thread {
 /// The target tasks of all threads, and the loops and transfers that are running.
 static MADE: AtomicUsize = AtomicUsize::new(0);
 static FINISHED: AtomicUsize = AtomicUsize::new(0);
-static RUNNING_PLAIN: AtomicUsize = AtomicUsize::new(0);
+static RUNNING_LOOPS: AtomicUsize = AtomicUsize::new(0);
 
 /// For a forked child, in which the parent's tasks never finish.
 pub fn forget_other_threads() {
-    [&MADE, &FINISHED, &RUNNING_PLAIN].into_iter().for_each(|count| count.store(0, Relaxed));
+    [&MADE, &FINISHED, &RUNNING_LOOPS].into_iter().for_each(|count| count.store(0, Relaxed));
 }
 
-/// Sleeps until as many tasks have finished as have been made. Gives false if they stall: they may wait for this thread.
+/// Sleeps until as many tasks have finished as have been made. Returns false if they stall: they may wait for this thread.
 fn wait_for_tasks() -> bool {
-    const NAP: Duration = Duration::from_micros(200);
+    const POLL_INTERVAL: Duration = Duration::from_micros(200);
     const STALL: Duration = Duration::from_millis(20);
-    const STALL_IN_PLAIN_WORK: Duration = Duration::from_secs(10);
+    const STALL_IN_LOOP: Duration = Duration::from_secs(10);
     let (made, mut finished, mut since) = (MADE.load(Relaxed), 0, Instant::now());
     while finished < made {
         let before = mem::replace(&mut finished, FINISHED.load(Relaxed));
         if finished != before {
             since = Instant::now();
-        } else if since.elapsed() > if RUNNING_PLAIN.load(Relaxed) > 0 { STALL_IN_PLAIN_WORK } else { STALL } {
+        } else if since.elapsed() > if RUNNING_LOOPS.load(Relaxed) > 0 { STALL_IN_LOOP } else { STALL } {
             return false;
         }
-        // Also after the last, whose dependences libomp has yet to release.
-        thread::sleep(NAP);
+        // Sleep after the last task too, since libomp has yet to release its dependences.
+        thread::sleep(POLL_INTERVAL);
     }
     true
 }
 
 /// The functions of the tasks that have turned out to be loops or transfers, as an open hash table.
-static PLAIN_TASKS: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; _];
+static LOOP_TASKS: [AtomicUsize; 4096] = [const { AtomicUsize::new(0) }; _];
 
-/// The place that has the function, or the free one that would get it.
-fn place_of(function: usize) -> Option<&'static AtomicUsize> {
-    const MOST_PROBES: usize = 16;
-    let mut places = (0..MOST_PROBES).map(|probe| &PLAIN_TASKS[(function / 16 + probe) % PLAIN_TASKS.len()]);
-    places.find(|place| [0, function].contains(&place.load(Relaxed)))
+/// The slot that has the function, or the free one that would get it.
+fn slot_of(function: usize) -> Option<&'static AtomicUsize> {
+    const MAX_PROBES: usize = 16;
+    let mut places = (0..MAX_PROBES).map(|probe| &LOOP_TASKS[(function / 16 + probe) % LOOP_TASKS.len()]);
+    places.find(|slot| [0, function].contains(&slot.load(Relaxed)))
 }
 
 /// For when a library closes, since another may come to lie in its place.
 pub fn forget_tasks() {
-    PLAIN_TASKS.iter().filter(|place| place.load(Relaxed) != 0).for_each(|place| place.store(0, Relaxed));
+    LOOP_TASKS.iter().filter(|slot| slot.load(Relaxed) != 0).for_each(|slot| slot.store(0, Relaxed));
 }
 
 /// Runs a `nowait` construct that is a `distribute` loop or a transfer.
 #[inline(always)]
-pub fn plain_work<T>(construct: impl FnOnce() -> T) -> T {
-    THREAD.with(|thread| thread.has_met_plain_work.set(true));
-    RUNNING_PLAIN.fetch_add(1, Relaxed);
+pub fn loop_or_transfer<T>(construct: impl FnOnce() -> T) -> T {
+    THREAD.with(|thread| thread.has_run_loop_or_transfer.set(true));
+    RUNNING_LOOPS.fetch_add(1, Relaxed);
     let result = construct();
-    RUNNING_PLAIN.fetch_sub(1, Relaxed);
+    RUNNING_LOOPS.fetch_sub(1, Relaxed);
     result
 }
 
@@ -160,16 +160,19 @@ pub fn intercept(binary: &Binary) {
             (c"__kmpc_omp_taskwait", taskwait as _),
         ];
         // SAFETY: each function takes and gives what libomp's does, and no other thread runs the binary's code yet.
-        unsafe { plt::redirect(binary.descriptor, &calls, || libomp::task_functions().is_some()) }
+        unsafe { plt::redirect(binary.descriptor, &calls, libomp::has_task_functions) }
     }
 }
 
-fn libomp() -> TaskFunctions {
-    libomp::task_functions().expect("no call is redirected without them")
+/// Calls libomp's own function.
+macro_rules! forward {
+    ($name:ident $arguments:tt) => {
+        libomp::functions().and_then(|libomp| libomp.$name).expect("no call is redirected without it") $arguments
+    };
 }
 
 /// # Safety
-/// The arguments are a compiler's.
+/// The arguments are valid for the libomp function that this stands in for.
 unsafe extern "C" fn allocate_task(
     location: *const ident_t,
     thread: i32,
@@ -181,12 +184,14 @@ unsafe extern "C" fn allocate_task(
 ) -> *mut kmp_task {
     let is_undeferred = THREAD.with(|this| this.runs_undeferred(function as usize, device));
     MADE.fetch_add(1, Relaxed);
-    // SAFETY: libomp gets the compiler's arguments. A target task has no priority, so that field is free.
+    // SAFETY: the arguments pass unchanged to the function that they are meant for. A target task has no priority, so that field is free.
     unsafe {
         let task = match is_undeferred {
             // Outside a parallel region libomp runs an ordinary task at once. Inside, the team's threads run it.
-            true => (libomp().allocate)(location, thread, flags, size, shared_size, run_task),
-            false => (libomp().allocate_target)(location, thread, flags, size, shared_size, run_task, device),
+            true => forward!(__kmpc_omp_task_alloc(location, thread, flags, size, shared_size, run_task)),
+            false => {
+                forward!(__kmpc_omp_target_task_alloc(location, thread, flags, size, shared_size, run_task, device))
+            }
         };
         (*task).priority = function as _;
         THREAD.with(|this| this.new_task.set(task as usize));
@@ -200,12 +205,12 @@ unsafe extern "C" fn run_task(thread: i32, task: *mut kmp_task) -> i32 {
     // SAFETY: `allocate_task` left the task's own function there.
     let function = unsafe { mem::transmute::<*mut libc::c_void, TaskEntry>((*task).priority) };
     THREAD.with(|this| {
-        this.has_met_plain_work.set(false);
+        this.has_run_loop_or_transfer.set(false);
         // SAFETY: it gets the arguments that libomp would have given it.
         let status = unsafe { function(thread, task) };
-        if let Some(place) = place_of(function as usize).filter(|_| this.has_met_plain_work.get()) {
-            // If another function has taken the place since, this one gets its own next time.
-            let _ = place.compare_exchange(0, function as usize, Relaxed, Relaxed);
+        if let Some(slot) = slot_of(function as usize).filter(|_| this.has_run_loop_or_transfer.get()) {
+            // If another function has taken the slot since, this one gets its own next time.
+            let _ = slot.compare_exchange(0, function as usize, Relaxed, Relaxed);
         }
         FINISHED.fetch_add(1, Relaxed);
         status
@@ -213,14 +218,14 @@ unsafe extern "C" fn run_task(thread: i32, task: *mut kmp_task) -> i32 {
 }
 
 /// # Safety
-/// The arguments are a compiler's.
+/// The arguments are valid for the libomp function that this stands in for.
 unsafe extern "C" fn submit(location: *const ident_t, thread: i32, task: *mut kmp_task) -> i32 {
-    // SAFETY: libomp gets the compiler's arguments.
-    THREAD.with(|this| this.submit(task, || unsafe { (libomp().submit)(location, thread, task) }))
+    // SAFETY: the arguments pass unchanged to the function that they are meant for.
+    THREAD.with(|this| this.submit(task, || unsafe { forward!(__kmpc_omp_task(location, thread, task)) }))
 }
 
 /// # Safety
-/// The arguments are a compiler's.
+/// The arguments are valid for the libomp function that this stands in for.
 unsafe extern "C" fn submit_with_dependences(
     location: *const ident_t,
     thread: i32,
@@ -230,22 +235,22 @@ unsafe extern "C" fn submit_with_dependences(
     unaliased_count: i32,
     unaliased: Dependences,
 ) -> i32 {
-    // SAFETY: libomp gets the compiler's arguments.
+    // SAFETY: the arguments pass unchanged to the function that they are meant for.
     let call = || unsafe {
-        (libomp().submit_with_dependences)(location, thread, task, count, list, unaliased_count, unaliased)
+        forward!(__kmpc_omp_task_with_deps(location, thread, task, count, list, unaliased_count, unaliased))
     };
     THREAD.with(|this| this.submit(task, call))
 }
 
 /// # Safety
-/// The arguments are a compiler's.
+/// The arguments are valid for the libomp function that this stands in for.
 unsafe extern "C" fn taskwait(location: *const ident_t, thread: i32) -> i32 {
     THREAD.with(|this| {
-        // SAFETY: libomp gets the compiler's arguments.
-        let (began, status) = (this.end_host_work(), unsafe { (libomp().wait)(location, thread) });
+        // SAFETY: the arguments pass unchanged to the function that they are meant for.
+        let (began, status) = (this.end_host_work(), unsafe { forward!(__kmpc_omp_taskwait(location, thread)) });
         if let Some(began) = began {
             this.end_construct_time(began);
-            this.update(Overlap::end_stretch);
+            this.update(Overlap::end_batch);
         }
         status
     })

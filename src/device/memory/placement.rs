@@ -23,7 +23,7 @@ const SMALLEST_STAGGERED: usize = 256 << 10;
 /// What suits a device.
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
-    /// Of what `omp_target_alloc` gives.
+    /// For `omp_target_alloc`.
     pub block_alignment: usize,
     /// Addresses inside a mapping keep their alignment up to this, even where no type demands it.
     pub inner_alignment: usize,
@@ -53,8 +53,8 @@ fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Reques
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }
 }
 
-/// All that a type can need, since none is more aligned than it is large. Among many small objects the rest is chance,
-/// and would take more memory than they do.
+/// Keeps only the alignment that a type can need, which is at most its size. Among many small objects any more is
+/// coincidence, and would take more memory than they do.
 fn minimal_request_for(begin: usize, size: usize, base: usize) -> Request {
     let alignment = lowest_bit(begin).max(lowest_bit(base)).min(1 << size.ilog2()).max(MIN_ALIGNMENT);
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }

@@ -42,6 +42,8 @@ pub struct Properties {
     pub is_zero_copy: bool,
     pub supports_unified_memory: bool,
     pub wants_exact_blocks: bool,
+    /// It copies quickly only to and from pinned memory, and has staging buffers.
+    pub wants_pinned_copies: bool,
     /// The `TGT_DEVICE_` bits that the fields above come from, for listeners.
     pub flags: u32,
     pub memory_bytes: u64,
@@ -69,7 +71,7 @@ impl Plugin {
     }
 
     pub(super) fn stated_error(&self) -> Option<String> {
-        // SAFETY: it gives null or a C string.
+        // SAFETY: it returns null or a C string.
         self.functions.last_error.and_then(|get| unsafe { owned(get()) })
     }
 
@@ -120,6 +122,7 @@ impl Plugin {
             sees_host: has(ffi::TGT_DEVICE_SEES_HOST),
             is_zero_copy: has(ffi::TGT_DEVICE_ZERO_COPY),
             supports_unified_memory: !has(ffi::TGT_DEVICE_NO_SHARED_MEMORY),
+            wants_pinned_copies: has(ffi::TGT_DEVICE_PINNED_COPIES) && raw.staging_bytes != 0,
             wants_exact_blocks: has(ffi::TGT_DEVICE_EXACT_BLOCKS),
             flags: raw.flags,
             memory_bytes: raw.memory_bytes,
@@ -134,7 +137,7 @@ impl Plugin {
 
     /// The plugin's, or else one made of its name and the device's index.
     pub fn uid(&self, index: i32) -> String {
-        // SAFETY: it gives null or a C string.
+        // SAFETY: it returns null or a C string.
         let own = self.functions.get_uid.and_then(|get| unsafe { owned(get(index)) });
         own.unwrap_or_else(|| format!("{}-{index}", self.name))
     }

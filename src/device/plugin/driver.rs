@@ -1,5 +1,7 @@
-//! Calls on a started device. The `unsafe` methods need each address to be valid, on its side, until the wait, and
-//! each event to be 0 or a live one from `record_event`.
+//! Calls on a started device.
+//!
+//! The `unsafe` methods share one contract. Each range is valid on its side until the queue has been waited for. Each
+//! block, table, kernel and event came from this driver and is live, though an event may be 0.
 #![allow(clippy::missing_safety_doc, reason = "the contract above covers them all")]
 
 use super::{Plugin, required};
@@ -43,38 +45,30 @@ impl Driver {
         let reason = self.plugin.last_error();
         // SAFETY: it has no precondition.
         let fault_address = self.functions.last_fault_address.map(|get| unsafe { get() } as usize);
-        Cause::Device {
-            device: self.number,
-            action,
-            reason,
-            fault_address: fault_address.filter(|&address| address != 0),
-        }
-        .into()
+        let fault_address = fault_address.filter(|&address| address != 0);
+        Cause::Device { device: self.number, action, reason, fault_address }.into()
     }
 
-    /// Gives the plugin's table, and from it the device address of each of the image's entries.
+    /// Returns the plugin's table, and from it the device address of each of the image's entries.
     pub fn load(&self, image: &mut ffi::__tgt_device_image, entries: usize) -> Result<(usize, Vec<usize>)> {
         // SAFETY: the image is decoded, and the table is null or has the entries between its two pointers.
         unsafe {
             let table = required(self.functions.load_binary)(self.index, image);
             let bounds = table.as_ref().ok_or_else(|| self.failure("load an image"))?;
-            let given = (bounds.entries_end as usize).wrapping_sub(bounds.entries_begin as usize)
-                / size_of::<ffi::__tgt_offload_entry>();
+            let bytes = (bounds.entries_end as usize).wrapping_sub(bounds.entries_begin as usize);
+            let (given, name) = (bytes / size_of::<ffi::__tgt_offload_entry>(), &self.plugin.name);
             if given != entries {
-                return Err(Cause::BadImage(format!(
-                    "plugin {} gave {given} entries for an image that has {entries}",
-                    self.plugin.name
-                ))
-                .into());
+                let text = format!("plugin {name} gave {given} entries for an image that has {entries}");
+                return Err(Cause::BadImage(text).into());
             }
             Ok((table as usize, (0..entries).map(|index| (*bounds.entries_begin.add(index)).addr as usize).collect()))
         }
     }
 
-    /// `table` came from `load`, and none of its kernels runs.
+    /// None of the image's kernels may be running.
     pub unsafe fn unload(&self, table: usize) -> Result<()> {
         let Some(unload) = self.functions.unload_binary else { return Ok(()) };
-        // SAFETY: the caller's duty.
+        // SAFETY: the table is live, by the module's contract.
         self.check(unsafe { unload(self.index, table as *mut _) }, "unload an image")
     }
 
@@ -90,25 +84,22 @@ impl Driver {
     }
 
     pub unsafe fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: the caller's duty.
+        // SAFETY: the block is live, by the module's contract.
         self.check(unsafe { required(self.functions.data_delete)(self.index, block as *mut c_void) }, "free memory")
     }
 
     /// `direction` is `TGT_TO_DEVICE` or `TGT_TO_HOST`.
     #[inline(always)]
     pub unsafe fn copy_all(&self, direction: u32, copies: &[ffi::__tgt_copy], queue: &mut Queue) -> Result<()> {
-        // SAFETY: the caller's duty.
-        unsafe {
-            match self.functions.data_copy_batch {
-                Some(batch) => self.check(
-                    batch(self.index, direction as i32, copies.as_ptr(), copies.len() as u64, queue),
-                    copying(direction),
-                ),
-                None => copies
-                    .iter()
-                    .try_for_each(|c| self.copy(direction, c.to as usize, c.from as usize, c.size as usize, queue)),
-            }
-        }
+        let Some(batch) = self.functions.data_copy_batch else {
+            // SAFETY: each copy's ranges last until the wait, by the module's contract.
+            return copies
+                .iter()
+                .try_for_each(|c| unsafe { self.copy(direction, c.to as _, c.from as _, c.size as _, queue) });
+        };
+        // SAFETY: the list is a slice, and its ranges last until the wait, by the module's contract.
+        let status = unsafe { batch(self.index, direction as i32, copies.as_ptr(), copies.len() as u64, queue) };
+        self.check(status, copying(direction))
     }
 
     pub unsafe fn copy(&self, direction: u32, to: usize, from: usize, size: usize, queue: &mut Queue) -> Result<()> {
@@ -117,7 +108,7 @@ impl Driver {
             _ => (self.functions.data_retrieve_async, self.functions.data_retrieve),
         };
         let (to, from, size) = (to as *mut c_void, from as *mut c_void, size as i64);
-        // SAFETY: the caller's duty.
+        // SAFETY: the ranges last until the wait, by the module's contract.
         let status = unsafe {
             match queued {
                 Some(copy) => copy(self.index, to, from, size, queue),
@@ -135,40 +126,33 @@ impl Driver {
     }
 
     pub unsafe fn copy_now(&self, direction: u32, to: usize, from: usize, size: usize) -> Result<()> {
-        // SAFETY: the caller's duty.
+        // SAFETY: the ranges last until the wait, by the module's contract.
         self.blocking(|queue| unsafe { self.copy(direction, to, from, size, queue) })
     }
 
-    /// Gives false, having done nothing, if the plugin has no strided copy.
-    pub unsafe fn copy_strided(
-        &self,
-        direction: u32,
-        copy: &ffi::__tgt_strided_copy,
-        queue: &mut Queue,
-    ) -> Result<bool> {
+    /// Returns false, having done nothing, if the plugin has no strided copy.
+    pub unsafe fn copy_rows(&self, direction: u32, copy: &ffi::__tgt_strided_copy, queue: &mut Queue) -> Result<bool> {
         let Some(strided) = self.functions.data_copy_strided else { return Ok(false) };
-        // SAFETY: the caller's duty.
+        // SAFETY: the ranges last until the wait, by the module's contract.
         self.check(unsafe { strided(self.index, direction as i32, copy, queue) }, copying(direction)).map(|()| true)
     }
 
-    /// Gives false, having done nothing, if the plugin has no fill.
+    /// Returns false, having done nothing, if the plugin has no fill.
     pub unsafe fn fill(&self, to: usize, byte: u8, size: usize, queue: &mut Queue) -> Result<bool> {
         let Some(fill) = self.functions.data_fill else { return Ok(false) };
-        // SAFETY: the caller's duty.
-        self.check(unsafe { fill(self.index, to as *mut c_void, byte, size as i64, queue) }, "fill memory")
-            .map(|()| true)
+        // SAFETY: the ranges last until the wait, by the module's contract.
+        self.check(unsafe { fill(self.index, to as _, byte, size as i64, queue) }, "fill memory").map(|()| true)
     }
 
-    /// Copies to another device, or within this one, and waits. Gives false if the copy must go through the host.
+    /// Copies to another device, or within this one, and waits. Returns false if the copy must go through the host.
     pub unsafe fn exchange(&self, target: &Self, to: usize, from: usize, size: usize) -> bool {
         let Some(exchange) = self.functions.data_exchange.filter(|_| ptr::eq(self.plugin, target.plugin)) else {
             return false;
         };
-        // SAFETY: the caller's duty.
+        // SAFETY: the ranges last until the wait, by the module's contract.
         unsafe {
             self.functions.is_data_exchangable.is_some_and(|ask| ask(self.index, target.index) > 0)
-                && exchange(self.index, from as *mut c_void, target.index, to as *mut c_void, size as i64)
-                    == ffi::TGT_SUCCESS
+                && exchange(self.index, from as _, target.index, to as _, size as i64) == ffi::TGT_SUCCESS
         }
     }
 
@@ -195,7 +179,7 @@ impl Driver {
             dynamic_shared_bytes,
             trips,
         };
-        // SAFETY: the caller's duty.
+        // SAFETY: by the module's contract the kernel is live, and the arguments lead to ranges that last until the wait.
         unsafe {
             match self.functions.run_kernel {
                 Some(run) => self.check(run(self.index, kernel as *mut c_void, &mut launch, queue), "launch a kernel"),
@@ -213,15 +197,13 @@ impl Driver {
         queue: &mut Queue,
     ) -> Result<()> {
         if launch.flags & ffi::TGT_LAUNCH_PACKED != 0 {
-            return Err(Cause::Unsupported(format!(
-                "plugin {} needs run_kernel for a kernel-language launch",
-                self.plugin.name
-            ))
-            .into());
+            let text = format!("plugin {} needs run_kernel for a kernel-language launch", self.plugin.name);
+            return Err(Cause::Unsupported(text).into());
         }
         let mut values: SmallVec<[*mut c_void; 16]> = arguments.iter().map(|&value| value as *mut c_void).collect();
-        // Such a plugin knows only separate arguments. For a CPU kernel of Clang 23 the array is the one argument.
+        // Such a plugin knows only separate arguments. For a kernel that takes an array, that is the one argument.
         let mut addresses: SmallVec<[*const u64; 16]> = SmallVec::new();
+        let has_teams = launch.flags & ffi::TGT_LAUNCH_TEAMS != 0;
         let takes_array = launch.flags & ffi::TGT_LAUNCH_ARGUMENT_ARRAY != 0;
         if takes_array {
             addresses.extend(arguments.iter().map(ptr::from_ref));
@@ -231,18 +213,17 @@ impl Driver {
         let (f, index, args, offsets, count) =
             (&self.functions, self.index, values.as_mut_ptr(), offsets.as_mut_ptr(), values.len() as i32);
         let (teams, threads, trips) = (launch.teams[0] as i32, launch.threads[0] as i32, launch.trips);
-        // SAFETY: the caller's duty. The array of addresses outlasts a blocking call.
+        // SAFETY: the kernel and its arguments are those that `launch` got. `addresses` outlasts the blocking call that gets it.
         let status = unsafe {
-            match (launch.flags & ffi::TGT_LAUNCH_TEAMS != 0, f.run_target_region_async, f.run_target_team_region_async)
-            {
-                (false, Some(run), _) if !takes_array => run(index, kernel, args, offsets, count, queue),
-                (true, _, Some(run)) if !takes_array => {
+            match (f.run_target_region_async, f.run_target_team_region_async) {
+                (Some(run), _) if !has_teams && !takes_array => run(index, kernel, args, offsets, count, queue),
+                (_, Some(run)) if has_teams && !takes_array => {
                     run(index, kernel, args, offsets, count, teams, threads, trips, queue)
                 }
-                (false, ..) => {
+                _ if !has_teams => {
                     self.wait(queue).map(|()| required(f.run_target_region)(index, kernel, args, offsets, count))?
                 }
-                (true, ..) => {
+                _ => {
                     self.wait(queue)?;
                     required(f.run_target_team_region)(index, kernel, args, offsets, count, teams, threads, trips)
                 }
@@ -263,12 +244,11 @@ impl Driver {
         self.check(status, "finish its work")
     }
 
-    /// Waits without keeping a core busy, as a driver's own wait may. A device that does nothing until it is waited for
-    /// is waited for in the end.
+    /// Polls with pauses, since a driver's own wait may spin. It ends with a real wait, which some devices need to start.
     pub fn wait_quietly(&self, queue: &mut Queue) -> Result<()> {
-        const MOST_POLLS: usize = 128;
+        const MAX_POLLS: usize = 128;
         let mut backoff = Backoff::default();
-        for query in std::iter::repeat_n(self.functions.query_async, MOST_POLLS).flatten() {
+        for query in std::iter::repeat_n(self.functions.query_async, MAX_POLLS).flatten() {
             // SAFETY: only this device has set the queue.
             if !queue.queue.is_null() && unsafe { query(self.index, queue) } != ffi::TGT_SUCCESS {
                 let error = self.failure("finish its work");
@@ -315,22 +295,21 @@ impl Driver {
     pub unsafe fn lock(&self, host: usize, size: usize) -> Result<usize> {
         let Some(lock) = self.functions.data_lock else { return Ok(host) };
         let mut address = host as *mut c_void;
-        // SAFETY: the caller's duty.
+        // SAFETY: the range is the program's memory, by the module's contract.
         self.check(unsafe { lock(self.index, address, size as i64, &mut address) }, "lock host memory")
             .map(|()| address as usize)
     }
 
+    /// `host` is the start of a locked range.
     pub unsafe fn unlock(&self, host: usize) -> Result<()> {
         let Some(unlock) = self.functions.data_lock.and(self.functions.data_unlock) else { return Ok(()) };
-        // SAFETY: the caller's duty.
+        // SAFETY: `lock` has locked a range that starts there, by this method's contract.
         self.check(unsafe { unlock(self.index, host as *mut c_void) }, "unlock host memory")
     }
 
     pub fn is_accessible(&self, address: usize, size: usize) -> bool {
         // SAFETY: the plugin does not read the range.
-        self.functions
-            .is_accessible
-            .is_some_and(|ask| unsafe { ask(self.index, address as *const c_void, size as i64) } > 0)
+        self.functions.is_accessible.is_some_and(|ask| unsafe { ask(self.index, address as _, size as i64) } > 0)
     }
 
     pub fn is_pinned(&self, host: usize, size: usize) -> bool {

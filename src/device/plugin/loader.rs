@@ -100,7 +100,7 @@ impl Candidate {
         self.machines.as_ref().is_none_or(|machines| machines.contains(&machine))
     }
 
-    /// Threads may race here, since `dlopen` must not be called under a lock. It gives each the same library.
+    /// Threads may race here, since `dlopen` must not be called under a lock. They all get the same library.
     pub fn open(&self) -> Result<&Plugin, &str> {
         let opened = self.plugin.get_or_init(|| {
             log::debug!("opening {}", self.path.display());

@@ -6,12 +6,12 @@ use std::{ffi::c_void, sync::OnceLock};
 
 type Callback = unsafe extern "C" fn(port: *mut c_void, lanes: u32) -> u32;
 
-const MOST_CALLBACKS: usize = 64;
-static CALLBACKS: [OnceLock<Callback>; MOST_CALLBACKS] = [const { OnceLock::new() }; MOST_CALLBACKS];
+const MAX_CALLBACKS: usize = 64;
+static CALLBACKS: [OnceLock<Callback>; MAX_CALLBACKS] = [const { OnceLock::new() }; MAX_CALLBACKS];
 
 pub fn register_rpc_callback(callback: Callback) {
     if !CALLBACKS.iter().any(|slot| *slot.get_or_init(|| callback) as usize == callback as usize) {
-        message::print("error", format_args!("__tgt_register_rpc_callback takes only {MOST_CALLBACKS} callbacks"));
+        message::print("error", format_args!("__tgt_register_rpc_callback takes only {MAX_CALLBACKS} callbacks"));
     }
 }
 
