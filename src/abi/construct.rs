@@ -5,7 +5,7 @@ use super::{
     device_clause, nowait,
 };
 use crate::{
-    base::{error::Error, source::Site},
+    base::{Error, Site},
     device::{Device, Target},
     events::{self, Caller, ConstructKind},
     exec::{Launch, Report, Work, Workspace},

@@ -2,7 +2,7 @@
 
 use super::libomp;
 use crate::{
-    base::error::Result,
+    base::Result,
     device::{Device, Target, device_table},
 };
 

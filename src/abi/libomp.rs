@@ -1,10 +1,7 @@
 //! The program's own libomp. Its name and its age vary, so its functions are looked up in the process.
 
 use crate::{
-    base::{
-        error::{Cause, Result},
-        settings::SETTINGS,
-    },
+    base::{Cause, Result, SETTINGS},
     device::registry,
 };
 use omptarget_ffi::{ident_t, kmp_depend_info, kmp_task};

@@ -2,11 +2,7 @@
 
 use super::{decode, exit, libomp, ompt, source, undeferred};
 use crate::{
-    base::{
-        fork,
-        settings::{Policy, SETTINGS},
-        source::READER,
-    },
+    base::{Policy, READER, SETTINGS, fork},
     device::{self, Binary, device_table, discovery, registry},
     events::{self, Event},
     exec,

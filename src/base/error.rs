@@ -1,6 +1,6 @@
 //! Why a construct or a routine failed.
 
-use crate::base::source::Name;
+use crate::base::Name;
 use omptarget_support::message;
 use std::{fmt, ops::Range};
 

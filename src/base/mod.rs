@@ -1,12 +1,16 @@
 //! What every layer needs: errors, settings, source locations and data structures.
 
 pub(crate) mod epoch;
-pub mod error;
+mod error;
 pub(crate) mod fork;
 pub(crate) mod host_memory;
 pub(crate) mod index;
 pub(crate) mod intervals;
 pub(crate) mod settings;
 pub(crate) mod shards;
-pub mod source;
+mod source;
 pub(crate) mod stack;
+
+pub use error::{Cause, Error, Result, Span, fatal};
+pub(crate) use settings::{Policy, SETTINGS, or_warn};
+pub use source::{Location, Name, READER, Reader, Site, Variable};

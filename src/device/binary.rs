@@ -1,6 +1,6 @@
 //! An executable or a library that has registered its device code, whichever compiler built it.
 
-use crate::base::source::Name;
+use crate::base::Name;
 use omptarget_ffi as ffi;
 use std::{borrow::Cow, ffi::CStr, ops::Range};
 

@@ -6,12 +6,7 @@ use super::{
     plugin, registry, selection, startup,
 };
 use crate::{
-    base::{
-        epoch,
-        error::{Cause, Error, Result},
-        fork,
-        settings::{Policy, SETTINGS},
-    },
+    base::{Cause, Error, Policy, Result, SETTINGS, epoch, fork},
     events::{self, Event},
     map::{Sharing, Table},
 };

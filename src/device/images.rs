@@ -6,11 +6,7 @@ use super::{
     registry::{self, Id},
 };
 use crate::{
-    base::{
-        epoch,
-        error::{Cause, Error, Result},
-        fork,
-    },
+    base::{Cause, Error, Result, epoch, fork},
     events::{self, Event},
 };
 use omptarget_support::{

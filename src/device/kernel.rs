@@ -1,7 +1,7 @@
 //! A loaded kernel, and the shape of one launch.
 
 use super::Conventions;
-use crate::base::source::Name;
+use crate::base::Name;
 use omptarget_ffi::TGT_LAUNCH_TEAMS;
 
 #[derive(Debug, Clone, Copy, Default)]

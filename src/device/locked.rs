@@ -1,10 +1,7 @@
 //! The host memory that the program has page-locked for a device. Locks nest, and a range inside another shares its lock.
 
 use super::plugin::Driver;
-use crate::base::{
-    error::{Cause, Error, Result, Span},
-    host_memory,
-};
+use crate::base::{Cause, Error, Result, Span, host_memory};
 use omptarget_support::lock::{Backoff, Guard, Lock};
 use std::{collections::BTreeMap, ops::Range};
 

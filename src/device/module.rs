@@ -2,7 +2,7 @@
 
 use super::{Binary, Device, Geometry, Image, Kernel, registry, replicas::Replicas};
 use crate::{
-    base::error::{Cause, Result, Span},
+    base::{Cause, Result, Span},
     map::{Mapping, Origin, WORD},
 };
 use omptarget_ffi as ffi;

@@ -1,7 +1,7 @@
 //! The executables and libraries that have registered device code, and what they require.
 
 use super::Binary;
-use crate::base::{epoch, error, settings::SETTINGS};
+use crate::base::{SETTINGS, epoch, fatal};
 use omptarget_ffi as ffi;
 use omptarget_support::{
     lock::{Guard, Lock},
@@ -79,7 +79,7 @@ pub fn require(flags: u32) {
         (ffi::TGT_REQUIRES_UNIFIED_SHARED_MEMORY, "unified_shared_memory"),
     ] {
         if flags != 0 && (flags ^ earlier) & bit != 0 {
-            error::fatal(
+            fatal(
                 2,
                 format_args!(
                     "'#pragma omp requires {clause}' not used consistently! Put it in every source file that offloads"

@@ -5,7 +5,7 @@
 
 use super::Device;
 use crate::{
-    base::{error::Result, fork},
+    base::{Result, fork},
     map::Mapping,
 };
 use omptarget_ffi::{TGT_TO_DEVICE, TGT_TO_HOST};

@@ -5,7 +5,7 @@ use super::{
     discovery::DeviceInfo,
     selector::{Selector, TRAITS, parse, select},
 };
-use crate::base::settings::or_warn;
+use crate::base::or_warn;
 use omptarget_support::{
     message, rank,
     setting::{self, Setting},

@@ -10,10 +10,7 @@ use super::{
     registry,
 };
 use crate::{
-    base::{
-        error::{Cause, Result},
-        settings::SETTINGS,
-    },
+    base::{Cause, Result, SETTINGS},
     map::{Rules, Sharing, Storage, Table},
 };
 use omptarget_support::message;

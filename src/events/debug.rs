@@ -1,6 +1,6 @@
 //! `LIBOMPTARGET_DEBUG`: prints the `log` lines, which tell how plugins, devices and images were chosen.
 
-use crate::base::settings::or_warn;
+use crate::base::or_warn;
 use log::{LevelFilter, Log, Metadata, Record};
 use omptarget_support::{message, setting};
 

@@ -2,10 +2,7 @@
 
 use super::{Caller, ConstructKind, Copying, Event, devices};
 use crate::{
-    base::{
-        settings::or_warn,
-        source::{Name, Site},
-    },
+    base::{Name, Site, or_warn},
     map::{Flags, INFINITE, Item, MapType, Mapping, Reference},
 };
 use omptarget_support::{

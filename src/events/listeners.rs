@@ -2,8 +2,7 @@
 
 use super::{Event, devices, to_abi};
 use crate::base::{
-    host_memory, settings,
-    source::{Name, Site},
+    Name, Site, host_memory, settings,
     stack::{self, Asker},
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};

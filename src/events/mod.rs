@@ -10,10 +10,7 @@ mod to_abi;
 pub use omptarget_listener::ConstructKind;
 
 use crate::{
-    base::{
-        error::Error,
-        source::{Name, Site},
-    },
+    base::{Error, Name, Site},
     map::{Item, Mapping, Reference, Rows, Table},
 };
 use omptarget_listener::CompilerFault;

@@ -2,7 +2,7 @@
 
 use super::{Caller, Copying, Event, Place};
 use crate::{
-    base::{error::Cause, source::Name},
+    base::{Cause, Name},
     map::{Flags, Item, MapType, Mapping, Reference, Rows},
 };
 use omptarget_listener::{self as api, EventKind as Kind, HOST};

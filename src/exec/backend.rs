@@ -6,7 +6,7 @@ use super::{
     transfer::Mover,
 };
 use crate::{
-    base::error::Result,
+    base::Result,
     device::{MemoryKind, memory},
     events::Caller,
     map::{Block, Direction, Item, Items, Memory, Plan, Storage},

@@ -2,7 +2,7 @@
 
 use super::{Report, backend::OnDevice, fault, protocol::Construct, trace, transfer::Mover, workspace::Workspace};
 use crate::{
-    base::error::Result,
+    base::Result,
     device::{Device, Geometry, Kernel},
     events::{self, Caller, ConstructKind, Event},
     map::{Items, Plan, Planner, Stop},

@@ -8,10 +8,7 @@ use super::{
     workspace::Workspace,
 };
 use crate::{
-    base::{
-        error::{Error, Result},
-        source::Name,
-    },
+    base::{Error, Name, Result},
     device::Device,
     events::{self, Caller, Copying, Event},
     map::Rows,

@@ -1,7 +1,7 @@
 //! Tells the listeners and the user that a construct or a routine has failed.
 
 use crate::{
-    base::error::{self, Cause, Error},
+    base::{Cause, Error, fatal},
     events::{self, Caller, Event},
 };
 use omptarget_support::message;
@@ -16,7 +16,7 @@ pub trait Report {
     #[cold]
     fn abort(&self, caller: Caller) -> ! {
         self.report(caller);
-        error::fatal(1, MANDATORY)
+        fatal(1, MANDATORY)
     }
 }
 

@@ -8,11 +8,7 @@
 
 use super::{failure::MANDATORY, workspace::Workspace};
 use crate::{
-    base::{
-        error::{Cause, Error, Span},
-        host_memory,
-        source::{Name, READER, Variable},
-    },
+    base::{Cause, Error, Name, READER, Span, Variable, host_memory},
     device::Kernel,
     events::{self, Event},
     map::{Item, Items, MapType, Reference},

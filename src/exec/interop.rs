@@ -1,7 +1,7 @@
 //! The `interop` construct: a device's native handles for a foreign runtime, and their properties.
 
 use crate::{
-    base::error::{Error, Result},
+    base::{Error, Result},
     device::{Device, plugin::Handles},
 };
 use omptarget_support::lock::Lock;

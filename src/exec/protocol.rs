@@ -5,7 +5,7 @@
 //! every other construct out. It never waits for another while it has a lock or a pin, so waits form no cycle.
 
 use crate::{
-    base::{error::Result, shards::schedule},
+    base::{Result, shards::schedule},
     map::{Direction, Items, Memory, Plan, Planner, Stop, Storage},
 };
 use omptarget_support::lock::Backoff;

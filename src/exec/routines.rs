@@ -1,11 +1,7 @@
 //! The device memory routines for blocks and associations.
 
 use crate::{
-    base::{
-        error::{Cause, Error, Result, Span},
-        host_memory, shards,
-        source::Name,
-    },
+    base::{Cause, Error, Name, Result, Span, host_memory, shards},
     device::{
         Device, MemoryKind, device_table,
         memory::{ARENAS, Memory, UserBlock},

@@ -5,7 +5,7 @@ use super::{
     transfer::{Mover, check_host_range},
 };
 use crate::{
-    base::error::Result,
+    base::Result,
     device::{Device, Geometry, Kernel},
     events::{self, Caller, Copying, Event, Launching, Place},
     map::{Flags, Item, Items, Plan, Reference, Rows, StridedTransfer, Transfer},

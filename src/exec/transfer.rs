@@ -1,10 +1,7 @@
 //! Transfers as calls to a plugin: one by one, or through a ring of staging buffers.
 
 use crate::{
-    base::{
-        error::{Cause, Error, Result, Span},
-        host_memory,
-    },
+    base::{Cause, Error, Result, Span, host_memory},
     device::{
         Device, MemoryKind,
         memory::staging::{Content, Cursor, Runs},

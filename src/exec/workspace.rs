@@ -2,7 +2,7 @@
 
 use super::transfer::Transfers;
 use crate::{
-    base::{epoch, error::Result},
+    base::{Result, epoch},
     device::{Device, Kernel, memory::ARENAS},
     events::Caller,
     map::{Items, Plan},

@@ -10,10 +10,7 @@ use super::{
     planner::{Direction, Memory, Planner, Rules, Sharing, Stop, not_present},
     table::Found,
 };
-use crate::base::{
-    error::{Cause, Span},
-    host_memory,
-};
+use crate::base::{Cause, Span, host_memory};
 
 /// A reference, and its index.
 type Claim = (u32, Reference);

@@ -1,9 +1,6 @@
 //! A list item of a map or motion clause, whichever compiler wrote it.
 
-use crate::base::{
-    error::{Cause, Result},
-    source::Name,
-};
+use crate::base::{Cause, Name, Result};
 use std::{borrow::Cow, ops::Range};
 
 /// The size of a pointer, and so of an attachment.

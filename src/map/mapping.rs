@@ -1,6 +1,6 @@
 //! What the present table holds about one mapping.
 
-use crate::base::{shards, source::Name};
+use crate::base::{Name, shards};
 use std::ops::Range;
 
 /// The count of a mapping that no construct can remove.

@@ -9,10 +9,7 @@ use super::{
     plan::{Flags, Patch, Plan, Reference, Transfer},
     table::{Found, Table, View},
 };
-use crate::base::{
-    error::{Cause, Error, Span},
-    shards::Busy,
-};
+use crate::base::{Cause, Error, Span, shards::Busy};
 use std::ops::Range;
 
 /// Whether the device works on copies.

@@ -301,7 +301,7 @@ impl View<'_> {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::{base::source::Name, map::Origin};
+    use crate::{base::Name, map::Origin};
 
     thread_local! {
         /// The records that attempts to shrink have read.

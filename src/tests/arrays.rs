@@ -3,7 +3,7 @@
 use super::{device::Directive, programs::GRANULE};
 use crate::{
     abi::decode::{Clauses, RawClauses},
-    base::source::{Name, Site},
+    base::{Name, Site},
     map::{Item, MapType},
 };
 use omptarget_ffi as ffi;

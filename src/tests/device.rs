@@ -6,10 +6,7 @@ use super::{
 };
 use crate::{
     abi::decode::{Clauses, MOST_IN_PLACE},
-    base::{
-        error::{Cause, Result},
-        source::Site,
-    },
+    base::{Cause, Result, Site},
     device::memory::staging::{Content, Cursor, Runs},
     exec::protocol::{Backend, Construct, Outcome},
     map::{

@@ -7,10 +7,7 @@ use super::{
     specification::{Corresponding, Environment, Refusal},
 };
 use crate::{
-    base::{
-        error::{Cause, Error},
-        source::Name,
-    },
+    base::{Cause, Error, Name},
     map::{INFINITE, MapType, Mapping, Origin, Plan},
 };
 use std::{collections::BTreeMap, ops::Range, sync::Arc, thread};

@@ -2,7 +2,7 @@
 
 use super::{entries, fortran, image};
 use crate::{
-    base::{epoch, host_memory, source::Name},
+    base::{Name, epoch, host_memory},
     device::{Binary, Conventions, Image, Symbol},
 };
 use object::{Endianness, Object, ObjectSymbol, ReadCache, read::elf::ElfFile64};

@@ -7,11 +7,7 @@ use super::{
 };
 use crate::abi::decode::list::{Clauses, Returned};
 use crate::{
-    base::{
-        error::{Cause, Error, Result},
-        host_memory::NULL_PAGE,
-        source::{Name, Site},
-    },
+    base::{Cause, Error, Name, Result, Site, host_memory::NULL_PAGE},
     events::ConstructKind,
     map::{Item, MapType, WORD, enclose},
 };

@@ -4,7 +4,7 @@
 
 use super::clauses::{RawClauses, RawItem, SIMPLE_BITS};
 use crate::{
-    base::source::{Name, Site},
+    base::{Name, Site},
     events::ConstructKind,
     map::{Item, Items, MapType, WORD},
 };

@@ -3,7 +3,7 @@
 use super::{clauses::RawClauses, release::release_at};
 use crate::{
     abi::libomp,
-    base::error::{Cause, Error, Result},
+    base::{Cause, Error, Result},
     device::Geometry,
     exec::{EnvironmentArgument, Launch},
 };

@@ -3,10 +3,7 @@
 use super::clauses::RawItem;
 use crate::abi::decode::list::Clauses;
 use crate::{
-    base::{
-        error::{Cause, Error, Result},
-        source::Name,
-    },
+    base::{Cause, Error, Name, Result},
     map::{Item, MapType},
 };
 use omptarget_ffi as ffi;

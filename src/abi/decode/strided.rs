@@ -3,10 +3,7 @@
 use super::{clauses::RawItem, mapper, release::release_at};
 use crate::abi::decode::list::Clauses;
 use crate::{
-    base::{
-        error::{Cause, Error, Result},
-        source::Site,
-    },
+    base::{Cause, Error, Result, Site},
     map::{Item, MapType, Rows},
 };
 use omptarget_ffi::{self as ffi, __tgt_non_contig as Record};

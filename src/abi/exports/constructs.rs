@@ -5,9 +5,12 @@
 
 use super::{FAILURE, SUCCESS};
 use crate::{
-    abi::decode::{Expansion, RawClauses, RawLaunch},
-    abi::{construct, nowait},
-    base::source::{Name, Site},
+    abi::{
+        construct,
+        decode::{Expansion, RawClauses, RawLaunch},
+        nowait,
+    },
+    base::{Name, Site},
     events::{Caller, ConstructKind},
     exec::Work,
 };

@@ -1,7 +1,7 @@
 //! Functions that CPU kernels call. An image links only if this library has their names, but the CPU plugin binds each
 //! to its own device's version when it loads the image. These are what the host gets.
 
-use crate::base::error;
+use crate::base::fatal;
 use std::{ffi::c_void, ptr};
 
 /// On the host every address is its own counterpart.
@@ -25,7 +25,7 @@ macro_rules! only_in_kernels {
     ($($name:ident)*) => {$(
         #[unsafe(no_mangle)]
         pub extern "C" fn $name() {
-            error::fatal(1, concat!(stringify!($name), " works only in a Fortran kernel that the CPU plugin has loaded"))
+            fatal(1, concat!(stringify!($name), " works only in a Fortran kernel that the CPU plugin has loaded"))
         }
     )*};
 }

@@ -2,7 +2,7 @@
 
 use super::routine;
 use crate::{
-    base::error::Error,
+    base::Error,
     device::{Target, device_table},
 };
 use omptarget_ffi::{self as ffi, __tgt_fortran_scalar as Descriptor};

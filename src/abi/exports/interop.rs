@@ -5,10 +5,7 @@
 use super::{routine, status};
 use crate::{
     abi::{device_clause, libomp},
-    base::{
-        error::{Error, Result},
-        source::Site,
-    },
+    base::{Error, Result, Site},
     device::Target,
     events::Caller,
     exec::{

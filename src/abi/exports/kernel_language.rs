@@ -3,7 +3,7 @@
 use super::status;
 use crate::{
     abi::{decode, device_clause},
-    base::error::{Cause, Error},
+    base::{Cause, Error},
     device::{Geometry, Target},
     exec,
 };

@@ -3,7 +3,7 @@
 use super::{routine, status};
 use crate::{
     abi::{decode, ompt, registration},
-    base::error::{Cause, Error},
+    base::{Cause, Error},
     device::{Device, Target, device_table, plugin, registry},
     events,
 };

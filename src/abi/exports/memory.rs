@@ -2,7 +2,7 @@
 
 use super::{routine, status};
 use crate::{
-    base::error::{Cause, Error, Result},
+    base::{Cause, Error, Result},
     device::{Device, MemoryKind, Target, device_table},
     exec::routines,
 };

@@ -12,7 +12,7 @@ mod lifecycle;
 mod memory;
 mod transfers;
 
-use crate::{base::error::Result, events::Caller, exec::Report};
+use crate::{base::Result, events::Caller, exec::Report};
 
 mod signatures {
     use super::{

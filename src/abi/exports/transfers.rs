@@ -3,7 +3,7 @@
 use super::{FAILURE, SUCCESS, routine};
 use crate::{
     abi::libomp,
-    base::error::{self, Error, Result},
+    base::{Error, Result, fatal},
     device::{Target, device_table},
     events::Caller,
     exec::{
@@ -52,7 +52,7 @@ unsafe fn as_task(
     let job = move || {
         if let Err(failure) = work(caller) {
             failure.report(caller);
-            error::fatal(1, "failure of an asynchronous memory routine");
+            fatal(1, "failure of an asynchronous memory routine");
         }
     };
     libomp::spawn_task(&dependences, Box::new(job))

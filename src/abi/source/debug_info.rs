@@ -1,9 +1,6 @@
 //! What Flang leaves out of an `ident_t`, from the program's DWARF: a kernel's place, and each construct's path.
 
-use crate::base::{
-    source::{Location, Site},
-    stack,
-};
+use crate::base::{Location, Site, stack};
 use omptarget_support::{
     lock::{Backoff, Lock},
     objects,

@@ -3,10 +3,7 @@
 mod debug_info;
 
 use crate::{
-    base::{
-        epoch, fork,
-        source::{Location, Name, Reader, Site, Variable},
-    },
+    base::{Location, Name, Reader, Site, Variable, epoch, fork},
     device::registry,
 };
 use omptarget_ffi::ident_t;

@@ -15,7 +15,7 @@ use crate::{
         libomp::{self, Dependences, TaskEntry},
         ompt, plt,
     },
-    base::settings::SETTINGS,
+    base::SETTINGS,
     device::Binary,
 };
 use omptarget_ffi::{ident_t, kmp_task};

@@ -14,7 +14,7 @@ use super::{
     Device, device_table,
     plugin::{Driver, Properties},
 };
-use crate::base::{error::Result, settings::SETTINGS};
+use crate::base::{Result, SETTINGS};
 use omptarget_ffi as ffi;
 use omptarget_support::message;
 use std::any::Any;

@@ -2,7 +2,7 @@
 
 use super::pool::{Allocator, Pool, Request, Source};
 use crate::{
-    base::error::Result,
+    base::Result,
     map::{Block, Item, Items, MapType, Reference},
 };
 

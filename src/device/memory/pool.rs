@@ -4,7 +4,7 @@
 
 use super::arena::{Arena, LARGEST_SMALL, MAX_RECENT, SLAB_ALIGNMENT, State, UserBlock, slab_bytes};
 use crate::{
-    base::{error::Result, fork, shards},
+    base::{Result, fork, shards},
     map::{Block, Storage},
 };
 use omptarget_support::lock::{Backoff, Guard, Lock};
@@ -318,7 +318,7 @@ impl<S: Source> Allocator<'_, S> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::error::Error;
+    use crate::base::Error;
     use std::{cell::RefCell, collections::BTreeMap};
 
     /// Hands out poorly aligned addresses, up to a capacity.

@@ -6,7 +6,7 @@
 
 use super::{Plugin, required};
 use crate::{
-    base::error::{Cause, Error, Result},
+    base::{Cause, Error, Result},
     device::Geometry,
 };
 use omptarget_ffi::{self as ffi, __tgt_plugin_table as Functions};

@@ -1,7 +1,7 @@
 //! A device's native handles, from this runtime's interop functions or else from LLVM 14's.
 
 use super::{Driver, Queue};
-use crate::base::error::Result;
+use crate::base::Result;
 use omptarget_ffi as ffi;
 use std::ptr;
 

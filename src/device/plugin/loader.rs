@@ -1,10 +1,7 @@
 //! Finds plugin files, and opens one only when a program has an image that it may run.
 
 use crate::{
-    base::{
-        fork,
-        settings::{SETTINGS, own_folder},
-    },
+    base::{SETTINGS, fork, settings::own_folder},
     events,
 };
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};

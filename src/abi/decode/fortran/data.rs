@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     abi::decode::{clauses::RawItem, mapper::Mapper},
-    base::error::{Cause, Result},
+    base::{Cause, Result},
     events::ConstructKind,
     map::{Item, MapType},
 };

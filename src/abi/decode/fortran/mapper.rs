@@ -183,7 +183,7 @@ pub unsafe fn is_flat(mapper: Mapper, whole: &RawItem, clauses: &mut Clauses) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{abi::decode::Expansion, base::source::Name};
+    use crate::{abi::decode::Expansion, base::Name};
     use std::{cell::Cell, ffi::c_void};
 
     const RECORD: usize = 48;

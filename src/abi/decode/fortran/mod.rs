@@ -19,7 +19,7 @@ use super::{
 };
 use crate::abi::decode::list::{Clauses, Returned};
 use crate::{
-    base::{error::Result, host_memory::NULL_PAGE, source::Name},
+    base::{Name, Result, host_memory::NULL_PAGE},
     device::registry,
     events::ConstructKind,
     map::{Item, MapType},

@@ -1,6 +1,6 @@
 //! Flang's names for list items. It passes them with or without `-g`, and they tell what its sizes do not.
 
-use crate::base::source::{Name, Site};
+use crate::base::{Name, Site};
 use std::{
     ffi::{CStr, c_char},
     sync::atomic::{AtomicUsize, Ordering},
