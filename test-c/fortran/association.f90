@@ -113,11 +113,14 @@ contains
   end subroutine
 
   subroutine linked_allocatable()
+    integer :: later
     allocate(linked(3), source=4)
-    !$omp target map(linked)
+    later = 0
+    !$omp target map(linked, later)
     linked(3) = linked(3) + size(linked)
+    later = linked(3)
     !$omp end target
-    call expect(linked(3) == 7, 'wrong linked allocatable')
+    call expect(linked(3) == 7 .and. later == 7, 'wrong linked allocatable')
     deallocate(linked)
   end subroutine
 end module

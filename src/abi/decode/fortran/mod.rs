@@ -63,19 +63,22 @@ pub(super) unsafe fn decode(arrays: &RawClauses, kind: ConstructKind, clauses: &
         raw.check_bits()?;
         raws.push(raw);
     }
-    let raws = &raws[..];
-    let other_attachments = find_pairs(raws, &mut pairs);
+    let other_attachments = find_pairs(&raws, &mut pairs);
     let mut decoder = Decoder { kind, clauses };
     let (mut at, mut pairs) = (0, &pairs[..]);
     while at < raws.len() {
-        let end = end_of_members(raws, at, pairs);
+        let end = end_of_members(&raws, at, pairs);
         let own = pairs.split_off(..pairs.partition_point(|pair| pair.data < end)).unwrap_or_default();
         // SAFETY: the items are Flang's, and `at` is below the count.
         unsafe {
             if end > at + 1 {
-                decoder.variable(arrays, raws, at..end, own)?;
+                if is_link_variable(&raws[at]) {
+                    // Flang 21 calls it an argument, though the kernel has no parameter for it.
+                    raws[at].bits = raws[at].bits & !ffi::TGT_MAP_TARGET_PARAM | ffi::TGT_MAP_PTR_AND_OBJ;
+                }
+                decoder.variable(arrays, &raws, at..end, own)?;
             } else if !raws[at].has(ffi::TGT_MAP_ATTACH) || other_attachments.contains(&at) {
-                decoder.lone_item(raws, at, arrays.mapper(at), &other_attachments)?;
+                decoder.lone_item(&raws, at, arrays.mapper(at), &other_attachments)?;
             }
         }
         at = end;
@@ -97,6 +100,14 @@ fn end_of_members(raws: &[RawItem], parent: usize, mut pairs: &[Pair]) -> usize 
         end += 1;
     }
     end
+}
+
+/// # Safety
+/// The item is Flang's, and has members.
+unsafe fn is_link_variable(parent: &RawItem) -> bool {
+    let is_apart = parent.base != parent.begin && parent.base != 0 && parent.begin >= NULL_PAGE;
+    // SAFETY: a base that is apart from the members is that of their record, or a link variable's pointer.
+    is_apart && unsafe { address_in(parent.base) } == parent.begin && is_link_pointer(parent.base)
 }
 
 /// Whether the address is that of a pointer through which device code reaches a `declare target link` variable.
@@ -340,13 +351,8 @@ impl Decoder<'_> {
     /// Flang's own span may run on into a pointee. The members say whether they must be present.
     unsafe fn parent(&mut self, parent: &RawItem, span: Option<Range<usize>>) -> Result<()> {
         let span = span.unwrap_or(parent.begin..parent.begin);
-        let mut bits = parent.bits & !(ffi::TGT_MAP_PRESENT | ffi::TGT_MAP_DELETE | ffi::TGT_MAP_RETURN_PARAM);
-        // SAFETY: a base that is not the start of the members is that of their record, or a link variable's pointer.
-        let leads_to_members = parent.base != parent.begin && unsafe { address_in(parent.base) } == parent.begin;
-        if leads_to_members && is_link_pointer(parent.base) {
-            bits |= ffi::TGT_MAP_PTR_AND_OBJ;
-        }
-        // SAFETY: the pointer of a pointee is Flang's, or has just been found.
+        let bits = parent.bits & !(ffi::TGT_MAP_PRESENT | ffi::TGT_MAP_DELETE | ffi::TGT_MAP_RETURN_PARAM);
+        // SAFETY: the pointer of a pointee is Flang's, or a link variable's.
         let mut item = unsafe { RawItem { begin: span.start, size: span.len() as i64, bits, ..*parent }.item()? };
         item.kind.set(MapType::LOOKUP, span.is_empty());
         if self.kind != ConstructKind::Update {
