@@ -42,7 +42,10 @@ contains
     scalar = 5
     !$omp target data map(tofrom: scalar)
     !$omp target
-    scalar = scalar + 1
+    ! To assign to the allocatable itself, a kernel needs Flang's runtime, which is not packaged for GPUs.
+    associate (value => scalar)
+      value = value + 1
+    end associate
     !$omp end target
     if (scalar /= 5) error stop 'the host scalar changed early'
     !$omp end target data

@@ -13,6 +13,7 @@ program kernels
   call reductions()
   call clauses()
   call absurd_counts()
+  call assignment_by_flangs_runtime()
   !$omp parallel num_threads(3)
   call identity()
   call reductions()
@@ -40,6 +41,16 @@ contains
     end do
     call omp_set_default_device(0)
     if (device == 0 .or. .not. omp_is_initial_device()) error stop 'the host is confused'
+  end subroutine
+
+  subroutine assignment_by_flangs_runtime()
+    integer, allocatable :: scalar
+
+    scalar = 5
+    !$omp target map(tofrom: scalar)
+    scalar = scalar + merge(0, 1, omp_is_initial_device())
+    !$omp end target
+    if (scalar /= 6) error stop 'wrong allocatable scalar'
   end subroutine
 
   ! Each form visits each iteration once, and no other.

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tools import ROOT
-from tools.cuda.toolchain import CUDA, REFERENCE, architecture, build_for_gpu, build_kernel_language, build_ptx
+from tools.cuda.toolchain import CUDA, architecture, build_for_gpu, build_kernel_language, build_ptx
+from tools.gpu.borrowed import REFERENCE
 from tools.gpu.platform import Proxied
 from tools.harness import runner
 from tools.harness.compiler import BuildError

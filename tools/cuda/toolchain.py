@@ -3,15 +3,15 @@
 import argparse
 import importlib.util
 import os
-import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from tools.gpu.borrowed import REFERENCE, borrowed_runtime
 from tools.harness.compiler import Compiler
 from tools.installers.packages import CACHE, apt_install, conda_install
-from tools.installers.toolchain import RELEASES, SYSTEM_RELEASE, Toolchain
+from tools.installers.toolchain import IN_UNSTABLE, RELEASES, SYSTEM_RELEASE, Toolchain, is_fortran
 
 # CUDA 13's tools are on PyPI, but their cubins need a driver for 13. So the GPU bundle sets CUDA_TOOLS=12, whose
 # linker is only on conda-forge.
@@ -20,8 +20,6 @@ WHEELS = CACHE / "cuda-13.0"
 CUDA = CACHE / "cuda-12.9" if OLDER_TOOLS else WHEELS / "nvidia/cu13"
 SUPPORT = Path(__file__).resolve().parent / "support"
 GPU_RELEASES = RELEASES[1:]
-# The newest release that is packaged with a device runtime for NVIDIA.
-REFERENCE = Toolchain(19)
 
 
 def architecture(toolchain: Toolchain) -> int:
@@ -33,37 +31,38 @@ def search_path(toolchain: Toolchain) -> str:
     return f"{CUDA}/bin:{CUDA}/clang-{toolchain.version}:{toolchain.search_path}"
 
 
-def borrowed_runtime(compiler: Compiler) -> Path:
-    """The reference's device runtime, as the archive that the system's Clang links."""
-    shim, toolchain = SUPPORT / "shim.c", Toolchain(SYSTEM_RELEASE)
-    script = (
-        f"clang-{toolchain.version} --target=nvptx64-nvidia-cuda -march=sm_90 -O2 -flto -nogpulib -c "
-        f"{shlex.quote(str(shim))} && llvm-link {shlex.quote(str(REFERENCE.lib))}/libomptarget-nvptx-sm_90.bc shim.o "
-        '-o runtime.bc && llvm-ar rc "$2" runtime.bc'
-    )
-    return compiler.build(["sh", "-c", script, "sh"], shim, "libompdevice.a", search_path(toolchain))
+def runtime_flags(compiler: Compiler, toolchain: Toolchain) -> list[str]:
+    """Where the device runtime comes from."""
+    if IN_UNSTABLE and toolchain.version == 21:
+        return []
+    if not IN_UNSTABLE and toolchain.version == SYSTEM_RELEASE:
+        target = ["--target=nvptx64-nvidia-cuda", "-march=sm_90"]
+        runtime = borrowed_runtime(compiler, "libomptarget-nvptx-sm_90.bc", target)
+        return ["-nogpulib", "-Xoffload-linker", str(runtime), "-lomptarget"]
+    if not IN_UNSTABLE and toolchain.has_runtime:
+        return [f"--libomptarget-nvptx-bc-path={toolchain.lib}"]
+    return ["-nogpulib", f"--ptxas-path={SUPPORT}/ptxas", "-lomptarget"]
 
 
-def device_flags(compiler: Compiler, toolchain: Toolchain, flags: Sequence[str]) -> list[str]:
+def device_flags(compiler: Compiler, toolchain: Toolchain, source: Path, flags: Sequence[str]) -> list[str]:
     arch = f"sm_{architecture(toolchain)}"
     # By the macro, a test program leaves out the cases that no NVIDIA GPU can compile.
-    common = [f"--cuda-path={CUDA}", "-Wno-unknown-cuda-version", "-DFOR_NVIDIA"]
+    common = [] if is_fortran(source) else [f"--cuda-path={CUDA}", "-Wno-unknown-cuda-version", "-DFOR_NVIDIA"]
     if toolchain.version < 16:
         common += ["-fopenmp-targets=nvptx64-nvidia-cuda", "-Xopenmp-target", f"-march={arch}"]
     elif not any(flag.startswith("--offload-arch") for flag in flags):
         common.append(f"--offload-arch={arch}")
-    if toolchain.version == SYSTEM_RELEASE:
-        return [*common, "-nogpulib", "-Xoffload-linker", str(borrowed_runtime(compiler)), "-lomptarget"]
-    if toolchain.has_runtime:
-        return [*common, f"--libomptarget-nvptx-bc-path={toolchain.lib}"]
-    return [*common, f"--ptxas-path={SUPPORT}/ptxas", "-lomptarget"]
+    # Flang marks optimised code as having full debug information, which ptxas refuses.
+    if is_fortran(source) and "-g" in flags:
+        common.append("-O0")
+    return common + runtime_flags(compiler, toolchain)
 
 
 def build_for_gpu(
     compiler: Compiler, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str], runtime: Path
 ) -> Path:
     """Builds an executable or library for NVIDIA GPUs. Raises BuildError."""
-    own = device_flags(compiler, toolchain, flags)
+    own = device_flags(compiler, toolchain, source, flags)
     command = toolchain.command(source, *flags, *own, targets=None, runtime=runtime)
     return compiler.build(command, source, name, search_path(toolchain))
 

@@ -15,7 +15,8 @@ from pathlib import Path
 
 from tools import ROOT
 from tools.cuda.tests import OWN_TESTS, StandIn
-from tools.cuda.toolchain import CUDA, REFERENCE
+from tools.cuda.toolchain import CUDA
+from tools.gpu.borrowed import REFERENCE
 from tools.harness import programs, runner
 from tools.harness.programs import ANY_LINES, Case, Program
 from tools.harness.runner import Build

@@ -12,7 +12,7 @@ from tools.installers.toolchain import Toolchain
 class Proxied(Platform):
     """Each program is built twice: for the GPU, and for x86_64, whose kernels the stand-in runs in its place."""
 
-    features = frozenset({"devices", "large", "mistake", "unified"})
+    features = frozenset({"devices", "fortran", "large", "mistake", "unified"})
     # The settings with which the stand-in's kernels reach all host memory.
     unified_memory: Mapping[str, str]
 

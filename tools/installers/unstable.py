@@ -58,14 +58,14 @@ def install() -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--share", type=Path, action="append", default=[], metavar="FOLDER", help="one more to see")
-    parser.add_argument("command", nargs=argparse.REMAINDER, help="it sees the checkout, its own folder and /tmp")
+    parser.add_argument("command", nargs=argparse.REMAINDER, help="it sees the checkout, ., the toolchains and /tmp")
     options = parser.parse_args()
     install()
     if not options.command:
         return 0
-    shared = ["/proc", "/dev", "/tmp", *sorted({str(path.resolve()) for path in (ROOT, Path(), *options.share)})]
+    shared = ["/proc", "/dev", "/tmp", *sorted({str(path.resolve()) for path in (ROOT, Path(), CACHE, *options.share)})]
     enter = ["unshare", "--mount", "sh", "-ec", ENTER, "sh", str(TREE), f"{os.getuid()}:{os.getgid()}", *shared, "--"]
-    environment = ["env", "-C", str(Path.cwd()), "PATH=/usr/bin:/usr/sbin", "IN_UNSTABLE=1"]
+    environment = ["env", "-C", str(Path.cwd()), "PATH=/usr/bin:/usr/sbin", "IN_UNSTABLE=1", f"LLVM_RUNTIMES={CACHE}"]
     return subprocess.run([*SUDO, *enter, *environment, *options.command], check=False).returncode
 
 

@@ -17,11 +17,13 @@ static uint64_t send_copy(rpc_port *port, const char *text, uint64_t size) {
   return rpc_receive(port).words[0];
 }
 
-// The arguments have no padding between them.
+// The arguments have no padding between them. Each copy comes back before the result.
 static uint64_t begin(int unit, const char *file, uint64_t line) {
   rpc_port port = rpc_open(BEGIN_LIST_OUTPUT);
   uint64_t copy = send_copy(&port, file, text_size(file));
   rpc_send(&port, (rpc_packet){{unit | copy << 32, copy >> 32 | line << 32}});
+  char back[400];
+  rpc_receive_bytes(&port, back);
   return rpc_result(&port);
 }
 
@@ -29,6 +31,8 @@ static bool put_text(uint64_t cookie, const char *text, uint64_t length) {
   rpc_port port = rpc_open(ASCII);
   uint64_t copy = send_copy(&port, text, length);
   rpc_send(&port, (rpc_packet){{cookie, copy, length}});
+  char back[400];
+  rpc_receive_bytes(&port, back);
   return (uint8_t)rpc_result(&port);
 }
 #pragma omp end declare target
@@ -39,7 +43,7 @@ CASE(list_directed_output) {
   int status = -1;
 #pragma omp target map(from : status)
   {
-    uint64_t cookie = begin(6, __FILE__, __LINE__);
+    uint64_t cookie = begin(6, "kernel.f90", __LINE__);
     put_text(cookie, "the answer is", 13);
     rpc_call(INTEGER_32, cookie, 42 + omp_is_initial_device(), 0);
     status = rpc_call(END, cookie, 0, 0);

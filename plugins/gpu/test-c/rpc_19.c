@@ -1,5 +1,6 @@
 // The client of LLVM 19, which is behind a pointer and has short opcodes.
-// RELEASES: 19-
+// The device runtime of Debian's 21 has a client of its own, which would be the one to be connected.
+// RELEASES: 19-20 22-
 // FLAGS: -O1
 #define RPC_RELEASE 19
 #include "rpc_basics.h"

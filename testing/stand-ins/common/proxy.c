@@ -52,9 +52,7 @@ static int copy_of_image(const char *path) {
 EACH_NUMBER(DEFINE)
 static int (*const GIVE[])(void) = {EACH_NUMBER(LIST)};
 
-/* Makes the image's calls of `name` give `number`. */
-static void redirect(const struct link_map *map, const char *name, unsigned number) {
-  if (number >= sizeof GIVE / sizeof *GIVE) violation("proxy: %s cannot give %u", name, number);
+static void replace(const struct link_map *map, const char *name, void *function) {
   uintptr_t dynamic[DT_NUM] = {0};
   for (const Elf64_Dyn *entry = map->l_ld; entry->d_tag != DT_NULL; entry++)
     if (entry->d_tag < DT_NUM) dynamic[entry->d_tag] = entry->d_un.d_val;
@@ -64,8 +62,14 @@ static void redirect(const struct link_map *map, const char *name, unsigned numb
     if (strcmp((const char *)dynamic[DT_STRTAB] + symbols[ELF64_R_SYM(slots[i].r_info)].st_name, name)) continue;
     uintptr_t slot = map->l_addr + slots[i].r_offset, page = getpagesize();
     mprotect((void *)(slot & -page), page, PROT_READ | PROT_WRITE);
-    *(int (**)(void))slot = GIVE[number];
+    *(void **)slot = function;
   }
+}
+
+/* Makes the image's calls of `name` give `number`. */
+static void redirect(const struct link_map *map, const char *name, unsigned number) {
+  if (number >= sizeof GIVE / sizeof *GIVE) violation("proxy: %s cannot give %u", name, number);
+  replace(map, name, GIVE[number]);
 }
 
 struct proxy *proxy_open(const char *path, int device_number, int device_count) {
@@ -80,6 +84,7 @@ struct proxy *proxy_open(const char *path, int device_number, int device_count) 
   redirect(map, "omp_get_num_devices", device_count);
   redirect(map, "omp_get_initial_device", device_count);
   redirect(map, "omp_is_initial_device", 0);
+  for (const struct replacement *each = FLANG_RUNTIME; each->name; each++) replace(map, each->name, each->function);
   return proxy;
 }
 
@@ -109,11 +114,24 @@ struct stacked {
 };
 typedef void kernel_function(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, struct stacked);
 
+void call_with_words(void *function, const uint64_t *arguments, size_t count) {
+  if (count > MOST_ARGUMENTS)
+    violation("proxy: a kernel has %zu arguments, and the limit is %d", count, MOST_ARGUMENTS);
+  struct {
+    uint64_t first[6];
+    struct stacked rest;
+  } words = {0};
+  memcpy(&words, arguments, count * sizeof *arguments);
+  const uint64_t *first = words.first;
+  ((kernel_function *)function)(first[0], first[1], first[2], first[3], first[4], first[5], words.rest);
+}
+
 static struct {
   pthread_mutex_t turn;
   sem_t posted, finished;
-  kernel_function *kernel;
-  uint64_t words[MOST_ARGUMENTS];
+  void *kernel;
+  const uint64_t *arguments;
+  size_t count;
 } job = {.turn = PTHREAD_MUTEX_INITIALIZER};
 
 static void await(sem_t *semaphore) {
@@ -124,9 +142,7 @@ static void await(sem_t *semaphore) {
 static void *serve(void *unused) {
   for (;;) {
     await(&job.posted);
-    struct stacked rest;
-    memcpy(&rest, job.words + 6, sizeof rest);
-    job.kernel(job.words[0], job.words[1], job.words[2], job.words[3], job.words[4], job.words[5], rest);
+    call_with_words(job.kernel, job.arguments, job.count);
     sem_post(&job.finished);
   }
   return unused;
@@ -140,12 +156,9 @@ static void start_thread(void) {
 
 void proxy_call(void *kernel, const uint64_t *arguments, size_t count) {
   static pthread_once_t started = PTHREAD_ONCE_INIT;
-  if (count > MOST_ARGUMENTS)
-    violation("proxy: a kernel has %zu arguments, and the limit is %d", count, MOST_ARGUMENTS);
   pthread_once(&started, start_thread);
   pthread_mutex_lock(&job.turn);
-  job.kernel = (kernel_function *)kernel;
-  memcpy(job.words, arguments, count * sizeof *arguments);
+  job.kernel = kernel, job.arguments = arguments, job.count = count;
   sem_post(&job.posted);
   await(&job.finished);
   pthread_mutex_unlock(&job.turn);

@@ -21,4 +21,14 @@ void proxy_call(void *kernel, const uint64_t *arguments, size_t count);
 /* The same for Clang 23's CPU kernels, which take an array of pointers to the arguments. */
 void proxy_call_with_array(void *kernel, const uint64_t *arguments, size_t count);
 
+/* Calls a function on this thread. */
+void call_with_words(void *function, const uint64_t *arguments, size_t count);
+
+/* A function that a twin imports, and what it gets instead. A list ends with a null name. */
+struct replacement {
+  const char *name;
+  void *function;
+};
+extern const struct replacement FLANG_RUNTIME[];
+
 #endif
