@@ -1,8 +1,8 @@
 //! Exit.
 //!
-//! Exit handlers, destructors and other threads may still offload, so nothing is torn down. A library unregisters in the
-//! same way at exit as at `dlclose`. A handler that is newer than the library's tells the two apart, and at exit only the
-//! device's destructors run.
+//! Exit handlers, destructors and other threads may still offload, so nothing is torn down. A library unregisters in
+//! the same way at exit as at `dlclose`. A handler that is newer than the library's tells the two apart, and at exit
+//! only the device's destructors run.
 //!
 //! libomp's destructor dismisses its helper threads and then waits for their tasks, so exit first waits for those.
 //!

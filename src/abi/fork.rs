@@ -2,7 +2,8 @@
 //!
 //! The forking thread first waits until no other thread is opening a plugin, starting a device, or loading an image
 //! (`base::fork`). Then it takes every lock of the core, so the child finds each structure whole. The child forgets the
-//! constructs that other threads were in. It keeps the devices whose state is the process's memory, and refuses the rest.
+//! constructs that other threads were in. It keeps the devices whose state is the process's memory, and refuses the
+//! rest.
 //!
 //! If the wait times out, the child loads an unfinished image again. After an unfinished start it starts no device.
 

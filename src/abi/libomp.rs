@@ -1,7 +1,8 @@
 //! The program's own libomp. Its name and its age vary, so its functions are looked up in the process.
 
+use super::plt;
 use crate::{
-    base::{Cause, Result, SETTINGS},
+    base::{Cause, Result, SETTINGS, fork},
     device::registry,
 };
 use omptarget_ffi::{ident_t, kmp_depend_info, kmp_task};
@@ -28,8 +29,9 @@ macro_rules! functions {
         impl Functions {
             #[allow(clippy::missing_transmute_annotations, reason = "each field has the type")]
             fn find() -> Self {
+                let find = |name: &str| CStr::from_bytes_with_nul(name.as_bytes()).map_or(ptr::null_mut(), symbol);
                 // SAFETY: each type is the signature that libomp gives the name, and null becomes `None`.
-                unsafe { Self { $($name: mem::transmute(symbol(c_name(concat!(stringify!($name), "\0")))),)* } }
+                unsafe { Self { $($name: mem::transmute(find(concat!(stringify!($name), "\0"))),)* } }
             }
         }
     };
@@ -53,15 +55,19 @@ functions! {
     __kmpc_omp_wait_deps: fn(*const ident_t, i32, i32, Dependences, i32, Dependences);
 }
 
-fn c_name(text: &'static str) -> &'static CStr {
-    CStr::from_bytes_with_nul(text.as_bytes()).expect("an identifier and a NUL")
+/// Calls a function of libomp's, and returns `None` if it is not there. It needs an `unsafe` block.
+macro_rules! call {
+    ($name:ident $arguments:tt) => {
+        $crate::abi::libomp::functions().and_then(|libomp| libomp.$name).map(|function| function $arguments)
+    };
 }
+pub(super) use call;
 
 static FUNCTIONS: OnceBox<Functions> = OnceBox::new();
 
 #[inline]
 pub fn functions() -> Option<&'static Functions> {
-    FUNCTIONS.get().or_else(find_functions)
+    FUNCTIONS.get().or_else(|| fork::postponed(find_functions))
 }
 
 /// Remembers nothing until libomp is there. Threads may race, since `dlsym` must not be called under a lock.
@@ -69,14 +75,11 @@ pub fn functions() -> Option<&'static Functions> {
 fn find_functions() -> Option<&'static Functions> {
     let found = Functions::find();
     // The functions are kept for good, so libomp must stay when the library that needed it is closed.
-    keep_loaded(found.omp_get_default_device? as usize);
-    Some(FUNCTIONS.get_or_init(|| Box::new(found)))
-}
-
-fn keep_loaded(address: usize) {
+    let path = objects::path_of(found.omp_get_default_device? as usize);
     let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
     // SAFETY: the library is loaded already, so no constructor runs.
-    drop(objects::path_of(address).map(|path| unsafe { libloading::os::unix::Library::open(Some(path), flags) }));
+    drop(path.map(|path| unsafe { libloading::os::unix::Library::open(Some(path), flags) }));
+    Some(FUNCTIONS.get_or_init(|| Box::new(found)))
 }
 
 /// Set once libomp has started.
@@ -99,7 +102,7 @@ pub fn default_device() -> i32 {
 #[cold]
 fn learn_default_device() -> i32 {
     let Some(libomp) = functions() else { return 0 };
-    match libomp.omp_get_default_device.as_ref().filter(|_| has_started(libomp)) {
+    match libomp.omp_get_default_device.as_ref().filter(|_| has_started()) {
         // SAFETY: it has no precondition.
         Some(get) => unsafe { DEFAULT_DEVICE.get_or_init(|| get)() },
         None => {
@@ -111,9 +114,9 @@ fn learn_default_device() -> i32 {
 
 /// Starting libomp takes longer than all else in a short program. Until it has met a thread, and with no variable
 /// that it would act on, nothing can have changed the default device.
-fn has_started(libomp: &Functions) -> bool {
+fn has_started() -> bool {
     // SAFETY: it reads a counter, and starts nothing.
-    SETTINGS.concerns_libomp || libomp.__kmpc_global_num_threads.is_none_or(|count| unsafe { count(ptr::null()) } > 0)
+    SETTINGS.concerns_libomp || unsafe { call!(__kmpc_global_num_threads(ptr::null())) } != Some(0)
 }
 
 /// Whether libomp has an OMPT tool, or would find one if it were started.
@@ -123,22 +126,27 @@ pub fn may_have_tool() -> bool {
     // libomp has a function of that name too, which only passes the call on.
     let is_tools = |start: usize| own_span.as_ref().is_none_or(|own| !own.contains(&start));
     let has_tool = |name: &CString| objects::symbol_in(name, c"ompt_start_tool").is_some_and(is_tools);
-    has_started(libomp) || objects::names().iter().any(has_tool)
+    has_started() || objects::names().iter().any(has_tool)
 }
 
 /// Whether a clause or a setting limits the threads of the current task.
 pub fn has_thread_limit() -> bool {
-    let ask = functions().filter(|libomp| has_started(libomp)).and_then(|libomp| libomp.omp_get_thread_limit);
     // SAFETY: it has no precondition.
-    ask.is_some_and(|ask| unsafe { ask() } < LEAST_DEFAULT_THREAD_LIMIT)
+    has_started() && unsafe { call!(omp_get_thread_limit()) }.is_some_and(|limit| limit < LEAST_DEFAULT_THREAD_LIMIT)
 }
 
 pub fn set_default_device(number: i32) {
-    if let Some(set) = functions().and_then(|libomp| libomp.omp_set_default_device) {
-        // SAFETY: it has no precondition.
-        unsafe { set(number) }
-    }
+    // SAFETY: it has no precondition.
+    unsafe { call!(omp_set_default_device(number)) };
 }
+
+/// libomp's number for this thread. It starts libomp.
+fn thread_number() -> Option<i32> {
+    // SAFETY: it takes a null location.
+    unsafe { call!(__kmpc_global_thread_num(ptr::null())) }
+}
+
+pub const CHECKED: &str = "`has_task_functions` has found it";
 
 /// Whether the functions that make, submit and wait for tasks are there.
 pub fn has_task_functions() -> bool {
@@ -151,42 +159,36 @@ pub fn has_task_functions() -> bool {
 
 /// If this is one of libomp's hidden helper threads, how many of them run tasks.
 pub fn helpers_with_this_thread() -> Option<i32> {
-    // SAFETY: it takes a null location.
-    let number = unsafe { functions()?.__kmpc_global_thread_num?(ptr::null()) };
-    is_hidden_helper(number).then(|| hidden_helper_threads() - 1)
+    is_hidden_helper(thread_number()?).then(|| hidden_helper_threads() - 1)
 }
 
 /// Whether libomp has enough threads for its hidden helpers to be among them. It starts nothing.
 pub fn may_have_helpers() -> bool {
-    let count = FUNCTIONS.get().and_then(|libomp| libomp.__kmpc_global_num_threads);
     // SAFETY: it takes a null location, and only reads a counter.
-    count.is_some_and(|count| unsafe { count(ptr::null()) } > hidden_helper_threads().max(1))
+    unsafe { call!(__kmpc_global_num_threads(ptr::null())) }.is_some_and(|count| count > hidden_helper_threads().max(1))
 }
 
 /// `taskwait`, unless this thread is in a parallel region, where libomp does not wait at exit either.
-pub fn wait_for_children() -> Option<()> {
-    let libomp = FUNCTIONS.get()?;
+pub fn wait_for_children() {
     // SAFETY: each takes a null location, and the thread's number is libomp's own.
     unsafe {
-        let thread = libomp.__kmpc_global_thread_num.filter(|_| libomp.omp_get_level.is_some_and(|get| get() == 0))?;
-        libomp.__kmpc_omp_taskwait?(ptr::null(), thread(ptr::null()));
+        let thread = thread_number().filter(|_| call!(omp_get_level()) == Some(0));
+        thread.map(|thread| call!(__kmpc_omp_taskwait(ptr::null(), thread)));
     }
-    Some(())
 }
 
-pub fn skip_destructor() -> Option<()> {
-    FUNCTIONS.get()?.__kmpc_global_num_threads.map(|function| super::plt::skip_destructors(function as usize))
+pub fn skip_destructor() {
+    functions().and_then(|libomp| libomp.__kmpc_omp_task).inspect(|&any| plt::skip_destructors(any as usize));
 }
 
 /// Where the current task keeps a handle that libomp polls until it is null, if the task may finish that way.
 pub fn async_handle() -> Option<*mut *mut c_void> {
-    let libomp = functions()?;
-    let handle_of = libomp.__kmpc_omp_get_target_async_handle_ptr.filter(|&function| can_poll(function as usize))?;
+    let handle_of = functions()?.__kmpc_omp_get_target_async_handle_ptr.filter(|&it| can_poll(it as usize))?;
+    let thread = thread_number()?;
     // SAFETY: these only read the calling thread's state.
     unsafe {
-        let thread = libomp.__kmpc_global_thread_num?(ptr::null());
         // The children of a final task run on the spot, and nothing would wait for one that is not done.
-        let may_defer = libomp.__kmpc_omp_has_task_team?(thread) && libomp.omp_in_final?() == 0;
+        let may_defer = call!(__kmpc_omp_has_task_team(thread))? && call!(omp_in_final())? == 0;
         may_defer.then(|| handle_of(thread)).filter(|handle| !handle.is_null() && (**handle).is_null())
     }
 }
@@ -212,33 +214,26 @@ pub fn spawn_task(dependences: &[kmp_depend_info], job: Box<dyn FnOnce() + Send>
     }
     const TIED: i32 = 1;
     const ANY_DEVICE: i64 = -1;
-    let Some(&Functions {
-        __kmpc_global_thread_num: Some(thread_number),
-        __kmpc_omp_target_task_alloc: Some(allocate),
-        __kmpc_omp_task_with_deps: Some(submit),
-        ..
-    }) = functions()
-    else {
+    let Some(thread) = thread_number().filter(|_| has_task_functions()) else {
         return Err(Cause::Unsupported("it needs libomp, which the program has not loaded".into()).into());
     };
     // libomp writes to the list while it merges duplicates.
-    let mut list = dependences.to_vec();
+    let (mut list, none) = (dependences.to_vec(), ptr::null());
     // SAFETY: the task has room for the job in its shared data, and libomp reads the list before it returns.
     unsafe {
-        let thread = thread_number(ptr::null());
-        let task = allocate(ptr::null(), thread, TIED, size_of::<kmp_task>(), size_of_val(&job), run, ANY_DEVICE);
+        let (size, shared) = (size_of::<kmp_task>(), size_of_val(&job));
+        let task =
+            call!(__kmpc_omp_target_task_alloc(none, thread, TIED, size, shared, run, ANY_DEVICE)).expect(CHECKED);
         (*task).shareds.cast::<Box<dyn FnOnce() + Send>>().write(job);
-        submit(ptr::null(), thread, task, list.len() as i32, list.as_mut_ptr(), 0, ptr::null());
+        call!(__kmpc_omp_task_with_deps(none, thread, task, list.len() as i32, list.as_mut_ptr(), 0, ptr::null()));
     }
     Ok(())
 }
 
 /// Waits for the sibling tasks that the dependences name.
 pub fn wait_for(dependences: &[kmp_depend_info]) {
-    let needed = functions().and_then(|libomp| libomp.__kmpc_global_thread_num.zip(libomp.__kmpc_omp_wait_deps));
-    if let Some((thread_number, wait)) = needed.filter(|_| !dependences.is_empty()) {
-        let mut list = dependences.to_vec();
-        // SAFETY: libomp is done with the list when it returns.
-        unsafe { wait(ptr::null(), thread_number(ptr::null()), list.len() as i32, list.as_mut_ptr(), 0, ptr::null()) }
-    }
+    let Some(thread) = (!dependences.is_empty()).then(thread_number).flatten() else { return };
+    let mut list = dependences.to_vec();
+    // SAFETY: libomp is done with the list when it returns.
+    unsafe { call!(__kmpc_omp_wait_deps(ptr::null(), thread, list.len() as i32, list.as_mut_ptr(), 0, ptr::null())) };
 }

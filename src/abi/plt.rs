@@ -50,8 +50,8 @@ fn slots<'a>(object: &Object<'a>) -> Option<impl Iterator<Item = (&'a CStr, usiz
     }))
 }
 
-/// Redirects the calls of the binary at `address` to other functions, if it makes any of them and `is_ready` agrees. A call
-/// that cannot be redirected stays as it is.
+/// Redirects the calls of the binary at `address` to other functions, if it makes any of them and `is_ready` agrees. A
+/// call that cannot be redirected stays as it is.
 ///
 /// # Safety
 /// Each function can stand in for the one named, and no other thread runs the binary's code.
@@ -66,7 +66,8 @@ pub unsafe fn redirect(address: usize, calls: &[(&CStr, *const ())], is_ready: i
     };
     let found = objects::at(address, find).flatten().filter(|found| !found.is_empty() && is_ready());
     for (slot, function) in found.into_iter().flatten() {
-        // SAFETY: the loader has written the slot itself, and this function's contract covers the new value and the threads.
+        // SAFETY: the loader has written the slot itself, and this function's contract covers the new value and the
+        // threads.
         drop(unsafe { objects::patch_word(slot, function as usize) });
     }
 }

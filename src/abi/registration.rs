@@ -49,8 +49,8 @@ pub fn register(decode: impl FnOnce() -> Binary) {
     start();
     fork::postponed(|| {
         let binary = decode();
-        // A driver shuts down in an exit handler that it registers when it starts. Only later handlers can still use it,
-        // and the binary registers its own right after this call.
+        // A driver shuts down in an exit handler that it registers when it starts. Only later handlers can still use
+        // it, and the binary registers its own right after this call.
         if SETTINGS.policy != Policy::Disabled && (SETTINGS.start_early || binary.has_destructors) {
             discovery::Discovery::of(&binary);
         }

@@ -44,7 +44,7 @@ pub fn read(address: usize, into: &mut [u8]) -> io::Result<()> {
 }
 
 /// Starts fetching a small range, so that its cache miss overlaps those of the table.
-#[inline(always)]
+#[inline]
 pub fn prefetch(begin: usize, size: usize) {
     #[cfg(target_arch = "x86_64")]
     for address in [begin, begin.wrapping_add(size).wrapping_sub(1)] {

@@ -40,7 +40,7 @@ impl Node {
     ///
     /// It counts groups and then keys. Unlike a binary search's, these loads are independent, so a node
     /// that is not in the cache costs one miss.
-    #[inline(always)]
+    #[inline]
     fn place(&self, key: usize) -> usize {
         let at_most = |place: usize| usize::from(self.pairs[place % WIDTH].0 <= key);
         let mut first = 0;
@@ -53,7 +53,7 @@ impl Node {
         (first + usize::from(second.0 <= key) + usize::from(third.0 <= key) + usize::from(fourth.0 <= key)) % WIDTH
     }
 
-    #[inline(always)]
+    #[inline]
     fn spans(&self, key: usize) -> bool {
         (self.pairs[0].0..=self.pairs[self.len.wrapping_sub(1) % WIDTH].0).contains(&key)
     }
@@ -65,7 +65,7 @@ impl Node {
     }
 
     /// A short node is searched and shifted in one loop, which beats a search and a `memmove`.
-    #[inline(always)]
+    #[inline]
     fn insert(&mut self, pair: Pair) {
         let mut at = self.len % WIDTH;
         if at > SHORT {
@@ -82,7 +82,7 @@ impl Node {
     }
 
     /// The key must be there.
-    #[inline(always)]
+    #[inline]
     fn remove(&mut self, key: usize) {
         if self.len > SHORT {
             let at = self.place(key);
@@ -114,7 +114,7 @@ pub struct Index {
 
 impl Index {
     /// The pair with the greatest key that is at most `key`.
-    #[inline(always)]
+    #[inline]
     pub fn floor(&self, key: usize) -> Option<Pair> {
         let key = key.min(UNUSED.0 - 1);
         let leaf = if self.height == 0 { self.nodes.first()? } else { &self.nodes[self.leaf_for(key)] };
@@ -170,7 +170,7 @@ impl Index {
     }
 
     /// The key must be new.
-    #[inline(always)]
+    #[inline]
     pub fn insert(&mut self, key: usize, value: usize) {
         match self.nodes.first_mut() {
             Some(root) if self.height == 0 && root.len < WIDTH => root.insert((key, value)),
@@ -179,7 +179,7 @@ impl Index {
     }
 
     /// The leaf for a key, if adding or removing that changes no branch.
-    #[inline(always)]
+    #[inline]
     fn leaf_for_local_change(&mut self, key: usize) -> Option<&mut Node> {
         let leaf = self.leaf_for(key);
         self.nodes.get_mut(leaf).filter(|leaf| leaf.pairs[0].0 < key && leaf.len < WIDTH && leaf.len > SPARSE + 1)
@@ -239,7 +239,7 @@ impl Index {
     }
 
     /// The key must be there.
-    #[inline(always)]
+    #[inline]
     pub fn remove(&mut self, key: usize) {
         if self.height == 0 { self.nodes[0].remove(key) } else { self.remove_deep(key) }
     }

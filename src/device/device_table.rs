@@ -179,6 +179,11 @@ fn start(number: i64) -> Result<Target<&'static Device>> {
 }
 
 impl Target<&'static Device> {
+    #[inline]
+    pub fn device(self) -> Option<&'static Device> {
+        if let Self::Device(device) = self { Some(device) } else { None }
+    }
+
     /// For whatever looks at mappings, since an image brings those of its variables.
     #[inline]
     pub fn with_images(self) -> Result<Self> {

@@ -93,7 +93,7 @@ impl Images {
     fn take(&self, id: Id, reason: &str) -> Option<Module> {
         let State { loaded, kernels, .. } = &mut *self.state.lock();
         let module = mem::replace(&mut loaded.get_mut(&id)?.module, Err(reason.into())).ok()?;
-        module.kernels().for_each(|(key, _)| _ = kernels.remove(&(key, id)));
+        module.kernels.iter().for_each(|&(key, _)| _ = kernels.remove(&(key, id)));
         Some(module)
     }
 }
@@ -150,8 +150,8 @@ impl Device {
             module.unload(self);
             return mapped.unwrap_or(Ok(()));
         };
-        let variables = &module.variables().to_vec();
-        state.kernels.extend(module.kernels().map(|(key, kernel)| ((key, id), kernel)));
+        let variables = &module.variables.clone();
+        state.kernels.extend(module.kernels.iter().map(|&(key, kernel)| ((key, id), kernel)));
         state.loaded.insert(id, Loaded { binary: Arc::clone(&binary), module: Ok(module) });
         drop(state);
         let (device, image) = (self.number(), &*binary.images[index].bytes);
@@ -166,7 +166,7 @@ impl Device {
         self.images().state.lock().loaded.remove(&id);
         let Some(module) = module else { return };
         module.unmap_variables(self);
-        let (device, variables) = (self.number(), module.variables());
+        let (device, variables) = (self.number(), &module.variables);
         log::debug!("device {device} unloads the binary at {:#x}", binary.range.start);
         events::emit(|| Event::ImageUnloaded { device, binary: binary.descriptor, variables });
         module.unload(self);
@@ -193,7 +193,8 @@ impl Device {
     #[cold]
     pub fn exchange_replicas(&self, region: usize) -> Result<()> {
         let state = self.images().state.lock();
-        let replicas = state.find(region).and_then(|(id, _)| Some(state.loaded[&id].module.as_ref().ok()?.replicas()));
+        let replicas =
+            state.find(region).and_then(|(id, _)| Some(state.loaded[&id].module.as_ref().ok()?.replicas.clone()));
         drop(state);
         replicas.map_or(Ok(()), |replicas| replicas.exchange(self))
     }

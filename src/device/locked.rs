@@ -1,4 +1,5 @@
-//! The host memory that the program has page-locked for a device. Locks nest, and a range inside another shares its lock.
+//! The host memory that the program has page-locked for a device. Locks nest, and a range inside another shares its
+//! lock.
 
 use super::plugin::Driver;
 use crate::base::{Cause, Error, Result, Span, host_memory};

@@ -19,13 +19,13 @@ pub struct Module {
     /// The plugin may keep a pointer to its description of the image, and returns a table for it.
     handles: Option<(Box<PluginImage>, usize)>,
     /// With the host's key for each.
-    kernels: Vec<(usize, Kernel)>,
-    variables: Vec<Mapping>,
+    pub kernels: Vec<(usize, Kernel)>,
+    pub variables: Vec<Mapping>,
     /// Under unified memory, the host's own variables, which are present without a copy.
     unified: Vec<Mapping>,
     /// The host addresses of the variables that are constants.
     constants: BTreeSet<usize>,
-    replicas: Arc<Replicas>,
+    pub replicas: Arc<Replicas>,
     destructors: Vec<usize>,
 }
 
@@ -90,18 +90,6 @@ impl Module {
             self.unified.push(Mapping::permanent(host.clone(), host.start, *name, Origin::Unified));
         }
         constructors.into_iter().try_for_each(|constructor| run_alone(device, constructor))
-    }
-
-    pub fn kernels(&self) -> impl Iterator<Item = (usize, Kernel)> {
-        self.kernels.iter().copied()
-    }
-
-    pub fn variables(&self) -> &[Mapping] {
-        &self.variables
-    }
-
-    pub fn replicas(&self) -> Arc<Replicas> {
-        Arc::clone(&self.replicas)
     }
 
     /// A variable that an earlier image has mapped becomes a replica. After a failure, call `unmap_variables`.

@@ -3,7 +3,7 @@
 use super::{
     device_table,
     discovery::DeviceInfo,
-    selector::{Selector, TRAITS, parse, select},
+    selector::{TRAITS, select},
 };
 use crate::base::or_warn;
 use omptarget_support::{
@@ -13,14 +13,18 @@ use omptarget_support::{
 use once_cell::sync::Lazy;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+fn parse(text: &str) -> Option<String> {
+    select(text, &[]).map(|_| text.into())
+}
+
 /// The devices that the program may use, in the order of their numbers; or why there is none.
 pub fn available(devices: &[DeviceInfo]) -> Result<Vec<&DeviceInfo>, String> {
     const NAME: &str = "OMP_AVAILABLE_DEVICES";
-    static LIST: Lazy<Option<Vec<Selector>>> =
+    static LIST: Lazy<Option<String>> =
         Lazy::new(|| or_warn(setting::read(NAME, || format!("a list of * or {TRAITS}"), parse)));
     let devices: Vec<&DeviceInfo> = devices.iter().collect();
     let Some(list) = &*LIST else { return Ok(bound(devices)) };
-    let chosen: Vec<&DeviceInfo> = select(list, &devices).into_iter().map(|place| devices[place]).collect();
+    let chosen: Vec<&DeviceInfo> = select(list, &devices).into_iter().flatten().map(|index| devices[index]).collect();
     if chosen.is_empty() {
         Err(format!("{NAME} selects none of the {} devices", devices.len()))
     } else {
@@ -36,9 +40,9 @@ fn bound(mut devices: Vec<&DeviceInfo>) -> Vec<&DeviceInfo> {
     }
     let best = devices.iter().map(|info| info.properties.kind).min();
     devices.retain(|info| Some(info.properties.kind) == best);
-    let place = rank::find().map_or(0, |rank| rank.on_node as usize).checked_rem(devices.len());
+    let index = rank::find().map_or(0, |rank| rank.on_node as usize).checked_rem(devices.len());
     // A library that comes later brings no second device.
-    place.filter(|_| device_table::slots().next().is_none()).map(|place| devices[place]).into_iter().collect()
+    index.filter(|_| device_table::slots().next().is_none()).map(|index| devices[index]).into_iter().collect()
 }
 
 enum DefaultDevice {
@@ -47,7 +51,7 @@ enum DefaultDevice {
     Ignored,
     Initial,
     Invalid,
-    Traits(Vec<Selector>),
+    Traits(String),
 }
 
 const DEFAULT_DEVICE: &str = "OMP_DEFAULT_DEVICE";
@@ -78,7 +82,7 @@ pub fn default_device_to_set() -> Option<i32> {
         Some(DefaultDevice::Traits(list)) => {
             let devices: Vec<&DeviceInfo> =
                 device_table::slots().take(device_table::count()).map(|slot| &slot.info).collect();
-            select(list, &devices).first().copied().unwrap_or(NO_SUCH_DEVICE)
+            select(list, &devices).into_iter().flatten().next().unwrap_or(NO_SUCH_DEVICE)
         }
     };
     if CHOSEN.swap(number, Ordering::Relaxed) == number {

@@ -1,34 +1,30 @@
 //! OpenMP 6.0's language for choosing devices by their traits.
 
 use super::discovery::DeviceInfo;
+use std::collections::BTreeSet;
 
 pub const TRAITS: &str = "kind(cpu|gpu|nohost|any), vendor(NAME), arch(NAME), isa(NAME), uid(UID) or a number, \
                       combined with !, &&, || and parentheses, and perhaps followed by [INDEX] or [FIRST:COUNT:STRIDE]";
 const DEEPEST: usize = 32;
 
-pub enum Selector {
-    Every,
-    Number(usize),
-    Trait(String, String),
-    Not(Box<Selector>),
-    All(Vec<Selector>),
-    Any(Vec<Selector>),
-    /// First, count and stride among the devices that match.
-    Section(Box<Selector>, [usize; 3]),
+/// Each method parses one construct from the text, and returns the devices that it selects, in rising order.
+struct Parser<'a> {
+    /// What is left, in lower case.
+    text: &'a str,
+    count: usize,
+    /// Whether the device with an index has a trait with a value.
+    has_trait: &'a dyn Fn(usize, &str, &str) -> bool,
 }
-
-/// The text that is left, in lower case.
-struct Parser<'a>(&'a str);
 
 impl<'a> Parser<'a> {
     fn take(&mut self, token: &str) -> bool {
-        self.0.trim_start().strip_prefix(token).map(|rest| self.0 = rest).is_some()
+        self.text.trim_start().strip_prefix(token).map(|rest| self.text = rest).is_some()
     }
 
     fn take_while(&mut self, belongs: impl Fn(char) -> bool) -> &'a str {
-        let text = self.0.trim_start();
+        let text = self.text.trim_start();
         let (word, rest) = text.split_at(text.find(|c| !belongs(c)).unwrap_or(text.len()));
-        self.0 = rest;
+        self.text = rest;
         word
     }
 
@@ -36,11 +32,11 @@ impl<'a> Parser<'a> {
         self.take_while(|c| c.is_ascii_digit()).parse().ok()
     }
 
-    fn separated(
-        &mut self,
-        separator: &str,
-        mut part: impl FnMut(&mut Self) -> Option<Selector>,
-    ) -> Option<Vec<Selector>> {
+    fn those(&self, is_selected: impl Fn(&usize) -> bool) -> Vec<usize> {
+        (0..self.count).filter(is_selected).collect()
+    }
+
+    fn separated<T>(&mut self, separator: &str, mut part: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         let mut parts = vec![part(self)?];
         while self.take(separator) {
             parts.push(part(self)?);
@@ -49,14 +45,14 @@ impl<'a> Parser<'a> {
     }
 
     /// A section applies to the whole expression before it.
-    fn selector(&mut self, depth: usize) -> Option<Selector> {
-        let conjunction = |parser: &mut Self| parser.separated("&&", |parser| parser.operand(depth)).map(Selector::All);
-        let selector = Selector::Any(self.separated("||", conjunction)?);
+    fn selector(&mut self, depth: usize) -> Option<Vec<usize>> {
+        let terms = self.separated("||", |parser| parser.separated("&&", |parser| parser.operand(depth)))?;
+        let selected = self.those(|index| terms.iter().any(|term| term.iter().all(|set| set.contains(index))));
         if !self.take("[") {
-            return Some(selector);
+            return Some(selected);
         }
         let first = self.number();
-        let section = match self.take(":") {
+        let [first, length, stride] = match self.take(":") {
             false => [first?, 1, 1],
             true => [
                 first.unwrap_or(0),
@@ -64,34 +60,33 @@ impl<'a> Parser<'a> {
                 if self.take(":") { self.number()? } else { 1 },
             ],
         };
-        (self.take("]") && section[2] > 0).then(|| Selector::Section(Box::new(selector), section))
+        (self.take("]") && stride > 0).then(|| selected.into_iter().skip(first).step_by(stride).take(length).collect())
     }
 
-    fn operand(&mut self, depth: usize) -> Option<Selector> {
+    fn operand(&mut self, depth: usize) -> Option<Vec<usize>> {
         let deeper = (depth < DEEPEST).then_some(depth + 1)?;
         if self.take("*") {
-            return Some(Selector::Every);
+            return Some(self.those(|_| true));
         } else if self.take("!") {
-            return Some(Selector::Not(Box::new(self.operand(deeper)?)));
+            return self.operand(deeper).map(|excluded| self.those(|index| !excluded.contains(index)));
         } else if self.take("(") {
             return self.selector(deeper).filter(|_| self.take(")"));
         }
         let name = self.take_while(|c| c.is_ascii_alphabetic());
         if name.is_empty() {
-            return self.number().map(Selector::Number);
+            return self.number().map(|number| self.those(|&index| index == number));
         }
         let value = self.take("(").then(|| self.take_while(|c| c != ')').trim().trim_matches('"'))?;
         let is_known = match name {
             "kind" => ["cpu", "gpu", "fpga", "host", "nohost", "any"].contains(&value),
             _ => ["vendor", "arch", "isa", "uid"].contains(&name) && !value.is_empty(),
         };
-        (is_known && self.take(")")).then(|| Selector::Trait(name.into(), value.into()))
+        (is_known && self.take(")")).then(|| self.those(|&index| (self.has_trait)(index, name, value)))
     }
-}
 
-pub fn parse(text: &str) -> Option<Vec<Selector>> {
-    let mut parser = Parser(text.trim_matches('"'));
-    parser.separated(",", |parser| parser.selector(0)).filter(|_| parser.0.trim().is_empty())
+    fn list(mut self) -> Option<Vec<usize>> {
+        self.separated(",", |parser| parser.selector(0)).filter(|_| self.text.trim().is_empty()).map(|it| it.concat())
+    }
 }
 
 fn has_trait(info: &DeviceInfo, name: &str, value: &str) -> bool {
@@ -104,58 +99,31 @@ fn has_trait(info: &DeviceInfo, name: &str, value: &str) -> bool {
     }
 }
 
-impl Selector {
-    /// The places, of `count`, that match. `has` tells whether a place has a trait.
-    fn matches(&self, count: usize, has: &dyn Fn(usize, &str, &str) -> bool) -> Vec<usize> {
-        let inner = match self {
-            Self::Every | Self::Number(_) | Self::Trait(..) => &[],
-            Self::Not(inner) | Self::Section(inner, _) => std::slice::from_ref(&**inner),
-            Self::All(parts) | Self::Any(parts) => parts,
-        };
-        let sets: Vec<Vec<usize>> = inner.iter().map(|part| part.matches(count, has)).collect();
-        let wanted = |place: &usize| match self {
-            Self::Every => true,
-            Self::Number(number) => place == number,
-            Self::Trait(name, value) => has(*place, name, value),
-            Self::Not(_) => !sets[0].contains(place),
-            Self::All(_) => sets.iter().all(|set| set.contains(place)),
-            Self::Any(_) => sets.iter().any(|set| set.contains(place)),
-            Self::Section(_, [first, length, stride]) => {
-                sets[0].iter().skip(*first).step_by(*stride).take(*length).any(|p| p == place)
-            }
-        };
-        (0..count).filter(wanted).collect()
-    }
-}
-
-/// The indices of the devices that the list selects, in its order and each once.
-pub fn select(list: &[Selector], infos: &[&DeviceInfo]) -> Vec<usize> {
-    let has = |place: usize, name: &str, value: &str| has_trait(infos[place], name, value);
-    let mut chosen = Vec::new();
-    for place in list.iter().flat_map(|selector| selector.matches(infos.len(), &has)) {
-        if !chosen.contains(&place) {
-            chosen.push(place);
-        }
-    }
-    chosen
+/// The indices of the devices that a list selects, in its order and each once. `None` if the text is no such list.
+pub fn select(text: &str, infos: &[&DeviceInfo]) -> Option<Vec<usize>> {
+    let has_trait = &|index: usize, name: &str, value: &str| has_trait(infos[index], name, value);
+    let (mut chosen, mut seen) =
+        (Parser { text: text.trim_matches('"'), count: infos.len(), has_trait }.list()?, BTreeSet::new());
+    chosen.retain(|&index| seen.insert(index));
+    Some(chosen)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Places 0 to 2 are GPUs, of which the last is another vendor's; 3 and 4 are CPUs.
+    /// Devices 0 to 2 are GPUs, of which the last is another vendor's; 3 and 4 are CPUs.
     fn matching(text: &str) -> Option<Vec<usize>> {
-        let has = |place: usize, name: &str, value: &str| match name {
-            "kind" => (value == "gpu") == (place < 3),
-            _ => (value == "a") == (place < 2),
+        let has = |device: usize, name: &str, value: &str| match name {
+            "kind" => (value == "gpu") == (device < 3),
+            _ => (value == "a") == (device < 2),
         };
-        Some(parse(text)?.iter().flat_map(|selector| selector.matches(5, &has)).collect())
+        Parser { text, count: 5, has_trait: &has }.list()
     }
 
     #[test]
     fn selectors_combine() {
-        for (text, places) in [
+        for (text, devices) in [
             ("*", vec![0, 1, 2, 3, 4]),
             (" kind( cpu ) , 1", vec![3, 4, 1]),
             ("kind(gpu) && !vendor(a)", vec![2]),
@@ -165,7 +133,7 @@ mod tests {
             ("*[0:2:3]", vec![0, 3]),
             ("kind(gpu)[7]", vec![]),
         ] {
-            assert_eq!(matching(text), Some(places), "{text}");
+            assert_eq!(matching(text), Some(devices), "{text}");
         }
         for text in ["gpu", "kind(tpu)", "kind(gpu", "kind(gpu) &", "*[]", "*[0:1:0]", "1,", &"(".repeat(9999)] {
             assert_eq!(matching(text), None, "{text}");

@@ -154,7 +154,8 @@ impl Device {
         self.pools.freeze()
     }
 
-    /// Lets go of what all constructs in progress have pinned. Their kernels may still run, so that storage is never freed.
+    /// Lets go of what all constructs in progress have pinned. Their kernels may still run, so that storage is never
+    /// freed.
     pub fn abandon_constructs(&self) {
         self.memory(MemoryKind::Device).pool.leak_mapped_blocks();
         let mut view = self.table.view();

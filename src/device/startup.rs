@@ -3,9 +3,10 @@
 //! Registering a binary only records it. A plugin is opened when a thread first needs a device for one of its images,
 //! and a device starts at its first use.
 //!
-//! A driver calls `dlopen` while it starts, and a library's constructor may offload while it holds the loader's lock. So
-//! the loader's lock always comes first: a driver or a device starts under it, and whoever waits for a start in progress
-//! waits for that lock alone. Nothing under it calls libomp or a tool, which take their own locks before the loader's.
+//! A driver calls `dlopen` while it starts, and a library's constructor may offload while it holds the loader's lock.
+//! So the loader's lock always comes first: a driver or a device starts under it, and whoever waits for a start in
+//! progress waits for that lock alone. Nothing under it calls libomp or a tool, which take their own locks before the
+//! loader's.
 
 use crate::base::fork;
 use omptarget_support::{lock::Lock, objects};
@@ -19,7 +20,8 @@ thread_local! {
 #[unsafe(no_mangle)]
 extern "C" fn omptarget_run_pending_start() {
     if let Some(start) = PENDING.take() {
-        // SAFETY: `run` has stored a closure that is live until it takes the pointer back, and does not use it meanwhile.
+        // SAFETY: `run` has stored a closure that is live until it takes the pointer back, and does not use it
+        // meanwhile.
         unsafe { (*start)() }
     }
 }

@@ -69,7 +69,7 @@ pub struct Launching<'a> {
 #[derive(Clone, Copy)]
 #[rustfmt::skip]
 pub enum Event<'a> {
-    /// It and `ImageLoaded` are sent even if no sink is active. The bits are the plugin interface's `TGT_DEVICE_` and `TGT_REQUIRES_`.
+    /// It and `ImageLoaded` are sent even if no sink is active. It has `TGT_DEVICE_` and `TGT_REQUIRES_` bits.
     DeviceStarted { device: i32, flags: u32, requires: u32 },
     ImageLoaded { device: i32, binary: usize, image: &'a [u8], variables: &'a [Mapping] },
     ImageUnloaded { device: i32, binary: usize, variables: &'a [Mapping] },

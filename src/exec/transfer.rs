@@ -55,8 +55,8 @@ impl HostCopy {
         let Rows { width, count, pitch } = self.rows;
         for row in 0..count {
             let copy = copy_of(direction, self.host + row * pitch, self.staged + row * width, width);
-            // SAFETY: `reserve` gave the staged bytes, and OpenMP requires the program's to be valid. A null pointer of the
-            // program's must fault, for the handler to name it, where Rust's copy would panic in a debug build.
+            // SAFETY: `reserve` gave the staged bytes, and OpenMP requires the program's to be valid. A null pointer of
+            // the program's must fault, for the handler to name it, where Rust's copy would panic in a debug build.
             unsafe { libc::memcpy(copy.to, copy.from, width) };
         }
     }
@@ -96,14 +96,18 @@ impl Mover<'_> {
         } else {
             (&plan.downloads, &plan.strided_downloads)
         };
-        if plan.bytes >= SMALLEST_CHECKED || self.device.properties().staging_bytes != 0 {
-            check_all(transfers, items)?;
+        let is_staged = self.device.properties().staging_bytes != 0;
+        let about = |error: Error, transfer: &Transfer| error.about(items.get(transfer.item as usize).name);
+        if plan.bytes >= SMALLEST_CHECKED || is_staged {
+            transfers.iter().try_for_each(|it| check_host_range(it.host, it.size).map_err(|error| about(error, it)))?;
         }
-        if self.device.properties().staging_bytes != 0 {
-            self.staged(direction, plan).map_err(|error| name_if_alone(error, transfers, items))?;
+        // A plugin does not say which copy of a batch failed.
+        let name_if_alone = |error| if let [only] = &transfers[..] { about(error, only) } else { error };
+        if is_staged {
+            self.staged(direction, plan).map_err(name_if_alone)?;
         } else {
             let moved = self.batch(direction, transfers.iter().map(|t| copy_of(direction, t.host, t.device, t.size)));
-            moved.map_err(|error| name_if_alone(error, transfers, items))?;
+            moved.map_err(name_if_alone)?;
             if direction == TGT_TO_DEVICE && !plan.patches.is_empty() {
                 let words =
                     plan.patches.iter().map(|it| copy_of(direction, &raw const it.value as usize, it.device, WORD));
@@ -111,8 +115,7 @@ impl Mover<'_> {
             }
         }
         strided.iter().try_for_each(|StridedTransfer(span, rows)| {
-            self.rows(direction, span.host, span.device, *rows, rows.pitch)
-                .map_err(|error| error.about(items.get(span.item as usize).name))
+            self.rows(direction, span.host, span.device, *rows, rows.pitch).map_err(|error| about(error, span))
         })
     }
 
@@ -149,12 +152,10 @@ impl Mover<'_> {
         }
     }
 
-    fn wants_pinned(&self) -> bool {
-        self.device.properties().wants_pinned_copies
-    }
-
     fn must_stage(&self, host: usize, Rows { width, count, pitch }: Rows) -> bool {
-        self.wants_pinned() && width * count != 0 && !self.device.driver().is_pinned(host, (count - 1) * pitch + width)
+        self.device.properties().wants_pinned_copies
+            && width * count != 0
+            && !self.device.driver().is_pinned(host, (count - 1) * pitch + width)
     }
 
     /// In pieces, each of which is a group of whole rows or a part of one long row.
@@ -266,7 +267,9 @@ impl Mover<'_> {
             bytes => (bytes, MAX_STAGED_BYTES.div_ceil(bytes).clamp(2, MAX_BUFFERS)),
         };
         // A small buffer is not worth an event.
-        if self.wants_pinned() && self.state.buffers.back().is_some_and(|last| last.memory.len() >= PIECE_BYTES) {
+        if self.device.properties().wants_pinned_copies
+            && self.state.buffers.back().is_some_and(|last| last.memory.len() >= PIECE_BYTES)
+        {
             self.flush(direction)?;
             let Transfers { buffers, queue, .. } = &mut *self.state;
             let last = buffers.len() - 1;
@@ -333,21 +336,5 @@ impl Mover<'_> {
         }
         *room = 0..0;
         outcome
-    }
-}
-
-#[inline(never)]
-fn check_all(transfers: &[Transfer], items: &dyn Items) -> Result<()> {
-    transfers.iter().try_for_each(|t| {
-        check_host_range(t.host, t.size).map_err(|error| error.about(items.get(t.item as usize).name))
-    })
-}
-
-/// A plugin does not say which copy of a batch failed.
-#[cold]
-fn name_if_alone(error: Error, transfers: &[Transfer], items: &dyn Items) -> Error {
-    match transfers {
-        [only] => error.about(items.get(only.item as usize).name),
-        _ => error,
     }
 }

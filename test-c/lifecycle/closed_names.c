@@ -1,4 +1,4 @@
-// A mapping outlives the library that made it. Its name is not read any more, even if another library takes the address.
+// A mapping outlives the library that made it. Its name is no longer read, even if another library takes the address.
 // LIBRARY: same
 // FLAGS: -g
 // NEEDS: loader

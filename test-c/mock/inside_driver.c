@@ -4,14 +4,14 @@
 // NEEDS: mock
 #include "check.h"
 
-static int doubled(int x, int device) {
-#pragma omp target map(x) device(device)
+static int doubled(int x) {
+#pragma omp target map(x)
   x *= 2 - omp_is_initial_device();
   return x;
 }
 
 #ifdef LIBRARY
-__attribute__((constructor)) static void offload(void) { printf("constructor: %d\n", doubled(2, 0)); }
+__attribute__((constructor)) static void offload(void) { printf("constructor: %d\n", doubled(2)); }
 #else
 #include "cases.h"
 #include "mock.h"
@@ -44,13 +44,13 @@ static pthread_t start(void *(*work)(void *), void (*act)(void)) {
   return thread;
 }
 
-static void *offload(void *unused) { return EXPECT(doubled(3, 0), 6), unused; }
+static void *offload(void *unused) { return EXPECT(doubled(3), 6), unused; }
 static void linger(void) { usleep(200 * 1000); }
 static void block(void) { sem_wait(&may_go_on); }
 
 static int status_of_offloading_child(void) {
   int status = -1;
-  if (fork() == 0) alarm(30), _exit(doubled(4, 1) != 8);
+  if (fork() == 0) alarm(30), _exit(doubled(4) != 8);
   wait(&status);
   return status;
 }
@@ -120,7 +120,7 @@ static void map_again(void) {
 // EXIT: 7
 // STDOUT: ^present: 1$
 CASE(a_handler_maps_what_the_exiting_call_was_copying) {
-  EXPECT(doubled(1, 0), 2);
+  EXPECT(doubled(1), 2);
   atexit(map_again);
   act_inside(leave);
 #pragma omp target enter data map(to : field)

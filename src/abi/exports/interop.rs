@@ -6,7 +6,6 @@ use super::{routine, status};
 use crate::{
     abi::{device_clause, libomp},
     base::{Error, Result, Site},
-    device::Target,
     events::Caller,
     exec::{
         Report,
@@ -49,10 +48,8 @@ unsafe fn unpacked(pack: *const Pack) -> Vec<Dependence> {
 
 /// The host has no handles, so it gets `omp_interop_none`.
 fn create(device: i64, preferred_runtime: i32, has_queue: bool) -> Result<Handle> {
-    match device_clause::resolve(device)? {
-        Target::Host => Ok(ptr::null_mut()),
-        Target::Device(device) => Ok(interop::create(device, preferred_runtime, has_queue)? as Handle),
-    }
+    let Some(device) = device_clause::resolve(device)?.device() else { return Ok(ptr::null_mut()) };
+    Ok(interop::create(device, preferred_runtime, has_queue)? as Handle)
 }
 
 fn unless_none(handle: Handle, work: fn(usize) -> Result<()>) -> Result<()> {
@@ -102,7 +99,9 @@ pub unsafe extern "C" fn __tgt_interop_get(
 macro_rules! actions {
     ($($name:ident: $label:literal, $work:expr;)*) => {$(
         #[unsafe(no_mangle)]
-        pub unsafe extern "C" fn $name(_: *const ident_t, object: Handle, _: *const Context, pack: *const Pack) -> c_int {
+        pub unsafe extern "C" fn $name(
+            _: *const ident_t, object: Handle, _: *const Context, pack: *const Pack,
+        ) -> c_int {
             // SAFETY: compilers pass null or their pack of dependences.
             libomp::wait_for(&unsafe { unpacked(pack) });
             status($label, |_| unless_none(object, $work))

@@ -95,16 +95,16 @@ pub extern "C" fn __tgt_print_device_info(number: i64) -> c_int {
     })
 }
 
-fn no_record_replay() -> Error {
-    Cause::Unsupported("recording and replaying kernels is not supported".into()).into()
+fn no_record_replay(name: &'static str) -> c_int {
+    status(name, |_| Err(Cause::Unsupported("recording and replaying kernels is not supported".into()).into()))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn __tgt_activate_record_replay() -> c_int {
-    status("__tgt_activate_record_replay", |_| Err(no_record_replay()))
+    no_record_replay("__tgt_activate_record_replay")
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn __tgt_target_kernel_replay() -> c_int {
-    status("__tgt_target_kernel_replay", |_| Err(no_record_replay()))
+    no_record_replay("__tgt_target_kernel_replay")
 }

@@ -46,7 +46,8 @@ macro_rules! allocators {
     ($($kind:ident: $allocate:ident, $free:ident;)*) => {$(
         #[unsafe(no_mangle)]
         pub extern "C" fn $allocate(size: usize, device: c_int) -> *mut c_void {
-            match device_table::ready(device).and_then(|device| routines::try_allocate(device, MemoryKind::$kind, size)) {
+            let ready = device_table::ready(device);
+            match ready.and_then(|device| routines::try_allocate(device, MemoryKind::$kind, size)) {
                 Some(address) => address as *mut c_void,
                 None => allocate(stringify!($allocate), MemoryKind::$kind, size, device),
             }
@@ -98,10 +99,8 @@ pub extern "C" fn omp_target_is_accessible(pointer: *const c_void, size: usize, 
 }
 
 fn other_than_host(device: c_int) -> Result<&'static Device> {
-    match device_table::for_routine(device)?.with_images()? {
-        Target::Host => Err(Error::bad_argument("the device number is the host's")),
-        Target::Device(device) => Ok(device),
-    }
+    let device = device_table::for_routine(device)?.with_images()?.device();
+    device.ok_or_else(|| Error::bad_argument("the device number is the host's"))
 }
 
 #[unsafe(no_mangle)]

@@ -4,7 +4,7 @@ use super::{FAILURE, SUCCESS, routine};
 use crate::{
     abi::libomp,
     base::{Error, Result, fatal},
-    device::{Target, device_table},
+    device::device_table,
     events::Caller,
     exec::{
         Report,
@@ -22,11 +22,7 @@ type DependObjects = *const *const kmp_depend_info;
 type Sizes = *const usize;
 
 fn place(pointer: *const c_void, device: c_int) -> Result<Place> {
-    let device = match device_table::for_routine(device)? {
-        Target::Host => None,
-        Target::Device(device) => Some(device),
-    };
-    Ok(Place { device, address: pointer as usize })
+    Ok(Place { device: device_table::for_routine(device)?.device(), address: pointer as usize })
 }
 
 /// Runs `work` as a task with the dependences. By then nobody can be given a status, so a failure ends the program.
@@ -78,7 +74,8 @@ unsafe fn rectangular(ends: [Place; 2], element: usize, dimensions: c_int, array
 
 /// Defines a routine and its asynchronous form. `$check` checks the arguments, and evaluates to the work.
 macro_rules! routines {
-    ($(fn $now:ident, $later:ident($($name:ident: $type:ty),*) -> $result:ty, $success:expr, $failure:expr, $check:block)*) => {$(
+    ($(fn $now:ident, $later:ident($($name:ident: $type:ty),*) -> $result:ty,
+        $success:expr, $failure:expr, $check:block)*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $now($($name: $type),*) -> $result {
             routine(stringify!($now), $failure, |caller| $check?.run(caller).map(|()| $success))

@@ -12,7 +12,8 @@ pub fn listen(event: &Event<'_>) {
         Event::ImageLoaded { device, binary, image, .. } => {
             initialize(device);
             let (module, start) = (binary as u64, image.as_ptr().cast());
-            call!(OMPT_DEVICE_LOAD as ompt_on_device_load(device, ptr::null(), -1, UNKNOWN, image.len(), start, UNKNOWN, module));
+            let (file, size) = (ptr::null(), image.len());
+            call!(OMPT_DEVICE_LOAD as ompt_on_device_load(device, file, -1, UNKNOWN, size, start, UNKNOWN, module));
         }
         Event::ImageUnloaded { device, binary, .. } => {
             let module = binary as u64;

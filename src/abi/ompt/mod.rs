@@ -50,18 +50,14 @@ fn callback(event: u32) -> *mut c_void {
     if is_set { address } else { ptr::null_mut() }
 }
 
-/// Calls the tool's function for an event, if it has one, and returns whether it had.
+/// Calls the tool's function for an event, if it has one, and returns `None` if not.
 macro_rules! call {
     ($event:ident as $type:ident($($argument:expr),* $(,)?)) => {{
         let address = $crate::abi::ompt::callback(ffi::$event);
         // SAFETY: the specification gives the event's callback this type.
         let callback: ffi::$type = unsafe { $crate::abi::ompt::function(address) };
-        let is_set = callback.is_some();
-        if let Some(callback) = callback {
-            // SAFETY: each pointer is what the specification asks for, and lasts as long as the call.
-            unsafe { callback($($argument),*) };
-        }
-        is_set
+        // SAFETY: each pointer is what the specification asks for, and lasts as long as the call.
+        callback.map(|callback| unsafe { callback($($argument),*) })
     }};
 }
 use call;

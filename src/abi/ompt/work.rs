@@ -17,8 +17,9 @@ use std::{
 };
 
 /// The construct and the operation that a thread is in. The tool writes to the two cells that it gets pointers to.
+#[derive(Default)]
 struct Current {
-    kind: Cell<ConstructKind>,
+    is_exit: Cell<bool>,
     target_id: Cell<u64>,
     target_data: Cell<ffi::ompt_data>,
     /// 0 outside a construct.
@@ -29,17 +30,7 @@ struct Current {
 }
 
 thread_local! {
-    static CURRENT: Current = const {
-        Current {
-            kind: Cell::new(ConstructKind::Target),
-            target_id: Cell::new(0),
-            target_data: Cell::new(0),
-            construct_code: Cell::new(0),
-            operation_id: Cell::new(0),
-            operation_code: Cell::new(0),
-            operation_began: Cell::new(0),
-        }
-    };
+    static CURRENT: Current = Current::default();
 }
 
 fn new_id() -> u64 {
@@ -88,7 +79,7 @@ pub fn listen(event: &Event<'_>) {
             }
             current.map(items, references, ffi::OMPT_MAP_ALLOC);
         }
-        Event::Released { items, references, .. } if current.kind.get() == ConstructKind::ExitData => {
+        Event::Released { items, references, .. } if current.is_exit.get() => {
             current.map(items, references, ffi::OMPT_MAP_RELEASE);
         }
         Event::Unmapping { device, reference, .. } => current.done(DataOp::delete(device, reference.device())),
@@ -120,7 +111,7 @@ impl Current {
     fn construct(&self, endpoint: u32, device: i32, kind: ConstructKind) {
         if endpoint == OMPT_BEGIN {
             devices::initialize(device);
-            self.kind.set(kind);
+            self.is_exit.set(kind == ConstructKind::ExitData);
             self.target_id.set(new_id());
             self.construct_code.set(stack::return_address(Asker::Runtime));
         }
@@ -132,7 +123,8 @@ impl Current {
         };
         let (task, target_task) = (task_data(|tool| tool.get_task_data), task_data(|tool| tool.get_target_task_data));
         let (code, id, data) = (self.construct_code.get(), self.target_id.get(), self.target_data.as_ptr());
-        if !call!(OMPT_TARGET_EMI as ompt_on_target_emi(kind, endpoint, device, task, target_task, data, code)) {
+        let emi = call!(OMPT_TARGET_EMI as ompt_on_target_emi(kind, endpoint, device, task, target_task, data, code));
+        if emi.is_none() {
             self.target_data.set(id);
             call!(OMPT_TARGET as ompt_on_target(kind, endpoint, device, task, id, code));
         }
@@ -163,7 +155,8 @@ impl Current {
             (host.len() as u32, self.construct_code.get(), self.recorded_target(), self.target_data.as_ptr());
         let (host, device, bytes, flags) =
             (host.as_mut_ptr(), device.as_mut_ptr(), bytes.as_mut_ptr(), flags.as_mut_ptr());
-        if count > 0 && !call!(OMPT_MAP_EMI as ompt_on_map_emi(data, count, host, device, bytes, flags, code)) {
+        if count > 0 && call!(OMPT_MAP_EMI as ompt_on_map_emi(data, count, host, device, bytes, flags, code)).is_none()
+        {
             call!(OMPT_MAP as ompt_on_map(id, count, host, device, bytes, flags, code));
         }
     }
@@ -191,15 +184,16 @@ impl Current {
         let task = task_data(|tool| tool.get_target_task_data);
         let (data, id) = (self.target_data.as_ptr(), self.operation_id.as_ptr());
         let (code, target_id) = (self.operation_code.get(), self.recorded_target());
-        let has_emi = call! {
-            OMPT_DATA_OP_EMI as ompt_on_data_op_emi(endpoint, task, data, id, op, from, from_device, to, to_device, bytes, code)
+        let emi = call! {
+            OMPT_DATA_OP_EMI as
+            ompt_on_data_op_emi(endpoint, task, data, id, op, from, from_device, to, to_device, bytes, code)
         };
         let id = self.operation_id.get();
         if endpoint == OMPT_END {
             let data_op = ffi::ompt_data_op_record { id, op, from, from_device, to, to_device, bytes, end_time, code };
             return self.record(device, ffi::OMPT_DATA_OP, ffi::ompt_record_body { data_op });
         }
-        if !has_emi {
+        if emi.is_none() {
             call!(OMPT_DATA_OP as ompt_on_data_op(target_id, id, op, from, from_device, to, to_device, bytes, code));
         }
         self.operation_began.set(trace::now());
@@ -211,14 +205,14 @@ impl Current {
             self.begin_operation(launch.device);
         }
         let (teams, data, id) = (launch.teams, self.target_data.as_ptr(), self.operation_id.as_ptr());
-        let has_emi = call!(OMPT_SUBMIT_EMI as ompt_on_submit_emi(endpoint, data, id, teams));
+        let emi = call!(OMPT_SUBMIT_EMI as ompt_on_submit_emi(endpoint, data, id, teams));
         let (target_id, id) = (self.recorded_target(), self.operation_id.get());
         if endpoint == OMPT_END {
             // Plugins do not tell how many teams they have started.
             let kernel = ffi::ompt_kernel_record { id, requested_teams: teams, granted_teams: 0, end_time };
             return self.record(launch.device, ffi::OMPT_SUBMIT, ffi::ompt_record_body { kernel });
         }
-        if !has_emi {
+        if emi.is_none() {
             call!(OMPT_SUBMIT as ompt_on_submit(target_id, id, teams));
         }
         self.operation_began.set(trace::now());

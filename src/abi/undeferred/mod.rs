@@ -1,8 +1,8 @@
 //! Runs a CPU device's `nowait` loops at once, on the thread that meets them, while that thread only waits for them.
 //!
 //! A thread in `taskwait` spins, and so do libomp's helpers while a chain of tasks is pending. That costs a GPU
-//! nothing, but a CPU device loses those cores. OpenMP lets any task run undeferred, but libomp decides that before this runtime is
-//! called. So a binary's calls that make, submit and wait for tasks are redirected here.
+//! nothing, but a CPU device loses those cores. OpenMP lets any task run undeferred, but libomp decides that before
+//! this runtime is called. So a binary's calls that make, submit and wait for tasks are redirected here.
 //!
 //! Only a construct that is known to be a `distribute` loop or a transfer runs undeferred, since no program can expect
 //! those to wait for the host. It stays deferred if the host has work of its own to do meanwhile.
@@ -12,7 +12,7 @@ mod overlap;
 use crate::{
     abi::{
         device_clause,
-        libomp::{self, Dependences, TaskEntry},
+        libomp::{self, CHECKED, Dependences, TaskEntry, call},
         ompt, plt,
     },
     base::SETTINGS,
@@ -22,7 +22,7 @@ use omptarget_ffi::{ident_t, kmp_task};
 use omptarget_support::host;
 use overlap::Overlap;
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     mem,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
@@ -31,7 +31,7 @@ use std::{
 
 #[derive(Default)]
 struct Thread {
-    overlap: Cell<Overlap>,
+    overlap: RefCell<Overlap>,
     /// Set while the host runs its own code within a batch.
     host_since: Cell<Option<Instant>>,
     /// The address of the target task that is about to be submitted.
@@ -45,32 +45,25 @@ thread_local! {
 }
 
 impl Thread {
-    fn update<T>(&self, change: impl FnOnce(&mut Overlap) -> T) -> T {
-        let mut overlap = self.overlap.get();
-        let result = change(&mut overlap);
-        self.overlap.set(overlap);
-        result
-    }
-
     /// `None` outside a batch.
     fn end_host_work(&self) -> Option<Instant> {
         let (since, now) = (self.host_since.take()?, Instant::now());
-        self.update(|overlap| overlap.add_host_time(now - since));
+        self.overlap.borrow_mut().add_host_time(now - since);
         Some(now)
     }
 
     fn end_construct_time(&self, began: Instant) -> Instant {
         let now = Instant::now();
-        self.update(|overlap| overlap.add_construct_time(now - began));
+        self.overlap.borrow_mut().add_construct_time(now - began);
         now
     }
 
-    fn submit(&self, task: *mut kmp_task, call: impl FnOnce() -> i32) -> i32 {
+    fn submit(&self, task: *mut kmp_task, call: impl FnOnce() -> Option<i32>) -> i32 {
         if self.new_task.take() != task as usize {
-            self.host_since.get().inspect(|_| self.update(Overlap::add_host_task));
-            return call();
+            self.host_since.get().inspect(|_| self.overlap.borrow_mut().add_host_task());
+            return call().expect(CHECKED);
         }
-        let (began, status) = (Instant::now(), call());
+        let (began, status) = (Instant::now(), call().expect(CHECKED));
         self.host_since.set(Some(self.end_construct_time(began)));
         status
     }
@@ -79,17 +72,17 @@ impl Thread {
         let is_cpu = || device_clause::ready(device).is_some_and(|device| device.properties().uses_host_cores);
         let is_possible = || is_cpu() && !ompt::is_listening();
         if let Some(now) = self.end_host_work()
-            && self.overlap.get().is_running_ahead()
+            && self.overlap.borrow().is_running_ahead()
             && is_possible()
         {
             let have_finished = wait_for_tasks();
-            self.update(|overlap| overlap.end_wait(have_finished));
+            self.overlap.borrow_mut().end_wait(have_finished);
             self.end_construct_time(now);
         }
         let is_known = || slot_of(function).is_some_and(|slot| slot.load(Relaxed) != 0);
-        let is_undeferred = self.overlap.get().allows_undeferred() && is_known() && is_possible();
+        let is_undeferred = self.overlap.borrow().allows_undeferred() && is_known() && is_possible();
         if !is_undeferred {
-            self.update(Overlap::defer);
+            self.overlap.borrow_mut().defer();
         }
         is_undeferred
     }
@@ -105,7 +98,8 @@ pub fn forget_other_threads() {
     [&MADE, &FINISHED, &RUNNING_LOOPS].into_iter().for_each(|count| count.store(0, Relaxed));
 }
 
-/// Sleeps until as many tasks have finished as have been made. Returns false if they stall: they may wait for this thread.
+/// Sleeps until as many tasks have finished as have been made. Returns false if they stall: they may wait for this
+/// thread.
 fn wait_for_tasks() -> bool {
     const POLL_INTERVAL: Duration = Duration::from_micros(200);
     const STALL: Duration = Duration::from_millis(20);
@@ -140,7 +134,7 @@ pub fn forget_tasks() {
 }
 
 /// Runs a `nowait` construct that is a `distribute` loop or a transfer.
-#[inline(always)]
+#[inline]
 pub fn loop_or_transfer<T>(construct: impl FnOnce() -> T) -> T {
     THREAD.with(|thread| thread.has_run_loop_or_transfer.set(true));
     RUNNING_LOOPS.fetch_add(1, Relaxed);
@@ -164,15 +158,8 @@ pub fn intercept(binary: &Binary) {
     }
 }
 
-/// Calls libomp's own function.
-macro_rules! forward {
-    ($name:ident $arguments:tt) => {
-        libomp::functions().and_then(|libomp| libomp.$name).expect("no call is redirected without it") $arguments
-    };
-}
+// Each of the four functions that stand in for libomp's has the safety contract of the one that it calls.
 
-/// # Safety
-/// The arguments are valid for the libomp function that this stands in for.
 unsafe extern "C" fn allocate_task(
     location: *const ident_t,
     thread: i32,
@@ -184,15 +171,17 @@ unsafe extern "C" fn allocate_task(
 ) -> *mut kmp_task {
     let is_undeferred = THREAD.with(|this| this.runs_undeferred(function as usize, device));
     MADE.fetch_add(1, Relaxed);
-    // SAFETY: the arguments pass unchanged to the function that they are meant for. A target task has no priority, so that field is free.
+    // SAFETY: the arguments pass unchanged to the function that they are meant for. A target task has no priority, so
+    // that field is free.
     unsafe {
         let task = match is_undeferred {
             // Outside a parallel region libomp runs an ordinary task at once. Inside, the team's threads run it.
-            true => forward!(__kmpc_omp_task_alloc(location, thread, flags, size, shared_size, run_task)),
+            true => call!(__kmpc_omp_task_alloc(location, thread, flags, size, shared_size, run_task)),
             false => {
-                forward!(__kmpc_omp_target_task_alloc(location, thread, flags, size, shared_size, run_task, device))
+                call!(__kmpc_omp_target_task_alloc(location, thread, flags, size, shared_size, run_task, device))
             }
         };
+        let task = task.expect(CHECKED);
         (*task).priority = function as _;
         THREAD.with(|this| this.new_task.set(task as usize));
         task
@@ -217,41 +206,33 @@ unsafe extern "C" fn run_task(thread: i32, task: *mut kmp_task) -> i32 {
     })
 }
 
-/// # Safety
-/// The arguments are valid for the libomp function that this stands in for.
 unsafe extern "C" fn submit(location: *const ident_t, thread: i32, task: *mut kmp_task) -> i32 {
     // SAFETY: the arguments pass unchanged to the function that they are meant for.
-    THREAD.with(|this| this.submit(task, || unsafe { forward!(__kmpc_omp_task(location, thread, task)) }))
+    THREAD.with(|this| this.submit(task, || unsafe { call!(__kmpc_omp_task(location, thread, task)) }))
 }
 
-/// # Safety
-/// The arguments are valid for the libomp function that this stands in for.
 unsafe extern "C" fn submit_with_dependences(
     location: *const ident_t,
     thread: i32,
     task: *mut kmp_task,
     count: i32,
     list: Dependences,
-    unaliased_count: i32,
-    unaliased: Dependences,
+    other_count: i32,
+    others: Dependences,
 ) -> i32 {
     // SAFETY: the arguments pass unchanged to the function that they are meant for.
-    let call = || unsafe {
-        forward!(__kmpc_omp_task_with_deps(location, thread, task, count, list, unaliased_count, unaliased))
-    };
+    let call = || unsafe { call!(__kmpc_omp_task_with_deps(location, thread, task, count, list, other_count, others)) };
     THREAD.with(|this| this.submit(task, call))
 }
 
-/// # Safety
-/// The arguments are valid for the libomp function that this stands in for.
 unsafe extern "C" fn taskwait(location: *const ident_t, thread: i32) -> i32 {
     THREAD.with(|this| {
         // SAFETY: the arguments pass unchanged to the function that they are meant for.
-        let (began, status) = (this.end_host_work(), unsafe { forward!(__kmpc_omp_taskwait(location, thread)) });
+        let (began, status) = (this.end_host_work(), unsafe { call!(__kmpc_omp_taskwait(location, thread)) });
         if let Some(began) = began {
             this.end_construct_time(began);
-            this.update(Overlap::end_batch);
+            this.overlap.borrow_mut().end_batch();
         }
-        status
+        status.expect(CHECKED)
     })
 }

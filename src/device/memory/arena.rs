@@ -273,8 +273,8 @@ impl Arena {
         Some(found)
     }
 
-    /// Removes unused slabs until at most `keep` bytes are spare, and all whose blocks exceed `largest`. The caller frees
-    /// the addresses that it returns.
+    /// Removes unused slabs until at most `keep` bytes are spare, and all whose blocks exceed `largest`. The caller
+    /// frees the addresses that it returns.
     #[cold]
     pub fn trim(&mut self, keep: usize, largest: usize) -> Vec<usize> {
         for address in self.recent.as_mut().map(|recent| recent.take_free()).unwrap_or_default() {

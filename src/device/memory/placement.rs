@@ -27,8 +27,8 @@ pub struct Layout {
     pub block_alignment: usize,
     /// Addresses inside a mapping keep their alignment up to this, even where no type demands it.
     pub inner_alignment: usize,
-    /// A large copy lies about half a page off its original. Else the two would compete for the same sets of the processor's
-    /// caches, which halves the speed of copying a grid's column.
+    /// A large copy lies about half a page off its original. Else the two would compete for the same sets of the
+    /// processor's caches, which halves the speed of copying a grid's column.
     pub is_staggered: bool,
     /// If not 0, a construct's small mappings lie side by side in blocks of about this size.
     pub packed_bytes: usize,
@@ -47,7 +47,8 @@ fn request_for(begin: usize, size: usize, base: usize, layout: Layout) -> Reques
     // Beyond a page, only a type of at least that size can ask for it.
     let alignment = if alignment > PAGE && alignment > size { PAGE } else { alignment };
     if size >= SMALLEST_STAGGERED && layout.is_staggered && alignment < PAGE {
-        // Also flip the lowest bit that the alignment leaves free: at exactly half a page, copies are still a fifth slower.
+        // Also flip the lowest bit that the alignment leaves free: at exactly half a page, copies are still a fifth
+        // slower.
         return Request { size, offset: (begin ^ ((PAGE / 2) | alignment)) % PAGE, alignment: PAGE, host: begin };
     }
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }

@@ -97,7 +97,8 @@ impl Pool {
             .then(|| (request.offset + request.size + request.alignment - 1) & !(request.alignment - 1))
     }
 
-    /// Storage for one mapping, if the thread's arena has a block for it. `request` is told how many blocks that has in use.
+    /// Storage for one mapping, if the thread's arena has a block for it. `request` is told how many blocks that has in
+    /// use.
     #[inline]
     pub fn try_allocate(&self, own: usize, request: impl FnOnce(usize) -> Request) -> Option<(usize, Block)> {
         let own = own % ARENAS;
@@ -267,24 +268,14 @@ impl<S: Source> Allocator<'_, S> {
         self.keep_within_limits(arena);
     }
 
-    /// Frees the block if it is live and starts at `address`. Returns what was there, or `None` if it is not this pool's.
+    /// Frees the block if it is live and starts at `address`. Returns what was there, or `None` if it is not this
+    /// pool's.
     #[inline]
     pub fn free_user(&mut self, address: usize) -> Option<UserBlock> {
-        let own = self.own;
-        let may_keep = self.pool.allows_caching();
-        match self.lock(own).free_user(address, may_keep) {
-            None => self.free_user_elsewhere(address),
-            found => {
-                self.keep_within_limits(own);
-                found
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn free_user_elsewhere(&mut self, address: usize) -> Option<UserBlock> {
+        let (own, may_keep) = (self.own, self.pool.allows_caching());
+        let mut arenas = [own].into_iter().chain(self.pool.arenas_in_use());
         let (found, arena) =
-            self.pool.arenas_in_use().find_map(|arena| Some((self.lock(arena).free_user(address, false)?, arena)))?;
+            arenas.find_map(|it| Some((self.lock(it).free_user(address, may_keep && it == own)?, it)))?;
         self.keep_within_limits(arena);
         Some(found)
     }

@@ -1,7 +1,7 @@
 //! The blocks that a thread frees and allocates over and over with `omp_target_free` and `omp_target_alloc`.
 //!
-//! Their slabs count them as live throughout, and their true state is kept here. Each step is then one look-up, where the
-//! slab path needs five dependent loads.
+//! Their slabs count them as live throughout, and their true state is kept here. Each step is then one look-up, where
+//! the slab path needs five dependent loads.
 
 use crate::base::shards::spread;
 

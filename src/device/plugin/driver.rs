@@ -35,7 +35,7 @@ impl Driver {
         driver.check(status, "start").map(|()| driver)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn check(&self, status: i32, action: &'static str) -> Result<()> {
         if status == ffi::TGT_SUCCESS { Ok(()) } else { Err(self.failure(action)) }
     }
@@ -89,7 +89,7 @@ impl Driver {
     }
 
     /// `direction` is `TGT_TO_DEVICE` or `TGT_TO_HOST`.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn copy_all(&self, direction: u32, copies: &[ffi::__tgt_copy], queue: &mut Queue) -> Result<()> {
         let Some(batch) = self.functions.data_copy_batch else {
             // SAFETY: each copy's ranges last until the wait, by the module's contract.
@@ -157,7 +157,7 @@ impl Driver {
     }
 
     /// `kernel` is a handle from `load`, and the arguments are those that it takes. See `__tgt_launch`.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn launch(
         &self,
         kernel: usize,
@@ -179,7 +179,8 @@ impl Driver {
             dynamic_shared_bytes,
             trips,
         };
-        // SAFETY: by the module's contract the kernel is live, and the arguments lead to ranges that last until the wait.
+        // SAFETY: by the module's contract the kernel is live, and the arguments lead to ranges that last until the
+        // wait.
         unsafe {
             match self.functions.run_kernel {
                 Some(run) => self.check(run(self.index, kernel as *mut c_void, &mut launch, queue), "launch a kernel"),
@@ -213,7 +214,8 @@ impl Driver {
         let (f, index, args, offsets, count) =
             (&self.functions, self.index, values.as_mut_ptr(), offsets.as_mut_ptr(), values.len() as i32);
         let (teams, threads, trips) = (launch.teams[0] as i32, launch.threads[0] as i32, launch.trips);
-        // SAFETY: the kernel and its arguments are those that `launch` got. `addresses` outlasts the blocking call that gets it.
+        // SAFETY: the kernel and its arguments are those that `launch` got. `addresses` outlasts the blocking call that
+        // gets it.
         let status = unsafe {
             match (f.run_target_region_async, f.run_target_team_region_async) {
                 (Some(run), _) if !has_teams && !takes_array => run(index, kernel, args, offsets, count, queue),
@@ -244,7 +246,8 @@ impl Driver {
         self.check(status, "finish its work")
     }
 
-    /// Polls with pauses, since a driver's own wait may spin. It ends with a real wait, which some devices need to start.
+    /// Polls with pauses, since a driver's own wait may spin. It ends with a real wait, which some devices need to
+    /// start.
     pub fn wait_quietly(&self, queue: &mut Queue) -> Result<()> {
         const MAX_POLLS: usize = 128;
         let mut backoff = Backoff::default();

@@ -1,6 +1,9 @@
 //! Flang's names for list items. It passes them with or without `-g`, and they tell what its sizes do not.
 
-use crate::base::{Name, Site};
+use crate::{
+    abi::source::is_fortran_file,
+    base::{Name, Site},
+};
 use std::{
     ffi::{CStr, c_char},
     sync::atomic::{AtomicUsize, Ordering},
@@ -42,11 +45,7 @@ unsafe fn judge(name: Name, site: Site, slot: &AtomicUsize) -> bool {
 /// Up to 22 Flang writes `;/path;item;line;column;;`, and no C expression begins with a slash. Flang 23 puts the item
 /// first, as Clang does, but Clang passes no names for a construct that has no file.
 fn is_flangs_text(text: &[u8], construct_file: impl FnOnce() -> Option<String>) -> bool {
-    const EXTENSIONS: [&str; 11] = ["f", "for", "fpp", "ftn", "f77", "f90", "f95", "f03", "f08", "f18", "cuf"];
-    let is_fortran = |file: &[u8]| {
-        let extension = file.rsplit(|&byte| byte == b'.').next().filter(|extension| extension.len() < file.len());
-        extension.is_some_and(|it| EXTENSIONS.iter().any(|known| known.as_bytes().eq_ignore_ascii_case(it)))
-    };
+    let is_fortran = |file: &[u8]| is_fortran_file(&String::from_utf8_lossy(file));
     let Some((first, second)) = fields(text) else {
         // A place that is not one line of one file is in MLIR's notation.
         return text.starts_with(b"loc(");
