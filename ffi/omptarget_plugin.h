@@ -7,6 +7,7 @@
  * - A function that returns int32_t gives TGT_SUCCESS or TGT_FAILURE, unless its comment says otherwise.
  * - `device` is the plugin's own index, from 0. Calls come from any thread, several at once.
  * - Before init_device, a device gets only the calls marked "early".
+ * - The first number_of_devices and each init_device run under the dynamic loader's lock, like a constructor.
  * - Nothing is torn down at exit. A plugin must not export __tgt_rtl_init or __tgt_rtl_deinit.
  * - Structures that begin with `size` may grow: touch no field beyond the size that the caller set.
  */
