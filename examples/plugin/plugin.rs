@@ -84,7 +84,7 @@ impl Device for Cpu {
     }
 
     unsafe fn copy(&self, _: Direction, to: usize, from: usize, size: usize, _: &mut Queue<Self>) -> Result<()> {
-        // SAFETY: the caller vouches for both ranges.
+        // SAFETY: `Device` requires both ranges to be valid, and this device's memory is the host's.
         unsafe { ptr::copy(from as *const u8, to as *mut u8, size) };
         Ok(())
     }

@@ -87,7 +87,7 @@ impl Card {
         let (prefix, uuid): (_, ffi::CUuuid) = match unsafe { query!(cuDeviceGetUuid_v2(_, self.handle)) } {
             // An instance has a name like "NVIDIA H100 80GB HBM3 MIG 1g.10gb".
             Ok(uuid) => (if self.name().contains(" MIG ") { "MIG" } else { "GPU" }, uuid),
-            // SAFETY: as above. The older call names the whole card.
+            // SAFETY: the call takes only its result. It is the older one, which names the whole card.
             Err(_) => ("GPU", unsafe { query!(cuDeviceGetUuid(_, self.handle)) }?),
         };
         Ok(words::uid(prefix, uuid.bytes))

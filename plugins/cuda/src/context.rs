@@ -16,7 +16,7 @@ pub(crate) struct Handle<T>(pub(crate) *mut T);
 
 // SAFETY: the driver is thread-safe, and only it looks behind the pointer.
 unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as above.
+// SAFETY: the driver is thread-safe, so threads may share the pointer.
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Clone for Handle<T> {
@@ -87,7 +87,7 @@ impl Driver for Context {
     }
 
     unsafe fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Driver::free` requires a block from `memory::allocate` that no pending work uses.
         self.release(|| unsafe { memory::free(block) })
     }
 }

@@ -84,7 +84,7 @@ impl Device for Cuda {
     }
 
     unsafe fn free(&self, block: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Device::free` requires a block from `allocate` that no pending work uses.
         unsafe { self.context.free(block) }
     }
 
@@ -97,13 +97,13 @@ impl Device for Cuda {
         size: usize,
         queue: &mut Pending,
     ) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Device` requires both ranges to stay valid until the queue is synchronised.
         unsafe { self.queues.copy(direction, &Strided::contiguous(to, from, size), queue) }
     }
 
     #[inline]
     unsafe fn copy_strided(&self, direction: Direction, copy: &Strided, queue: &mut Pending) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Device` requires each row to stay valid until the queue is synchronised.
         unsafe { self.queues.copy(direction, copy, queue) }
     }
 
@@ -113,25 +113,25 @@ impl Device for Cuda {
         if copies.len() >= WORTH_BATCHING
             && driver::functions().is_some_and(|has| has.cuMemcpyBatchAsync_v2.is_some())
             && copies.iter().all(|copy| copy.size > 0)
-            // SAFETY: the trait's contract keeps each range valid until the queue is synchronised.
+            // SAFETY: `Device` requires each range to stay valid until the queue is synchronised.
             && unsafe { self.queues.stream(queue)?.copy_all(copies) }?
         {
             return Ok(());
         }
-        // SAFETY: the same contract.
+        // SAFETY: `Device` requires each range to stay valid until the queue is synchronised.
         rows.try_for_each(|row| unsafe { self.queues.copy(direction, &row, queue) })
     }
 
     unsafe fn fill(&self, to: usize, byte: u8, size: usize, queue: &mut Pending) -> Result<()> {
         let stream = self.queues.stream(queue)?;
-        // SAFETY: the same contract.
+        // SAFETY: `Device` requires the range to stay valid until the queue is synchronised.
         Ok(unsafe { call!(cuMemsetD8Async(to as u64, byte, size, stream.raw())) }?)
     }
 
     #[inline]
     unsafe fn launch(&self, kernel: &Kernel, launch: Launch<'_>, queue: &mut Pending) -> Result<()> {
         self.context.enter()?;
-        // SAFETY: the same contract.
+        // SAFETY: `Device::launch` requires the arguments that the kernel expects.
         unsafe { kernel.launch(self, launch, queue) }
     }
 
@@ -152,18 +152,18 @@ impl Device for Cuda {
     unsafe fn copy_to_peer(&self, peer: &Self, to: usize, from: usize, size: usize, queue: &mut Pending) -> Result<()> {
         let stream = self.queues.stream(queue)?.raw();
         let (source, target) = (self.context.handle.0, peer.context.handle.0);
-        // SAFETY: the same contract.
+        // SAFETY: `Device` requires both ranges to stay valid until the queue is synchronised.
         Ok(unsafe { call!(cuMemcpyPeerAsync(to as u64, target, from as u64, source, size, stream)) }?)
     }
 
     unsafe fn lock(&self, host: usize, size: usize) -> Result<usize> {
         self.context.enter()?;
-        // SAFETY: the same contract.
+        // SAFETY: the core keeps a locked range mapped until it unlocks it.
         unsafe { memory::lock(host, size) }
     }
 
     unsafe fn unlock(&self, host: usize) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: the core unlocks a range only when no pending work uses it.
         self.context.release(|| unsafe { memory::unlock(host) })
     }
 

@@ -49,7 +49,7 @@ impl Kernel {
         let stream = *device.queues.stream_for_launch(&self.description, &geometry, &mut launch, queue)?;
         let packed = launch.flags & ffi::TGT_LAUNCH_PACKED != 0;
         let size = if packed { function.without_padding(launch.packed_bytes)? } else { size_of_val(launch.arguments) };
-        // SAFETY: the caller's duty.
+        // SAFETY: the contract above makes these the kernel's arguments, and `size` is at most their length.
         let mut enqueue = || unsafe { function.launch(stream, &geometry, launch.arguments, size) };
         match &self.turns {
             None => enqueue(),
@@ -142,7 +142,7 @@ impl Function {
         ];
         let extra = if has_arguments { buffer.as_mut_ptr() } else { ptr::null_mut() };
         let (function, stream) = (self.handle.0, stream.raw());
-        // SAFETY: the caller's duty. The driver has copied the arguments when it returns.
+        // SAFETY: the contract above makes `size` bytes of arguments readable, and the driver copies them at once.
         Ok(unsafe {
             call!(cuLaunchKernel(
                 function,

@@ -76,7 +76,7 @@ fn explain(failure: Failure, kind: MemoryKind) -> Error {
 /// `block` came from `allocate`, and no pending work uses it.
 pub(crate) unsafe fn free(block: usize) -> Result<()> {
     let origin = reachable().remove(block);
-    // SAFETY: the caller's duty, and each kind goes back by its own call.
+    // SAFETY: by the contract above the block is live and unused, and its origin says which call made it.
     Ok(unsafe {
         match origin {
             Some(Origin::Pinned) => call!(cuMemFreeHost(block as *mut c_void)),

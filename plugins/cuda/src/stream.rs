@@ -55,7 +55,7 @@ impl Stream {
         let (to, from, sizes) = (to.as_mut_ptr(), from.as_mut_ptr(), sizes.as_mut_ptr());
         let mut in_order =
             ffi::CUmemcpyAttributes { srcAccessOrder: ffi::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM, ..Default::default() };
-        // SAFETY: the caller's duty; the arrays have one element for each copy.
+        // SAFETY: the arrays have an element for each copy, and the contract above keeps its ranges valid.
         match unsafe {
             call!(cuMemcpyBatchAsync_v2(to, from, sizes, copies.len(), &mut in_order, &mut 0, 1, self.raw()))
         } {
@@ -69,7 +69,7 @@ impl Stream {
     #[inline]
     unsafe fn copy_row(self, direction: Direction, row: &Strided) -> Outcome {
         let (&Strided { to, from, width: size, .. }, stream) = (row, self.raw());
-        // SAFETY: the caller's duty.
+        // SAFETY: both sides of the row stay valid until the stream passes it, by the contract of `copy`.
         unsafe {
             match direction {
                 Direction::ToDevice => call!(cuMemcpyHtoDAsync_v2(to as u64, from as *const c_void, size, stream)),
@@ -99,7 +99,7 @@ impl Stream {
             Direction::ToHost => (plan.dstMemoryType, plan.dstHost) = (host, copy.to as *mut c_void),
             Direction::WithinDevice => {}
         }
-        // SAFETY: the caller's duty.
+        // SAFETY: the plan names only the copy's rows, which the contract of `copy` keeps valid.
         unsafe {
             match call!(cuMemcpy2DAsync_v2(&plan, self.raw())) {
                 // The driver refuses pitches of 2 GiB and more, and within a device any that it did not choose itself.
@@ -115,7 +115,7 @@ impl Stream {
 impl omptarget_gpu::Stream for Stream {
     #[inline]
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
-        // SAFETY: the same contract.
+        // SAFETY: `Stream::copy` requires both sides to stay valid until the stream has passed the copy.
         Ok(unsafe {
             match copy.rows {
                 1 => self.copy_row(direction, copy),

@@ -135,7 +135,7 @@ impl<D: Driver> Queues<D> {
     /// # Safety
     /// Both sides are valid.
     pub(crate) unsafe fn copy_now(&self, direction: Direction, to: usize, from: usize, size: usize) -> Result<()> {
-        // SAFETY: they stay so until the wait has ended.
+        // SAFETY: both sides are valid during this call, and `at_once` waits before it returns.
         self.at_once(|pending| unsafe { self.copy(direction, &Strided::contiguous(to, from, size), pending) })
     }
 }

@@ -96,7 +96,7 @@ macro_rules! export_functions {
         #[unsafe(export_name = concat!("__tgt_rtl_", stringify!($name)))]
         #[allow(unused_unsafe, reason = "some of the adapter's methods are safe")]
         unsafe extern "C" fn $name($($argument: $type),*) -> $result {
-            // SAFETY: the method's contract is this function's.
+            // SAFETY: both have the contract of this function in the plugin header, which binds the C caller.
             unsafe { ADAPTER.$name($($argument),*) }
         }
         // Fails to compile unless the signature is the header's.

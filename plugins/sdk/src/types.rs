@@ -16,7 +16,7 @@ pub type Queue<D> = Option<Box<<D as crate::Device>::Queue>>;
 pub(crate) static INFO_FLAGS: AtomicU32 = AtomicU32::new(0);
 
 /// The bits of `LIBOMPTARGET_INFO`, named in `support::info`.
-#[inline(always)]
+#[inline]
 pub fn info_flags() -> u32 {
     INFO_FLAGS.load(Ordering::Relaxed)
 }
@@ -65,7 +65,7 @@ pub enum Direction {
 }
 
 impl Direction {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn from_c(direction: i32) -> Result<Self> {
         match direction as u32 {
             ffi::TGT_TO_DEVICE => Ok(Self::ToDevice),
@@ -171,7 +171,7 @@ impl<'a> Image<'a> {
     /// # Safety
     /// `image`, both its ranges and its entries' names must be readable for `'a`.
     pub(crate) unsafe fn from_c(image: *const ffi::__tgt_device_image) -> Self {
-        // SAFETY: the caller's duty.
+        // SAFETY: the image and its two ranges are readable for `'a`, by this function's contract.
         unsafe {
             let image = &*image;
             Self {
@@ -198,7 +198,7 @@ unsafe fn between<'a, T>(begin: *const T, end: *const T) -> &'a [T] {
     if begin >= end {
         return &[];
     }
-    // SAFETY: the caller's duty.
+    // SAFETY: the range is not empty, and so is readable for `'a` by this function's contract.
     unsafe { slice::from_raw_parts(begin, end.offset_from_unsigned(begin)) }
 }
 
@@ -221,14 +221,14 @@ pub struct Launch<'a> {
 impl Launch<'_> {
     /// # Safety
     /// `launch.arguments` must hold as many writable words as `count` and the flags say.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn from_c(launch: &ffi::__tgt_launch) -> Self {
         let count = launch.count as usize;
         let (words, packed_bytes) =
             if launch.flags & ffi::TGT_LAUNCH_PACKED == 0 { (count, 0) } else { (count.div_ceil(8), count) };
         Self {
             flags: launch.flags,
-            // SAFETY: the caller's duty.
+            // SAFETY: `words` is what `count` and the flags say, which this function's contract makes writable.
             arguments: if words == 0 { &mut [] } else { unsafe { slice::from_raw_parts_mut(launch.arguments, words) } },
             packed_bytes,
             environment_index: usize::try_from(launch.environment_index).ok().filter(|&index| index < words),

@@ -45,7 +45,7 @@ unsafe fn defer_copy(queue: &mut Queue<MockDevice>, to: Place, from: Place, size
         for (address, memory) in [to, from] {
             memory.inspect(|memory| memory.check(address, size));
         }
-        // SAFETY: device ranges have just been checked, and the caller answers for the host's.
+        // SAFETY: device ranges have just been checked, and the contract above keeps the host's valid.
         unsafe { ptr::copy(from.0 as *const u8, to.0 as *mut u8, size) };
         Ok(())
     });
@@ -66,7 +66,7 @@ impl MockDevice {
         }
         let side = |is_host: bool| (!is_host).then_some(self.memory);
         let (to, from) = ((to, side(direction == Direction::ToHost)), (from, side(direction == Direction::ToDevice)));
-        // SAFETY: the caller's duty.
+        // SAFETY: the contract above keeps a host range valid until the queue is synchronised.
         unsafe { defer_copy(queue, to, from, size) }
     }
 }
@@ -122,7 +122,7 @@ impl Device for MockDevice {
         queue: &mut Queue<Self>,
     ) -> Result<()> {
         enter("copy")?;
-        // SAFETY: the trait's contract.
+        // SAFETY: `Device` requires a host range to stay valid until the queue is synchronised.
         unsafe { self.transfer(direction, to, from, size, queue) };
         Ok(())
     }
@@ -136,7 +136,7 @@ impl Device for MockDevice {
     ) -> Result<()> {
         enter("copy_batch")?;
         for copy in copies.iter().rev() {
-            // SAFETY: the trait's contract.
+            // SAFETY: `Device` requires a host range to stay valid until the queue is synchronised.
             unsafe { self.transfer(direction, copy.to as usize, copy.from as usize, copy.size as usize, queue) };
         }
         Ok(())
@@ -148,7 +148,7 @@ impl Device for MockDevice {
             broken_contract(format_args!("a pitch is less than the width in {copy:?}"));
         }
         for row in copy.each_row() {
-            // SAFETY: the trait's contract.
+            // SAFETY: `Device` requires a host range to stay valid until the queue is synchronised.
             unsafe { self.transfer(direction, row.to, row.from, row.width, queue) };
         }
         Ok(())
@@ -191,7 +191,7 @@ impl Device for MockDevice {
         let mut arguments = launch.arguments.to_vec();
         // Packed arguments are taken for a word each, which is all that the tests pass.
         let shape = Launch { arguments: &mut [], packed_bytes: 0, ..launch };
-        // SAFETY: the trait's contract, and the arguments are those that the caller gave.
+        // SAFETY: `Device::launch` requires the arguments that the kernel expects, and these are a copy of them.
         defer(queue, move || unsafe { kernel.launch(Launch { arguments: &mut arguments, ..shape }) });
         Ok(())
     }

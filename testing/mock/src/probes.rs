@@ -12,7 +12,7 @@ use std::{
 /// `call` must be a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mock_calls(call: *const c_char) -> u64 {
-    // SAFETY: the caller's duty.
+    // SAFETY: `call` is a C string, by the contract above.
     calls::count(&unsafe { CStr::from_ptr(call) }.to_string_lossy())
 }
 
@@ -23,7 +23,7 @@ unsafe extern "C" fn mock_calls(call: *const c_char) -> u64 {
 /// `call` must be a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mock_fail(call: *const c_char, number: u64) -> bool {
-    // SAFETY: the caller's duty.
+    // SAFETY: `call` is a C string, by the contract above.
     calls::plan(unsafe { CStr::from_ptr(call) }.to_string_lossy().into_owned(), number)
 }
 

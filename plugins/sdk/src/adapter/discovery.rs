@@ -15,12 +15,12 @@ use std::{
 
 impl<P: Plugin> Adapter<P> {
     pub unsafe fn is_valid_binary(&self, image: *mut ffi::__tgt_device_image) -> i32 {
-        // SAFETY: the caller passes a readable image.
+        // SAFETY: the header requires the image, its bytes and its entries to be readable during the call.
         P::accepts(&unsafe { Image::from_c(image) }).into()
     }
 
     pub unsafe fn rank_binary(&self, device: i32, image: *mut ffi::__tgt_device_image) -> i32 {
-        // SAFETY: the caller passes a readable image.
+        // SAFETY: the header requires the image, its bytes and its entries to be readable during the call.
         let image = unsafe { Image::from_c(image) };
         or_remember(self.checked(device).and_then(|(found, index)| found.plugin.rank(index, &image)), 0)
     }
@@ -30,7 +30,7 @@ impl<P: Plugin> Adapter<P> {
     }
 
     pub unsafe fn get_properties(&self, device: i32, out: *mut ffi::__tgt_device_properties) -> i32 {
-        // SAFETY: the caller passes a zeroed structure, which has never been smaller than this one.
+        // SAFETY: the header requires a zeroed structure, and no release's has been smaller than this one.
         let out = unsafe { &mut *out };
         status(self.checked(device).and_then(|(found, index)| {
             found.plugin.properties(index)?.write_to(out);

@@ -52,7 +52,7 @@ fn load<D: Device>(device: &D, image: &Image<'_>) -> Result<*mut ffi::__tgt_targ
 
 impl<P: Plugin> Adapter<P> {
     pub unsafe fn load_binary(&self, device: i32, image: *mut ffi::__tgt_device_image) -> *mut ffi::__tgt_target_table {
-        // SAFETY: the caller passes a readable image.
+        // SAFETY: the header requires the image, its bytes and its entries to be readable during the call.
         let image = unsafe { Image::from_c(image) };
         or_remember(self.device(device).and_then(|device| load(device, &image)), ptr::null_mut())
     }

@@ -52,14 +52,14 @@ impl<P: Plugin> Adapter<P> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn device(&self, device: i32) -> Result<&P::Device> {
         let started = || self.found.get()?.as_ref().ok()?.slots.get(device as usize)?.device.get();
         started().ok_or_else(|| not_started(device))
     }
 
     /// Runs `work` on a started device, and gives its status.
-    #[inline(always)]
+    #[inline]
     fn on(&self, device: i32, work: impl FnOnce(&P::Device) -> Result<()>) -> i32 {
         status(self.device(device).and_then(work))
     }
@@ -101,7 +101,7 @@ fn not_started(device: i32) -> Error {
 }
 
 /// The value, or `failure` with the cause kept for `last_error`.
-#[inline(always)]
+#[inline]
 fn or_remember<T>(result: Result<T>, failure: T) -> T {
     result.unwrap_or_else(|error| {
         error.remember();
@@ -109,7 +109,7 @@ fn or_remember<T>(result: Result<T>, failure: T) -> T {
     })
 }
 
-#[inline(always)]
+#[inline]
 fn status(result: Result<()>) -> i32 {
     or_remember(result.map(|()| ffi::TGT_SUCCESS), ffi::TGT_FAILURE)
 }

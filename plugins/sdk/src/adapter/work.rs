@@ -14,19 +14,19 @@ impl<P: Plugin> Adapter<P> {
     }
 
     pub unsafe fn data_delete(&self, device: i32, block: Address) -> i32 {
-        // SAFETY: the caller passes a block that it has done with.
+        // SAFETY: the header lets the core free only a block from `data_alloc` that no pending work uses.
         self.on(device, |device| unsafe { device.free(block as usize) })
     }
 
     pub unsafe fn data_lock(&self, device: i32, host: Address, size: i64, device_address: *mut Address) -> i32 {
-        // SAFETY: the caller passes host memory, and a place for the result.
+        // SAFETY: the header requires host memory that stays mapped, and a writable `device_address`.
         self.on(device, |device| unsafe {
             device.lock(host as usize, size as usize).map(|address| *device_address = address as Address)
         })
     }
 
     pub unsafe fn data_unlock(&self, device: i32, host: Address) -> i32 {
-        // SAFETY: the caller passes a range that it locked.
+        // SAFETY: the core unlocks only a range that it has locked and that no pending work uses.
         self.on(device, |device| unsafe { device.unlock(host as usize) })
     }
 
@@ -39,14 +39,14 @@ impl<P: Plugin> Adapter<P> {
     }
 
     pub unsafe fn synchronize(&self, device: i32, info: Async) -> i32 {
-        // SAFETY: the caller passes its queue.
+        // SAFETY: the header requires `info` to be a queue of this device that no other thread uses.
         unsafe {
             self.queued(device, info, |device, queue| queue.take().map_or(Ok(()), |work| device.synchronize(work)))
         }
     }
 
     pub unsafe fn query_async(&self, device: i32, info: Async) -> i32 {
-        // SAFETY: the caller passes its queue.
+        // SAFETY: the header requires `info` to be a queue of this device that no other thread uses.
         unsafe {
             self.queued(device, info, |device, queue| {
                 queue.take_if(|work| device.is_done(work)).map_or(Ok(()), |work| device.synchronize(work))
@@ -54,7 +54,7 @@ impl<P: Plugin> Adapter<P> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn copy(
         &self,
         device: i32,
@@ -64,7 +64,7 @@ impl<P: Plugin> Adapter<P> {
         size: i64,
         info: Async,
     ) -> i32 {
-        // SAFETY: the caller passes its queue and two ranges of `size` bytes.
+        // SAFETY: the header requires a queue of this device, and two ranges that stay valid until it is synchronised.
         unsafe {
             self.queued(device, info, |device, queue| {
                 device.copy(direction, to as usize, from as usize, size as usize, queue)
@@ -72,25 +72,25 @@ impl<P: Plugin> Adapter<P> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub unsafe fn data_submit_async(&self, device: i32, to: Address, from: Address, size: i64, info: Async) -> i32 {
-        // SAFETY: the same contract.
+        // SAFETY: the header requires a queue of this device, `to` on the device and `from` on the host.
         unsafe { self.copy(device, Direction::ToDevice, to, from, size, info) }
     }
 
-    #[inline(always)]
+    #[inline]
     pub unsafe fn data_retrieve_async(&self, device: i32, to: Address, from: Address, size: i64, info: Async) -> i32 {
-        // SAFETY: the same contract.
+        // SAFETY: the header requires a queue of this device, `to` on the host and `from` on the device.
         unsafe { self.copy(device, Direction::ToHost, to, from, size, info) }
     }
 
     pub unsafe fn data_submit(&self, device: i32, to: Address, from: Address, size: i64) -> i32 {
-        // SAFETY: the same contract, and the ranges outlast the wait.
+        // SAFETY: `blocking` gives a queue and waits for it, and the header keeps the ranges valid during this call.
         self.blocking(device, |info| unsafe { self.data_submit_async(device, to, from, size, info) })
     }
 
     pub unsafe fn data_retrieve(&self, device: i32, to: Address, from: Address, size: i64) -> i32 {
-        // SAFETY: the same contract, and the ranges outlast the wait.
+        // SAFETY: `blocking` gives a queue and waits for it, and the header keeps the ranges valid during this call.
         self.blocking(device, |info| unsafe { self.data_retrieve_async(device, to, from, size, info) })
     }
 
@@ -108,7 +108,7 @@ impl<P: Plugin> Adapter<P> {
         size: i64,
         info: Async,
     ) -> i32 {
-        // SAFETY: the caller passes the source's queue and a range on each device.
+        // SAFETY: the header requires a queue of the source, and a range on each device that lasts until its wait.
         unsafe {
             if source == target {
                 return self.copy(source, Direction::WithinDevice, to, from, size, info);
@@ -120,11 +120,11 @@ impl<P: Plugin> Adapter<P> {
     }
 
     pub unsafe fn data_exchange(&self, source: i32, from: Address, target: i32, to: Address, size: i64) -> i32 {
-        // SAFETY: the same contract, and the ranges outlast the wait.
+        // SAFETY: `blocking` gives a queue and waits for it, and the header keeps the ranges valid during this call.
         self.blocking(source, |info| unsafe { self.data_exchange_async(source, from, target, to, size, info) })
     }
 
-    #[inline(always)]
+    #[inline]
     pub unsafe fn data_copy_batch(
         &self,
         device: i32,
@@ -133,7 +133,7 @@ impl<P: Plugin> Adapter<P> {
         count: u64,
         info: Async,
     ) -> i32 {
-        // SAFETY: the caller passes its queue and `count` valid copies.
+        // SAFETY: the header requires a queue of this device, and `count` copies whose ranges last until its wait.
         unsafe {
             let copies = if count == 0 { &[] } else { slice::from_raw_parts(copies, count as usize) };
             self.queued(device, info, |device, queue| device.copy_batch(Direction::from_c(direction)?, copies, queue))
@@ -147,7 +147,7 @@ impl<P: Plugin> Adapter<P> {
         copy: *const ffi::__tgt_strided_copy,
         info: Async,
     ) -> i32 {
-        // SAFETY: the caller passes its queue and a valid copy.
+        // SAFETY: the header requires a queue of this device, and a readable copy whose rows last until its wait.
         unsafe {
             let ffi::__tgt_strided_copy { to, from, width, rows, to_pitch, from_pitch } = *copy;
             let copy = Strided {
@@ -163,13 +163,13 @@ impl<P: Plugin> Adapter<P> {
     }
 
     pub unsafe fn data_fill(&self, device: i32, to: Address, byte: u8, size: i64, info: Async) -> i32 {
-        // SAFETY: the caller passes its queue and a device range.
+        // SAFETY: the header requires a queue of this device, and a device range that lasts until its wait.
         unsafe { self.queued(device, info, |device, queue| device.fill(to as usize, byte, size as usize, queue)) }
     }
 
     #[inline(always)]
     pub unsafe fn run_kernel(&self, device: i32, kernel: Address, launch: *mut ffi::__tgt_launch, info: Async) -> i32 {
-        // SAFETY: the handle is a kernel from `load_binary`, and the caller passes its queue and the kernel's arguments.
+        // SAFETY: the header requires a kernel from `load_binary`, a queue of this device, and the kernel's arguments.
         unsafe {
             self.queued(
                 device,
@@ -206,7 +206,7 @@ impl<P: Plugin> Adapter<P> {
             dynamic_shared_bytes: 0,
             trips,
         };
-        // SAFETY: the same contract.
+        // SAFETY: `launch` points at the `count` arguments above, and the kernel and the queue are passed on unchanged.
         unsafe { self.run_kernel(device, kernel, &mut launch, info) }
     }
 
@@ -220,7 +220,7 @@ impl<P: Plugin> Adapter<P> {
         info: Async,
     ) -> i32 {
         const NO_TEAMS: i32 = -1;
-        // SAFETY: the same contract.
+        // SAFETY: the header asks the same of both functions' kernel, arrays and queue, which are passed on unchanged.
         unsafe { self.run_target_team_region_async(device, kernel, args, offsets, count, NO_TEAMS, 0, 0, info) }
     }
 
@@ -235,7 +235,7 @@ impl<P: Plugin> Adapter<P> {
         threads: i32,
         trips: u64,
     ) -> i32 {
-        // SAFETY: the same contract.
+        // SAFETY: `blocking` gives a queue, and the header asks the same of the rest as in the queued function.
         self.blocking(device, |info| unsafe {
             self.run_target_team_region_async(device, kernel, args, offsets, count, teams, threads, trips, info)
         })
@@ -249,7 +249,7 @@ impl<P: Plugin> Adapter<P> {
         offsets: *mut isize,
         count: i32,
     ) -> i32 {
-        // SAFETY: the same contract.
+        // SAFETY: `blocking` gives a queue, and the header asks the same of the rest as in the queued function.
         self.blocking(device, |info| unsafe {
             self.run_target_region_async(device, kernel, args, offsets, count, info)
         })
