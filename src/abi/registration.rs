@@ -9,7 +9,7 @@ use crate::{
 };
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Returns the lower layers what they need from this one. A construct may fail before any binary has registered.
+/// Gives the lower layers what they need from this one. A construct may fail before any binary has registered.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static AT_LOAD: extern "C" fn() = {

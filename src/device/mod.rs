@@ -15,6 +15,7 @@ mod selection;
 mod selector;
 mod started;
 mod startup;
+pub mod transfer;
 
 pub use binary::{Binary, Conventions, Image, Symbol};
 pub use device_table::{Slot, Target};

@@ -81,6 +81,6 @@ unsafe extern "C" fn copy_from_host(address: usize, into: *mut u8, size: usize) 
 }
 
 unsafe extern "C" fn copy_from_device(number: i32, address: usize, into: *mut u8, size: usize) -> bool {
-    // SAFETY: `Runtime::read_device` passes the parts of a slice, and has requires the device's range to be live.
+    // SAFETY: `Runtime::read_device` passes the parts of a slice, and requires the device's range to be live.
     unsafe { devices().read(number, address, slice::from_raw_parts_mut(into, size)) }
 }

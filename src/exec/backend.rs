@@ -3,11 +3,10 @@
 use super::{
     protocol::{Backend, Step},
     trace,
-    transfer::Mover,
 };
 use crate::{
     base::Result,
-    device::{MemoryKind, memory},
+    device::{MemoryKind, memory, transfer::Mover},
     events::Caller,
     map::{Block, Direction, Item, Items, Memory, Plan, Storage},
 };

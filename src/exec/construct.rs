@@ -1,9 +1,9 @@
 //! A construct on a real device: its events, its kernel and the report of its failure.
 
-use super::{Report, backend::OnDevice, fault, protocol::Construct, trace, transfer::Mover, workspace::Workspace};
+use super::{Report, backend::OnDevice, fault, protocol::Construct, trace, workspace::Workspace};
 use crate::{
     base::Result,
-    device::{Device, Geometry, Kernel},
+    device::{Device, Geometry, Kernel, transfer::Mover},
     events::{self, Caller, ConstructKind, Event},
     map::{Items, Plan, Planner, Stop},
 };

@@ -2,14 +2,13 @@
 //!
 //! Each is checked when it is made and run later, so an asynchronous call can refuse bad arguments at once.
 
-use super::{
-    routines, trace,
-    transfer::{Mover, check_host_range},
-    workspace::Workspace,
-};
+use super::{routines, trace, workspace::Workspace};
 use crate::{
     base::{Error, Name, Result},
-    device::Device,
+    device::{
+        Device,
+        transfer::{Mover, check_host_range},
+    },
     events::{self, Caller, Copying, Event},
     map::Rows,
 };

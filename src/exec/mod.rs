@@ -10,7 +10,6 @@ pub mod interop;
 pub mod protocol;
 pub mod routines;
 mod trace;
-mod transfer;
 mod workspace;
 
 pub use construct::{DecodedLaunch, EnvironmentArgument, Launch, Work, launch_packed};

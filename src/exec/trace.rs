@@ -1,12 +1,12 @@
 //! A construct's work while a sink is active: each transfer and kernel runs alone, between two events.
 
-use super::{
-    protocol::Step,
-    transfer::{Mover, check_host_range},
-};
+use super::protocol::Step;
 use crate::{
     base::Result,
-    device::{Device, Geometry, Kernel},
+    device::{
+        Device, Geometry, Kernel,
+        transfer::{Mover, check_host_range},
+    },
     events::{self, Caller, Copying, Event, Launching, Place},
     map::{Flags, Item, Items, Plan, Reference, Rows, StridedTransfer, Transfer},
 };

@@ -1,9 +1,8 @@
 //! What a thread needs for a construct. It is kept from one construct to the next, so none allocates.
 
-use super::transfer::Transfers;
 use crate::{
     base::{Result, epoch},
-    device::{Device, Kernel, memory::ARENAS},
+    device::{Device, Kernel, memory::ARENAS, transfer::Transfers},
     events::Caller,
     map::{Items, Plan},
 };

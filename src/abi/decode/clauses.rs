@@ -212,7 +212,7 @@ impl RawClauses {
     /// As for `decode`, and `index` is below the count.
     #[inline(always)]
     pub(super) unsafe fn nameless_item(&self, index: usize) -> RawItem {
-        // SAFETY: the caller's duty.
+        // SAFETY: the arrays are a compiler's, and the index is below their count.
         unsafe {
             RawItem {
                 base: *self.0.bases.add(index) as usize,
@@ -244,7 +244,7 @@ impl RawClauses {
     /// As for `nameless_item`.
     #[inline(always)]
     pub(super) unsafe fn name(&self, index: usize) -> Name {
-        // SAFETY: the caller's duty.
+        // SAFETY: the array, if there is one, holds this index.
         if self.0.names.is_null() { Name::default() } else { unsafe { Name::new(*self.0.names.add(index)) } }
     }
 

@@ -141,13 +141,13 @@ pub unsafe fn packed_arguments<'a>(region: usize, arguments: *const ffi::__tgt_p
             "kernel-language launches are supported up to Clang 22, and this one is Clang {release}'s"
         ));
     }
-    // SAFETY: the caller's duty.
+    // SAFETY: a pointer that is not null leads to the compiler's structure, by this function's contract.
     match unsafe { arguments.as_ref() }.filter(|packed| !packed.data.is_null()) {
         None => Ok(&[]),
         Some(packed) if packed.size > MOST_BYTES => {
             refuse(format!("the kernel has {} bytes of parameters, and the limit is {MOST_BYTES}", packed.size))
         }
-        // SAFETY: the caller's duty.
+        // SAFETY: the compiler has put `size` bytes of parameters at `data`, which is not null.
         Some(packed) => Ok(unsafe { slice::from_raw_parts(packed.data.cast(), packed.size as usize) }),
     }
 }

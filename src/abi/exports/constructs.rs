@@ -19,13 +19,11 @@ use std::{cell::Cell, ffi::c_void, ptr};
 
 type Pointers = *mut *mut c_void;
 
-#[inline(always)]
-unsafe fn caller(location: *const ident_t, nowait: bool) -> Caller {
+fn caller(location: *const ident_t, nowait: bool) -> Caller {
     Caller { site: Site::new(location), routine: None, nowait }
 }
 
 /// Loose parameters, in the form that launches have had since Clang 15.
-#[inline(always)]
 fn version_1(
     count: u32,
     bases: Pointers,
@@ -90,6 +88,15 @@ data_constructs! {
 
 type Arguments = *const __tgt_kernel_arguments;
 
+/// # Safety
+/// The arguments are a compiler's, and outlive the result.
+#[inline(always)]
+unsafe fn launch<'a>(caller: Caller, region: *const c_void, teams: i32, threads: i32, raw: Arguments) -> RawLaunch<'a> {
+    // SAFETY: `RawLaunch::new` has the same condition.
+    unsafe { RawLaunch::new(region as usize, teams, threads, raw) }
+        .unwrap_or_else(|error| construct::abort(error, caller.site, caller.nowait))
+}
+
 /// A status other than success makes the program run the region on the host.
 #[inline(never)]
 #[unsafe(no_mangle)]
@@ -104,8 +111,7 @@ pub unsafe extern "C" fn __tgt_target_kernel(
     // SAFETY: the arguments are a compiler's.
     unsafe {
         let caller = caller(location, false);
-        let raw = RawLaunch::new(region as usize, teams, threads, arguments)
-            .unwrap_or_else(|error| construct::abort(error, caller.site, caller.nowait));
+        let raw = launch(caller, region, teams, threads, arguments);
         if raw.is_nowait() {
             return __tgt_target_kernel_nowait(location, device, teams, threads, region, arguments);
         }
@@ -128,8 +134,7 @@ pub unsafe extern "C" fn __tgt_target_kernel_nowait(
     // SAFETY: the arguments are a compiler's.
     unsafe {
         let caller = caller(location, true);
-        let raw = RawLaunch::new(region as usize, teams, threads, arguments)
-            .unwrap_or_else(|error| construct::abort(error, caller.site, caller.nowait));
+        let raw = launch(caller, region, teams, threads, arguments);
         let Some(device) = construct::device_for(caller, device) else { return FAILURE };
         nowait::start(caller, device, &Work::Target(raw).decoded(), raw.clauses(), raw.is_loop());
     }

@@ -1,12 +1,12 @@
 //! Transfers as calls to a plugin: one by one, or through a ring of staging buffers.
 
+use super::{
+    Device, MemoryKind,
+    memory::staging::{Content, Cursor, Runs},
+    plugin::Queue,
+};
 use crate::{
     base::{Cause, Error, Result, Span, host_memory},
-    device::{
-        Device, MemoryKind,
-        memory::staging::{Content, Cursor, Runs},
-        plugin::Queue,
-    },
     map::{Items, Plan, Rows, StridedTransfer, Transfer, WORD},
 };
 use omptarget_ffi::{self as ffi, TGT_TO_DEVICE, TGT_TO_HOST};
