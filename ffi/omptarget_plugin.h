@@ -117,8 +117,9 @@ int32_t __tgt_rtl_run_target_region_async(int32_t device, void *kernel, void **a
 int32_t __tgt_rtl_run_target_team_region_async(int32_t device, void *kernel, void **args, ptrdiff_t *offsets,
                                                int32_t count, int32_t teams, int32_t threads, uint64_t trips,
                                                __tgt_async_info *async);
-/* An event marks a point in a queue, and may be recorded again. The runtime uses them only for
- * TGT_DEVICE_PINNED_COPIES, and never calls wait_event. */
+/* An event marks a point in a queue. wait_event holds a queue's later work back until that point, without blocking the
+ * host. An event may be recorded again, which does not change the waits for it that are queued already. The runtime uses
+ * events only for TGT_DEVICE_PINNED_COPIES, and with calls_host. */
 int32_t __tgt_rtl_create_event(int32_t device, void **event);
 int32_t __tgt_rtl_record_event(int32_t device, void *event, __tgt_async_info *async);
 int32_t __tgt_rtl_wait_event(int32_t device, void *event, __tgt_async_info *async);
@@ -232,6 +233,13 @@ typedef struct __tgt_launch {
 /* Replaces the run_target functions. With `async`, as in the three functions below, the plugin may defer the work if it
  * exports synchronize. */
 int32_t __tgt_rtl_run_kernel(int32_t device, void *kernel, __tgt_launch *launch, __tgt_async_info *async);
+
+/* 0 if the kernel surely does not print, exit or call the host in another way, else 1. With the event functions, it
+ * allows run-ahead: a queue then outlasts its construct, passes from thread to thread, and holds hundreds of kernels. */
+int32_t __tgt_rtl_calls_host(int32_t device, void *kernel);
+/* Waits for all work on the device, also other libraries'. The runtime calls it before it reuses memory whose address
+ * the program was given. */
+int32_t __tgt_rtl_synchronize_device(int32_t device);
 
 enum { TGT_TO_DEVICE = 0, TGT_TO_HOST = 1, TGT_WITHIN_DEVICE = 2 };
 

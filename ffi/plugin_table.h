@@ -59,6 +59,8 @@ typedef struct __tgt_plugin_table {
   TGT_FUNCTION(destroy_interop);
   TGT_FUNCTION(is_pinned);
   TGT_FUNCTION(set_rpc_handler);
+  TGT_FUNCTION(calls_host);
+  TGT_FUNCTION(synchronize_device);
 } __tgt_plugin_table;
 
 #endif

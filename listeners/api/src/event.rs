@@ -197,6 +197,26 @@ pub enum CompilerFault {
     UntranslatedCPtr,
 }
 
+/// Why a construct or a routine must wait for the device, even with run-ahead.
+#[repr(u8)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Wait {
+    CopyBack,
+    /// An upload is too large to be staged.
+    LargeUpload,
+    /// The work may touch unified, pinned, managed or zero-copy memory.
+    HostMemory,
+    /// It may touch device memory whose address the program holds, or the program is being given such an address.
+    DeviceAddress,
+    /// It may touch another device's memory.
+    OtherDevice,
+    /// The kernel may print, or call the host in another way.
+    HostCall,
+    /// The kernel's image shares a `declare target` variable with another image.
+    SharedVariable,
+    Interop,
+}
+
 #[repr(C)]
 #[derive(Debug, Clone, Copy)]
 pub struct Event<'a> {
@@ -223,6 +243,13 @@ pub enum EventKind<'a> {
         variable: Name,
     },
     ConstructEnded(ConstructKind),
+    /// The construct or routine has waited for the device, and run-ahead would have removed that wait.
+    WaitedNeedlessly,
+    /// It has waited, as it would with run-ahead. `variable` is the item that forces this, if one is known.
+    Waited {
+        cause: Wait,
+        variable: Name,
+    },
     /// The items have their mappings, and nothing has been copied in.
     Entered(Clauses<'a>),
     /// The copies out are done, and a mapping's storage is about to be freed.

@@ -132,7 +132,10 @@ impl Listener for Checker {
                 self.report_from(Tracker::end_program);
                 self.flush();
             }
-            EventKind::Allocating | EventKind::AddressQueried { .. } => {}
+            EventKind::Allocating
+            | EventKind::AddressQueried { .. }
+            | EventKind::WaitedNeedlessly
+            | EventKind::Waited { .. } => {}
         }
     }
 }

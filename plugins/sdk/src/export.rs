@@ -3,7 +3,7 @@
 /// Exports a plugin as `__tgt_rtl_*`.
 ///
 /// `machines` lists the ELF machines of the images that it takes (0: not ELF). `groups` lists which of `fill`,
-/// `events` and `interop` its devices implement.
+/// `events`, `interop`, `calls_host` and `synchronize_device` its devices implement.
 ///
 /// ```text
 /// export_plugin!(Cuda, machines: [190], groups: [fill, events, interop]);
@@ -70,6 +70,12 @@ macro_rules! export_plugin {
     };
     (@fill) => {
         $crate::export_functions! { data_fill(device: i32, to: Address, byte: u8, size: i64, info: Async) -> i32; }
+    };
+    (@calls_host) => {
+        $crate::export_functions! { calls_host(device: i32, kernel: Address) -> i32; }
+    };
+    (@synchronize_device) => {
+        $crate::export_functions! { synchronize_device(device: i32) -> i32; }
     };
     (@events) => {
         $crate::export_functions! {

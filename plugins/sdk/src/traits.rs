@@ -108,6 +108,17 @@ pub trait Device: Sized + Send + Sync + 'static {
         Err(Error::unsupported("fill"))
     }
 
+    /// Whether the kernel may print, exit or call the host in another way. Exported with the `calls_host` group, which
+    /// allows run-ahead if the device has events too.
+    fn calls_host(&self, _kernel: &Self::Kernel) -> bool {
+        true
+    }
+
+    /// Waits for all work on the device, also other libraries'. Exported with the `synchronize_device` group.
+    fn synchronize_device(&self) -> Result<()> {
+        Err(Error::unsupported("waiting for the whole device"))
+    }
+
     /// Whether `copy_to_peer` can reach another device.
     fn reaches(&self, _peer: &Self) -> bool {
         false

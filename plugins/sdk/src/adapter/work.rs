@@ -45,6 +45,15 @@ impl<P: Plugin> Adapter<P> {
         }
     }
 
+    pub fn synchronize_device(&self, device: i32) -> i32 {
+        self.on(device, Device::synchronize_device)
+    }
+
+    pub unsafe fn calls_host(&self, device: i32, kernel: Address) -> i32 {
+        // SAFETY: the header requires a kernel from `load_binary`.
+        self.device(device).ok().is_none_or(|device| device.calls_host(unsafe { &*kernel.cast() })).into()
+    }
+
     pub unsafe fn query_async(&self, device: i32, info: Async) -> i32 {
         // SAFETY: the header requires `info` to be a queue of this device that no other thread uses.
         unsafe {
