@@ -207,6 +207,10 @@ int32_t __tgt_rtl_unload_binary(int32_t device, __tgt_target_table *table);
 
 /* Like synchronize if the queue's work is done; else it returns at once and leaves `queue` set. */
 int32_t __tgt_rtl_query_async(int32_t device, __tgt_async_info *async);
+/* The thread is about to return to the program, though the queue has work. Any thread may go on with it. From a queue's
+ * first call until this one, query_async or synchronize, a thread runs none of the program's code, so the plugin may rely
+ * on what it has told the driver about that thread, such as the current context. */
+void __tgt_rtl_flush(int32_t device, __tgt_async_info *async);
 
 enum {
   TGT_LAUNCH_TEAMS = 0x1,            /* the region has a teams construct */

@@ -61,6 +61,7 @@ typedef struct __tgt_plugin_table {
   TGT_FUNCTION(set_rpc_handler);
   TGT_FUNCTION(calls_host);
   TGT_FUNCTION(synchronize_device);
+  TGT_FUNCTION(flush);
 } __tgt_plugin_table;
 
 #endif

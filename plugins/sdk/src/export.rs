@@ -37,6 +37,7 @@ macro_rules! export_plugin {
                     teams: i32, threads: i32, trips: u64) -> i32;
                 synchronize(device: i32, info: Async) -> i32;
                 query_async(device: i32, info: Async) -> i32;
+                flush(device: i32, info: Async) -> ();
                 data_submit_async(device: i32, to: Address, from: Address, size: i64, info: Async) -> i32;
                 data_retrieve_async(device: i32, to: Address, from: Address, size: i64, info: Async) -> i32;
                 data_exchange_async(source: i32, from: Address, target: i32, to: Address, size: i64, info: Async) -> i32;

@@ -85,6 +85,9 @@ pub trait Device: Sized + Send + Sync + 'static {
         true
     }
 
+    /// The thread returns to the program while the queue has work. See `__tgt_rtl_flush`.
+    fn flush(&self, _queue: &mut Self::Queue) {}
+
     #[inline]
     unsafe fn copy_batch(
         &self,

@@ -246,6 +246,13 @@ impl Driver {
         self.check(status, "finish its work")
     }
 
+    /// Comes before the program runs again while the queue has work.
+    #[inline]
+    pub fn flush(&self, queue: &mut Queue) {
+        // SAFETY: only this device has set the queue.
+        self.functions.flush.inspect(|flush| unsafe { flush(self.index, queue) });
+    }
+
     /// Polls with pauses, since a driver's own wait may spin. It ends with a real wait, which some devices need to
     /// start.
     pub fn wait_quietly(&self, queue: &mut Queue) -> Result<()> {

@@ -143,7 +143,7 @@ fn functions_of(path: &Path) -> Result<Functions, String> {
     }
     find!(synchronize);
     if functions.synchronize.is_some() {
-        find!(query_async data_submit_async data_retrieve_async run_target_region_async run_target_team_region_async);
+        find!(query_async flush data_submit_async data_retrieve_async run_target_region_async run_target_team_region_async);
         find!(create_event record_event sync_event destroy_event);
     }
     find!(init_requires is_data_exchangable data_exchange register_lib unregister_lib supports_empty_images);

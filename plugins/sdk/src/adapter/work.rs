@@ -1,7 +1,7 @@
 //! Memory, copies and launches.
 
 use super::{Adapter, or_remember};
-use crate::{Device, Direction, Launch, MemoryKind, Plugin, Strided, ffi};
+use crate::{Device, Direction, Launch, MemoryKind, Plugin, Queue, Strided, ffi};
 use std::{ffi::c_void, ptr, slice};
 
 type Async = *mut ffi::__tgt_async_info;
@@ -61,6 +61,15 @@ impl<P: Plugin> Adapter<P> {
                 queue.take_if(|work| device.is_done(work)).map_or(Ok(()), |work| device.synchronize(work))
             })
         }
+    }
+
+    pub unsafe fn flush(&self, device: i32, info: Async) {
+        let flush = |device: &P::Device, queue: &mut Queue<P::Device>| {
+            queue.iter_mut().for_each(|work| device.flush(work));
+            Ok(())
+        };
+        // SAFETY: the header requires `info` to be a queue of this device that no other thread uses.
+        unsafe { self.queued(device, info, flush) };
     }
 
     #[inline]
