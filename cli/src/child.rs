@@ -56,7 +56,18 @@ static CHILD: AtomicI32 = AtomicI32::new(0);
 /// A signal that came before the child's pid was known.
 static EARLY_SIGNAL: AtomicI32 = AtomicI32::new(0);
 
+/// The last signal that has asked the program to end.
+static INTERRUPTION: AtomicI32 = AtomicI32::new(0);
+
+/// A program may catch that signal, and exit with 0.
+pub fn interruption() -> Option<c_int> {
+    Some(INTERRUPTION.load(Ordering::SeqCst)).filter(|&signal| signal != 0)
+}
+
 extern "C" fn forward(signal: c_int, info: *mut libc::siginfo_t, _: *mut c_void) {
+    if matches!(signal, libc::SIGHUP | libc::SIGINT | libc::SIGQUIT | libc::SIGTERM) {
+        INTERRUPTION.store(signal, Ordering::SeqCst);
+    }
     // SAFETY: the kernel gives `info`, and `kill` may be called in a handler.
     unsafe {
         match CHILD.load(Ordering::SeqCst) {
@@ -73,8 +84,8 @@ pub fn replace_with(mut command: Command) -> Result<ExitStatus> {
     Err(NotStarted::new(command.exec(), &command).into())
 }
 
-/// Runs the command to its end, and passes on to it the signals that this process gets meanwhile.
-pub fn wait_for(mut command: Command) -> Result<ExitStatus> {
+/// Runs the command to its end, and passes on to it the signals that this process gets meanwhile. Gives its pid too.
+pub fn wait_for(mut command: Command) -> Result<(u32, ExitStatus)> {
     // SAFETY: a zeroed `sigaction` is valid, and the handler has the signature that its flag names.
     let before = FORWARDED.map(|signal| unsafe {
         let (mut action, mut before): (libc::sigaction, libc::sigaction) = mem::zeroed();
@@ -97,7 +108,7 @@ pub fn wait_for(mut command: Command) -> Result<ExitStatus> {
         // SAFETY: it is the action that the signal had.
         unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
     }
-    Ok(status?)
+    Ok((child.id(), status?))
 }
 
 /// Ends as the program did, by its signal if it had one.

@@ -1,6 +1,7 @@
 //! Finds the runtime, and makes the command that runs a program on it.
 
 use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use std::{
     env,
     ffi::{OsStr, OsString},
@@ -16,13 +17,41 @@ pub struct Placement {
     bind: bool,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 pub struct Program {
     #[command(flatten)]
     pub placement: Placement,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM", value_hint = clap::ValueHint::CommandWithArguments)]
     pub words: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum RunAhead {
+    /// Wait wherever the host could see a construct's effects
+    #[value(name = "1")]
+    Safe,
+    /// The program also synchronises before it gives a device address to another library
+    All,
+}
+
+#[derive(clap::Args)]
+pub struct Run {
+    /// Return from a GPU's construct once it is queued. Host timers then see only the queueing
+    #[arg(long, value_name = "MODE", num_args = 0..=1, require_equals = true, default_missing_value = "1", ignore_case = true)]
+    run_ahead: Option<RunAhead>,
+    #[command(flatten)]
+    program: Program,
+}
+
+impl Run {
+    pub fn command(&self) -> Result<Command> {
+        let mut command = self.program.command()?;
+        if let Some(mode) = self.run_ahead.and_then(|mode| mode.to_possible_value()) {
+            command.env("LIBOMPTARGET_RUN_AHEAD", mode.get_name());
+        }
+        Ok(command)
+    }
 }
 
 /// The folder of the runtime and its plugins, in an installation or in the build folder.

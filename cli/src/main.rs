@@ -37,7 +37,7 @@ enum Subcommand {
     ///
     /// The runtime is preloaded, so no RPATH or library path brings in LLVM's. Child processes inherit the choice, so
     /// PROGRAM may be a script, an interpreter or mpirun.
-    Run(launch::Program),
+    Run(launch::Run),
     /// List the devices, and say why a plugin offers none
     ///
     /// To give a program one of them, set OMP_AVAILABLE_DEVICES to uid(UID).
@@ -99,7 +99,7 @@ fn write_man_pages(folder: &Path) -> Result<()> {
 
 fn run(subcommand: Subcommand) -> Result<ExitStatus> {
     match subcommand {
-        Subcommand::Run(program) => return child::replace_with(program.command()?),
+        Subcommand::Run(arguments) => return child::replace_with(arguments.command()?),
         Subcommand::Check(arguments) => return check::main(&arguments),
         Subcommand::Profile(arguments) => return profile::main(&arguments),
         Subcommand::System { action } => return system::main(action),

@@ -2,7 +2,8 @@
 // FLAGS: -g
 // NEEDS: checker
 // STDOUT: note: the program requires unified shared memory, so its kernels run in its own process
-// STDOUT: ^omptarget check: nothing found$
+// STDOUT: ^omptarget check: no finding so far; incomplete: some checks were skipped
+// EXIT: 5
 #include "check.h"
 #pragma omp requires unified_shared_memory
 

@@ -3,9 +3,10 @@
 use crate::text::from_current_folder;
 use omptarget_check_findings::{Finding, Instruction, Kind, Place, Severity};
 use omptarget_symbols::{Line, Symbols, source};
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use std::{
     collections::HashMap,
+    ffi::OsStr,
     fs,
     path::{Path, PathBuf},
 };
@@ -13,7 +14,9 @@ use std::{
 /// Code from here is the system's, and its caller is what the user wants to see.
 const SYSTEM_FOLDERS: [&str; 5] = ["/usr/include/", "/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"];
 
-#[derive(Serialize)]
+const HEADER_EXTENSIONS: [&str; 10] = ["h", "hh", "hpp", "hxx", "h++", "cuh", "inc", "inl", "ipp", "tcc"];
+
+#[derive(Clone, Serialize)]
 pub struct Diagnostic {
     pub severity: Severity,
     pub kind: Kind,
@@ -23,9 +26,30 @@ pub struct Diagnostic {
     pub notes: Vec<Note>,
     pub fix: Option<String>,
     pub count: u64,
+    /// The calls that led to the directive.
+    pub callers: Vec<Location>,
+    /// Findings of the same kind at the same place, about other variables.
+    pub also: Vec<Diagnostic>,
 }
 
-#[derive(Serialize)]
+impl Diagnostic {
+    /// This one, and those about other variables.
+    pub fn parts(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(&self.also)
+    }
+}
+
+/// As the JSON spells it.
+pub fn name_of(kind: Kind) -> String {
+    serde_json::json!(kind).as_str().unwrap_or_default().into()
+}
+
+/// A kind or a severity, as people type it.
+pub fn from_name<T: DeserializeOwned>(name: &str) -> Result<T, serde_json::Error> {
+    serde_json::from_value(name.trim().to_lowercase().replace('_', "-").replace("ialized", "ialised").into())
+}
+
+#[derive(Clone, Serialize)]
 pub struct Note {
     pub message: String,
     pub location: Location,
@@ -54,6 +78,13 @@ impl Location {
             Self::Code { .. } => None,
         }
     }
+
+    /// The compiler makes calls for a host directive such as `parallel`, and the program has written none.
+    fn is_directive(&self) -> bool {
+        let Self::Source { text: Some(text), .. } = self else { return false };
+        let text = text.trim_start().to_lowercase();
+        text.starts_with('#') || text.starts_with("!$omp")
+    }
 }
 
 #[derive(Default)]
@@ -63,9 +94,11 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub fn resolve(&mut self, finding: Finding) -> Diagnostic {
+    pub fn resolve(&mut self, finding: Finding, stack: &[Instruction]) -> Diagnostic {
         let Finding { kind, place, variable, message, notes, fix } = finding;
+        let stack = if let (Place::Code(own), []) = (&place, stack) { own } else { stack }.to_vec();
         let location = self.locate(place);
+        let callers = Vec::from_iter(location.as_ref().and_then(|location| self.caller(location, &stack)));
         let mut shown = Vec::new();
         for (place, message) in notes {
             // A note adds nothing if it has no line, or the finding's own line.
@@ -76,7 +109,31 @@ impl Resolver {
                 shown.push(Note { message, location: other });
             }
         }
-        Diagnostic { severity: kind.severity(), kind, message, variable, location, notes: shown, fix, count: 0 }
+        let (severity, also) = (kind.severity(), Vec::new());
+        Diagnostic { severity, kind, message, variable, location, notes: shown, fix, count: 0, callers, also }
+    }
+
+    /// The line that called the function in which `location` lies. For a header, it is the first that is in none.
+    fn caller(&mut self, location: &Location, stack: &[Instruction]) -> Option<Location> {
+        let (file, _) = location.line()?;
+        let own = stack.iter().filter(|instruction| !is_system_path(&instruction.object));
+        let lines = own.flat_map(|it| self.symbols.lines(&it.object, it.image.clone(), it.address));
+        let lines: Vec<_> = lines.filter(|line| !is_system_path(Path::new(&line.file))).collect();
+        // The first is the directive's own call, unless that is in a system's header.
+        let outer = lines.iter().skip(usize::from(!is_system_path(Path::new(file))));
+        let mut calls = outer
+            .filter(|line| !line.function.is_empty() && line.column != 0)
+            .map(|line| {
+                (
+                    is_header(&line.file),
+                    self.locate(Place::Source { file: line.file.clone(), line: line.line, column: line.column }),
+                )
+            })
+            .filter_map(|(is_header, call)| Some((is_header, call?)))
+            .filter(|(_, call)| call.line() != location.line() && !call.is_directive());
+        let nearest = calls.next()?;
+        let outside = (nearest.0 && is_header(file)).then(|| calls.find(|(is_header, _)| !is_header)).flatten();
+        Some(outside.unwrap_or(nearest).1)
     }
 
     fn locate(&mut self, place: Place) -> Option<Location> {
@@ -102,6 +159,11 @@ impl Resolver {
 fn is_system_path(path: &Path) -> bool {
     let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
     SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder))
+}
+
+fn is_header(file: &str) -> bool {
+    let is_known = |extension: &OsStr| HEADER_EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known));
+    Path::new(file).extension().is_none_or(is_known)
 }
 
 fn in_code(instruction: &Instruction) -> Location {

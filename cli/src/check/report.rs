@@ -1,90 +1,101 @@
-//! All the findings of a run, with repeats merged across all its processes.
+//! All the findings of a run: one for each kind and directive, across all its processes.
 
-use super::diagnostic::{Diagnostic, Location, Resolver};
+use super::{
+    coverage::Processes,
+    diagnostic::{Diagnostic, Location, Resolver},
+    suppressions::Suppressions,
+};
 use omptarget_check_findings::{Kind, Record, Severity};
-use serde_json::{Value, json};
-use std::{collections::HashMap, os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::collections::{HashMap, HashSet};
+
+/// What has no place is told apart by its subject alone.
+type Key = (Kind, Option<Location>, Option<String>);
 
 #[derive(Default)]
 pub struct Report {
-    pub diagnostics: Vec<Diagnostic>,
-    pub has_used_a_device: bool,
-    indices: HashMap<(Kind, Option<Location>, Option<String>), usize>,
+    pub findings: Vec<Diagnostic>,
+    /// Each variable and caller of each finding. A suppression matches these one by one.
+    pub cases: Vec<Diagnostic>,
+    pub processes: Processes,
+    pub suppressions: Suppressions,
+    indices: HashMap<Key, usize>,
+    suppressed: HashSet<Key>,
+    resolver: Resolver,
+}
+
+/// A new finding, or a new variable or caller of a known one.
+pub struct Addition<'a> {
+    pub index: usize,
+    pub finding: &'a Diagnostic,
+    /// The variable's index in the finding's parts.
+    pub part: usize,
+    /// If not, its last caller is new.
+    pub is_new_part: bool,
+}
+
+impl Addition<'_> {
+    pub fn is_mistake(&self) -> bool {
+        self.finding.severity != Severity::Note
+    }
+}
+
+fn key_of(found: &Diagnostic) -> Key {
+    let subject = match (found.severity, &found.location) {
+        // Notes have no variable, and differ only in their words.
+        (Severity::Note, _) => Some(found.message.clone()),
+        (_, None) => found.variable.clone(),
+        (_, Some(_)) => None,
+    };
+    (found.kind, found.location.clone(), subject)
 }
 
 impl Report {
-    /// Gives the diagnostic unless it is a repeat.
-    pub fn add(&mut self, record: Record, resolver: &mut Resolver) -> Option<&Diagnostic> {
-        let Record::Found { finding, count } = record else {
-            self.has_used_a_device = true;
+    pub fn new(suppressions: Suppressions) -> Self {
+        Self { suppressions, ..Self::default() }
+    }
+
+    /// Gives nothing for a repeat, and for what is suppressed.
+    pub fn add(&mut self, record: Record) -> Option<Addition<'_>> {
+        let Record::Found { finding, stack, count } = record else {
+            self.processes.add(&record);
             return None;
         };
-        let new = resolver.resolve(finding);
-        // Notes have no variable, and differ only in their words.
-        let subject = if new.severity == Severity::Note { Some(new.message.clone()) } else { new.variable.clone() };
-        let end = self.diagnostics.len();
-        let index = *self.indices.entry((new.kind, new.location.clone(), subject)).or_insert(end);
-        if index == end {
-            self.diagnostics.push(new);
+        let case = Diagnostic { count, ..self.resolver.resolve(finding, &stack) };
+        if self.suppressions.matches(&case) {
+            self.suppressed.insert(key_of(&case));
+            return None;
         }
-        self.diagnostics[index].count += count;
-        self.diagnostics.get(end)
+        let index = *self.indices.entry(key_of(&case)).or_insert(self.findings.len());
+        let (part, is_new_part) = self.merge(index, &case)?;
+        self.cases.push(case);
+        Some(Addition { index, finding: &self.findings[index], part, is_new_part })
     }
 
-    fn count(&self, severity: Severity) -> usize {
-        self.diagnostics.iter().filter(|diagnostic| diagnostic.severity == severity).count()
-    }
-
-    pub fn errors(&self) -> usize {
-        self.count(Severity::Error)
-    }
-
-    pub fn warnings(&self) -> usize {
-        self.count(Severity::Warning)
-    }
-
-    /// `status` is the program's own.
-    pub fn json(&self, status: ExitStatus) -> Value {
-        json!({
-            "errors": self.errors(),
-            "warnings": self.warnings(),
-            "used_a_device": self.has_used_a_device,
-            "program": { "status": status.code(), "signal": status.signal() },
-            "findings": self.diagnostics,
-        })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use omptarget_check_findings::{Finding, Place};
-
-    /// Scripts read these fields.
-    #[test]
-    fn repeats_fold_into_the_released_form() {
-        let at = |line| Place::Source { file: "no \"such\" file.c".into(), line, column: 1 };
-        let finding = Finding {
-            kind: Kind::StaleData,
-            place: at(9),
-            variable: Some("a".into()),
-            message: "it is stale".into(),
-            notes: vec![(at(4), "it was mapped here".into())],
-            fix: None,
+    fn merge(&mut self, index: usize, case: &Diagnostic) -> Option<(usize, bool)> {
+        let Some(finding) = self.findings.get_mut(index) else {
+            self.findings.push(case.clone());
+            return Some((0, true));
         };
-        let (mut report, mut resolver) = (Report::default(), Resolver::default());
-        let records = [1, 2].map(|count| Record::Found { finding: finding.clone(), count });
-        assert_eq!(records.map(|record| report.add(record, &mut resolver).is_some()), [true, false]);
-        report.add(Record::DeviceStarted, &mut resolver);
+        let Some(part) = finding.parts().position(|part| part.variable == case.variable) else {
+            finding.also.push(case.clone());
+            return Some((finding.also.len(), true));
+        };
+        let known = if part == 0 { finding } else { &mut finding.also[part - 1] };
+        known.count += case.count;
+        let caller = case.callers.first().filter(|caller| !known.callers.contains(caller))?;
+        known.callers.push(caller.clone());
+        Some((part, false))
+    }
 
-        let location = |line| json!({ "file": "no \"such\" file.c", "line": line, "column": 1, "text": null });
-        let expected = json!({
-            "errors": 0, "warnings": 1, "used_a_device": true, "program": { "status": 0, "signal": null },
-            "findings": [{
-                "severity": "warning", "kind": "stale-data", "message": "it is stale", "variable": "a", "fix": null,
-                "location": location(9), "notes": [{ "message": "it was mapped here", "location": location(4) }], "count": 3,
-            }],
-        });
-        assert_eq!(report.json(ExitStatus::default()), expected);
+    pub fn count(&self, severity: Severity) -> usize {
+        self.findings.iter().filter(|finding| finding.severity == severity).count()
+    }
+
+    pub fn suppressed(&self) -> usize {
+        self.suppressed.len()
+    }
+
+    pub fn has_suppressed(&self, kind: Kind) -> bool {
+        self.suppressed.iter().any(|key| key.0 == kind)
     }
 }

@@ -61,7 +61,7 @@ fn record(arguments: &Arguments, folder: &Path) -> Result<(ExitStatus, Vec<PathB
     if arguments.output.is_none() {
         command.env("LIBOMPTARGET_PROFILE_GRANULARITY", u32::MAX.to_string());
     }
-    let status = child::wait_for(command)?;
+    let (_, status) = child::wait_for(command)?;
     let files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
     let (files, empty): (Vec<_>, Vec<_>) =
         files.into_iter().partition(|file| file.metadata().is_ok_and(|it| it.len() > 0));

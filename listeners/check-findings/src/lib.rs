@@ -1,6 +1,10 @@
 //! What the checker finds. Each process of the program appends [`Record`]s, one JSON text a line, to the file that
 //! [`VARIABLE`] names, and `omptarget check` reads them.
 
+mod shared;
+
+pub use shared::Shared;
+
 use serde::{Deserialize, Serialize};
 use std::{ops::Range, path::PathBuf};
 
@@ -8,10 +12,16 @@ pub const VARIABLE: &str = "LIBOMPTARGET_CHECK";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Record {
+    /// A process has offload code, and the checker is in it.
+    Connected,
     /// A process has started a device.
     DeviceStarted,
-    /// `count` more occurrences of a finding.
-    Found { finding: Finding, count: u64 },
+    /// A process has done its first work on a device.
+    WorkBegan { pid: u32, is_forked: bool },
+    /// That process has exited, and the checks at exit are done.
+    WorkEnded { pid: u32 },
+    /// `count` more occurrences of a finding. `stack` leads to its directive or call, innermost first, or is empty.
+    Found { finding: Finding, stack: Vec<Instruction>, count: u64 },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -69,9 +79,12 @@ pub enum Kind {
     CompilerFault,
     /// Some checks do not apply to this program or device.
     FewerChecks,
+    /// A check has run, but its budget ended it early.
+    PartialChecks,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+/// The gravest is first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Severity {
     Error,
@@ -83,7 +96,7 @@ impl Kind {
     pub fn severity(self) -> Severity {
         match self {
             Self::DiscardedResult | Self::StaleData | Self::NeverReleased | Self::CompilerFault => Severity::Warning,
-            Self::FewerChecks => Severity::Note,
+            Self::FewerChecks | Self::PartialChecks => Severity::Note,
             _ => Severity::Error,
         }
     }

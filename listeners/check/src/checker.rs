@@ -1,27 +1,23 @@
 //! Passes each event to the tracker, and reports the issues that come of it.
 
 use crate::{
+    callers::Callers,
+    channel::Channel,
     current::{CURRENT, Current},
-    explain::Explainer,
+    explain::{self, Explainer},
     faults,
     issue::Issue,
-    output::{self, Output},
+    output::Output,
     tracker::Tracker,
     trap,
 };
-use omptarget_check_findings::{Record, VARIABLE};
+use omptarget_check_findings::Record;
 use omptarget_listener::{
     CallSite, CallSites, Caller, Cause, ConstructKind, Event, EventKind, Listener, Name, Runtime,
 };
-use omptarget_sdk::{
-    ffi,
-    support::{lock::Lock, message, setting},
-};
+use omptarget_sdk::{ffi, support::lock::Lock};
 use omptarget_strict::ViolationKind;
-use std::{
-    path::PathBuf,
-    sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering},
-};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
 
 /// No name or location is looked up under these locks. That would take the loader's lock, whose holder may be
 /// offloading.
@@ -29,19 +25,24 @@ struct State {
     tracker: Lock<Tracker>,
     output: Lock<Output>,
     call_sites: CallSites,
+    callers: Callers,
 }
 
 impl State {
     fn leak(runtime: &'static Runtime) -> *mut Self {
         let tracker = Lock::new(Tracker::new(runtime));
-        Box::into_raw(Box::new(Self { tracker, output: Lock::default(), call_sites: CallSites::default() }))
+        Box::into_raw(Box::new(Self {
+            tracker,
+            output: Lock::default(),
+            call_sites: CallSites::default(),
+            callers: Callers::new(runtime),
+        }))
     }
 }
 
 pub struct Checker {
     pub runtime: &'static Runtime,
-    /// The file that the command reads.
-    path: PathBuf,
+    channel: Channel,
     /// Replaced in a forked child if another thread was using it.
     state: AtomicPtr<State>,
     /// The strict device has reported why a kernel ended, so the runtime's own error would be a duplicate.
@@ -56,16 +57,22 @@ fn bit(device: i32) -> u64 {
 
 impl Listener for Checker {
     fn start(runtime: &'static Runtime) -> Option<Self> {
-        let Some(path) = setting::raw(VARIABLE).map(PathBuf::from).filter(|path| path.is_absolute()) else {
-            message::warning(format_args!("{VARIABLE} is for the command to set: run `omptarget check -- PROGRAM`"));
-            return None;
-        };
+        let channel = Channel::connect()?;
         omptarget_strict::remember_processors();
         let state = AtomicPtr::new(State::leak(runtime));
-        Some(Self { runtime, path, state, has_explained_crash: false.into(), strict_devices: 0.into() })
+        Some(Self { runtime, channel, state, has_explained_crash: false.into(), strict_devices: 0.into() })
     }
 
-    fn on_event(&'static self, &Event { device, ref caller, kind }: &Event<'_>) {
+    fn on_event(&'static self, event: &Event<'_>) {
+        self.channel.before(event);
+        self.check(event);
+        self.state().callers.follow(event);
+        self.channel.after(event);
+    }
+}
+
+impl Checker {
+    fn check(&'static self, &Event { device, ref caller, kind }: &Event<'_>) {
         let (current, tracker) = (CURRENT.get(), || self.tracker().lock());
         match kind {
             EventKind::DeviceStarted { flags, requires } => self.start_device(device, flags, requires),
@@ -73,7 +80,7 @@ impl Listener for Checker {
             EventKind::ImageUnloaded(variables) => {
                 tracker().remove_variables(device, &variables);
                 self.state().call_sites.forget_addresses();
-                self.state().output.lock().forget_addresses(&self.path);
+                self.state().output.lock().forget_addresses(&self.channel);
             }
             EventKind::ConstructBegan(kind) => {
                 CURRENT.set(Current {
@@ -138,9 +145,7 @@ impl Listener for Checker {
             | EventKind::Waited { .. } => {}
         }
     }
-}
 
-impl Checker {
     fn state(&self) -> &State {
         // SAFETY: the pointer always comes from `State::leak`, and is never freed.
         unsafe { &*self.state.load(Ordering::Acquire) }
@@ -155,7 +160,7 @@ impl Checker {
     }
 
     fn start_device(&'static self, device: i32, flags: u32, requires: u32) {
-        output::append(&self.path, &Record::DeviceStarted);
+        self.channel.send(&Record::DeviceStarted);
         trap::install(self);
         let is_unified = requires & ffi::TGT_REQUIRES_UNIFIED_SHARED_MEMORY != 0;
         let is_strict = flags & ffi::TGT_DEVICE_CPU != 0 && flags & ffi::TGT_DEVICE_EXACT_BLOCKS != 0;
@@ -205,21 +210,23 @@ impl Checker {
     }
 
     pub fn report(&self, issue: Issue) {
-        let key = issue.key();
-        if !self.state().output.lock().repeat(&self.path, &key) {
+        let key = (issue.key(), self.state().callers.of(&issue));
+        if !self.state().output.lock().repeat(&self.channel, &key) {
             let finding = Explainer { runtime: self.runtime }.explain(issue);
-            self.state().output.lock().add(&self.path, key, finding);
+            let stack = key.1.addresses().filter_map(explain::instruction).collect();
+            self.state().output.lock().add(&self.channel, key, finding, stack);
+            self.channel.stop_if_asked();
         }
     }
 
     pub fn flush(&self) {
-        self.state().output.lock().flush(&self.path);
+        self.state().output.lock().flush(&self.channel);
     }
 
     fn after_fork(&self) {
-        let State { tracker, output, call_sites } = self.state();
+        let State { tracker, output, call_sites, callers } = self.state();
         match (tracker.try_lock(), output.try_lock()) {
-            (Some(mut tracker), Some(mut output)) if !call_sites.is_locked() => {
+            (Some(mut tracker), Some(mut output)) if !call_sites.is_locked() && !callers.is_locked() => {
                 tracker.inherit();
                 *output = Output::default();
             }

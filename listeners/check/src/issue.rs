@@ -130,7 +130,7 @@ pub struct Key {
     issue: Discriminant<Issue>,
     target: Option<Discriminant<Target>>,
     refusal: Option<Discriminant<Refusal>>,
-    at: CallSite,
+    pub at: CallSite,
     names: Names,
     argument: Name,
 }

@@ -2,6 +2,8 @@
 //!
 //! The library is also the strict CPU device's plugin, whose violations it turns into findings.
 
+mod callers;
+mod channel;
 mod checker;
 mod contents;
 mod current;

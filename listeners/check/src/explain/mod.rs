@@ -72,7 +72,7 @@ fn bytes(count: usize) -> String {
 }
 
 /// The file that an address is loaded from, and the address within that.
-fn instruction(address: usize) -> Option<Instruction> {
+pub fn instruction(address: usize) -> Option<Instruction> {
     let (path, address) = objects::locate(address)?;
     // JSON holds only text.
     Some(Instruction { object: path.to_string_lossy().into_owned().into(), image: None, address })
