@@ -100,7 +100,7 @@ CASE(pointers_are_restored_before_a_dependent_task_runs) {
 #pragma omp taskwait
 }
 
-#ifndef FOR_NVIDIA // whose kernels have no clock
+#ifndef FOR_GPU // whose kernels have no clock
 // One of libomp's two helper threads runs tasks. The kernel waits for an update that only that thread can start.
 // RELEASES: 16-
 // NEEDS: cpu

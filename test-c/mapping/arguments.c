@@ -55,7 +55,7 @@ CASE(firstprivate_takes_the_hosts_value_of_mapped_data) {
   CHECK(got == 50 && a[0] == 1 && a[1] == 2);
 }
 
-#ifndef FOR_NVIDIA // whose kernels cannot hold such arrays
+#ifndef FOR_GPU // whose kernels cannot hold such arrays
 CASE(arrays_of_variable_length) {
   volatile int length = 5;
   int rows = length, grid[rows][rows + 1], own[rows];

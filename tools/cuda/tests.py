@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import difflib
 import re
 import struct
 import sys
@@ -62,7 +61,7 @@ class Lean(StandIn):
     driver = "lean"
 
     def applies(self, program: Program, case: Case) -> bool:
-        chosen = program.source.parent == OWN_TESTS / "portable" or program.source.stem == "strided"
+        chosen = program.source.parent == OWN_TESTS / "portable" or program.source.stem in ("strided", "transfers")
         return chosen and super().applies(program, case)
 
 
@@ -103,8 +102,6 @@ class Editing(StandIn):
 
 
 class Differential(Editing):
-    """What reaches the kernels must be what LLVM's runtime of the same release gives them."""
-
     name = "cuda-differential"
 
     def applies(self, program: Program, case: Case) -> bool:
@@ -113,20 +110,9 @@ class Differential(Editing):
     def test(self, build: Build, case: Case, title: str) -> Result:
         if build.toolchain.version not in (REFERENCE.version, SYSTEM_RELEASE):
             return Result("skipped", title)
-        ours = self.environment(build)["LD_LIBRARY_PATH"]
-        traces = []
         # LLVM 19 reads only the older header.
         with self.edited(build, lambda cubin: relabel(cubin, 7)) as older:
-            for program, path in (older, ours.removeprefix(f"{self.runtime}:")), (build, ours):
-                with tempfile.NamedTemporaryFile("r") as trace:
-                    outcome, command = self.run(program, case, LD_LIBRARY_PATH=path, CUDA_STAND_IN_TRACE=trace.name)
-                    traces.append(trace.read().splitlines())
-                if outcome.status == runner.NOT_COMPILED:
-                    return Result("skipped", title)
-                if outcome.status != 0 or not traces[-1]:
-                    return runner.failure(title, "it failed or launched nothing", outcome, command)
-        difference = list(difflib.unified_diff(traces[0], traces[1], "LLVM", "ours", lineterm="", n=0))
-        return Result("failed", title, "\n    ".join(difference)) if difference else Result("passed", title)
+            return self.compare_with_llvm(older, build, case, title, "CUDA_STAND_IN_TRACE")
 
 
 class Rewritten(Editing):

@@ -46,8 +46,8 @@ def runtime_flags(compiler: Compiler, toolchain: Toolchain) -> list[str]:
 
 def device_flags(compiler: Compiler, toolchain: Toolchain, source: Path, flags: Sequence[str]) -> list[str]:
     arch = f"sm_{architecture(toolchain)}"
-    # By the macro, a test program leaves out the cases that no NVIDIA GPU can compile.
-    common = [] if is_fortran(source) else [f"--cuda-path={CUDA}", "-Wno-unknown-cuda-version", "-DFOR_NVIDIA"]
+    # By the macro, a test program leaves out the cases that no GPU can compile.
+    common = [] if is_fortran(source) else [f"--cuda-path={CUDA}", "-Wno-unknown-cuda-version", "-DFOR_GPU"]
     if toolchain.version < 16:
         common += ["-fopenmp-targets=nvptx64-nvidia-cuda", "-Xopenmp-target", f"-march={arch}"]
     elif not any(flag.startswith("--offload-arch") for flag in flags):

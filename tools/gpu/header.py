@@ -28,7 +28,7 @@ def layouts(header: str, ours: str) -> Iterator[str]:
 
 def constants(header: str, prefix: str) -> Iterator[str]:
     """Checks of each `NAME = VALUE` and `NAME, VALUE` whose name begins with the prefix."""
-    for name, value in re.findall(rf"\b({prefix}[A-Z0-9_]+)(?: =|,) (\d\w*)", header):
+    for name, value in re.findall(rf"\b({prefix}[A-Z_]\w*)(?: =|,) (\d\w*)", header):
         yield f"HOLDS({name} == {value})"
 
 

@@ -8,7 +8,7 @@ use crate::{
 };
 use cuda_driver_sys::{CUctx_flags, CUlimit};
 use omptarget_gpu::{Driver, Settings, rpc};
-use omptarget_sdk::{Error, MemoryKind, Result, ffi, support::setting};
+use omptarget_sdk::{Error, MemoryKind, Result, ffi};
 
 /// A driver's handle, which any thread may use.
 #[derive(Debug)]
@@ -35,7 +35,7 @@ impl Context {
     /// It is never released, since the last release would destroy what exit handlers still use.
     pub(crate) fn retain(card: Card, settings: &Settings) -> Result<Self> {
         driver::refuse_if_forked()?;
-        if setting::text("OMP_WAIT_POLICY").is_some_and(|policy| policy.eq_ignore_ascii_case("passive")) {
+        if Settings::waits_passively() {
             sleep_while_waiting(card);
         }
         // SAFETY: the call takes only its result.

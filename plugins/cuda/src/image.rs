@@ -1,6 +1,7 @@
 //! What kind of code an image holds, and which GPUs can run it.
 
 use object::{Endianness, elf::FileHeader64, read::elf::FileHeader};
+use omptarget_gpu::bitcode;
 use omptarget_sdk::{Error, Result};
 use std::fmt;
 
@@ -63,9 +64,8 @@ pub(crate) enum Format {
 impl Format {
     /// `None` for an image that is not for NVIDIA GPUs.
     pub(crate) fn of(bytes: &[u8]) -> Option<Self> {
-        if bytes.starts_with(b"BC\xc0\xde") {
-            let triple = b"nvptx64-nvidia-cuda";
-            return bytes.windows(triple.len()).any(|window| window == triple).then_some(Self::Bitcode);
+        if bitcode::is_for(bytes, "nvptx64-nvidia-cuda") {
+            return Some(Self::Bitcode);
         }
         match FileHeader64::<Endianness>::parse(bytes) {
             Ok(header) => Self::of_elf(header),
@@ -98,12 +98,7 @@ impl Format {
                     "the program's cubin has ELF ABI version {version}, and this runtime reads up to 8, that of CUDA 13"
                 )));
             }
-            Self::Bitcode => {
-                return Err(Error::new(format_args!(
-                    "the program has only LLVM bitcode for the GPU, which this runtime cannot compile: build it with \
-                     --offload-arch={gpu} and without -fopenmp-target-jit"
-                )));
-            }
+            Self::Bitcode => return Err(bitcode::refusal(gpu)),
         };
         let runs = match (built.scope, self) {
             (Scope::Specific, _) => built.number == gpu.number,

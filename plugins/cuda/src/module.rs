@@ -18,8 +18,6 @@ use std::{
     sync::Arc,
 };
 
-/// Up to Clang 17, the kernels of an image share one buffer and two counters for reductions across teams.
-const SHARED_REDUCTION_BUFFER: &[u8] = b"_openmp_teams_reductions_buffer_";
 
 pub struct Module {
     handle: Handle<ffi::CUmod_st>,
@@ -41,7 +39,7 @@ impl Module {
                 handle: loaded.handle,
                 kernels: loaded.describe_kernels(image, &names, symbols.as_ref())?,
                 started: device.gpu.start_image(&loaded, image, &names)?,
-                turns: names.iter().any(|name| name.starts_with(SHARED_REDUCTION_BUFFER)).then(Arc::default),
+                turns: omptarget_gpu::Kernel::share_reduction_buffer(&names).then(Arc::default),
             })
         };
         start().inspect_err(|_| {
@@ -146,9 +144,9 @@ impl omptarget_gpu::Module for Loaded<'_> {
 
     fn run(&self, kernel: &CStr) -> Result<()> {
         let function = Function::find(self.handle, kernel)?;
-        let one_thread = Geometry { teams: [1; 3], threads: [1; 3], shared_bytes: 0 };
         let queues = self.queues();
         // SAFETY: these kernels have no parameters.
-        queues.at_once(|pending| unsafe { function.launch(*queues.stream(pending)?, &one_thread, &mut [], 0) })
+        queues
+            .at_once(|pending| unsafe { function.launch(*queues.stream(pending)?, &Geometry::ONE_THREAD, &mut [], 0) })
     }
 }

@@ -11,7 +11,7 @@ static inline void *driver_symbol(const char *name) { return dlsym(dlopen("libcu
 #define DRIVER(name) ((__typeof__(name) *)driver_symbol(#name))
 
 /* Only in the stand-in: how many calls or events there have been whose names begin with `prefix`. */
-long cuda_stand_in_count(const char *prefix);
-#define COUNT(prefix) DRIVER(cuda_stand_in_count)(prefix)
+long stand_in_count(const char *prefix);
+#define COUNT(prefix) DRIVER(stand_in_count)(prefix)
 
 #endif

@@ -27,6 +27,10 @@ pub struct Geometry {
     pub shared_bytes: u32,
 }
 
+impl Geometry {
+    pub const ONE_THREAD: Self = Self { teams: [1; 3], threads: [1; 3], shared_bytes: 0 };
+}
+
 impl Gpu {
     /// Plans a launch and reports it to `LIBOMPTARGET_INFO`. `max_threads` is the largest team that the driver allows
     /// for this kernel.

@@ -2,7 +2,7 @@
 
 use crate::{Driver, Global, Gpu, Module, rpc};
 use bytemuck::{Pod, Zeroable};
-use omptarget_sdk::{Direction, Error, Image, MemoryKind, Result, ffi};
+use omptarget_sdk::{Error, Image, MemoryKind, Result, ffi};
 use std::ffi::{CStr, CString};
 
 #[repr(C)]
@@ -27,21 +27,61 @@ const POINTER: usize = size_of::<u64>();
 /// What must be undone before an image is unloaded.
 #[derive(Debug, Default)]
 pub struct StartedImage {
-    /// The globals that point at destructors, by priority.
-    destructors: Vec<CString>,
+    destructors: Functions,
     call_table: Option<Global>,
     connection: Option<rpc::Connection>,
 }
 
+/// An image's constructors, or its destructors.
+#[derive(Debug, Default)]
+enum Functions {
+    #[default]
+    None,
+    /// The linker has put them in an array.
+    Linked,
+    /// The globals that point at them, by priority.
+    Objects(Vec<CString>),
+}
+
+impl Functions {
+    /// `kind` is "init" or "fini", and `kernel` is what calls them.
+    fn find<M: Module>(symbols: &[&[u8]], kernel: &CStr, kind: &str) -> Result<Self> {
+        if M::LINKER_BUILDS_ARRAYS {
+            return Ok(if symbols.contains(&kernel.to_bytes()) { Self::Linked } else { Self::None });
+        }
+        let objects = by_priority(symbols, kind)?;
+        Ok(if objects.is_empty() { Self::None } else { Self::Objects(objects) })
+    }
+
+    fn call(&self, module: &impl Module, kernel: &CStr, kind: &str) -> Result<()> {
+        let run = || {
+            let (server, driver) = (module.queues().rpc(), module.queues().driver());
+            let ran = if server.has_started() {
+                server.begin().and_then(|()| server.end(module.run(kernel), driver))
+            } else {
+                module.run(kernel)
+            };
+            ran.map_err(|error| Error::new(format_args!("in {}: {error}", kernel.to_string_lossy())))
+        };
+        match self {
+            Self::None => Ok(()),
+            Self::Linked => run(),
+            Self::Objects(objects) => with_array(module, kind, objects, run),
+        }
+    }
+}
+
 impl Gpu {
     /// Writes the device environment, connects the RPC client and runs the constructors. `symbols` are the image's
-    /// names in its own order; only those that begin with `__init_array_object_` or `__fini_array_object_` matter.
+    /// names in its own order.
     pub fn start_image<M: Module>(&self, module: &M, image: &Image<'_>, symbols: &[&[u8]]) -> Result<StartedImage> {
-        let mut started = StartedImage { destructors: by_priority(symbols, "fini")?, ..StartedImage::default() };
+        let destructors = Functions::find::<M>(symbols, M::FINI_KERNEL, "fini")?;
+        let constructors = Functions::find::<M>(symbols, M::INIT_KERNEL, "init")?;
+        let mut started = StartedImage { destructors, ..StartedImage::default() };
         let outcome = self
             .write_environment(module, image, &mut started.call_table)
             .and_then(|()| rpc::connect(module, &self.limits).map(|connection| started.connection = connection))
-            .and_then(|()| call_each(module, M::INIT_KERNEL, "init", &by_priority(symbols, "init")?));
+            .and_then(|()| constructors.call(module, M::INIT_KERNEL, "init"));
         if outcome.is_err() {
             // The first failure is the one to report.
             let _ = started.release(module);
@@ -62,26 +102,26 @@ impl Gpu {
         let calls = indirect_calls(module, image)?;
         if !calls.is_empty() {
             let bytes = bytemuck::cast_slice(&calls);
-            write(module, *table.insert(allocate(module, bytes.len())?), bytes)?;
+            module.write(*table.insert(allocate(module, bytes.len())?), bytes)?;
         }
         let environment = DeviceEnvironment {
             debug_bits: self.settings.debug_bits,
             device_count: self.identity.count,
             device_number: self.identity.number,
             shared_bytes: self.settings.shared_bytes,
-            clock_hertz: 1_000_000_000,
+            clock_hertz: module.clock_hertz(),
             call_table: table.map_or(0, |table| table.address as u64),
             call_table_length: calls.len() as u64,
             parallelism: self.limits.parallelism,
         };
-        write(module, global, &bytemuck::bytes_of(&environment)[..global.size])
+        module.write(global, &bytemuck::bytes_of(&environment)[..global.size])
     }
 }
 
 impl StartedImage {
     /// Runs the destructors.
     pub fn stop<M: Module>(self, module: &M) -> Result<()> {
-        let destroyed = call_each(module, M::FINI_KERNEL, "fini", &self.destructors);
+        let destroyed = self.destructors.call(module, M::FINI_KERNEL, "fini");
         destroyed.and(self.release(module))
     }
 
@@ -125,28 +165,19 @@ fn by_priority(symbols: &[&[u8]], kind: &str) -> Result<Vec<CString>> {
     Ok(objects.into_iter().map(|(_, name)| name).collect())
 }
 
-/// Builds the array that a linker would have, and has `kernel` call the functions in it.
-fn call_each(module: &impl Module, kernel: &CStr, kind: &str, objects: &[CString]) -> Result<()> {
-    if objects.is_empty() {
-        return Ok(());
-    }
+/// Builds the array that a linker would have, for the length of `run`.
+fn with_array(module: &impl Module, kind: &str, objects: &[CString], run: impl FnOnce() -> Result<()>) -> Result<()> {
     let functions = objects.iter().map(|name| read_pointer(module, name)).collect::<Result<Vec<u64>>>()?;
     let bytes: &[u8] = bytemuck::cast_slice(&functions);
     let array = allocate(module, bytes.len())?;
     let call = || {
-        write(module, array, bytes)?;
+        module.write(array, bytes)?;
         for (bound, address) in [("start", array.address), ("end", array.address + array.size)] {
             let name = CString::new(format!("__{kind}_array_{bound}")).map_err(Error::new)?;
             let global = module.global(&name)?.filter(|global| global.size == POINTER);
-            write(module, global.ok_or_else(|| lacks_pointer(&name))?, &address.to_le_bytes())?;
+            module.write(global.ok_or_else(|| lacks_pointer(&name))?, &address.to_le_bytes())?;
         }
-        let (server, driver) = (module.queues().rpc(), module.queues().driver());
-        let ran = if server.has_started() {
-            server.begin().and_then(|()| server.end(module.run(kernel), driver))
-        } else {
-            module.run(kernel)
-        };
-        ran.map_err(|error| Error::new(format_args!("in {}: {error}", kernel.to_string_lossy())))
+        run()
     };
     let called = call();
     // SAFETY: the kernel has ended.
@@ -155,12 +186,6 @@ fn call_each(module: &impl Module, kernel: &CStr, kind: &str, objects: &[CString
 
 fn allocate(module: &impl Module, size: usize) -> Result<Global> {
     Ok(Global { address: module.queues().allocate(size, MemoryKind::Device)?, size })
-}
-
-pub(crate) fn write(module: &impl Module, to: Global, bytes: &[u8]) -> Result<()> {
-    assert_eq!(to.size, bytes.len());
-    // SAFETY: both sides have that size.
-    unsafe { module.queues().copy_now(Direction::ToDevice, to.address, bytes.as_ptr() as usize, to.size) }
 }
 
 pub(crate) fn read_pointer(module: &impl Module, name: &CStr) -> Result<u64> {

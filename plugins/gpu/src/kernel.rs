@@ -102,6 +102,12 @@ impl Kernel {
             max_threads: u32::MAX,
             protocol: Protocol::None,
         };
+        // Up to Clang 17 there is only this.
+        let plain_mode = match beside(b"_exec_mode")?.as_deref() {
+            None => None,
+            Some(&[code]) => Some(mode(code)?),
+            Some(bytes) => return Err(unknown(format_args!("an execution mode of {} bytes", bytes.len()))),
+        };
         if let Some(bytes) = beside(b"_kernel_environment")? {
             if ![ENVIRONMENT_BYTES_18, ENVIRONMENT_BYTES_23].contains(&bytes.len()) {
                 return Err(unknown(format_args!("an environment of {} bytes", bytes.len())));
@@ -115,6 +121,10 @@ impl Kernel {
                 let length: u32 = bytemuck::pod_read_unaligned(&rest[..size_of::<u32>()]);
                 Protocol::FixedBuffer { bytes: u64::from(item_bytes) * u64::from(length) }
             };
+            // AMD's compilers keep modes of their own in the older symbol, and one of them has this number.
+            if plain_mode == Some(Mode::NoLoop) && mode(configuration.mode)? != Mode::NoLoop {
+                return Err(unknown(format_args!("execution mode 6 beside mode {}", configuration.mode)));
+            }
             let limit = |value: i32, unset| if value > 0 { value as u32 } else { unset };
             return Ok(Self {
                 mode: mode(configuration.mode)?,
@@ -124,12 +134,13 @@ impl Kernel {
                 ..bare
             });
         }
-        // Up to Clang 17 there is only the mode.
-        match beside(b"_exec_mode")?.as_deref() {
-            None => Ok(bare),
-            Some(&[code]) => Ok(Self { mode: mode(code)?, ..bare }),
-            Some(bytes) => Err(unknown(format_args!("an execution mode of {} bytes", bytes.len()))),
-        }
+        Ok(Self { mode: plain_mode.unwrap_or(Mode::Bare), ..bare })
+    }
+
+    /// Whether the kernels of an image with these symbols must not overlap. Up to Clang 17, they share one buffer and
+    /// two counters for reductions across teams.
+    pub fn share_reduction_buffer(symbols: &[&[u8]]) -> bool {
+        symbols.iter().any(|name| name.starts_with(b"_openmp_teams_reductions_buffer_"))
     }
 
     /// The dynamic shared memory that each team gets, of the `wanted` bytes. `room` is the most that the GPU has for this

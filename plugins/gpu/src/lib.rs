@@ -10,6 +10,7 @@
 //! | A launch | [`Gpu::geometry`], [`Kernel::fit_shared_memory`], [`Queues::stream_for_launch`], the driver's own call |
 //! | An allocation, a copy or a wait | [`Queues::allocate`], [`Queues::copy`], [`Queues::synchronize`] |
 
+pub mod bitcode;
 mod driver;
 mod geometry;
 mod image;
@@ -32,7 +33,7 @@ pub use image::StartedImage;
 pub use kernel::{Kernel, Mode};
 pub use launch_environment::NO_LAUNCH_ENVIRONMENT;
 pub use module::{Global, Module};
-pub use queue::Queue;
+pub use queue::{Queue, copy_on_host};
 pub use queues::{Pending, Queues};
 pub use ranges::{Ranges, lies_within};
 pub use settings::Settings;

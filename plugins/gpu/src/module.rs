@@ -1,6 +1,6 @@
 //! An image that the driver has loaded, and its globals.
 
-use crate::{Driver, Queues};
+use crate::{Driver, Queues, words::damaged};
 use omptarget_sdk::{Direction, Entry, Error, Result, ffi};
 use std::ffi::CStr;
 
@@ -18,6 +18,8 @@ pub trait Module {
     /// The kernels that call the image's constructors and destructors.
     const INIT_KERNEL: &CStr;
     const FINI_KERNEL: &CStr;
+    /// Whether they find their functions by themselves. Otherwise the runtime builds an array for each.
+    const LINKER_BUILDS_ARRAYS: bool = false;
 
     fn queues(&self) -> &Queues<Self::Driver>;
 
@@ -25,6 +27,11 @@ pub trait Module {
 
     /// Launches one thread, without arguments.
     fn run(&self, kernel: &CStr) -> Result<()>;
+
+    /// The rate of the counter behind `omp_get_wtime` in a kernel.
+    fn clock_hertz(&self) -> u64 {
+        1_000_000_000
+    }
 
     /// The address of the entry's symbol. Copies of the host's size must fit there.
     fn variable(&self, entry: &Entry<'_>) -> Result<Option<usize>> {
@@ -46,5 +53,13 @@ pub trait Module {
         // SAFETY: both sides have `size` bytes.
         unsafe { self.queues().copy_now(Direction::ToHost, bytes.as_mut_ptr() as usize, address, size) }?;
         Ok(Some(bytes))
+    }
+
+    fn write(&self, to: Global, bytes: &[u8]) -> Result<()> {
+        if to.size != bytes.len() {
+            return Err(damaged(format_args!("a global has {} bytes, where {} are due", to.size, bytes.len())));
+        }
+        // SAFETY: both sides have that size.
+        unsafe { self.queues().copy_now(Direction::ToDevice, to.address, bytes.as_ptr() as usize, to.size) }
     }
 }

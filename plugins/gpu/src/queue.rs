@@ -72,7 +72,7 @@ impl<D: Driver> Queue<D> {
 
 /// # Safety
 /// The host reaches both sides, and they do not overlap.
-pub(crate) unsafe fn copy_on_host(copy: &Strided) {
+pub unsafe fn copy_on_host(copy: &Strided) {
     for row in copy.each_row() {
         // A program's null pointer must fault, for the core to name it. Rust's own copy would panic in a debug build.
         // SAFETY: the row lies within both sides, which the contract above makes valid and disjoint.

@@ -62,6 +62,11 @@ impl Settings {
             heap_bytes: setting::bytes("LIBOMPTARGET_HEAP_SIZE")?,
         })
     }
+
+    /// Whether `OMP_WAIT_POLICY` asks a thread to sleep while it waits for a GPU.
+    pub fn waits_passively() -> bool {
+        setting::text("OMP_WAIT_POLICY").is_some_and(|policy| policy.eq_ignore_ascii_case("passive"))
+    }
 }
 
 fn number(name: &'static str, least: u64) -> Result<Option<u32>> {

@@ -15,7 +15,8 @@ impl<'a> Symbols<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let file = ElfFile64::<Endianness>::parse(bytes).map_err(damaged)?;
         let (mut names, mut defined) = (Vec::new(), HashMap::new());
-        for symbol in file.symbols() {
+        // A stripped code object for AMD GPUs has only dynamic symbols.
+        for symbol in if file.symbol_table().is_some() { file.symbols() } else { file.dynamic_symbols() } {
             let Some(index) = symbol.section_index() else { continue };
             let section = file.section_by_index(index).map_err(damaged)?;
             // Vendors have section types of their own that take no room in the file.

@@ -8,21 +8,38 @@
 
 #pragma GCC visibility push(hidden)
 
+#define EXPORTED __attribute__((visibility("default")))
+
+/* ---- settings.c ---- */
+
+/* Each driver defines it: how the names of its environment variables begin. */
+extern const char SETTING_PREFIX[];
+
+/* Null if it is unset. */
+const char *text_setting(const char *name);
+long setting(const char *name, long otherwise);
+/* Counts an event, under the lock. Gives the status that the setting FAIL injects for this occurrence, or 0. */
+unsigned count_and_inject(const char *event);
+
+bool starts_with(const char *text, const char *prefix);
+/* Whether the text is the two parts, one after the other. */
+bool is_joined(const char *text, const char *first, const char *second);
+
 /* ---- report.c ---- */
 
-/* Each driver defines it: the environment variable that names the file of the trace. */
-extern const char TRACE_VARIABLE[];
 /* For messages. */
-extern _Thread_local const char *current_call;
+extern __thread const char *current_call;
 
 /* One lock covers all of a driver's state. */
 void lock(void);
 void unlock(void);
 
 /* Ends the process with status 99, which no test expects. */
-_Noreturn __attribute__((format(printf, 1, 2))) void violation(const char *format, ...);
+__attribute__((noreturn, format(printf, 1, 2))) void violation(const char *format, ...);
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : violation(__VA_ARGS__))
 __attribute__((format(printf, 1, 2))) void trace(const char *format, ...);
+/* Never null. */
+void *zeroed(size_t size);
 
 /* ---- arena.c: device memory. No address is used twice, so a stale one is always noticed. ---- */
 
@@ -38,33 +55,6 @@ bool is_device_address(const void *address);
 void *poison(void *start, size_t size);
 
 static inline size_t round_up(size_t size, size_t unit) { return unit ? (size + unit - 1) / unit * unit : size; }
-
-/* ---- What LLVM's device runtime reads. These are declared apart from the plugins' own, so as to check those. ---- */
-
-struct device_environment {
-  uint32_t debug, device_count, device_number, shared_bytes;
-  uint64_t clock;
-  const uint64_t (*calls)[2];
-  uint64_t call_count, parallelism;
-};
-
-/* The start of NAME_kernel_environment. */
-struct kernel_environment {
-  int32_t flags, min_threads, max_threads, min_teams, max_teams;
-  uint32_t item_bytes, items; /* the latter only up to Clang 22 */
-};
-
-/* What the hidden argument points at, from Clang 18 to 22 and in 23. */
-struct launch_environment_18 {
-  uint32_t count, rounds;
-  char *buffer;
-};
-
-struct launch_environment_23 {
-  char *buffer, *fallback;
-  uint32_t teams_done, shared_bytes;
-  uint8_t fallback_kind;
-};
 
 #pragma GCC visibility pop
 

@@ -32,16 +32,23 @@ static const Elf64_Ehdr *find_image(const char *file, size_t size) {
   return (const Elf64_Ehdr *)file;
 }
 
-static int copy_of_image(const char *path) {
-  int source = open(path, O_RDONLY), copy = memfd_create("proxy", MFD_CLOEXEC);
-  size_t size = lseek(source, 0, SEEK_END);
-  char *file = mmap(NULL, size, PROT_READ, MAP_PRIVATE, source, 0);
+static char *map_proxy(const char *path, size_t *size) {
+  int source = open(path, O_RDONLY | O_CLOEXEC);
+  *size = lseek(source, 0, SEEK_END);
+  char *file = mmap(NULL, *size, PROT_READ, MAP_PRIVATE, source, 0);
   REQUIRE(file != MAP_FAILED, "the proxy %s cannot be read", path);
+  close(source);
+  return file;
+}
+
+static int copy_of_image(const char *path) {
+  int copy = memfd_create("proxy", MFD_CLOEXEC);
+  size_t size;
+  char *file = map_proxy(path, &size);
   const char *image = (const char *)find_image(file, size);
   /* Whatever follows the image does no harm. */
   REQUIRE(write(copy, image, file + size - image) >= 0, "the proxy %s cannot be copied", path);
   munmap(file, size);
-  close(source);
   return copy;
 }
 
@@ -88,6 +95,19 @@ struct proxy *proxy_open(const char *path, int device_number, int device_count) 
   return proxy;
 }
 
+struct proxy *proxy_open_listed(proxy_test *suits, const void *subject, int device_number, int device_count) {
+  char *list = strdup(text_setting("PROXIES") ? text_setting("PROXIES") : ""), *rest;
+  struct proxy *proxy = NULL;
+  for (char *path = strtok_r(list, ":", &rest); path && !proxy; path = strtok_r(NULL, ":", &rest)) {
+    size_t size;
+    char *file = map_proxy(path, &size);
+    if (suits(file, size, subject)) proxy = proxy_open(path, device_number, device_count);
+    munmap(file, size);
+  }
+  free(list);
+  return proxy;
+}
+
 void proxy_close(struct proxy *proxy) {
   char name[32];
   snprintf(name, sizeof name, "/proc/self/fd/%d", proxy->file);
@@ -104,6 +124,20 @@ void *proxy_symbol(struct proxy *proxy, const char *name, size_t *size) {
   if (address && size)
     *size = dladdr1(address, &info, (void **)&symbol, RTLD_DL_SYMENT) && symbol ? symbol->st_size : 0;
   return address;
+}
+
+void *proxy_entry(struct proxy *proxy, const char *name) {
+  char entry_name[strlen(name) + sizeof ".omp_offloading.entry."];
+  sprintf(entry_name, ".omp_offloading.entry.%s", name);
+  void *symbol = dlsym(proxy->library, name), **entry = dlsym(proxy->library, entry_name);
+  return symbol ? symbol : entry ? *entry : NULL;
+}
+
+bool proxy_defines(struct proxy *proxy, const void *address) {
+  Dl_info info;
+  struct link_map *own, *found;
+  return !dlinfo(proxy->library, RTLD_DI_LINKMAP, &own) && dladdr1(address, &info, (void **)&found, RTLD_DL_LINKMAP) &&
+         found == own;
 }
 
 /* ---- Running ---- */

@@ -10,7 +10,7 @@
 
 enum { VIOLATION_STATUS = 99 };
 
-_Thread_local const char *current_call = "no call";
+__thread const char *current_call = "no call";
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 void lock(void) { pthread_mutex_lock(&mutex); }
@@ -28,7 +28,7 @@ void violation(const char *format, ...) {
 void trace(const char *format, ...) {
   static int file;
   if (!file) {
-    const char *path = getenv(TRACE_VARIABLE);
+    const char *path = text_setting("TRACE");
     file = path ? open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644) : -1;
     REQUIRE(!path || file >= 0, "cannot open %s", path);
   }
@@ -37,4 +37,10 @@ void trace(const char *format, ...) {
   va_start(arguments, format);
   vdprintf(file, format, arguments);
   va_end(arguments);
+}
+
+void *zeroed(size_t size) {
+  void *memory = calloc(1, size + 1);
+  REQUIRE(memory, "the host is out of memory");
+  return memory;
 }

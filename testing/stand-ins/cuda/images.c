@@ -43,7 +43,7 @@ static const Elf64_Shdr *find_section(const char *image, const char *prefix, con
   const Elf64_Shdr *sections = sections_of(image);
   for (int i = 0; i < header->e_shnum; i++) {
     const char *name = image + sections[header->e_shstrndx].sh_offset + sections[i].sh_name;
-    if (starts_with(name, prefix) && strcmp(name + strlen(prefix), rest) == 0) return &sections[i];
+    if (is_joined(name, prefix, rest)) return &sections[i];
   }
   return NULL;
 }
@@ -101,27 +101,13 @@ static CUresult read_cubin(CUmodule module, const Elf64_Ehdr *header) {
   return CUDA_SUCCESS;
 }
 
-static bool names_every_kernel(const char *path, CUmodule module) {
-  int file = open(path, O_RDONLY | O_CLOEXEC);
-  size_t size;
-  const char *bytes = map_file(file, &size);
+static bool names_every_kernel(const char *bytes, size_t size, const void *subject) {
+  const struct CUmod_st *module = subject;
   bool all = true;
   for (CUfunction kernel = module->kernels; kernel < module->kernels + module->kernel_count; kernel++) {
     all &= starts_with(kernel->name, "nvptx$") || memmem(bytes, size, kernel->name, strlen(kernel->name) + 1);
   }
-  munmap((void *)bytes, size);
-  close(file);
   return all;
-}
-
-/* CUDA_STAND_IN_PROXIES lists x86_64 builds. Kernels that are not OpenMP's need none: they are checked, not run. */
-static struct proxy *open_proxy(CUmodule module) {
-  const char *setting = getenv("CUDA_STAND_IN_PROXIES");
-  char *list = strdup(setting ? setting : ""), *rest, *path = strtok_r(list, ":", &rest);
-  while (path && !names_every_kernel(path, module)) path = strtok_r(NULL, ":", &rest);
-  struct proxy *proxy = path ? proxy_open(path, module->context->ordinal, device_count()) : NULL;
-  free(list);
-  return proxy;
 }
 
 static void write_log(unsigned count, const unsigned *options, void **values) {
@@ -146,7 +132,8 @@ CUresult cuModuleLoadDataEx(CUmodule *loaded, const void *image, unsigned count,
   if (status) return status;
   /* The loader's lock must not be taken under ours. */
   unlock();
-  module->proxy = open_proxy(module);
+  /* Kernels that are not OpenMP's need none: they are checked, not run. */
+  module->proxy = proxy_open_listed(names_every_kernel, module, module->context->ordinal, device_count());
   lock();
   *loaded = module;
   return CUDA_SUCCESS;
@@ -182,19 +169,12 @@ bool has_global_like(CUmodule module, const char *prefix) {
 
 struct global *find_global(CUmodule module, const char *name, const char *suffix) {
   for (struct global *global = module->globals; global < module->globals + module->global_count; global++) {
-    if (starts_with(global->name, name) && strcmp(global->name + strlen(name), suffix) == 0) return global;
+    if (is_joined(global->name, name, suffix)) return global;
   }
   return NULL;
 }
 
-/* The proxy's symbol of that name. Clang 14 hides some, but not their entries, which begin with the address. */
-static void *twin(CUmodule module, const char *name) {
-  if (!module->proxy) return NULL;
-  char entry_name[strlen(name) + sizeof ".omp_offloading.entry."];
-  sprintf(entry_name, ".omp_offloading.entry.%s", name);
-  void *symbol = proxy_symbol(module->proxy, name, NULL), **entry = proxy_symbol(module->proxy, entry_name, NULL);
-  return symbol ? symbol : entry ? *entry : NULL;
-}
+static void *twin(CUmodule module, const char *name) { return module->proxy ? proxy_entry(module->proxy, name) : NULL; }
 
 /* The program's variables are the proxy's. The device runtime's are made here. */
 static void place(CUmodule module, struct global *global) {

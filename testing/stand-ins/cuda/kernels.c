@@ -3,10 +3,10 @@
 #include "stand_in.h"
 
 static void run_body(const struct launch *launch) {
-  bool is_23 = is_from_clang_23(launch->kernel);
+  struct runtime_launch seen = as_the_runtime_sees(launch);
   is_kernel_running = true;
   unlock();
-  (is_23 ? proxy_call_with_array : proxy_call)(launch->kernel->body, launch->arguments, launch->count);
+  (is_from_clang_23(&seen) ? proxy_call_with_array : proxy_call)(launch->kernel->body, seen.arguments, seen.count);
   lock();
   is_kernel_running = false;
 }

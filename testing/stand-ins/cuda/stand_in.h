@@ -4,7 +4,7 @@
 #ifndef STAND_IN_H
 #define STAND_IN_H
 
-#include "common.h"
+#include "device_runtime.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,8 +13,6 @@
 #pragma GCC visibility push(default)
 #include "constants.h"
 #pragma GCC visibility pop
-
-#define EXPORTED __attribute__((visibility("default")))
 
 /* ---- calls.c ---- */
 
@@ -32,12 +30,6 @@ extern CUresult sticky;
 /* Set while a kernel runs, without the lock. Other threads may then allocate, as the kernel may be waiting for that.
  * Their other calls wait for its end. */
 extern bool is_kernel_running;
-/* The status injected for this occurrence of an event, or success. */
-CUresult count_and_inject(const char *event);
-
-long setting(const char *name, long otherwise);
-void *zeroed(size_t size);
-bool starts_with(const char *text, const char *prefix);
 
 /* ---- devices.c ---- */
 
@@ -144,7 +136,7 @@ struct launch {
   uint64_t arguments[];
 };
 
-bool is_from_clang_23(CUfunction kernel);
+struct runtime_launch as_the_runtime_sees(const struct launch *launch);
 /* What the launch's reductions across teams would write, or null. */
 const void *reduction_state(const struct launch *launch);
 void start_device_runtime(const struct launch *launch);

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-const char TRACE_VARIABLE[] = "ZE_STAND_IN_TRACE";
+const char SETTING_PREFIX[] = "ZE_STAND_IN_";
 static pid_t process;
 static bool lost, has_ended;
 static long live[KINDS];

@@ -5,7 +5,7 @@
 #ifndef STAND_IN_H
 #define STAND_IN_H
 
-#include "common.h"
+#include "device_runtime.h"
 
 #include <level_zero/ze_ddi.h>
 #include <pthread.h>

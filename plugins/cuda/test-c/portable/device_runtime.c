@@ -101,6 +101,20 @@ CASE(interop) {
   EXPECT(bytes[63], 9);
 }
 
+CASE(pinned_by_the_program) {
+  enum { BYTES = 3 << 20 };
+  char *bytes;
+#pragma omp target
+  {
+  }
+  EXPECT(DRIVER(cuMemAllocHost_v2)((void **)&bytes, BYTES), 0);
+  memset(bytes, 4, BYTES);
+#pragma omp target map(tofrom : bytes[ : BYTES])
+  bytes[BYTES - 1] += !omp_is_initial_device();
+  CHECK(bytes[0] == 4 && bytes[BYTES - 1] == 5);
+  EXPECT(DRIVER(cuMemFreeHost)(bytes), 0);
+}
+
 CASE(program_changes_the_context) {
   int count = 0;
   for (int round = 0; round < 3; round++) {

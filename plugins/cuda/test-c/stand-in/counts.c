@@ -1,4 +1,5 @@
 // How many driver calls each kind of construct makes, after one run to warm up.
+#include "../../../gpu/test-c/counted.h"
 #include "../driver.h"
 #include "cases.h"
 #include "routines.h"
@@ -25,13 +26,6 @@ static void measure(void (*construct)(void)) {
   EXPECT(counts[PAGEABLE] + counts[ALLOCATIONS] + counts[OTHERS], 0);
 }
 
-static long resident[4];
-
-static void increment(void) {
-#pragma omp target
-  resident[0]++;
-}
-
 CASE(resident_data) {
 #pragma omp target enter data map(to : resident)
   measure(increment);
@@ -39,13 +33,6 @@ CASE(resident_data) {
   EXPECT(counts[UPLOADS] + counts[DOWNLOADS] + counts[EVENTS], 0);
 #pragma omp target exit data map(from : resident)
   EXPECT(resident[0], 2);
-}
-
-static long total;
-
-static void reduce(void) {
-#pragma omp target teams distribute parallel for reduction(+ : total)
-  for (int i = 0; i < 1000; i++) total++;
 }
 
 CASE(reduction_on_resident_data) {
@@ -57,51 +44,17 @@ CASE(reduction_on_resident_data) {
   EXPECT(total, 2000);
 }
 
-#define TWENTY(X) \
-  X(a) X(b) X(c) X(d) X(e) X(f) X(g) X(h) X(i) X(j) X(k) X(l) X(m) X(n) X(o) X(p) X(q) X(r) X(s) X(t)
-#define DECLARE(name) double name[50] = {[49] = 1};
-#define CHANGE(name) name[49] += 1;
-#define VERIFY(name) EXPECT(name[49], 2);
-
-static void map_twenty(void) {
-  TWENTY(DECLARE)
-#pragma omp target
-  { TWENTY(CHANGE) }
-  TWENTY(VERIFY)
-}
-
 CASE(twenty_small_arrays) {
   measure(map_twenty);
   CHECK(counts[UPLOADS] >= 1 && counts[UPLOADS] <= 2 && counts[DOWNLOADS] >= 1 && counts[DOWNLOADS] <= 2);
   CHECK(counts[LAUNCHES] == 1 && counts[WAITS] == 1 && counts[EVENTS] == 0);
 }
 
-enum { ROWS = 1000 };
-static struct row {
-  long length;
-  double *data;
-} rows[ROWS];
-#pragma omp declare mapper(struct row r) map(r, r.data[ : r.length])
-
-static void deep_copy(void) {
-#pragma omp target map(tofrom : rows[ : ROWS])
-  for (int i = 0; i < ROWS; i++) rows[i].data[7] += i;
-}
-
 CASE(thousand_structs) {
-  for (int i = 0; i < ROWS; i++) rows[i] = (struct row){8, calloc(8, sizeof(double))};
+  make_rows();
   measure(deep_copy);
   CHECK(counts[UPLOADS] >= 1 && counts[UPLOADS] + counts[DOWNLOADS] <= 10);
   for (int i = 0; i < ROWS; i++) EXPECT(rows[i].data[7], 2 * i);
-}
-
-enum { LARGE = 16 << 20 };
-static char *large;
-
-static void map_large(void) {
-  char *bytes = large;
-#pragma omp target map(tofrom : bytes[ : LARGE])
-  bytes[LARGE - 1]++;
 }
 
 CASE(large_pageable_array_is_pipelined) {
@@ -143,12 +96,6 @@ CASE(so_does_one_that_the_program_pinned) {
   DRIVER(cuMemAllocHost_v2)((void **)&large, LARGE);
   measure(map_large);
   CHECK(counts[UPLOADS] == 1 && counts[DOWNLOADS] == 1 && counts[EVENTS] == 0);
-}
-
-static double grid[512][512];
-
-static void update_column(void) {
-#pragma omp target update to(grid[0 : 512][1 : 1])
 }
 
 CASE(column_is_one_copy) {

@@ -1,5 +1,4 @@
 // Copies on each path: staged, pipelined, strided, and straight from pinned or locked memory.
-#include "../driver.h"
 #include "cases.h"
 #include "routines.h"
 
@@ -47,15 +46,7 @@ CASE(pinned) {
   ROUTINE(llvm_omp_target_free_host)(bytes, DEVICE);
 }
 
-CASE(pinned_by_the_program) {
-  unsigned char warm_up, *bytes;
-  round_trip(&warm_up, 1);
-  EXPECT(DRIVER(cuMemAllocHost_v2)((void **)&bytes, 3 * MIB), 0);
-  round_trip(bytes, 3 * MIB);
-  EXPECT(DRIVER(cuMemFreeHost)(bytes), 0);
-}
-
-// The driver refuses a copy that begins in locked memory and runs past its end.
+// A driver refuses a copy that begins in locked memory and runs past its end.
 CASE(locked_in_whole_or_in_part) {
   unsigned char *bytes = aligned_alloc(4096, 8 * MIB);
   CHECK(ROUTINE(llvm_omp_target_lock_mem)(bytes, 4 * MIB, DEVICE));

@@ -1,0 +1,1 @@
+"""Builds and tests for AMD GPUs."""
