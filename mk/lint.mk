@@ -10,7 +10,7 @@ C_SOURCES = $(shell grep -L '<<<' $(call sources,'*.c' '*.cpp'))
 # Tests use the deprecated directives that old compilers need, and map objects that have virtual methods.
 C_LINT = clang-22 -fsyntax-only -fopenmp -fopenmp-version=61 \
   -Wall -Werror -Wno-c23-extensions -Wno-deprecated -Wno-openmp-mapping \
-  $(addprefix -I,$(sort $(dir $(call sources,'*.h')))) $(shell mpicc.openmpi --showme:compile)
+  $(call rocr_headers,5) $(addprefix -I,$(sort $(dir $(call sources,'*.h')))) $(shell mpicc.openmpi --showme:compile)
 
 $(LINTERS)/complete: | setup-python
 	$(PYTHON) -m tools.installers.toolchain --apt git python3-venv shellcheck
@@ -27,7 +27,7 @@ lint-rust: setup-build
 	$(CARGO) fmt --all --check
 	CUSTOM_LIBFUZZER_PATH=/dev/null $(CARGO) clippy --workspace --all-targets --all-features --locked -- -D warnings
 
-lint-c: setup-mpi $(LINTERS)/complete
+lint-c: setup-amdgpu setup-mpi $(LINTERS)/complete
 	@echo 'clang-22 -Wall -Werror on each C and C++ file'
 	@$(C_LINT) $(C_SOURCES)
 

@@ -15,7 +15,7 @@ conformance-crate:
 	install -D $(CARGO_TARGET_DIR)/debug/examples/libexample_plugin.so $(BUILD)/test/example-rust/libomptarget.rtl.example.so
 
 check-conformance: all conformance-crate $(C_EXAMPLE)/libomptarget.rtl.example.so $(MOCK_PLUGIN) $(CUDA_STAND_INS) \
-  $(LEVEL_ZERO_STAND_IN)
+  $(AMDGPU_STAND_INS) $(LEVEL_ZERO_STAND_IN)
 	$(CONFORMANCE)
 	cp -P $(LIB)/libomptarget.so* $(C_EXAMPLE)
 	$(PYTHON) -m testing.conformance.run_example --runtime $(C_EXAMPLE) test-c/mapping

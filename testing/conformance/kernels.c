@@ -6,6 +6,9 @@
 #elif defined(__NVPTX__)
 #define KERNEL __attribute__((nvptx_kernel))
 #define GLOBAL
+#elif defined(__AMDGPU__)
+#define KERNEL __attribute__((amdgpu_kernel))
+#define GLOBAL
 #else
 #define KERNEL
 #define GLOBAL

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tools.amdgpu import tests as amdgpu_tests
+from tools.amdgpu.toolchain import PROCESSOR, ROCRS
 from tools.cuda import toolchain as cuda_toolchain
 from tools.harness.compiler import Compiler
 from tools.harness.process import execute
@@ -50,6 +52,11 @@ def subjects(runtime: Path, on_hardware: bool) -> Iterator[Subject]:
     for driver in ("full", "lean"):
         settings = {"LD_LIBRARY_PATH": str(tests / "cuda" / driver), "CUDA_STAND_IN_PROXIES": str(library)}
         yield Subject(f"cuda, {driver} driver", plugin("cuda"), cubin, settings)
+    flags = ["--target=amdgcn-amd-amdhsa", f"-mcpu={PROCESSOR}", "-mcode-object-version=5", "-nogpulib"]
+    for rocr in ROCRS:
+        # Each block is then one of the driver's, so the stand-in sees a copy that leaves it.
+        settings = amdgpu_tests.stand_in(runtime, rocr, [library]) | {"HSA_DISABLE_FRAGMENT_ALLOCATOR": "1"}
+        yield Subject(f"amdgpu, ROCr {rocr.release}", plugin("amdgpu"), build("image.hsaco", *flags), settings)
     for quirks in ("old", "system-memory"):
         settings = {"ZE_STAND_IN_DEVICES": "discrete,discrete,integrated", "ZE_STAND_IN_QUIRKS": quirks}
         settings |= level_zero_drivers.stand_in(runtime, [library])

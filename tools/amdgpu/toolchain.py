@@ -37,8 +37,8 @@ def borrowed_runtime(compiler: Compiler, processor: str) -> Path:
     """The reference's device runtime, as bitcode for the system's Clang."""
     shim, v = SUPPORT / "shim.c", REFERENCE.version
     script = (
-        f"clang-{v} --target=amdgcn-amd-amdhsa -mcpu={processor} -O2 -flto -nogpulib -Xclang -mcode-object-version=none "
-        f"-c {shlex.quote(str(shim))} && "
+        f"clang-{v} --target=amdgcn-amd-amdhsa -mcpu={processor} -O2 -flto -nogpulib "
+        f"-Xclang -mcode-object-version=none -c {shlex.quote(str(shim))} && "
         f'llvm-link-{v} {shlex.quote(str(REFERENCE.lib))}/libomptarget-amdgpu-{processor}.bc shim.o -o "$2"'
     )
     return compiler.build(["sh", "-c", script, "sh"], shim, "runtime.bc", REFERENCE.search_path)
@@ -52,7 +52,9 @@ def device_flags(compiler: Compiler, toolchain: Toolchain, flags: Sequence[str])
     if toolchain == REFERENCE:
         stubs = SUPPORT / "no_libc.c"
         command = toolchain.command(stubs, "-O2", "-c", "-fPIC", "-nogpulib", *targets, targets=None)
-        return [*common, str(compiler.build(command, stubs, "no_libc.o", toolchain.search_path)), "-lomptarget.devicertl"]
+        built = compiler.build(command, stubs, "no_libc.o", toolchain.search_path)
+        # With less optimisation, this release crashes on some programs.
+        return [*common, "-O2", str(built), "-lomptarget.devicertl"]
     if not any(flag.startswith("-mcode-object-version") for flag in flags):
         common.append("-mcode-object-version=5")
     processor = targets[0].split("=")[1].split(":")[0]
@@ -77,7 +79,9 @@ def main() -> None:
     for release in REFERENCE.version, SYSTEM_RELEASE:
         Toolchain(release).install(fortran=False)
     apt_install("libelf1", "libnuma1")
-    apt_unpack(DEBIAN, "libhsa-runtime64-1", "libhsa-runtime-dev", "libhsakmt1", "libdrm2", "libdrm-amdgpu1", "libdrm-dev")
+    apt_unpack(
+        DEBIAN, "libhsa-runtime64-1", "libhsa-runtime-dev", "libhsakmt1", "libdrm2", "libdrm-amdgpu1", "libdrm-dev"
+    )
     # The kernel's header for the driver looks for them under this name.
     if not (ROCR_5.include / "drm").exists():
         (ROCR_5.include / "drm").symlink_to("libdrm")

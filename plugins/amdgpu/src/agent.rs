@@ -3,6 +3,7 @@
 use crate::{code_object, hsa::*, target_id::TargetId};
 use omptarget_gpu::Limits;
 use omptarget_sdk::{Error, Properties, Result, ffi, support::setting};
+use once_cell::sync::Lazy;
 
 /// Small transfers are packed into buffers of this size by the core.
 const STAGING_BYTES: u64 = 1 << 20;
@@ -144,7 +145,8 @@ impl Agent {
     }
 
     fn maps_without_copying(&self) -> bool {
-        self.sees_host && setting::or_warn(setting::switch("OMPX_APU_MAPS")).unwrap_or(self.is_apu)
+        static ASKED: Lazy<Option<bool>> = Lazy::new(|| setting::or_warn(setting::switch("OMPX_APU_MAPS")));
+        self.sees_host && ASKED.unwrap_or(self.is_apu)
     }
 
     pub(crate) fn properties(&self) -> Properties {

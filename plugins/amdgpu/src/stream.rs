@@ -146,13 +146,15 @@ impl Commands {
 
     #[cold]
     fn make_room_for_arguments(&mut self, size: usize) -> Result<()> {
-        self.wait()?;
+        if self.arguments_used > 0 {
+            self.wait()?;
+        }
         if size > self.argument_capacity {
             let (memory, capacity) = (&self.context.memory, size.max(ARGUMENT_BYTES).next_power_of_two());
             let outgrown = std::mem::replace(&mut self.arguments, memory.allocate_arguments(capacity)?);
             self.argument_capacity = capacity;
             if outgrown != 0 {
-                // SAFETY: the wait above was for each kernel that had arguments there.
+                // SAFETY: no pending kernel has arguments there, or else the wait above was for it.
                 unsafe { memory.free(outgrown) }?;
             }
         }

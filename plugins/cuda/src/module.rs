@@ -18,7 +18,6 @@ use std::{
     sync::Arc,
 };
 
-
 pub struct Module {
     handle: Handle<ffi::CUmod_st>,
     started: StartedImage,

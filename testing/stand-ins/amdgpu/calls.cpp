@@ -45,11 +45,23 @@ static hsa_status_t allocate_poisoned(hsa_amd_memory_pool_t pool, size_t size, u
   return status;
 }
 
+static decltype(&hsa_signal_wait_scacquire) wait;
+
+// A wait that times out and is repeated counts once.
+static hsa_signal_value_t wait_counted(hsa_signal_t signal, hsa_signal_condition_t condition, hsa_signal_value_t value,
+                                       uint64_t ticks, hsa_wait_state_t state) {
+  hsa_signal_value_t found = wait(signal, condition, value, ticks, state);
+  if (found == 0) enter("finished wait");
+  return found;
+}
+
 #define WRAP(table, name) wrap<__LINE__>(api->table->name##_fn, #name)
 
 extern "C" EXPORTED bool OnLoad(HsaApiTable *api, uint64_t, uint64_t, const char *const *) {
   allocate = api->amd_ext_->hsa_amd_memory_pool_allocate_fn;
   api->amd_ext_->hsa_amd_memory_pool_allocate_fn = allocate_poisoned;
+  wait = api->core_->hsa_signal_wait_scacquire_fn;
+  api->core_->hsa_signal_wait_scacquire_fn = wait_counted;
   WRAP(core_, hsa_signal_create);
   WRAP(core_, hsa_signal_wait_scacquire);
   WRAP(core_, hsa_queue_create);

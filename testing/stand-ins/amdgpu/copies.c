@@ -26,7 +26,8 @@ static void count_copy(struct queue *queue, uint64_t to, uint64_t from) {
 /* Each side has five words: the base, then x and y, z and the pitch, and the slice's pitch, all in elements. */
 static uint64_t row_address(const uint32_t *side, int shift, uint64_t y, uint64_t z) {
   y += bits(side[2], 16, 14), z += bits(side[3], 0, 11);
-  return wide(side) + ((bits(side[2], 0, 14) + y * (bits(side[3], 13, 19) + 1) + z * (bits(side[4], 0, 28) + 1)) << shift);
+  uint64_t pitch = bits(side[3], 13, 19) + 1, slice = bits(side[4], 0, 28) + 1;
+  return wide(side) + ((bits(side[2], 0, 14) + y * pitch + z * slice) << shift);
 }
 
 static void copy_rectangle(int gpu, const uint32_t *command) {

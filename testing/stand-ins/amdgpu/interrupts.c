@@ -4,7 +4,6 @@
 
 #include <hsa/amd_hsa_signal.h>
 #include <pthread.h>
-#include <time.h>
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
@@ -51,11 +50,15 @@ static bool take_any(struct kfd_event_data *events, uint32_t count) {
   return has_any;
 }
 
+struct timespec from_now(long nanoseconds) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  nanoseconds += now.tv_nsec;
+  return (struct timespec){now.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+}
+
 void wait_for_events(struct kfd_ioctl_wait_events_args *request) {
-  struct timespec deadline;
-  clock_gettime(CLOCK_MONOTONIC, &deadline);
-  long nanoseconds = deadline.tv_nsec + request->timeout * 1000000l;
-  deadline = (struct timespec){deadline.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+  struct timespec deadline = from_now(request->timeout * 1000000l);
   wake_engine();
   pthread_mutex_lock(&mutex);
   bool has_any;

@@ -26,7 +26,9 @@ static uint64_t value_of(const struct dispatch *dispatch, const struct parameter
   return value;
 }
 
-static uint32_t threads(const struct dispatch *dispatch, int axis) { return (&dispatch->packet.workgroup_size_x)[axis]; }
+static uint32_t threads(const struct dispatch *dispatch, int axis) {
+  return (&dispatch->packet.workgroup_size_x)[axis];
+}
 
 static uint32_t teams(const struct dispatch *dispatch, int axis) {
   return (&dispatch->packet.grid_size_x)[axis] / threads(dispatch, axis);
@@ -124,12 +126,13 @@ static void trace_dispatch(const struct dispatch *dispatch, const struct runtime
     }
   }
   trace("\nhidden:");
-  for (const struct parameter *at = kernel->parameters + launch->count; at < kernel->parameters + kernel->parameter_count;
-       at++) {
+  for (size_t i = launch->count; i < kernel->parameter_count; i++) {
+    const struct parameter *at = &kernel->parameters[i];
     if (value_of(dispatch, at)) trace(" %s %lu", at->kind + strlen("hidden_"), value_of(dispatch, at));
   }
   trace("\n");
-  if (kernel->has_dynamic_stack) trace("dynamic stack %u\n", dispatch->packet.private_segment_size - kernel->stack_bytes);
+  uint32_t added_stack = dispatch->packet.private_segment_size - kernel->stack_bytes;
+  if (kernel->has_dynamic_stack) trace("dynamic stack %u\n", added_stack);
 }
 
 static void start_device_runtime(const struct kernel *kernel, const struct runtime_launch *launch) {
@@ -185,7 +188,8 @@ typedef int executor(const hsa_kernel_dispatch_packet_t *packet, const amd_queue
 
 static executor *find_executor(void) {
   const char *path = text_setting("EXECUTOR");
-  void *library = path ? dlopen(path, RTLD_NOW | RTLD_GLOBAL) : NULL, *execute = library ? dlsym(library, "execute") : NULL;
+  void *library = path ? dlopen(path, RTLD_NOW | RTLD_GLOBAL) : NULL;
+  void *execute = library ? dlsym(library, "execute") : NULL;
   REQUIRE(execute || !path, "the executor: %s", dlerror());
   return (executor *)execute;
 }
@@ -208,6 +212,6 @@ void run_kernel(const struct dispatch *dispatch) {
   if (execute && execute(&dispatch->packet, hsa_queue_of(dispatch->queue))) stop(true, 0);
   catch_faults(false);
   lock();
-  REQUIRE(!kernel->argument_bytes || !memcmp(dispatch->arguments, dispatch->packet.kernarg_address, kernel->argument_bytes),
+  REQUIRE(!memcmp(dispatch->arguments, dispatch->packet.kernarg_address, kernel->argument_bytes),
           "the arguments of %s changed while it ran", kernel->name);
 }

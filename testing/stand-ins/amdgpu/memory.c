@@ -46,7 +46,8 @@ static struct block **link_to(uint64_t handle) {
 size_t free_bytes(int gpu) { return gpu_bytes() - allocated[gpu]; }
 
 int allocate_memory(struct kfd_ioctl_alloc_memory_of_gpu_args *request) {
-  struct block block = {.address = request->va_addr, .host_address = request->va_addr, .size = request->size, .gpu = -1};
+  uint64_t address = request->va_addr;
+  struct block block = {.address = address, .host_address = address, .size = request->size, .gpu = -1};
   count_and_inject("driver allocation");
   if (request->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM) {
     block.gpu = gpu_index(request->gpu_id);

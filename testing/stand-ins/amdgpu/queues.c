@@ -6,8 +6,6 @@
 #include <hsa/amd_hsa_signal.h>
 #include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
-#include <time.h>
 
 enum { MAX_QUEUES = 256, PACKET_BYTES = 64 };
 /* Nothing tells the engine of a doorbell. Until it looks, or a thread sleeps on the driver, work piles up. */
@@ -106,9 +104,7 @@ static void *run_engine(void *unused) {
   unsigned seed = setting("SEED", 1);
   current_call = "the GPU";
   for (long pause = SHORTEST_SLEEP_NS;; pause += pause < LONGEST_SLEEP_NS ? pause / 16 : 0) {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until = (struct timespec){until.tv_sec + (until.tv_nsec + pause) / 1000000000, (until.tv_nsec + pause) % 1000000000};
+    struct timespec until = from_now(pause);
     sem_clockwait(&wake_up, CLOCK_MONOTONIC, &until);
     lock();
     if (has_work()) {

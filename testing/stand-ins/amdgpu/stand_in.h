@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #pragma GCC visibility push(hidden)
 
@@ -58,6 +59,8 @@ void *reach(int gpu, uint64_t address, size_t size, const char *what);
 void create_event(struct kfd_ioctl_create_event_args *request);
 void set_event(uint32_t id, bool is_set);
 void wait_for_events(struct kfd_ioctl_wait_events_args *request);
+/* On the monotonic clock. */
+struct timespec from_now(long nanoseconds);
 void report_memory_fault(int gpu, uint64_t address);
 /* Adds to a signal, and wakes its waiter. */
 void add_to_signal(hsa_signal_t signal, int64_t amount);

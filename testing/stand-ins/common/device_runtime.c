@@ -74,7 +74,8 @@ void check_launch_environment(const struct runtime_launch *launch, range_check *
     REQUIRE(bytes == 0 && !(is_23 && launch->shared_bytes), "%s got no launch environment", launch->name);
     return;
   }
-  char *buffer = is_23 ? check_clang_23(launch, bytes, on_device) : check_clang_18(launch_environment(launch), on_device);
+  char *buffer =
+      is_23 ? check_clang_23(launch, bytes, on_device) : check_clang_18(launch_environment(launch), on_device);
   scribble(buffer, bytes, "the reduction buffer", on_device);
   trace("reduction buffer of %zu bytes\n", bytes);
 }

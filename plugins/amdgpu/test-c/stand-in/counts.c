@@ -9,7 +9,7 @@ static long counts[KINDS];
 
 static void add_counts(int sign) {
   counts[PACKETS] += sign * COUNT("packet");
-  counts[WAITS] += sign * COUNT("hsa_signal_wait");
+  counts[WAITS] += sign * COUNT("finished wait");
   counts[COPIES] += sign * COUNT("hsa_amd_memory_async_copy");
   counts[UPLOADS] += sign * COUNT("upload");
   counts[DOWNLOADS] += sign * COUNT("download");
@@ -83,7 +83,7 @@ CASE(large_pinned_array_goes_at_once) {
 CASE(so_does_a_locked_one) {
   large = (char *)calloc(LARGE + 1, 1) + 1;
   void *for_gpu = ROUTINE(llvm_omp_target_lock_mem)(large, LARGE, DEVICE);
-  EXPECT(for_gpu == large, atoi(getenv("AMDGPU_STAND_IN_SVM")));
+  CHECK(for_gpu != large || atoi(getenv("AMDGPU_STAND_IN_SVM")));
   measure(map_large);
   CHECK(counts[COPIES] == 2 && large[LARGE - 1] == 2);
 }

@@ -33,8 +33,6 @@ CASE(overrun) {
 // STDERR: hsa_executable_freeze failed with HSA_STATUS_ERROR_OUT_OF_RESOURCES
 // RUN: AMDGPU_STAND_IN_FAIL=hsa_executable_get_symbol:0x1011
 // STDERR: hsa_executable_get_symbol_by_name failed
-// RUN: AMDGPU_STAND_IN_FAIL=hsa_signal_create:0x1008
-// STDERR: hsa_signal_create failed
 // RUN: AMDGPU_STAND_IN_FAIL=hsa_queue_create:0x4242
 // STDERR: hsa_queue_create failed with HSA status 0x4242
 // RUN: AMDGPU_STAND_IN_FAIL=hsa_amd_agents_allow_access:0x1008

@@ -1,8 +1,8 @@
 // A program that requires unified shared memory, with and without xnack.
+#pragma omp requires unified_shared_memory
+
 #include "../rocr.h"
 #include "cases.h"
-
-#pragma omp requires unified_shared_memory
 
 // ENV: HSA_XNACK=1
 CASE(host_memory_and_other_gpus_are_reached) {

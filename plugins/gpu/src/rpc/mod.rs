@@ -54,7 +54,7 @@ pub(crate) fn connect(module: &impl Module, limits: &Limits) -> Result<Option<&'
         Ok(unsafe { Ports::new(block, count, limits.warp) })
     })?;
     let fields = ports.client_fields(client.size == FIELD_BYTES[1]);
-    image::module.write(client, bytemuck::cast_slice(&fields)).inspect_err(|_| queues.rpc().release(ports))?;
+    module.write(client, bytemuck::cast_slice(&fields)).inspect_err(|_| queues.rpc().release(ports))?;
     Ok(Some(ports))
 }
 
