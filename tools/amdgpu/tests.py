@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tools import ROOT
-from tools.amdgpu.toolchain import REFERENCE, ROCR_5, ROCR_6, ROCRS, Rocr, build_for_gpu
+from tools.amdgpu.toolchain import ROCR_5, ROCR_6, ROCRS, Rocr, build_for_gpu
+from tools.gpu.borrowed import REFERENCE
 from tools.gpu.platform import Proxied
 from tools.harness import runner
 from tools.harness.programs import Case, Program

@@ -1,15 +1,15 @@
 """Installs ROCr, AMD's HSA runtime, for the tests. Debian's Clang builds images for AMD GPUs without ROCm."""
 
 import argparse
-import shlex
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tools.gpu.borrowed import REFERENCE, borrowed_runtime
 from tools.harness.compiler import Compiler
 from tools.installers.packages import CACHE, apt_install, apt_unpack, conda_install
-from tools.installers.toolchain import SYSTEM_RELEASE, Toolchain
+from tools.installers.toolchain import IN_UNSTABLE, SYSTEM_RELEASE, Toolchain, is_fortran
 
 
 @dataclass(frozen=True)
@@ -27,45 +27,42 @@ ROCR_5 = Rocr(5, DEBIAN / "usr/lib/x86_64-linux-gnu", DEBIAN / "usr/include")
 ROCR_6 = Rocr(6, CONDA / "lib", CONDA / "include")
 ROCRS = [ROCR_5, ROCR_6] if shutil.which("micromamba") else [ROCR_5]
 SUPPORT = Path(__file__).resolve().parent / "support"
-# The newest release that is packaged with a device runtime for AMD.
-REFERENCE = Toolchain(19)
 # An MI250X's, unless a program's flags name another.
 PROCESSOR = "gfx90a"
 
 
-def borrowed_runtime(compiler: Compiler, processor: str) -> Path:
-    """The reference's device runtime, as bitcode for the system's Clang."""
-    shim, v = SUPPORT / "shim.c", REFERENCE.version
-    script = (
-        f"clang-{v} --target=amdgcn-amd-amdhsa -mcpu={processor} -O2 -flto -nogpulib "
-        f"-Xclang -mcode-object-version=none -c {shlex.quote(str(shim))} && "
-        f'llvm-link-{v} {shlex.quote(str(REFERENCE.lib))}/libomptarget-amdgpu-{processor}.bc shim.o -o "$2"'
-    )
-    return compiler.build(["sh", "-c", script, "sh"], shim, "runtime.bc", REFERENCE.search_path)
-
-
-def device_flags(compiler: Compiler, toolchain: Toolchain, flags: Sequence[str]) -> list[str]:
-    named = [flag for flag in flags if flag.startswith("--offload-arch=")]
-    targets = named or [f"--offload-arch={PROCESSOR}"]
-    # By the macro, a test program leaves out the cases that no GPU can compile.
-    common = ["-nogpulib", "-DFOR_GPU", *([] if named else targets)]
+def runtime_flags(compiler: Compiler, toolchain: Toolchain, targets: Sequence[str]) -> list[str]:
+    """Where the device runtime comes from."""
+    if IN_UNSTABLE:
+        return ["-Xoffload-linker", "-lompdevice", "-lomptarget"]
     if toolchain == REFERENCE:
         stubs = SUPPORT / "no_libc.c"
         command = toolchain.command(stubs, "-O2", "-c", "-fPIC", "-nogpulib", *targets, targets=None)
         built = compiler.build(command, stubs, "no_libc.o", toolchain.search_path)
         # With less optimisation, this release crashes on some programs.
-        return [*common, "-O2", str(built), "-lomptarget.devicertl"]
-    if not any(flag.startswith("-mcode-object-version") for flag in flags):
-        common.append("-mcode-object-version=5")
+        return ["-O2", str(built), "-lomptarget.devicertl"]
     processor = targets[0].split("=")[1].split(":")[0]
-    return [*common, "-Xoffload-linker", str(borrowed_runtime(compiler, processor)), "-lomptarget"]
+    target = ["--target=amdgcn-amd-amdhsa", f"-mcpu={processor}", "-Xclang", "-mcode-object-version=none"]
+    runtime = borrowed_runtime(compiler, f"libomptarget-amdgpu-{processor}.bc", target, SUPPORT / "shim.c")
+    return ["-Xoffload-linker", str(runtime), "-lomptarget"]
+
+
+def device_flags(compiler: Compiler, toolchain: Toolchain, source: Path, flags: Sequence[str]) -> list[str]:
+    named = [flag for flag in flags if flag.startswith("--offload-arch=")]
+    targets = named or [f"--offload-arch={PROCESSOR}"]
+    # By the macro, a test program leaves out the cases that no GPU can compile.
+    common = ["-nogpulib", *([] if is_fortran(source) else ["-DFOR_GPU"]), *([] if named else targets)]
+    # Debian's ROCr refuses the version that later releases emit.
+    if toolchain != REFERENCE and not any(flag.startswith("-mcode-object-version") for flag in flags):
+        common.append("-mcode-object-version=5")
+    return common + runtime_flags(compiler, toolchain, targets)
 
 
 def build_for_gpu(
     compiler: Compiler, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str], runtime: Path
 ) -> Path:
     """Builds an executable or library for AMD GPUs. Raises BuildError."""
-    own = device_flags(compiler, toolchain, flags)
+    own = device_flags(compiler, toolchain, source, flags)
     command = toolchain.command(source, *flags, *own, targets=None, runtime=runtime)
     return compiler.build(command, source, name, toolchain.search_path)
 
