@@ -75,6 +75,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device);
 CUresult cuCtxSetCurrent(CUcontext context);
 CUresult cuCtxSetLimit(unsigned limit, size_t value);
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags);
+CUresult cuCtxSynchronize(void);
 
 CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, unsigned *options, void **values);
 CUresult cuModuleUnload(CUmodule module);
@@ -118,6 +119,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags);
 CUresult cuEventDestroy_v2(CUevent event);
 CUresult cuEventRecord(CUevent event, CUstream stream);
 CUresult cuEventSynchronize(CUevent event);
+CUresult cuEventQuery(CUevent event);
 
 /* A pointer to each function, so that Rust takes their types from this header. */
 #define CUDA_FUNCTION(name) __typeof__(name) *name
@@ -175,6 +177,8 @@ typedef struct cuda_functions {
   CUDA_FUNCTION(cuEventDestroy_v2);
   CUDA_FUNCTION(cuEventRecord);
   CUDA_FUNCTION(cuEventSynchronize);
+  CUDA_FUNCTION(cuEventQuery);
+  CUDA_FUNCTION(cuCtxSynchronize);
 } cuda_functions;
 
 #endif

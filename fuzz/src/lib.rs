@@ -1,8 +1,5 @@
 //! Every parser that reads a program's bytes, with valid inputs and a check for each.
 
-#[allow(dead_code, reason = "the plugin uses the rest of its file")]
-#[path = "../../plugins/cuda/src/image.rs"]
-mod cuda;
 mod mutation;
 mod plugins;
 mod registration;

@@ -1,7 +1,8 @@
 //! What each plugin does with an image before a loader or a driver sees it.
 
-use crate::{cuda, mutation::Parser, registration::shared_object};
+use crate::{mutation::Parser, registration::shared_object};
 use omptarget_cpu::elf::Elf;
+use omptarget_cuda_image as cuda;
 use omptarget_gpu::Symbols;
 use omptarget_level_zero_image::{
     container::{self, Format},
@@ -34,6 +35,7 @@ fn check_cuda(bytes: &[u8]) -> bool {
     if let Ok(rank) = format.rank(cuda::Architecture::plain(90), String::new) {
         assert!(rank > 0);
     }
+    cuda::HostCalls::of_cubin(bytes);
     if let Ok(symbols) = Symbols::parse(bytes) {
         assert!(symbols.names().iter().all(|name| symbols.value(name).is_none_or(|value| value.len() <= bytes.len())));
     }

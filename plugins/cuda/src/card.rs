@@ -2,10 +2,10 @@
 
 use crate::{
     driver::{self, call, query},
-    image::{Architecture, Format},
     status::Failure,
 };
 use cuda_driver_sys::CUdevice_attribute as Attribute;
+use omptarget_cuda_image::{Architecture, Format};
 use omptarget_gpu::{Limits, words};
 use omptarget_sdk::{Error, Image, Properties, Result, ffi};
 use std::ffi::CStr;
@@ -41,6 +41,13 @@ impl Card {
         self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS).is_ok_and(|sees| sees != 0)
     }
 
+    /// Whether the GPU translates addresses with the host's page tables, as GH200 does. Its copy engines then read and
+    /// write pageable memory at full speed.
+    fn uses_host_page_tables(self) -> bool {
+        let attribute = Attribute::CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES;
+        self.sees_host() && self.attribute(attribute).is_ok_and(|uses| uses != 0)
+    }
+
     /// The most shared memory that a block can have.
     pub(crate) fn shared_bytes(self) -> Result<u32> {
         Ok(self.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?)
@@ -70,7 +77,7 @@ impl Card {
         let memory_bytes: usize = unsafe { query!(cuDeviceTotalMem_v2(_, self.handle)) }.unwrap_or(0);
         Ok(Properties {
             flags: ffi::TGT_DEVICE_KEEPS_IMAGES
-                | ffi::TGT_DEVICE_PINNED_COPIES
+                | if self.uses_host_page_tables() { 0 } else { ffi::TGT_DEVICE_PINNED_COPIES }
                 | if self.sees_host() { ffi::TGT_DEVICE_SEES_HOST } else { 0 },
             memory_bytes: memory_bytes as u64,
             staging_bytes: STAGING_BYTES,

@@ -3,12 +3,21 @@
 use crate::{
     card::Card,
     driver::{self, call, query},
-    memory, status,
+    memory,
+    queue_stream::QueueStream,
+    status,
     stream::Stream,
+    waiting::Waiting,
 };
 use cuda_driver_sys::{CUctx_flags, CUlimit};
 use omptarget_gpu::{Driver, Settings, rpc};
 use omptarget_sdk::{Error, MemoryKind, Result, ffi};
+use std::{cell::Cell, ptr, time::Duration};
+
+thread_local! {
+    /// The context that this thread has made current for a queue. Null if the program may have run since.
+    static KEPT: Cell<ffi::CUcontext> = const { Cell::new(ptr::null_mut()) };
+}
 
 /// A driver's handle, which any thread may use.
 #[derive(Debug)]
@@ -29,17 +38,20 @@ impl<T> Copy for Handle<T> {}
 #[derive(Debug, Clone, Copy)]
 pub struct Context {
     pub(crate) handle: Handle<ffi::CUctx_st>,
+    pub(crate) waiting: Waiting,
 }
 
 impl Context {
     /// It is never released, since the last release would destroy what exit handlers still use.
     pub(crate) fn retain(card: Card, settings: &Settings) -> Result<Self> {
         driver::refuse_if_forked()?;
-        if Settings::waits_passively() {
-            sleep_while_waiting(card);
-        }
+        let waiting = match Settings::spin() {
+            None => Waiting::Driver,
+            Some(Duration::ZERO) if make_waits_sleep(card) => Waiting::Driver,
+            Some(spin) => Waiting::SleepAfter(spin),
+        };
         // SAFETY: the call takes only its result.
-        let context = Self { handle: Handle(unsafe { query!(cuDevicePrimaryCtxRetain(_, card.handle)) }?) };
+        let context = Self { handle: Handle(unsafe { query!(cuDevicePrimaryCtxRetain(_, card.handle)) }?), waiting };
         context.enter()?;
         for (name, limit, bytes) in [
             ("LIBOMPTARGET_STACK_SIZE", CUlimit::CU_LIMIT_STACK_SIZE, settings.stack_bytes),
@@ -53,6 +65,23 @@ impl Context {
         Ok(context)
     }
 
+    /// Makes the context current unless it is known to be. With `keeps`, that is known until `leave`.
+    #[inline]
+    fn make_current(&self, keeps: bool) -> Result<()> {
+        KEPT.with(|kept| {
+            if kept.get() != self.handle.0 {
+                kept.set(ptr::null_mut());
+                driver::refuse_if_forked()?;
+                // SAFETY: the context is retained.
+                unsafe { call!(cuCtxSetCurrent(self.handle.0)) }?;
+                if keeps {
+                    kept.set(self.handle.0);
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// See [`status::release`].
     pub(crate) fn release(&self, give_back: impl FnOnce() -> Result<()>) -> Result<()> {
         status::release(|| self.enter().and_then(|()| give_back()))
@@ -60,20 +89,28 @@ impl Context {
 }
 
 impl Driver for Context {
-    type Stream = Stream;
+    type Stream = QueueStream;
 
     const SPARE_ENVIRONMENT_BYTES: usize = 64 << 20;
 
-    /// Makes the context current. Each call into the plugin does so, as the program may have chosen another since.
+    /// The program may have chosen another context since it last ran.
     #[inline]
     fn enter(&self) -> Result<()> {
-        driver::refuse_if_forked()?;
-        // SAFETY: the context is retained.
-        Ok(unsafe { call!(cuCtxSetCurrent(self.handle.0)) }?)
+        self.make_current(false)
     }
 
-    fn new_stream(&self) -> Result<Stream> {
-        Stream::new()
+    #[inline]
+    fn stay(&self) -> Result<()> {
+        self.make_current(true)
+    }
+
+    #[inline]
+    fn leave(&self) {
+        KEPT.set(ptr::null_mut());
+    }
+
+    fn new_stream(&self) -> Result<QueueStream> {
+        Ok(QueueStream::new(Stream::new()?, self.waiting))
     }
 
     fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
@@ -92,18 +129,13 @@ impl Driver for Context {
     }
 }
 
-/// By default the driver spins, which has the lowest latency. A context that is in use keeps its owner's choice.
-fn sleep_while_waiting(card: Card) {
+/// Gives whether the driver's own waits now sleep. A context that is in use keeps its owner's choice.
+fn make_waits_sleep(card: Card) -> bool {
     let (mut flags, mut active) = (0, 0);
-    // SAFETY: the calls take only places for their results.
-    unsafe {
-        if call!(cuDevicePrimaryCtxGetState(card.handle, &mut flags, &mut active)).is_ok() && active == 0 {
-            let others = flags & !(CUctx_flags::CU_CTX_SCHED_MASK as u32);
-            // A failure costs only CPU time.
-            let _ = call!(cuDevicePrimaryCtxSetFlags_v2(
-                card.handle,
-                others | CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC as u32
-            ));
-        }
-    }
+    // SAFETY: the call takes only places for its results.
+    let is_unused =
+        unsafe { call!(cuDevicePrimaryCtxGetState(card.handle, &mut flags, &mut active)) }.is_ok() && active == 0;
+    let flags = flags & !(CUctx_flags::CU_CTX_SCHED_MASK as u32) | CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC as u32;
+    // SAFETY: the call takes no pointer.
+    is_unused && unsafe { call!(cuDevicePrimaryCtxSetFlags_v2(card.handle, flags)) }.is_ok()
 }

@@ -114,7 +114,7 @@ impl Device for Cuda {
             && driver::functions().is_some_and(|has| has.cuMemcpyBatchAsync_v2.is_some())
             && copies.iter().all(|copy| copy.size > 0)
             // SAFETY: `Device` requires each range to stay valid until the queue is synchronised.
-            && unsafe { self.queues.stream(queue)?.copy_all(copies) }?
+            && unsafe { self.queues.stream(queue)?.stream.copy_all(copies) }?
         {
             return Ok(());
         }
@@ -123,14 +123,13 @@ impl Device for Cuda {
     }
 
     unsafe fn fill(&self, to: usize, byte: u8, size: usize, queue: &mut Pending) -> Result<()> {
-        let stream = self.queues.stream(queue)?;
+        let stream = self.queues.stream(queue)?.stream;
         // SAFETY: `Device` requires the range to stay valid until the queue is synchronised.
         Ok(unsafe { call!(cuMemsetD8Async(to as u64, byte, size, stream.raw())) }?)
     }
 
     #[inline]
     unsafe fn launch(&self, kernel: &Kernel, launch: Launch<'_>, queue: &mut Pending) -> Result<()> {
-        self.context.enter()?;
         // SAFETY: `Device::launch` requires the arguments that the kernel expects.
         unsafe { kernel.launch(self, launch, queue) }
     }
@@ -141,7 +140,26 @@ impl Device for Cuda {
     }
 
     fn is_done(&self, queue: &mut Self::Queue) -> bool {
-        self.context.enter().is_err() || queue.stream.is_done()
+        // A queue that is done goes straight to `synchronize`.
+        let is_done = self.context.stay().is_err() || queue.stream.is_done();
+        if !is_done {
+            self.context.leave();
+        }
+        is_done
+    }
+
+    #[inline]
+    fn flush(&self, _queue: &mut Self::Queue) {
+        self.context.leave();
+    }
+
+    fn calls_host(&self, kernel: &Kernel) -> bool {
+        kernel.calls_host
+    }
+
+    fn synchronize_device(&self) -> Result<()> {
+        // SAFETY: the call takes nothing.
+        self.context.release(|| Ok(unsafe { call!(cuCtxSynchronize()) }?))
     }
 
     fn reaches(&self, peer: &Self) -> bool {
@@ -150,7 +168,7 @@ impl Device for Cuda {
     }
 
     unsafe fn copy_to_peer(&self, peer: &Self, to: usize, from: usize, size: usize, queue: &mut Pending) -> Result<()> {
-        let stream = self.queues.stream(queue)?.raw();
+        let stream = self.queues.stream(queue)?.stream.raw();
         let (source, target) = (self.context.handle.0, peer.context.handle.0);
         // SAFETY: `Device` requires both ranges to stay valid until the queue is synchronised.
         Ok(unsafe { call!(cuMemcpyPeerAsync(to as u64, target, from as u64, source, size, stream)) }?)

@@ -46,13 +46,14 @@ unsafe fn look_up(library: &Library) -> cuda_functions {
         cuInit, cuDriverGetVersion, cuGetErrorName, cuGetErrorString, cuDeviceGetCount, cuDeviceGet,
         cuDeviceGetName, cuDeviceGetAttribute, cuDeviceTotalMem_v2, cuDeviceGetUuid, cuDeviceGetUuid_v2,
         cuDeviceCanAccessPeer, cuDevicePrimaryCtxGetState, cuDevicePrimaryCtxSetFlags_v2, cuDevicePrimaryCtxRetain,
-        cuCtxSetCurrent, cuCtxSetLimit, cuCtxEnablePeerAccess, cuModuleLoadDataEx, cuModuleUnload,
+        cuCtxSetCurrent, cuCtxSetLimit, cuCtxEnablePeerAccess, cuCtxSynchronize, cuModuleLoadDataEx, cuModuleUnload,
         cuModuleGetGlobal_v2, cuModuleGetFunction, cuFuncGetAttribute, cuFuncSetAttribute, cuFuncGetParamInfo,
         cuLaunchKernel, cuMemGetInfo_v2, cuMemAlloc_v2, cuMemAllocManaged, cuMemAllocHost_v2, cuMemFree_v2, cuMemFreeHost,
         cuMemHostRegister_v2, cuMemHostUnregister, cuMemHostGetDevicePointer_v2, cuPointerGetAttributes,
         cuMemcpyHtoDAsync_v2, cuMemcpyDtoHAsync_v2, cuMemcpyDtoDAsync_v2, cuMemcpyPeerAsync, cuMemcpy2DAsync_v2,
         cuMemcpyBatchAsync_v2, cuMemsetD8Async, cuStreamCreate, cuStreamDestroy_v2, cuStreamSynchronize,
-        cuStreamQuery, cuStreamWaitEvent, cuEventCreate, cuEventDestroy_v2, cuEventRecord, cuEventSynchronize
+        cuStreamQuery, cuStreamWaitEvent, cuEventCreate, cuEventDestroy_v2, cuEventRecord, cuEventSynchronize,
+        cuEventQuery
     }
 }
 

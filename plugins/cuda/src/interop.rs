@@ -1,6 +1,6 @@
 //! The native handles that `interop` gives to CUDA libraries.
 
-use crate::{context::Handle, device::Cuda, driver::call, stream::Stream};
+use crate::{context::Handle, device::Cuda, driver::call, queue_stream::QueueStream, stream::Stream};
 use omptarget_gpu::{Driver, Stream as _};
 use omptarget_sdk::{Interop, Result, ffi};
 use std::{ffi::c_void, ptr};
@@ -39,7 +39,10 @@ impl Interop for Cuda {
 
     fn sync_interop(&self, interop: &ffi::__tgt_interop) -> Result<()> {
         self.context.enter()?;
-        stream_of(interop).map_or(Ok(()), |stream| stream.wait())
+        let Some(stream) = stream_of(interop) else { return Ok(()) };
+        let foreign = QueueStream::new(stream, self.context.waiting);
+        foreign.has_output.set(true);
+        foreign.wait().and(foreign.end())
     }
 
     fn destroy_interop(&self, interop: &ffi::__tgt_interop) -> Result<()> {

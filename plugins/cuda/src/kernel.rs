@@ -1,7 +1,6 @@
-//! Kernels and their launches. Their context must be current.
+//! Kernels and their launches.
 
 use crate::{
-    card::Card,
     context::Handle,
     device::{Cuda, Pending},
     driver::{call, query},
@@ -9,7 +8,7 @@ use crate::{
     turns::Turns,
 };
 use cuda_driver_sys::CUfunction_attribute::{self, *};
-use omptarget_gpu::Geometry;
+use omptarget_gpu::{Driver, Geometry};
 use omptarget_sdk::{Error, Launch, Result, ffi};
 use once_cell::sync::OnceCell;
 use std::{
@@ -27,6 +26,7 @@ pub struct Kernel {
     /// Found at the first launch, because that makes the driver load the kernel's code.
     function: OnceCell<Function>,
     turns: Option<Arc<Turns>>,
+    pub(crate) calls_host: bool,
 }
 
 impl Kernel {
@@ -34,19 +34,22 @@ impl Kernel {
         module: Handle<ffi::CUmod_st>,
         description: omptarget_gpu::Kernel,
         turns: Option<Arc<Turns>>,
+        calls_host: bool,
     ) -> Self {
-        Self { module, description, function: OnceCell::new(), turns }
+        Self { module, description, function: OnceCell::new(), turns, calls_host }
     }
 
     /// # Safety
     /// The arguments are those that the kernel expects.
     #[inline]
     pub(crate) unsafe fn launch(&self, device: &Cuda, mut launch: Launch<'_>, queue: &mut Pending) -> Result<()> {
-        let function = self.function.get_or_try_init(|| Function::find(self.module, &self.description.name))?;
+        let function = self.function.get_or_try_init(|| Function::find(device, self.module, &self.description.name))?;
         let mut geometry = device.gpu.geometry(&self.description, function.max_threads, &launch)?;
-        let room = function.shared_room(device.card, geometry.shared_bytes)?;
+        let room = function.shared_room(device, geometry.shared_bytes)?;
         geometry.shared_bytes = self.description.fit_shared_memory(geometry.shared_bytes, Some(room), &launch)?;
-        let stream = *device.queues.stream_for_launch(&self.description, &geometry, &mut launch, queue)?;
+        let own = device.queues.stream_for_launch(&self.description, &geometry, &mut launch, queue)?;
+        own.has_output.set(own.has_output.get() | self.calls_host);
+        let stream = own.stream;
         let packed = launch.flags & ffi::TGT_LAUNCH_PACKED != 0;
         let size = if packed { function.without_padding(launch.packed_bytes)? } else { size_of_val(launch.arguments) };
         // SAFETY: the contract above makes these the kernel's arguments, and `size` is at most their length.
@@ -70,7 +73,8 @@ pub(crate) struct Function {
 }
 
 impl Function {
-    pub(crate) fn find(module: Handle<ffi::CUmod_st>, name: &CStr) -> Result<Self> {
+    pub(crate) fn find(device: &Cuda, module: Handle<ffi::CUmod_st>, name: &CStr) -> Result<Self> {
+        device.context.enter()?;
         // SAFETY: the module is loaded, and the name is a C string.
         let handle = unsafe { query!(cuModuleGetFunction(_, module.0, name.as_ptr())) }?;
         let attribute = |attribute: CUfunction_attribute| {
@@ -89,13 +93,14 @@ impl Function {
     /// The dynamic shared memory that a team may have. If `wanted` needs it, the limit is raised, once and to the full,
     /// so that threads which launch with different sizes cannot race.
     #[inline]
-    fn shared_room(&self, card: Card, wanted: u32) -> Result<u32> {
+    fn shared_room(&self, device: &Cuda, wanted: u32) -> Result<u32> {
         let plain = PLAIN_SHARED_BYTES.saturating_sub(self.static_shared_bytes);
         if wanted <= plain {
             return Ok(plain);
         }
         let raise = || -> Result<u32> {
-            let most = card.shared_bytes()?.saturating_sub(self.static_shared_bytes).max(plain);
+            device.context.enter()?;
+            let most = device.card.shared_bytes()?.saturating_sub(self.static_shared_bytes).max(plain);
             let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES as u32;
             // SAFETY: the handle is live.
             unsafe { call!(cuFuncSetAttribute(self.handle.0, attribute, most as i32)) }?;

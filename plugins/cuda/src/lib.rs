@@ -5,18 +5,19 @@ mod context;
 mod device;
 mod driver;
 mod event;
-mod image;
 mod interop;
 mod kernel;
 mod memory;
 mod module;
+mod queue_stream;
 mod status;
 mod stream;
 mod turns;
+mod waiting;
 
 use card::Card;
 use device::Cuda;
-use image::Format;
+use omptarget_cuda_image::{ELF_MACHINE, Format};
 use omptarget_sdk::{Error, Identity, Image, Plugin, Properties, Result, export_plugin};
 
 struct Cards(Vec<Card>);
@@ -66,4 +67,4 @@ impl Plugin for Cards {
 }
 
 // PTX is not ELF.
-export_plugin!(Cards, machines: [image::ELF_MACHINE, 0], groups: [fill, events, interop]);
+export_plugin!(Cards, machines: [ELF_MACHINE, 0], groups: [fill, events, interop, calls_host, synchronize_device]);

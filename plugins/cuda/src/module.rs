@@ -4,12 +4,12 @@ use crate::{
     context::{Context, Handle},
     device::Cuda,
     driver::{self, call, query},
-    image::Format,
     kernel::{Function, Kernel},
     status::Status,
     turns::Turns,
 };
 use cuda_driver_sys::CUjit_option;
+use omptarget_cuda_image::{Format, HostCalls};
 use omptarget_gpu::{Geometry, Global, Module as _, Queues, StartedImage, Symbols};
 use omptarget_sdk::{Entry, Error, Image, Result, ffi};
 use std::{
@@ -24,6 +24,7 @@ pub struct Module {
     /// The kernels that the host program names.
     kernels: HashMap<CString, omptarget_gpu::Kernel>,
     turns: Option<Arc<Turns>>,
+    host_calls: HostCalls,
 }
 
 impl Module {
@@ -39,6 +40,12 @@ impl Module {
                 kernels: loaded.describe_kernels(image, &names, symbols.as_ref())?,
                 started: device.gpu.start_image(&loaded, image, &names)?,
                 turns: omptarget_gpu::Kernel::share_reduction_buffer(&names).then(Arc::default),
+                host_calls: match format {
+                    // A device runtime that debugs prints from anywhere.
+                    _ if device.gpu.settings.debug_bits != 0 => HostCalls::Everywhere,
+                    Format::Cubin(_) => HostCalls::of_cubin(image.bytes),
+                    _ => HostCalls::of_ptx(&names),
+                },
             })
         };
         start().inspect_err(|_| {
@@ -52,7 +59,8 @@ impl Module {
     }
 
     pub(crate) fn kernel(&self, name: &CStr) -> Option<Kernel> {
-        Some(Kernel::new(self.handle, self.kernels.get(name)?.clone(), self.turns.clone()))
+        let calls_host = self.host_calls.include(name.to_bytes());
+        Some(Kernel::new(self.handle, self.kernels.get(name)?.clone(), self.turns.clone(), calls_host))
     }
 
     pub(crate) fn unload(self, device: &Cuda) -> Result<()> {
@@ -142,10 +150,12 @@ impl omptarget_gpu::Module for Loaded<'_> {
     }
 
     fn run(&self, kernel: &CStr) -> Result<()> {
-        let function = Function::find(self.handle, kernel)?;
-        let queues = self.queues();
-        // SAFETY: these kernels have no parameters.
-        queues
-            .at_once(|pending| unsafe { function.launch(*queues.stream(pending)?, &Geometry::ONE_THREAD, &mut [], 0) })
+        let function = Function::find(self.device, self.handle, kernel)?;
+        self.queues().at_once(|pending| {
+            let own = self.queues().stream(pending)?;
+            own.has_output.set(true);
+            // SAFETY: these kernels have no parameters.
+            unsafe { function.launch(own.stream, &Geometry::ONE_THREAD, &mut [], 0) }
+        })
     }
 }

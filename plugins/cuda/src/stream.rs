@@ -4,7 +4,7 @@ use crate::{
     context::Handle,
     driver::{call, query},
     event::Event,
-    status::{Failure, Status},
+    status::Failure,
 };
 use cuda_driver_sys::{CUmemorytype, CUstream_flags};
 use omptarget_sdk::{Direction, Result, Strided, ffi};
@@ -27,10 +27,10 @@ impl Stream {
         self.0.0
     }
 
-    /// A failure counts as done: the wait that follows reports it.
-    pub(crate) fn is_done(self) -> bool {
+    #[inline]
+    pub(crate) fn query(self) -> Outcome {
         // SAFETY: the stream is live.
-        !unsafe { call!(cuStreamQuery(self.raw())) }.is_err_and(|failure| failure.is(Status::CUDA_ERROR_NOT_READY))
+        unsafe { call!(cuStreamQuery(self.raw())) }
     }
 
     pub(crate) fn mark(self, event: Event) -> Result<()> {
@@ -110,23 +110,17 @@ impl Stream {
             }
         }
     }
-}
 
-impl omptarget_gpu::Stream for Stream {
+    /// # Safety
+    /// Both sides stay valid until the stream has passed the copy.
     #[inline]
-    unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
-        // SAFETY: `Stream::copy` requires both sides to stay valid until the stream has passed the copy.
+    pub(crate) unsafe fn copy(self, direction: Direction, copy: &Strided) -> Result<()> {
+        // SAFETY: the contract above is theirs too.
         Ok(unsafe {
             match copy.rows {
                 1 => self.copy_row(direction, copy),
                 _ => self.copy_rows(direction, copy),
             }
         }?)
-    }
-
-    #[inline]
-    fn wait(&self) -> Result<()> {
-        // SAFETY: the stream is live.
-        Ok(unsafe { call!(cuStreamSynchronize(self.raw())) }?)
     }
 }

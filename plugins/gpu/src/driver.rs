@@ -14,6 +14,16 @@ pub trait Driver {
     /// Comes before `new_stream` and a stream's methods, on the same thread. Fails if the GPU takes no work.
     fn enter(&self) -> Result<()>;
 
+    /// Like `enter`, but none of the program's code runs on this thread until `leave`. Until then, entering again need
+    /// not call the driver.
+    #[inline]
+    fn stay(&self) -> Result<()> {
+        self.enter()
+    }
+
+    #[inline]
+    fn leave(&self) {}
+
     fn new_stream(&self) -> Result<Self::Stream>;
 
     /// Whether the host should copy to and from this range of the GPU's memory by itself.

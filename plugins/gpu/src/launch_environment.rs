@@ -27,6 +27,12 @@ impl LaunchEnvironment {
     pub(crate) fn new(block: usize, bytes: usize) -> Self {
         Self { block, bytes, uploaded: None }
     }
+
+    /// Whether a launch can use it as it is.
+    #[inline]
+    pub(crate) fn suits(&self, layout: &Layout) -> bool {
+        self.bytes >= layout.block_bytes() && self.uploaded == Some(layout.words(self.block))
+    }
 }
 
 /// What a team gets when there is less shared memory than its `dyn_groupprivate` clause asks for.

@@ -11,6 +11,7 @@
 //! | An allocation, a copy or a wait | [`Queues::allocate`], [`Queues::copy`], [`Queues::synchronize`] |
 
 pub mod bitcode;
+mod call_graph;
 mod driver;
 mod geometry;
 mod image;
@@ -27,6 +28,7 @@ mod settings;
 mod symbols;
 pub mod words;
 
+pub use call_graph::CallGraph;
 pub use driver::{Driver, Stream};
 pub use geometry::{Geometry, Limits};
 pub use image::StartedImage;

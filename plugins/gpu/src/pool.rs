@@ -1,6 +1,9 @@
 //! A GPU's unused launch environments. Their memory is capped, and goes back to the driver when that runs out.
 
-use crate::{Driver, launch_environment::LaunchEnvironment};
+use crate::{
+    Driver,
+    launch_environment::{LaunchEnvironment, Layout},
+};
 use omptarget_sdk::{MemoryKind, Result, support::lock::Lock};
 use std::mem;
 
@@ -26,10 +29,11 @@ impl<D: Driver> Pool<D> {
         })
     }
 
-    /// An environment whose block has at least `bytes`.
-    pub(crate) fn acquire(&self, bytes: usize) -> Result<LaunchEnvironment> {
-        let mut spare = self.spare.lock();
-        if let Some(index) = spare.iter().rposition(|environment| environment.bytes >= bytes) {
+    /// An environment whose block is large enough, and if possible one that needs no upload.
+    pub(crate) fn acquire(&self, layout: &Layout) -> Result<LaunchEnvironment> {
+        let (bytes, mut spare) = (layout.block_bytes(), self.spare.lock());
+        let ready = spare.iter().rposition(|environment| environment.suits(layout));
+        if let Some(index) = ready.or_else(|| spare.iter().rposition(|environment| environment.bytes >= bytes)) {
             return Ok(spare.remove(index));
         }
         // A larger block serves the smaller one's launches too.

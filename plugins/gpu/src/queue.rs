@@ -9,9 +9,13 @@ use crate::{
 use omptarget_sdk::{Direction, Error, Result, Strided};
 use std::{ffi::c_void, sync::Arc};
 
+/// A queue that needs more launch environments than this waits for its kernels, and starts afresh.
+const MOST_ENVIRONMENTS: usize = 16;
+
 pub struct Queue<D: Driver> {
     pub stream: D::Stream,
-    environment: Option<LaunchEnvironment>,
+    /// Those that pending kernels use. None changes meanwhile, and `MOST_ENVIRONMENTS` keeps the list from moving.
+    environments: Vec<LaunchEnvironment>,
     /// Downloads that the host does by itself, once the stream has passed.
     pub(crate) reads: Vec<Strided>,
     /// Set while the queue has kernels that may call the host.
@@ -22,7 +26,13 @@ pub struct Queue<D: Driver> {
 
 impl<D: Driver> Queue<D> {
     pub(crate) fn new(stream: D::Stream) -> Self {
-        Self { stream, environment: None, reads: Vec::new(), rpc: None, failure: None }
+        Self {
+            stream,
+            environments: Vec::with_capacity(MOST_ENVIRONMENTS),
+            reads: Vec::new(),
+            rpc: None,
+            failure: None,
+        }
     }
 
     /// Comes before any command, which might change what the host has yet to read.
@@ -33,26 +43,30 @@ impl<D: Driver> Queue<D> {
 
     /// Enqueues what a kernel must find behind its hidden argument, and gives the argument.
     pub(crate) fn prepare_environment(&mut self, pool: &Pool<D>, layout: &Layout) -> Result<u64> {
-        let bytes = layout.block_bytes();
-        let suits = |held: &LaunchEnvironment| held.bytes >= bytes && held.uploaded == Some(layout.words(held.block));
-        // A pending upload may still read the words that are about to change.
-        if !self.environment.as_ref().is_none_or(suits) {
+        if let Some(held) = self.environments.iter().find(|held| held.suits(layout)) {
+            return Ok(held.block as u64);
+        }
+        let held_bytes: usize = self.environments.iter().map(|held| held.bytes).sum();
+        if self.environments.len() == MOST_ENVIRONMENTS || held_bytes > D::SPARE_ENVIRONMENT_BYTES {
             self.finish(pool)?;
         }
-        let environment = match &mut self.environment {
-            Some(environment) => environment,
-            none => none.insert(pool.acquire(bytes)?),
+        let acquired = match pool.acquire(layout) {
+            // Those of the pending kernels may be what fills the memory.
+            Err(_) if !self.environments.is_empty() => self.finish(pool).and_then(|()| pool.acquire(layout)),
+            acquired => acquired,
         };
-        if !suits(environment) {
+        self.environments.push(acquired?);
+        let environment = self.environments.last_mut().expect("just pushed");
+        if !environment.suits(layout) {
             let words = environment.uploaded.insert(layout.words(environment.block));
             let copy = Strided::contiguous(environment.block, words.as_ptr() as usize, size_of_val(words));
-            // SAFETY: the block is larger than the words. They lie in this boxed queue, unchanged until `finish`.
+            // SAFETY: the block is larger than the words. They stay in place and unchanged until `finish`.
             unsafe { self.stream.copy(Direction::ToDevice, &copy) }.inspect_err(|_| environment.uploaded = None)?;
         }
         Ok(environment.block as u64)
     }
 
-    /// Waits for the stream, does the host's reads, and releases the environment. If it fails, so does every later call.
+    /// Waits for the stream, does the host's reads, and releases the environments. If it fails, so does every later call.
     #[inline]
     pub(crate) fn finish(&mut self, pool: &Pool<D>) -> Result<()> {
         if let Some(failure) = &self.failure {
@@ -65,8 +79,8 @@ impl<D: Driver> Queue<D> {
         waited.inspect_err(|failure| self.failure = Some(failure.clone()))?;
         // SAFETY: `Queues::copy` was promised both sides until now, and has seen that the host reaches them.
         self.reads.drain(..).for_each(|read| unsafe { copy_on_host(&read) });
-        // SAFETY: the wait above was for each kernel that got the environment.
-        self.environment.take().map_or(Ok(()), |environment| unsafe { pool.release(environment) })
+        // SAFETY: the wait above was for each kernel that got one of the environments.
+        self.environments.drain(..).try_for_each(|environment| unsafe { pool.release(environment) })
     }
 }
 

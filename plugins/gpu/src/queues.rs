@@ -37,27 +37,27 @@ impl<D: Driver> Queues<D> {
         self.pool.allocate(size, kind)
     }
 
+    /// The thread stays in the driver until the queue is flushed or synchronised.
     #[inline]
     fn take<'a>(&self, pending: &'a mut Pending<D>) -> Result<&'a mut Queue<D>> {
+        self.driver().stay()?;
         if let Some(queue) = pending {
             return Ok(queue);
         }
         let idle = self.idle.lock().pop();
         let create = || self.driver().new_stream().map(|stream| Box::new(Queue::new(stream)));
-        Ok(pending.insert(idle.map_or_else(create, Ok)?))
+        Ok(pending.insert(idle.map_or_else(create, Ok).inspect_err(|_| self.driver().leave())?))
     }
 
     /// The queue's stream, for a command that is to follow all its earlier work.
     #[inline]
     pub fn stream<'a>(&self, pending: &'a mut Pending<D>) -> Result<&'a D::Stream> {
-        self.driver().enter()?;
         let queue = self.take(pending)?;
         queue.complete_reads(&self.pool)?;
         Ok(&queue.stream)
     }
 
-    /// The same for a launch. This sets its hidden argument, and enqueues what the kernel must find behind it. The
-    /// caller has entered the driver.
+    /// The same for a launch. This sets its hidden argument, and enqueues what the kernel must find behind it.
     #[inline]
     pub fn stream_for_launch<'a>(
         &self,
@@ -93,7 +93,8 @@ impl<D: Driver> Queues<D> {
         let host_reaches =
             |start, pitch| self.driver().host_reaches(start..start + (copy.rows - 1) * pitch + copy.width);
         let is_by_host = match direction {
-            Direction::ToDevice => host_reaches(copy.to, copy.to_pitch),
+            // Behind pending work, the host would have to wait first.
+            Direction::ToDevice => pending.is_none() && host_reaches(copy.to, copy.to_pitch),
             Direction::ToHost => host_reaches(copy.from, copy.from_pitch),
             Direction::WithinDevice => false,
         };
@@ -103,12 +104,9 @@ impl<D: Driver> Queues<D> {
         }
         self.driver().enter()?;
         match pending {
-            Some(queue) if direction == Direction::ToHost => queue.reads.push(*copy),
-            _ => {
-                pending.as_mut().map_or(Ok(()), |queue| queue.finish(&self.pool))?;
-                // SAFETY: the driver says that the host reaches the GPU's side, and earlier work is done.
-                unsafe { copy_on_host(copy) };
-            }
+            Some(queue) => queue.reads.push(*copy),
+            // SAFETY: the driver says that the host reaches the GPU's side, and the queue has no earlier work.
+            None => unsafe { copy_on_host(copy) },
         }
         Ok(())
     }
@@ -116,6 +114,7 @@ impl<D: Driver> Queues<D> {
     #[inline]
     pub fn synchronize(&self, mut queue: Box<Queue<D>>) -> Result<()> {
         let finished = self.driver().enter().and_then(|()| queue.finish(&self.pool));
+        self.driver().leave();
         if finished.is_ok() {
             self.idle.lock().push(queue);
         } else {

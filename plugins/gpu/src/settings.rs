@@ -4,6 +4,10 @@ use omptarget_sdk::{
     Result,
     support::setting::{self, BadSetting},
 };
+use std::time::Duration;
+
+/// Long enough that waking up, which takes some tens of microseconds, adds little to the waits that outlast it.
+const BRIEF_SPIN: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -65,7 +69,16 @@ impl Settings {
 
     /// Whether `OMP_WAIT_POLICY` asks a thread to sleep while it waits for a GPU.
     pub fn waits_passively() -> bool {
-        setting::text("OMP_WAIT_POLICY").is_some_and(|policy| policy.eq_ignore_ascii_case("passive"))
+        Self::spin() == Some(Duration::ZERO)
+    }
+
+    /// How long a thread that waits for a GPU spins before it sleeps, by `OMP_WAIT_POLICY`. `None` if it never sleeps.
+    pub fn spin() -> Option<Duration> {
+        match setting::text("OMP_WAIT_POLICY").map(|policy| policy.to_ascii_lowercase()).as_deref() {
+            Some("active") => None,
+            Some("passive") => Some(Duration::ZERO),
+            _ => Some(BRIEF_SPIN),
+        }
     }
 }
 

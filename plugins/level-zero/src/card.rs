@@ -10,7 +10,7 @@ use crate::{
 use omptarget_gpu::{Driver, Gpu};
 use omptarget_sdk::{Error, Identity, MemoryKind, Result};
 use once_cell::sync::OnceCell;
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 pub type Queues = omptarget_gpu::Queues<&'static Card>;
 pub type Pending = omptarget_gpu::Pending<&'static Card>;
@@ -21,6 +21,8 @@ pub struct Card {
     pub context: ze_context_handle_t,
     pub gpu: Gpu,
     pub blocks: Blocks,
+    /// How long a wait spins before it sleeps. `None` if it never sleeps.
+    pub spin: Option<Duration>,
     /// The failure after which nothing is known of the device's pending work.
     lost: OnceCell<Failure>,
 }
@@ -37,6 +39,7 @@ impl Card {
             },
             context: hardware.driver.context()?,
             blocks: Blocks::default(),
+            spin: omptarget_gpu::Settings::spin(),
             lost: OnceCell::new(),
         })
     }

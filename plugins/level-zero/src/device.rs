@@ -12,19 +12,29 @@ use crate::{
 use omptarget_gpu::{Module as _, Queue, StartedImage};
 use omptarget_sdk::{Direction, Entry, Error, Image, Launch, MemoryKind, Result, Strided};
 use once_cell::sync::OnceCell;
-use std::{ffi::CString, sync::Arc};
+use std::{
+    ffi::CString,
+    sync::{Arc, Mutex},
+};
 
 pub struct Device {
     pub card: &'static Card,
     pub queues: &'static Queues,
     pub signals: Signals,
+    /// The queues of the live interop objects.
+    pub foreign_queues: Mutex<Vec<ze_command_queue_handle_t>>,
 }
 
 impl Device {
     /// A device is never shut down, so its parts last as long as the process.
     pub fn new(card: Card) -> Self {
         let card = &*Box::leak(Box::new(card));
-        Self { card, queues: Box::leak(Box::new(Queues::new(card))), signals: Signals::default() }
+        Self {
+            card,
+            queues: Box::leak(Box::new(Queues::new(card))),
+            signals: Signals::default(),
+            foreign_queues: Mutex::default(),
+        }
     }
 
     pub fn shares_context(&self, other: &Card) -> bool {
@@ -120,6 +130,19 @@ impl omptarget_sdk::Device for Device {
 
     fn is_done(&self, queue: &mut Self::Queue) -> bool {
         queue.stream.is_done()
+    }
+
+    fn calls_host(&self, lazy: &LazyKernel) -> bool {
+        lazy.program.may_print(&lazy.name)
+    }
+
+    /// Another library can reach this context's memory only through an interop object. Level Zero has no wait for the
+    /// queues that it makes by itself.
+    fn synchronize_device(&self) -> Result<()> {
+        if !releases_objects() || self.card.is_lost() {
+            return Ok(());
+        }
+        self.foreign_queues.lock().unwrap().iter().try_for_each(|&queue| self.wait_for_foreign(queue))
     }
 
     fn reaches(&self, peer: &Self) -> bool {

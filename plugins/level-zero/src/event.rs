@@ -9,10 +9,20 @@ use crate::{
 use omptarget_sdk::{Events, Result};
 use std::{
     ptr,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+    time::{Duration, Instant},
 };
 
-pub const POOL_EVENTS: usize = 64;
+const POOL_EVENTS: usize = 64;
+/// A wait that has begun to sleep adds at most this fraction to its own length, and at most `LONGEST_NAP`.
+const NAPS_PER_WAIT: u32 = 32;
+const LONGEST_NAP: Duration = Duration::from_millis(1);
+/// Intel's driver takes a timeout of 0 for a query, and then prints no output.
+const SHORTEST_TIMEOUT: Duration = Duration::from_micros(1);
 
 /// Which devices can signal or wait for an event.
 #[derive(PartialEq, Eq)]
@@ -46,16 +56,32 @@ impl Card {
     #[inline]
     pub fn wait_for(&self, event: ze_event_handle_t) -> Result<()> {
         // SAFETY: events are never destroyed.
-        self.check_wait(unsafe { ze!(zeEventHostSynchronize(event, FOREVER)) })
+        let spin = |nanoseconds| unsafe { ze!(zeEventHostSynchronize(event, nanoseconds)) };
+        let timeout = |limit: Duration| limit.max(SHORTEST_TIMEOUT).as_nanos() as u64;
+        let (mut status, mut began) = (spin(self.spin.map_or(FOREVER, timeout)), None);
+        // The driver's own wait never sleeps.
+        while status.is_err_and(|failure| failure.code == ZE_RESULT_NOT_READY) {
+            thread::sleep(LONGEST_NAP.min(began.get_or_insert_with(Instant::now).elapsed() / NAPS_PER_WAIT));
+            status = spin(timeout(Duration::ZERO));
+        }
+        self.check_wait(status)
     }
 }
 
-/// One recording of an event of the plugin interface. The queues that signal or await it keep it until they are idle,
-/// so that it is never reset under them.
+/// One recording of an event of the plugin interface. The queues that signal or await it keep it until they are past
+/// it, so that it is never reset under them.
 pub struct Signal {
     pub handle: ze_event_handle_t,
     card: &'static Card,
     spare: Signals,
+    has_passed: AtomicBool,
+}
+
+impl Signal {
+    /// Whether a thread has waited for it.
+    pub fn has_passed(&self) -> bool {
+        self.has_passed.load(Ordering::Acquire)
+    }
 }
 
 /// A device's driver events that no [`Signal`] has.
@@ -67,7 +93,9 @@ impl Signals {
         let mut spare = self.0.lock().unwrap();
         loop {
             match spare.pop() {
-                Some(handle) => return Ok(Arc::new(Signal { handle, card, spare: self.clone() })),
+                Some(handle) => {
+                    return Ok(Arc::new(Signal { handle, card, spare: self.clone(), has_passed: false.into() }));
+                }
                 None => *spare = card.new_events(EventScope::AllDevices)?,
             }
         }
@@ -76,7 +104,7 @@ impl Signals {
 
 impl Drop for Signal {
     fn drop(&mut self) {
-        // SAFETY: no pending command uses the event, since a stream holds the signal until it is idle.
+        // SAFETY: no pending command uses the event, since a stream holds the signal until it is past it.
         if releases_objects() && unsafe { ze!(zeEventHostReset(self.handle)) }.is_ok() {
             self.spare.0.lock().unwrap().push(self.handle);
         }
@@ -110,7 +138,7 @@ impl Events for Device {
     fn sync_event(&self, event: &Self::Event) -> Result<()> {
         let Some(signal) = event.lock().unwrap().clone() else { return Ok(()) };
         signal.card.check_usable()?;
-        signal.card.wait_for(signal.handle)
+        signal.card.wait_for(signal.handle).map(|()| signal.has_passed.store(true, Ordering::Release))
     }
 
     fn destroy_event(&self, _event: Self::Event) -> Result<()> {

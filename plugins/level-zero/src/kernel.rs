@@ -36,6 +36,7 @@ pub struct Kernel {
     description: omptarget_gpu::Kernel,
     parameters: Vec<Parameter>,
     argument_count: usize,
+    may_print: bool,
     max_threads: u32,
     /// The shared local memory that the kernel's own variables leave free, per parameter that takes some.
     free_local_bytes: Option<u32>,
@@ -75,6 +76,7 @@ impl Kernel {
             description: omptarget_gpu::Kernel::describe(name, |global| program.value(global))?,
             argument_count: parameters.len() - local_parameters,
             parameters,
+            may_print: program.may_print(name),
             max_threads: match gpu.limits.warp.saturating_mul(properties.maxNumSubgroups) {
                 0 => compute.maxTotalGroupSize,
                 limit => limit.min(compute.maxTotalGroupSize),
@@ -111,7 +113,11 @@ impl Kernel {
         // SAFETY: this thread holds the kernel's lock and owns the list, and the arguments are right by the contract.
         stream.append(Engine::Compute, |AppendArguments { list, done, wait_count, waits }| unsafe {
             ze!(zeCommandListAppendLaunchKernel(list, kernel, &teams, done, wait_count, waits))
-        })
+        })?;
+        if self.may_print {
+            stream.expect_output();
+        }
+        Ok(())
     }
 
     #[inline]

@@ -81,4 +81,4 @@ impl Plugin for LevelZero {
     }
 }
 
-omptarget_sdk::export_plugin!(LevelZero, machines: [container::MACHINE, 0], groups: [fill, events, interop]);
+omptarget_sdk::export_plugin!(LevelZero, machines: [container::MACHINE, 0], groups: [fill, events, interop, calls_host, synchronize_device]);

@@ -60,10 +60,8 @@ impl Card {
         // The driver refuses an empty block.
         let size = size.max(1);
         let block = self.check_status(self.allocate_in(block_kind, size))?;
-        if kind == MemoryKind::Device {
-            // SAFETY: the block is new.
-            unsafe { self.make_resident(block, size) }?;
-        }
+        // SAFETY: the block is new.
+        unsafe { self.make_resident(block, size, kind) }?;
         self.blocks.add(block as usize, size, block_kind);
         Ok(block as usize)
     }
@@ -74,7 +72,7 @@ impl Card {
     ///
     /// # Safety
     /// Nothing else has the block, which is freed on failure.
-    unsafe fn make_resident(&self, block: *mut c_void, size: usize) -> Status {
+    unsafe fn make_resident(&self, block: *mut c_void, size: usize, kind: MemoryKind) -> Status {
         // SAFETY: the handles are of one driver, and nothing else has the block by this function's contract.
         unsafe {
             match self.check_status(ze!(zeContextMakeMemoryResident(self.context, self.hardware.handle, block, size))) {
@@ -82,6 +80,8 @@ impl Card {
                 Err(Failure { code: ZE_RESULT_ERROR_UNSUPPORTED_FEATURE | ZE_RESULT_ERROR_UNINITIALIZED, .. }) => {
                     Ok(())
                 }
+                // Shared memory may be more than the GPU holds. Launches then bring in what they name.
+                Err(Failure { code: ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, .. }) if kind == MemoryKind::Shared => Ok(()),
                 outcome => outcome.inspect_err(|_| _ = ze!(zeMemFree(self.context, block))),
             }
         }

@@ -6,7 +6,7 @@ use crate::{
     compiler::{Compiler, Module},
     container::{self, Format, Variant},
     kernel::Kernel,
-    spirv::{EntryPoint, Spirv},
+    spirv::{self, EntryPoint, Spirv},
 };
 use omptarget_gpu::{Global, Module as _, Symbols};
 use omptarget_sdk::{Error, Image, Launch, Result};
@@ -26,6 +26,8 @@ struct Metadata {
     variables: Vec<Vec<u8>>,
     /// Only SPIR-V gives them.
     entry_points: HashMap<Vec<u8>, EntryPoint>,
+    /// Only SPIR-V shows which kernels cannot print.
+    silent_kernels: HashSet<Vec<u8>>,
     has_raw_constructors: bool,
 }
 
@@ -75,6 +77,10 @@ impl Program {
         self.kernels.get(kernel).copied()
     }
 
+    pub fn may_print(&self, kernel: &CStr) -> bool {
+        !self.metadata.silent_kernels.contains(kernel.to_bytes())
+    }
+
     pub fn entry_point(&self, kernel: &CStr) -> Option<&EntryPoint> {
         self.metadata.entry_points.get(kernel.to_bytes())
     }
@@ -119,9 +125,10 @@ fn build_variant(compiler: &Compiler<'_>, variant: &Variant<'_>, image: &Image<'
             || RUNTIME_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
             || RUNTIME_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
     };
+    let parsed = variant.parts.iter().map(|part| Spirv::parse(part)).collect::<Result<Vec<_>>>()?;
+    outline.silent_kernels = spirv::silent_kernels(&parsed);
     let mut parts = Vec::new();
-    for part in &variant.parts {
-        let spirv = Spirv::parse(part)?;
+    for spirv in parsed {
         parts.push(spirv.repaired(spirv_version(compiler)?, is_wanted)?);
         outline.variables.extend(spirv.variables.into_iter().map(|variable| variable.name));
         outline.has_raw_constructors |= spirv.has_raw_constructors;

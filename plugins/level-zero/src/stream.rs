@@ -6,20 +6,18 @@
 use crate::{
     api::*,
     card::Card,
-    event::{EventScope, POOL_EVENTS, Signal},
+    event::{EventScope, Signal},
     hardware::STAGING_BYTES,
 };
 use omptarget_sdk::{Direction, Result, Strided};
 use once_cell::unsync::OnceCell;
-use std::{
-    cell::{Cell, RefCell},
-    ffi::c_void,
-    ptr,
-    sync::Arc,
-};
+use std::{cell::RefCell, collections::VecDeque, ffi::c_void, ptr, sync::Arc};
 
 /// The most bytes that one copy of a region spans: its sizes are 32 bits wide, and so are its kernel's offsets.
 const REGION_BYTES: usize = i32::MAX as usize;
+
+/// With this many commands pending, a stream waits for the older half. Run-ahead keeps far fewer in flight.
+const MOST_PENDING: usize = 4096;
 
 /// Every byte value, at an address that stays valid, as the specification does not say when a fill reads its pattern.
 static PATTERNS: [u8; 256] = {
@@ -47,40 +45,42 @@ pub struct AppendArguments {
     pub waits: *mut ze_event_handle_t,
 }
 
+/// A command that may be pending.
+struct Command {
+    done: ze_event_handle_t,
+    /// Intel's driver prints a kernel's output in the wait for that kernel's own event.
+    has_output: bool,
+    /// What it waits for, besides the command before it.
+    signal: Option<Arc<Signal>>,
+    /// Whether this stream raises that signal, after all the earlier commands.
+    is_own_signal: bool,
+}
+
+#[derive(Default)]
+struct Commands {
+    /// The oldest first.
+    pending: VecDeque<Command>,
+    /// Events that are reset.
+    spare: Vec<ze_event_handle_t>,
+}
+
 pub struct Stream {
     card: &'static Card,
     compute_list: OnceCell<ze_command_list_handle_t>,
     copy_list: OnceCell<ze_command_list_handle_t>,
-    /// Command n signals event n % `POOL_EVENTS`.
-    events: Vec<ze_event_handle_t>,
-    /// Commands from `retired` up to `appended` may be pending. The other events are reset.
-    appended: Cell<usize>,
-    retired: Cell<usize>,
-    signals: RefCell<Vec<Arc<Signal>>>,
+    commands: RefCell<Commands>,
 }
 
 impl Stream {
     pub fn new(card: &'static Card) -> Result<Self> {
-        Ok(Self {
-            card,
-            compute_list: OnceCell::new(),
-            copy_list: OnceCell::new(),
-            events: card.new_events(EventScope::OwnDevice)?,
-            appended: Cell::new(0),
-            retired: Cell::new(0),
-            signals: RefCell::default(),
-        })
-    }
-
-    #[inline]
-    fn event(&self, command: usize) -> ze_event_handle_t {
-        self.events[command % POOL_EVENTS]
+        let commands = Commands { spare: card.new_events(EventScope::OwnDevice)?, ..Commands::default() };
+        Ok(Self { card, compute_list: OnceCell::new(), copy_list: OnceCell::new(), commands: commands.into() })
     }
 
     /// The event of the last command, unless the stream is idle.
     #[inline]
     fn last(&self) -> Option<ze_event_handle_t> {
-        (self.appended > self.retired).then(|| self.event(self.appended.get() - 1))
+        self.commands.borrow().pending.back().map(|command| command.done)
     }
 
     #[inline]
@@ -101,38 +101,63 @@ impl Stream {
         Ok(*self.card.check_status(list.get_or_try_init(create))?)
     }
 
-    /// Waits if every event is taken, so that the next `append` will not.
+    /// Makes sure of a spare event, so that the next `append` does not wait.
     #[inline]
     pub fn make_room(&self) -> Result<()> {
-        if self.appended.get() - self.retired.get() == POOL_EVENTS { self.retire() } else { Ok(()) }
+        if self.commands.borrow().spare.is_empty() { self.find_events() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn find_events(&self) -> Result<()> {
+        let commands = &mut *self.commands.borrow_mut();
+        let is_passed =
+            |command: &Command| command.is_own_signal && command.signal.as_ref().is_some_and(|it| it.has_passed());
+        // The event of the last command that is known to be done is still awaited by the next.
+        match commands.pending.iter().rposition(is_passed) {
+            Some(done @ 2..) => self.retire(commands, done - 1),
+            _ if commands.pending.len() < MOST_PENDING => {
+                self.card.new_events(EventScope::OwnDevice).map(|events| commands.spare = events)
+            }
+            _ => {
+                self.card.wait_for(commands.pending[MOST_PENDING / 2].done)?;
+                self.retire(commands, MOST_PENDING / 2)
+            }
+        }
     }
 
     /// Calls `command` to append one command, which runs after all the earlier ones.
     #[inline]
     pub fn append(&self, engine: Engine, command: impl FnOnce(AppendArguments) -> Status) -> Result<()> {
         self.make_room()?;
-        let (list, done, mut last) = (self.list(engine)?, self.event(self.appended.get()), self.last());
+        let (list, mut last) = (self.list(engine)?, self.last());
         let (wait_count, waits) = wait_list(&mut last);
+        let Commands { pending, spare } = &mut *self.commands.borrow_mut();
+        let done = *spare.last().expect("there is room");
         self.card.check_status(command(AppendArguments { list, done, wait_count, waits }))?;
-        self.appended.set(self.appended.get() + 1);
+        spare.pop();
+        pending.push_back(Command { done, has_output: false, signal: None, is_own_signal: false });
         Ok(())
     }
 
-    /// Waits for every command, and resets the events, for which no command waits any more.
-    fn retire(&self) -> Result<()> {
-        let pending = self.retired.get()..self.appended.get();
-        if pending.is_empty() {
-            return Ok(());
-        }
-        self.card.check_usable()?;
-        // Not only the last: Intel's driver prints a kernel's output in the wait for that kernel's event.
-        pending.clone().try_for_each(|command| self.card.wait_for(self.event(command)))?;
-        for command in pending.clone() {
+    fn describe_last(&self, describe: impl FnOnce(&mut Command)) {
+        describe(self.commands.borrow_mut().pending.back_mut().expect("a command was appended"));
+    }
+
+    /// The last command is a kernel that may print.
+    pub fn expect_output(&self) {
+        self.describe_last(|command| command.has_output = true);
+    }
+
+    /// Resets the events of the oldest commands. They are done, and so is each command that waits for one.
+    fn retire(&self, commands: &mut Commands, count: usize) -> Result<()> {
+        for Command { done, has_output, .. } in commands.pending.range(..count) {
+            if *has_output {
+                self.card.wait_for(*done)?;
+            }
             // SAFETY: events are never destroyed, and no pending command has this one.
-            self.card.check_wait(unsafe { ze!(zeEventHostReset(self.event(command))) })?;
+            self.card.check_wait(unsafe { ze!(zeEventHostReset(*done)) })?;
         }
-        self.retired.set(pending.end);
-        self.signals.borrow_mut().clear();
+        commands.spare.extend(commands.pending.drain(..count).map(|command| command.done));
         Ok(())
     }
 
@@ -153,17 +178,20 @@ impl Stream {
         // SAFETY: this thread has the list, and the signal is kept below.
         self.card.check_status(unsafe { ze!(zeCommandListAppendBarrier(list, signal.handle, count, waits)) })?;
         // The barrier waits for an event of the stream, which must not be reset before it has passed.
-        self.wait_for_signal(signal)
+        self.wait_for_signal(signal)?;
+        self.describe_last(|command| command.is_own_signal = true);
+        Ok(())
     }
 
     /// Makes later work wait for `signal`, which a command of this context raises.
     pub fn wait_for_signal(&self, signal: &Arc<Signal>) -> Result<()> {
-        self.append(Engine::Compute, |AppendArguments { list, done, .. }| {
-            let mut waits: Vec<_> = self.last().into_iter().chain([signal.handle]).collect();
-            self.signals.borrow_mut().push(Arc::clone(signal));
-            // SAFETY: this thread has the list, and the signal is kept until the stream is idle.
-            unsafe { ze!(zeCommandListAppendBarrier(list, done, waits.len() as u32, waits.as_mut_ptr())) }
-        })
+        let mut waits: Vec<_> = self.last().into_iter().chain([signal.handle]).collect();
+        // SAFETY: this thread has the list, and the signal is kept below until the command is retired.
+        self.append(Engine::Compute, |AppendArguments { list, done, .. }| unsafe {
+            ze!(zeCommandListAppendBarrier(list, done, waits.len() as u32, waits.as_mut_ptr()))
+        })?;
+        self.describe_last(|command| command.signal = Some(Arc::clone(signal)));
+        Ok(())
     }
 
     /// # Safety
@@ -221,7 +249,14 @@ impl omptarget_gpu::Stream for Stream {
 
     #[inline]
     fn wait(&self) -> Result<()> {
-        self.retire()
+        let Some(last) = self.last() else { return Ok(()) };
+        self.card.check_usable()?;
+        let commands = &mut *self.commands.borrow_mut();
+        for command in commands.pending.iter_mut().filter(|command| command.has_output || command.done.0 == last.0) {
+            self.card.wait_for(command.done)?;
+            command.has_output = false;
+        }
+        self.retire(commands, commands.pending.len())
     }
 }
 

@@ -34,7 +34,15 @@ CUresult enter(const char *function, enum needs needs) {
   return injected;
 }
 
-__attribute__((destructor)) static void shut_down(void) { is_shut_down = true; }
+__attribute__((destructor)) static void shut_down(void) {
+  if (started_by == getpid() && !is_shut_down) {
+    lock();
+    current_call = "exit";
+    REQUIRE(sticky || !abandoned_kernels(), "%zu kernels were never waited for", abandoned_kernels());
+    unlock();
+  }
+  is_shut_down = true;
+}
 
 CUresult cuInit(unsigned flags) {
   ENTER(NEEDS_NOTHING);

@@ -25,10 +25,10 @@ static void check_device_range(const void *start, size_t size, CUcontext context
   REQUIRE(block->kind > GLOBAL || block->context == context, "%p is on another device", start);
 }
 
-/* Gives whether the range is pageable. */
+/* Gives whether the range is pageable. With the host's page tables, the GPU takes such memory as it takes pinned. */
 static bool check_host_range(const void *start, size_t size) {
   struct block *block = block_at(start);
-  if (!block) return true;
+  if (!block) return !setting("ATS", 0);
   REQUIRE(block->kind > GLOBAL, "%p is not host memory", start);
   REQUIRE(holds(block, start, size), "%zu bytes at %p are only partly pinned", size, start);
   return false;

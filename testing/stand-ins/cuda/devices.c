@@ -51,7 +51,8 @@ static int attribute_value(unsigned attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return architecture() / 10;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return architecture() % 10;
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY: return 1;
-    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS: return setting("HMM", 0);
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS: return setting("HMM", 0) || setting("ATS", 0);
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: return setting("ATS", 0);
     default: return 0;
   }
 }
@@ -123,6 +124,12 @@ CUresult cuCtxSetCurrent(CUcontext context) {
   ENTER(NEEDS_INIT);
   if (context) check_context(context);
   current = context;
+  return CUDA_SUCCESS;
+}
+
+EXPORTED CUresult cuCtxGetCurrent(CUcontext *context) {
+  ENTER(NEEDS_INIT);
+  *context = current;
   return CUDA_SUCCESS;
 }
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/types.h>
 
 #pragma GCC visibility push(default)
 #include "constants.h"
@@ -80,6 +81,7 @@ struct work {
   /* A kernel's module, and what no kernel on another stream may use at the same time. */
   CUmodule module;
   const void *exclusive;
+  pid_t thread;
 };
 
 /* Takes a structure from `zeroed` that begins with the work. */
@@ -89,6 +91,8 @@ CUresult drain(CUstream stream);
 bool is_read(const void *start, size_t size);
 bool is_written(const void *start, size_t size);
 bool is_running(CUmodule module);
+/* The pending kernels of this thread, and of those that have ended. */
+size_t abandoned_kernels(void);
 
 /* ---- images.c ---- */
 

@@ -1,5 +1,9 @@
 /* Streams and events. Work runs as late as the driver's rules allow: only when something waits for it. */
+#define _GNU_SOURCE
 #include "stand_in.h"
+
+#include <signal.h>
+#include <unistd.h>
 
 /* A query answers "not ready" this often before the work runs. */
 enum { PATIENCE = 2 };
@@ -18,7 +22,8 @@ struct CUevent_st {
   CUcontext context;
   CUstream stream;
   size_t position;
-  bool is_destroyed;
+  int queries;
+  bool sleeps, is_destroyed;
 };
 
 struct dependence {
@@ -28,6 +33,8 @@ struct dependence {
 
 /* Handles are never freed, so that one used after its end is recognised. */
 static CUstream newest;
+/* The stream that got work last. */
+static CUstream latest;
 
 static void check_stream(CUstream stream) {
   CUstream known = newest;
@@ -51,9 +58,23 @@ static void run_until(CUstream stream, size_t position) {
   expose_device(false);
 }
 
-CUresult drain(CUstream stream) {
-  run_until(stream, stream->given);
-  stream->queries = 0;
+/* For tests, a wait that finds work pending counts as a spin or as a sleep. */
+static CUresult wait_until(CUstream stream, size_t position, bool sleeps) {
+  if (stream->done >= position) return sticky;
+  count_and_inject(sleeps || stream->context->flags & CU_CTX_SCHED_BLOCKING_SYNC ? "wait asleep" : "wait spinning");
+  run_until(stream, position);
+  return sticky;
+}
+
+CUresult drain(CUstream stream) { return wait_until(stream, stream->given, false); }
+
+/* With LONG_KERNELS, the work outlasts any number of queries. */
+static CUresult poll_until(CUstream stream, size_t position, int *queries) {
+  if (stream->done >= position) return sticky;
+  if (setting("LONG_KERNELS", 0) || (*queries)++ < PATIENCE) return CUDA_ERROR_NOT_READY;
+  *queries = 0;
+  count_and_inject("wait polling");
+  run_until(stream, position);
   return sticky;
 }
 
@@ -87,9 +108,11 @@ static void check_exclusive(CUstream stream, const void *exclusive) {
 void enqueue(CUstream stream, struct work *work) {
   check_stream(stream);
   if (work->exclusive) check_exclusive(stream, work->exclusive);
+  work->thread = gettid();
   *stream->end = work;
   stream->end = &work->next;
   stream->given++;
+  latest = stream;
 }
 
 #define EACH_PENDING(work)                                     \
@@ -113,6 +136,22 @@ bool is_written(const void *start, size_t size) {
 bool is_running(CUmodule module) {
   EACH_PENDING(work) if (work->module == module) return true;
   return false;
+}
+
+size_t abandoned_kernels(void) {
+  size_t count = 0;
+  EACH_PENDING(work) count += work->module && (work->thread == gettid() || tgkill(getpid(), work->thread, 0) != 0);
+  return count;
+}
+
+/* Each stream runs to its end, and the one that got work last goes first, since only events order them. */
+CUresult cuCtxSynchronize(void) {
+  ENTER(NEEDS_CONTEXT);
+  if (latest && latest->context == current) wait_until(latest, latest->given, false);
+  for (CUstream stream = newest; stream; stream = stream->older) {
+    if (stream->context == current) wait_until(stream, stream->given, false);
+  }
+  return sticky;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
@@ -141,7 +180,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
 CUresult cuStreamQuery(CUstream stream) {
   ENTER(NEEDS_CONTEXT);
   check_stream(stream);
-  return stream->first && stream->queries++ < PATIENCE ? CUDA_ERROR_NOT_READY : drain(stream);
+  return poll_until(stream, stream->given, &stream->queries);
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
@@ -161,6 +200,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
   if (flags > 7) return CUDA_ERROR_INVALID_VALUE;
   *event = zeroed(sizeof **event);
   (*event)->context = current;
+  (*event)->sleeps = flags & CU_EVENT_BLOCKING_SYNC;
   return CUDA_SUCCESS;
 }
 
@@ -187,6 +227,11 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 CUresult cuEventSynchronize(CUevent event) {
   ENTER(NEEDS_CONTEXT);
   check_event(event);
-  if (event->stream) run_until(event->stream, event->position);
-  return sticky;
+  return event->stream ? wait_until(event->stream, event->position, event->sleeps) : sticky;
+}
+
+CUresult cuEventQuery(CUevent event) {
+  ENTER(NEEDS_CONTEXT);
+  check_event(event);
+  return event->stream ? poll_until(event->stream, event->position, &event->queries) : sticky;
 }

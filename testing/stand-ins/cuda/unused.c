@@ -4,7 +4,6 @@
 #define NOT_IMITATED(name) \
   EXPORTED CUresult name(void) { violation(#name " is not imitated"); }
 
-NOT_IMITATED(cuEventQuery)
 NOT_IMITATED(cuLaunchHostFunc)
 NOT_IMITATED(cuMemAddressFree)
 NOT_IMITATED(cuMemAddressReserve)

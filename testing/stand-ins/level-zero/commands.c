@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* This many queries find an event unsignalled. */
-enum { SLOW_QUERIES = 2, MOST_WAITS = 4 };
+enum { SLOW_QUERIES = 2, MOST_WAITS = 4, BRIEF_NANOSECONDS = 5000000 };
 
 struct _ze_command_list_handle_t {
   ze_device_handle_t device;
@@ -262,8 +262,14 @@ static ze_result_t create_event(ze_event_pool_handle_t pool, const ze_event_desc
 
 static ze_result_t synchronize_event(ze_event_handle_t event, uint64_t timeout) {
   ENTER(zeEventHostSynchronize);
-  REQUIRE(timeout == UINT64_MAX, "any other timeout could expire");
-  return complete(alive(EVENT, event));
+  alive(EVENT, event);
+  REQUIRE(timeout, "a wait without a timeout prints no output");
+  trace("synchronize\n");
+  if (has_quirk("long-kernels") && !event->is_signalled) {
+    trace(timeout > BRIEF_NANOSECONDS ? "spin\n" : "poll\n");
+    if (timeout != UINT64_MAX && event->queries++ < SLOW_QUERIES) return ZE_RESULT_NOT_READY;
+  }
+  return complete(event);
 }
 
 static ze_result_t query_event(ze_event_handle_t event) {

@@ -94,9 +94,10 @@ static ze_result_t allocate_shared(ze_context_handle_t context, const ze_device_
 ze_result_t make_resident(ze_context_handle_t, ze_device_handle_t device, void *start, size_t size) {
   ENTER(zeContextMakeMemoryResident);
   struct block *block = reached_block(device, start, size);
-  REQUIRE(block && block->device && !block->is_resident, "%p is no new block of the device", start);
-  if (device->resident_bytes + block->size > MEMORY_BYTES) return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
-  device->resident_bytes += block->size;
+  REQUIRE(block && !block->is_resident, "%p is no new block of the device", start);
+  size_t taken = block->device ? block->size : 0;
+  if (device->resident_bytes + taken > MEMORY_BYTES) return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
+  device->resident_bytes += taken;
   block->is_resident = true;
   trace("resident %s\n", PLACE_NAMES[block->place]);
   return ZE_RESULT_SUCCESS;
@@ -108,7 +109,7 @@ static ze_result_t free_block(ze_context_handle_t context, void *start) {
   struct block *block = block_at(start);
   REQUIRE(block && block->start == start && block->place < GLOBAL, "%p starts no allocation", start);
   trace("free %s %zu\n", PLACE_NAMES[block->place], block->size);
-  if (block->is_resident) block->device->resident_bytes -= block->size;
+  if (block->is_resident && block->device) block->device->resident_bytes -= block->size;
   if (block->place == DEVICE)
     discard_device_memory(start, block->size);
   else

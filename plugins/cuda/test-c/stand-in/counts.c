@@ -4,7 +4,7 @@
 #include "cases.h"
 #include "routines.h"
 
-enum { LAUNCHES, WAITS, UPLOADS, DOWNLOADS, PAGEABLE, EVENTS, ALLOCATIONS, OTHERS, KINDS };
+enum { LAUNCHES, WAITS, UPLOADS, DOWNLOADS, PAGEABLE, EVENTS, CONTEXTS, ALLOCATIONS, OTHERS, KINDS };
 static long counts[KINDS];
 
 static void add_counts(int sign) {
@@ -14,6 +14,7 @@ static void add_counts(int sign) {
   counts[DOWNLOADS] += sign * COUNT("download");
   counts[PAGEABLE] += sign * COUNT("pageable");
   counts[EVENTS] += sign * (COUNT("cuEvent") + COUNT("cuStreamWaitEvent"));
+  counts[CONTEXTS] += sign * COUNT("cuCtx");
   counts[ALLOCATIONS] += sign * (COUNT("cuMemAlloc") + COUNT("cuMemFree") + COUNT("cuStreamCreate"));
   counts[OTHERS] += sign * (COUNT("cuModule") + COUNT("cuFunc") + COUNT("cuDevice"));
 }
@@ -29,7 +30,7 @@ static void measure(void (*construct)(void)) {
 CASE(resident_data) {
 #pragma omp target enter data map(to : resident)
   measure(increment);
-  CHECK(counts[LAUNCHES] == 1 && counts[WAITS] == 1);
+  CHECK(counts[LAUNCHES] == 1 && counts[WAITS] == 1 && counts[CONTEXTS] == 1);
   EXPECT(counts[UPLOADS] + counts[DOWNLOADS] + counts[EVENTS], 0);
 #pragma omp target exit data map(from : resident)
   EXPECT(resident[0], 2);
@@ -44,10 +45,26 @@ CASE(reduction_on_resident_data) {
   EXPECT(total, 2000);
 }
 
+// Each reduction has a buffer of another size.
+static void reduce_twice(void) {
+  double sum = 0, low = 5, high = 5;
+#pragma omp target teams distribute parallel for reduction(+ : sum)
+  for (int i = 0; i < 1000; i++) sum += i;
+#pragma omp target teams distribute parallel for reduction(min : low) reduction(max : high)
+  for (int i = 0; i < 1000; i++) low = i < low ? i : low, high = i > high ? i : high;
+  CHECK(sum == 499500 && low == 0 && high == 999);
+}
+
+CASE(scalar_reductions_copy_once_each_way) {
+  measure(reduce_twice);
+  CHECK(counts[LAUNCHES] == 2 && counts[UPLOADS] == 2 && counts[DOWNLOADS] == 2);
+  CHECK(counts[WAITS] == 2 && counts[CONTEXTS] == 2 && counts[EVENTS] == 0);
+}
+
 CASE(twenty_small_arrays) {
   measure(map_twenty);
   CHECK(counts[UPLOADS] >= 1 && counts[UPLOADS] <= 2 && counts[DOWNLOADS] >= 1 && counts[DOWNLOADS] <= 2);
-  CHECK(counts[LAUNCHES] == 1 && counts[WAITS] == 1 && counts[EVENTS] == 0);
+  CHECK(counts[LAUNCHES] == 1 && counts[WAITS] == 1 && counts[EVENTS] == 0 && counts[CONTEXTS] == 1);
 }
 
 CASE(thousand_structs) {
@@ -69,6 +86,13 @@ CASE(so_it_is_where_kernels_reach_it) {
   large = calloc(LARGE, 1);
   measure(map_large);
   CHECK(counts[UPLOADS] == 16 && large[LARGE - 1] == 2);
+}
+
+// ENV: CUDA_STAND_IN_ATS=1
+CASE(but_not_where_the_gpu_uses_the_hosts_page_tables) {
+  large = calloc(LARGE, 1);
+  measure(map_large);
+  CHECK(counts[UPLOADS] == 1 && counts[DOWNLOADS] == 1 && counts[EVENTS] == 0 && large[LARGE - 1] == 2);
 }
 
 static void copy_large(void) {

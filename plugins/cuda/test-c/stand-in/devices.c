@@ -45,28 +45,6 @@ CASE(limits) {
   CHECK(stack == 8 << 10 && heap == 64 << 20);
 }
 
-static unsigned context_flags(void) {
-  unsigned flags;
-  int active;
-  DRIVER(cuDevicePrimaryCtxGetState)(0, &flags, &active);
-  return flags;
-}
-
-// ENV: OMP_WAIT_POLICY=Passive
-CASE(passive_waits_sleep) {
-  offload();
-  EXPECT(context_flags(), 4);
-}
-
-// ENV: OMP_WAIT_POLICY=passive
-CASE(active_context_is_left_alone) {
-  CUcontext context;
-  DRIVER(cuInit)(0);
-  DRIVER(cuDevicePrimaryCtxRetain)(&context, 0);
-  offload();
-  EXPECT(context_flags(), 0);
-}
-
 // RUN: EXPECTED_PEER_COPIES=2
 // RUN: EXPECTED_PEER_COPIES=0 CUDA_STAND_IN_PEERS=0
 // RUN: EXPECTED_PEER_COPIES=0 CUDA_STAND_IN_FAIL=cuCtxEnablePeerAccess:711

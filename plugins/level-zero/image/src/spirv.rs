@@ -1,5 +1,6 @@
 //! Reads the kernels and variables of a SPIR-V module, and repairs the modules that Clang makes.
 
+pub use crate::output::silent_kernels;
 use omptarget_gpu::words::damaged;
 use omptarget_sdk::{Error, Result};
 use spirv::{Capability, Decoration, LinkageType, MAGIC_NUMBER, Op, StorageClass};
@@ -8,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 const HEADER_WORDS: usize = 5;
 
 const LINKAGE_CAPABILITY: u32 = Capability::Linkage as u32;
-const LINKAGE_DECORATION: u32 = Decoration::LinkageAttributes as u32;
+pub(crate) const LINKAGE_DECORATION: u32 = Decoration::LinkageAttributes as u32;
 const CONSTANT_MEMORY: u32 = StorageClass::UniformConstant as u32;
 const LOCAL_MEMORY: u32 = StorageClass::Workgroup as u32;
 const GLOBAL_MEMORY: u32 = StorageClass::CrossWorkgroup as u32;
@@ -128,6 +129,15 @@ impl Spirv {
         })
     }
 
+    /// Each opcode and its operands. `parse` has checked their lengths.
+    pub(crate) fn instructions(&self) -> impl Iterator<Item = (u32, &[u32])> {
+        let mut rest = &self.words[HEADER_WORDS..];
+        std::iter::from_fn(move || {
+            let (first, operands) = rest.split_off(..*rest.first()? as usize >> 16)?.split_first()?;
+            Some((first & 0xffff, operands))
+        })
+    }
+
     /// The module for a driver that takes SPIR-V up to `version`, with the `wanted` variables exported.
     ///
     /// A driver gives the addresses of exported variables only, and the linker that Clang 22 runs drops every export.
@@ -169,11 +179,11 @@ impl Spirv {
     }
 }
 
-fn instruction(opcode: Op, operands: &[u32]) -> Vec<u32> {
+pub(crate) fn instruction(opcode: Op, operands: &[u32]) -> Vec<u32> {
     [&[(operands.len() as u32 + 1) << 16 | opcode as u32], operands].concat()
 }
 
-fn decode(words: &[u32]) -> Vec<u8> {
+pub(crate) fn decode(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_le_bytes()).take_while(|&byte| byte != 0).collect()
 }
 
@@ -183,10 +193,10 @@ fn encode(text: &[u8]) -> Vec<u32> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
-    fn named(opcode: Op, before: &[u32], name: &str) -> Vec<u32> {
+    pub(crate) fn named(opcode: Op, before: &[u32], name: &str) -> Vec<u32> {
         instruction(opcode, &[before, &encode(name.as_bytes())].concat())
     }
 

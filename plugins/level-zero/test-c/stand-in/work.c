@@ -70,6 +70,7 @@ CASE(a_small_construct_stays_on_one_engine_and_waits_once) {
   EXPECT(values[99], 101);
   EXPECT(traced("copy *"), 2);
   EXPECT(traced("copy * on compute"), 2);
+  EXPECT(traced("synchronize"), 1);
   EXPECT(traced("create *"), 0);
 }
 
@@ -117,7 +118,33 @@ CASE(mapped_blocks_are_resident) {
   values[500000]++;
   EXPECT(values[500000], 500001);
   CHECK(traced("resident *") > 0);
-  EXPECT(traced("resident *"), traced("allocate device *") + traced("allocate shared *"));
+  EXPECT(traced("resident *"), traced("allocate *"));
+}
+
+// A kernel may reach them only through a pointer in another block.
+CASE(so_are_host_and_shared_blocks) {
+  increment(sequence(1, 0), 1);
+  forget();
+  CHECK(ROUTINE(llvm_omp_target_alloc_host)(4 << 20, 0) && ROUTINE(llvm_omp_target_alloc_shared)(4 << 20, 0));
+  CHECK(traced("resident host") == 1 && traced("resident shared") == 1);
+}
+
+CASE(shared_blocks_may_exceed_the_devices_memory) {
+  const size_t GIB = 1 << 30;
+  CHECK(omp_target_alloc(GIB + GIB / 2, 0) && ROUTINE(llvm_omp_target_alloc_shared)(GIB, 0));
+}
+
+// ENV: ZE_STAND_IN_QUIRKS=long-kernels
+// RUN: OMP_WAIT_POLICY= SPINS=0
+// RUN: OMP_WAIT_POLICY=passive SPINS=0
+// RUN: OMP_WAIT_POLICY=active SPINS=1
+CASE(long_waits_sleep_unless_the_policy_is_active) {
+  int *values = sequence(100, 0);
+  increment(values, 100);
+  forget();
+  increment(values, 100);
+  EXPECT(values[99], 101);
+  EXPECT(traced("spin"), atoi(getenv("SPINS")));
 }
 
 CASE(a_strided_update_is_one_command) {

@@ -5,7 +5,7 @@ use omptarget_gpu::bitcode;
 use omptarget_sdk::{Error, Result};
 use std::fmt;
 
-pub(crate) const ELF_MACHINE: u16 = 190;
+pub const ELF_MACHINE: u16 = 190;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Scope {
@@ -17,14 +17,14 @@ enum Scope {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Architecture {
+pub struct Architecture {
     /// Ten times the major version, plus the minor.
     number: u32,
     scope: Scope,
 }
 
 impl Architecture {
-    pub(crate) fn plain(number: u32) -> Self {
+    pub fn plain(number: u32) -> Self {
         Self { number, scope: Scope::Plain }
     }
 
@@ -51,7 +51,7 @@ impl fmt::Display for Architecture {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Format {
+pub enum Format {
     Cubin(Architecture),
     /// A cubin of an ELF ABI version that keeps the architecture who knows where.
     NewerCubin(u8),
@@ -63,7 +63,7 @@ pub(crate) enum Format {
 
 impl Format {
     /// `None` for an image that is not for NVIDIA GPUs.
-    pub(crate) fn of(bytes: &[u8]) -> Option<Self> {
+    pub fn of(bytes: &[u8]) -> Option<Self> {
         if bitcode::is_for(bytes, "nvptx64-nvidia-cuda") {
             return Some(Self::Bitcode);
         }
@@ -88,7 +88,7 @@ impl Format {
     }
 
     /// Higher is better: machine code before PTX, then the nearest architecture.
-    pub(crate) fn rank(self, gpu: Architecture, gpu_name: impl FnOnce() -> String) -> Result<i32> {
+    pub fn rank(self, gpu: Architecture, gpu_name: impl FnOnce() -> String) -> Result<i32> {
         const ABOVE_ANY_PTX: u32 = 1 << 20;
         let (built, kind, base) = match self {
             Self::Cubin(built) => (built, "code", ABOVE_ANY_PTX),
