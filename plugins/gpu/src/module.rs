@@ -33,6 +33,11 @@ pub trait Module {
         1_000_000_000
     }
 
+    /// The threads in a warp, where the compiler chooses that and not the GPU. At most 64.
+    fn warp(&self) -> Option<u32> {
+        None
+    }
+
     /// The address of the entry's symbol. Copies of the host's size must fit there.
     fn variable(&self, entry: &Entry<'_>) -> Result<Option<usize>> {
         let Some(global) = self.global(entry.name)? else { return Ok(None) };

@@ -42,6 +42,18 @@ CASE(printf_agrees_with_the_hosts) {
         "and a string that needs more than two packets, which hold fifty-six and sixty-four bytes, so that a third is needed for its end")
 }
 
+// STDOUT: ^7%$
+// STDOUT: ^%y 8 %, %5$
+CASE(a_stray_percent_sign_is_text) {
+  int length = 0;
+#pragma omp target map(length)
+  {
+    int values[] = {7 + omp_is_initial_device(), 8};
+    length = rpc_printf(RPC_PRINTF, 0, "%d%\n%y %d %3%, %5", values);
+  }
+  EXPECT(length, 13);
+}
+
 // Each thread's strings have another length, and half of the threads have one string fewer.
 CASE(every_thread_prints_its_own_line) {
   enum { THREADS = 2 * 96 };
@@ -106,6 +118,32 @@ CASE(files) {
   for (int i = 0; i < 13; i++) EXPECT(results[i], expected[i]);
   CHECK(!strcmp(line, "First\n") && !strcmp(rest, "the second line, which is longer than what the first packet can hold"));
   CHECK(access(path, F_OK) != 0 && access(moved, F_OK) != 0);
+}
+
+// LLVM's ftell has the opcode of fseek, and leaves the offset and the origin as the last call left them.
+CASE(llvms_ftell_does_not_seek) {
+  FILE *stream = tmpfile();
+  fputs("eight ch\nand the rest", stream);
+  uint64_t file = (uint64_t)stream;
+  int64_t results[6];
+#pragma omp target map(from : results)
+  {
+    char line[100];
+    results[0] = rpc_ftell(file) + omp_is_initial_device();
+    results[1] = rpc_call(RPC_FSEEK, file, 0, -1);
+    results[2] = rpc_call(RPC_FSEEK, file, 1, SEEK_SET);
+    results[3] = rpc_ftell(file);
+    rpc_port port = rpc_open(RPC_FGETS);
+    rpc_send(&port, (rpc_packet){{sizeof line, file}});
+    rpc_receive_bytes(&port, line);
+    rpc_close();
+    results[4] = rpc_ftell(file);
+    rpc_free(NULL);
+    results[5] = rpc_ftell(file);
+  }
+  const int64_t expected[] = {21, -1, 0, 1, 9, 9};
+  for (int i = 0; i < 6; i++) EXPECT(results[i], expected[i]);
+  fclose(stream);
 }
 
 CASE(blocks_outlast_a_kernel_and_are_used_again) {
@@ -217,7 +255,7 @@ CASE(callbacks_serve_the_programs_own_opcodes) {
 // STDERR: fread: it moves 1099511627776 bytes at once
 // STDERR: {fatal}
 // RUN: MISTAKE=10
-// STDERR: printf: the conversion "%5" is not supported
+// STDERR: printf: the conversion "%5ls" is not supported
 // STDERR: {fatal}
 CASE(a_bad_call_fails_the_kernel) {
   int mistake = atoi(getenv("MISTAKE"));
@@ -235,6 +273,6 @@ CASE(a_bad_call_fails_the_kernel) {
     if (mistake == 7) rpc_host_call(0, values, sizeof values);
     if (mistake == 8) rpc_call(RPC_FCLOSE, 0, 0, 0);
     if (mistake == 9) rpc_call(RPC_FREAD, 1ul << 40, 1, 0);
-    if (mistake == 10) rpc_printf(RPC_PRINTF, 0, "%5", values);
+    if (mistake == 10) rpc_printf(RPC_PRINTF, 0, "%5ls", values);
   }
 }

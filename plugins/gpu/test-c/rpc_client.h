@@ -184,6 +184,14 @@ static inline int64_t rpc_call(uint32_t opcode, uint64_t first, uint64_t second,
   return rpc_result(&port);
 }
 
+/* As LLVM's does it. */
+static inline int64_t rpc_ftell(uint64_t stream) {
+  rpc_port port = rpc_open(RPC_FSEEK);
+  rpc_turn(&port)[0] = stream;
+  rpc_hand_over(&port);
+  return rpc_result(&port);
+}
+
 /* `stream` is 0 unless the opcode takes one. */
 static inline int64_t rpc_write(uint32_t opcode, uint64_t stream, const char *text) {
   rpc_port port = rpc_open(opcode);

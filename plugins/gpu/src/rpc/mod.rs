@@ -48,10 +48,11 @@ pub(crate) fn connect(module: &impl Module, limits: &Limits) -> Result<Option<&'
     let Some(client) = find_client(module)? else { return Ok(None) };
     // With a port for each warp that the GPU holds, none waits for another.
     let count = limits.parallelism.clamp(1, MOST_PORTS) as u32;
-    let ports = queues.rpc().acquire(allocator, || {
-        let block = queues.allocate(Ports::bytes(count, limits.warp), MemoryKind::Host)?;
+    let lanes = module.warp().unwrap_or(limits.warp);
+    let ports = queues.rpc().acquire(allocator, lanes, || {
+        let block = queues.allocate(Ports::bytes(count, lanes), MemoryKind::Host)?;
         // SAFETY: the block is new host memory of that size, aligned like any allocation, and never freed.
-        Ok(unsafe { Ports::new(block, count, limits.warp) })
+        Ok(unsafe { Ports::new(block, count, lanes) })
     })?;
     let fields = ports.client_fields(client.size == FIELD_BYTES[1]);
     module.write(client, bytemuck::cast_slice(&fields)).inspect_err(|_| queues.rpc().release(ports))?;

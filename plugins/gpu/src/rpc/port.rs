@@ -18,6 +18,15 @@ const PACKET_BYTES: usize = size_of::<Packet>();
 /// A client rings the doorbell only if that is not zero. The server polls instead.
 const DOORBELL_BYTES: usize = 64;
 
+/// A packet from the server. Its third word is no `int`, so that `is_int` tells whether a client has written one there.
+pub(super) const fn packet(first: u64, second: u64) -> Packet {
+    [first, second, 0x8080_8080_8080_8080, 0, 0, 0, 0, 0]
+}
+
+pub(super) fn is_int(word: u64) -> bool {
+    i32::try_from(word as i64).is_ok()
+}
+
 /// The most that one thread may send or receive in one piece of a call.
 pub(super) const MOST_BYTES: usize = 64 << 20;
 
@@ -32,7 +41,7 @@ pub(super) fn bounded(size: u64) -> Result<usize> {
 #[derive(Clone, Copy)]
 struct Header {
     lanes: u64,
-    /// LLVM 19 writes only the lower half.
+    /// LLVM 19 writes only the lower half, so the upper must start as zero.
     opcode: u32,
 }
 
@@ -46,7 +55,7 @@ pub(crate) struct Ports {
     server_mailboxes: usize,
     headers: usize,
     packets: usize,
-    lanes: u32,
+    pub(super) lanes: u32,
 }
 
 impl Ports {
@@ -68,10 +77,20 @@ impl Ports {
     /// # Safety
     /// The block is `bytes` of host memory, aligned to 8, that only clients of these ports will use, and never freed.
     pub(super) unsafe fn new(block: usize, count: u32, lanes: u32) -> Self {
-        let (ports, _) = Self::lay_out(block, count, lanes);
-        // SAFETY: the packets begin within the block, which the contract above makes writable.
-        unsafe { ptr::write_bytes(block as *mut u8, 0, ports.packets - block) };
+        let (ports, end) = Self::lay_out(block, count, lanes);
+        // SAFETY: `lay_out` has divided the block, which the contract above makes writable.
+        unsafe {
+            ptr::write_bytes(block as *mut u8, 0, ports.packets - block);
+            (ports.packets..end).step_by(PACKET_BYTES).for_each(|at| (at as *mut Packet).write(packet(0, 0)));
+        }
         ports
+    }
+
+    /// # Safety
+    /// No image is connected to the ports.
+    pub(super) unsafe fn clear_headers(&self) {
+        // SAFETY: each port has a header. Without a client there is no request, and so nobody who reads one.
+        unsafe { ptr::write_bytes(self.headers as *mut Header, 0, self.count as usize) };
     }
 
     pub(super) fn client_fields(&self, has_doorbell: bool) -> Vec<usize> {
@@ -181,14 +200,14 @@ impl<'a> Port<'a> {
         self.wait_for_turn()?;
         let mut packets = packets.into_iter();
         // SAFETY: `packets` stays within this port's part of the block, and it is the server's turn.
-        self.packets().for_each(|packet| unsafe { packet.write_volatile(packets.next().unwrap_or_default()) });
+        self.packets().for_each(|to| unsafe { to.write_volatile(packets.next().unwrap_or(packet(0, 0))) });
         self.hand_over();
         Ok(())
     }
 
     /// A word to each lane.
     pub(super) fn reply(&mut self, words: impl IntoIterator<Item = u64>) -> Result<()> {
-        self.send(words.into_iter().map(|word| [word, 0, 0, 0, 0, 0, 0, 0]))
+        self.send(words.into_iter().map(|word| packet(word, 0)))
     }
 
     /// Bytes from each lane. They follow their length through as many packets as the longest needs.
@@ -214,7 +233,7 @@ impl<'a> Port<'a> {
         let longest = framed.iter().map(Vec::len).max().unwrap_or(1);
         (0..longest).step_by(PACKET_BYTES).try_for_each(|start| {
             self.send(framed.iter().map(|bytes| {
-                let (mut packet, rest) = (Packet::default(), bytes.get(start..).unwrap_or_default());
+                let (mut packet, rest) = (packet(0, 0), bytes.get(start..).unwrap_or_default());
                 bytemuck::bytes_of_mut(&mut packet).iter_mut().zip(rest).for_each(|(to, byte)| *to = *byte);
                 packet
             }))

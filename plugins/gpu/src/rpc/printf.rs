@@ -7,6 +7,8 @@ use omptarget_sdk::{Error, Result};
 use std::ptr;
 
 const FLAGS: [u8; 5] = *b"-+ #0";
+/// What has a meaning for glibc's `printf` in the place of a conversion's letter, and none here.
+const UNSUPPORTED: &[u8] = b"nmCS$'IqZ";
 
 /// Where an argument lies among the others.
 #[derive(Clone, Copy)]
@@ -85,13 +87,11 @@ impl<'a> Format<'a> {
         let (mut format, mut rest) = (Self { pieces: Vec::new(), argument_bytes: 0, is_packed }, until_zero(text));
         while !rest.is_empty() {
             let start = rest;
-            let piece = if skip(&mut rest, "%%") {
-                Piece::Text(b"%")
-            } else if skip(&mut rest, "%") {
-                Piece::Conversion(format.conversion(&mut rest).ok_or_else(|| {
+            let piece = if rest.starts_with(b"%") {
+                format.conversion(&mut rest).ok_or_else(|| {
                     let spelling = start[..start.len() - rest.len()].escape_ascii();
                     Error::new(format_args!("the conversion \"{spelling}\" is not supported"))
-                })?)
+                })?
             } else {
                 Piece::Text(take_while(&mut rest, |&byte| byte != b'%'))
             };
@@ -110,8 +110,11 @@ impl<'a> Format<'a> {
         if skip(rest, "*") { Count::From(self.next_argument(size_of::<c_int>())) } else { Count::Given(number(rest)) }
     }
 
-    /// What follows a `%`. `None` for `%n`, wide characters, numbered arguments and what C does not define.
-    fn conversion(&mut self, rest: &mut &'a [u8]) -> Option<Conversion<'a>> {
+    /// What begins with a `%`. One that no conversion follows is text, as it is for LLVM and glibc. `None` for `%n`,
+    /// wide characters, numbered arguments and glibc's other extensions.
+    fn conversion(&mut self, rest: &mut &'a [u8]) -> Option<Piece<'a>> {
+        let start = *rest;
+        skip(rest, "%");
         let flags = take_while(rest, |byte| FLAGS.contains(byte));
         let width = self.count(rest);
         let precision = if skip(rest, ".") { self.count(rest) } else { Count::Given(-1) };
@@ -121,16 +124,25 @@ impl<'a> Format<'a> {
         } else {
             lengths.into_iter().find(|(length, _)| skip(rest, length)).map_or(32, |(_, bits)| bits)
         };
-        let letter = *rest.split_off_first()?;
+        let letter = rest.split_off_first().copied().unwrap_or(0);
         let size = match letter {
             b'd' | b'i' | b'o' | b'u' | b'x' | b'X' | b'b' | b'B' => bits.max(32) as usize / 8,
             // A GPU's `long double` is a `double`.
             b'a' | b'A' | b'e' | b'E' | b'f' | b'F' | b'g' | b'G' => 8,
             b'c' if bits == 32 => 4,
             b's' | b'p' if bits == 32 => 8,
-            _ => return None,
+            b'%' => return Some(Piece::Text(b"%")),
+            _ if b"csp".contains(&letter) || UNSUPPORTED.contains(&letter) => return None,
+            _ => return Some(Piece::Text(&start[..start.len() - rest.len()])),
         };
-        Some(Conversion { flags, width, precision, bits, letter, argument: self.next_argument(size) })
+        Some(Piece::Conversion(Conversion {
+            flags,
+            width,
+            precision,
+            bits,
+            letter,
+            argument: self.next_argument(size),
+        }))
     }
 
     /// The device addresses of the strings to print, in order, except null ones.

@@ -55,13 +55,16 @@ impl Server {
         self.has_started.load(Ordering::Relaxed)
     }
 
-    /// Ports for one more image: spare ones, or those that `make` gives.
+    /// Ports for one more image, whose warps have `lanes` threads: spare ones, or those that `make` gives.
     pub(super) fn acquire(
         self: &Arc<Self>,
         allocator: Allocator,
+        lanes: u32,
         make: impl FnOnce() -> Result<Ports>,
     ) -> Result<&'static Ports> {
-        let spare = self.state().spare.pop();
+        let spare = self.state().spare.extract_if(.., |ports| ports.lanes == lanes).next();
+        // SAFETY: spare ports have no image, and these are no longer on offer.
+        spare.inspect(|ports| unsafe { ports.clear_headers() });
         let ports = spare.map_or_else(|| make().map(|ports| &*Box::leak(Box::new(ports))), Ok)?;
         let mut state = self.state();
         if !self.has_started() {

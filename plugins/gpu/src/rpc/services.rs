@@ -4,7 +4,7 @@
 use super::{
     Allocator,
     heap::Heap,
-    port::{Packet, Port, bounded},
+    port::{Packet, Port, bounded, is_int, packet},
     printf::Format,
 };
 use libc::{FILE, c_char, c_int, c_void};
@@ -176,7 +176,7 @@ fn printf(port: &mut Port<'_>, target: Target, is_packed: bool) -> Result<()> {
     let addresses = addresses.collect::<Result<Vec<_>>>()?;
     let mut strings = vec![(Vec::new(), 0); formats.len()];
     for round in 0..addresses.iter().map(Vec::len).max().unwrap_or(0) {
-        port.send(addresses.iter().map(|lane| [0, lane.get(round).copied().unwrap_or(0), 0, 0, 0, 0, 0, 0]))?;
+        port.send(addresses.iter().map(|lane| packet(0, lane.get(round).copied().unwrap_or(0))))?;
         for ((strings, bytes), string) in strings.iter_mut().zip(port.receive_bytes()?) {
             *bytes = bounded((*bytes + string.len()) as u64)?;
             strings.push(string);
@@ -222,8 +222,9 @@ fn on_stream(service: Service, [first, second, third, ..]: Packet) -> Result<i64
             Service::Fclose => libc::fclose(file).into(),
             Service::Feof => libc::feof(file).into(),
             Service::Ferror => libc::ferror(file).into(),
-            Service::Fseek => libc::fseek(file, second as i64, third as c_int).into(),
-            Service::Ftell => libc::ftell(file),
+            Service::Fseek if is_int(third) => libc::fseek(file, second as i64, third as c_int).into(),
+            // The `ftell` of LLVM 19 to 23 uses the opcode of `fseek`, and writes only the stream into the packet.
+            Service::Fseek | Service::Ftell => libc::ftell(file),
             Service::Fflush => libc::fflush(file).into(),
             Service::Ungetc => libc::ungetc(first as c_int, file).into(),
             _ => {

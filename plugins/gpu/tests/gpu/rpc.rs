@@ -10,7 +10,6 @@ use std::{
     thread,
 };
 
-const LANES: usize = 32;
 const HOST_CALL: u64 = (b'o' as u64) << 24;
 
 /// An image whose only global is a client of this size.
@@ -18,13 +17,14 @@ struct WithClient {
     queues: &'static Queues<Lazy>,
     client: UnsafeCell<[usize; 69]>,
     size: usize,
+    warp: Option<u32>,
 }
 
 impl WithClient {
     fn new(size: usize) -> Self {
         // The server's thread outlives the test.
         let queues = Box::leak(Box::new(Queues::new(Lazy::with_capacity(1 << 30))));
-        Self { queues, client: UnsafeCell::new([0; 69]), size }
+        Self { queues, client: UnsafeCell::new([0; 69]), size, warp: None }
     }
 
     /// Starts the image and a kernel, and gives the client's fields.
@@ -50,6 +50,9 @@ impl Module for WithClient {
     fn queues(&self) -> &Queues<Lazy> {
         self.queues
     }
+    fn warp(&self) -> Option<u32> {
+        self.warp
+    }
     fn run(&self, _: &CStr) -> Result<()> {
         Err(Error::new("there is no such kernel"))
     }
@@ -64,12 +67,18 @@ struct Warp {
 }
 
 impl Warp {
-    fn open([_, inbox, outbox, headers, packets]: [usize; 5], port: usize, mask: u32, opcode: u64) -> Self {
-        let (packets, lanes) = ((packets + port * LANES * 64) as _, (0..LANES).filter(|lane| mask >> lane & 1 != 0));
+    fn open(
+        [_, inbox, outbox, headers, packets]: [usize; 5],
+        size: usize,
+        port: usize,
+        mask: u64,
+        opcode: u64,
+    ) -> Self {
+        let (packets, lanes) = ((packets + port * size * 64) as _, (0..size).filter(|lane| mask >> lane & 1 != 0));
         // SAFETY: the server gave these addresses for more ports than the tests use, and never frees them.
         unsafe {
             let [inbox, outbox] = [inbox, outbox].map(|start| AtomicU32::from_ptr((start + 4 * port) as _));
-            *((headers + 16 * port) as *mut [u64; 2]) = [mask.into(), opcode];
+            *((headers + 16 * port) as *mut [u64; 2]) = [mask, opcode];
             Self { inbox, outbox, packets, lanes: lanes.collect() }
         }
     }
@@ -102,15 +111,14 @@ unsafe extern "C" fn add_up(argument: *mut c_void) -> u64 {
     unsafe { std::slice::from_raw_parts(words.add(1), *words as usize) }.iter().sum()
 }
 
-#[test]
-fn each_lane_of_each_warp_gets_its_own_answer() {
-    let (image, mut pending) = (WithClient::new(552), None);
+fn add_up_in_each_lane(image: &WithClient, size: usize) {
+    let mut pending = None;
     let client = image.launch(&mut pending).unwrap();
     let warp = |port: usize| {
         let mut random = fastrand::Rng::with_seed(port as u64);
         for _ in 0..50 {
-            let counts: [u64; LANES] = std::array::from_fn(|_| random.u64(..30));
-            let mut warp = Warp::open(client, port, random.u32(1..), HOST_CALL);
+            let counts: [u64; 64] = std::array::from_fn(|_| random.u64(..30));
+            let mut warp = Warp::open(client, size, port, random.u64(1..=u64::MAX >> (64 - size)), HOST_CALL);
             warp.send(|lane| [8 + 8 * counts[lane], counts[lane]].into_iter().chain(1..=counts[lane]).collect());
             warp.send(|_| vec![add_up as *const () as u64]);
             for lane in warp.lanes.clone() {
@@ -123,9 +131,36 @@ fn each_lane_of_each_warp_gets_its_own_answer() {
 }
 
 #[test]
+fn each_lane_of_each_warp_gets_its_own_answer() {
+    add_up_in_each_lane(&WithClient::new(552), 32);
+}
+
+#[test]
+fn an_image_may_have_wider_warps_than_the_gpu_and_the_image_before_it() {
+    let mut image = WithClient::new(552);
+    gpu(Settings::default()).start_image(&image, &Image::from_bytes(&[]), &[]).unwrap().stop(&image).unwrap();
+    image.warp = Some(64);
+    add_up_in_each_lane(&image, 64);
+}
+
+#[test]
+fn a_short_opcode_keeps_nothing_of_an_unloaded_images_last_one() {
+    let (image, mut pending) = (WithClient::new(552), None);
+    let started = gpu(Settings::default()).start_image(&image, &Image::from_bytes(&[]), &[]).unwrap();
+    // SAFETY: `start_image` has waited for its copy to the client.
+    let before: [usize; 5] = unsafe { *image.client.get().cast() };
+    Warp::open(before, 32, 0, 1, HOST_CALL);
+    started.stop(&image).unwrap();
+    assert_eq!(image.launch(&mut pending).unwrap(), before);
+    // SAFETY: the second word of the first header is its opcode, and no kernel runs.
+    assert_eq!(unsafe { *(before[3] as *const u64).add(1) }, 0);
+    image.queues.synchronize(pending.unwrap()).unwrap();
+}
+
+#[test]
 fn a_kernel_that_faults_within_a_call_hangs_nothing() {
     let (image, mut pending) = (WithClient::new(552), None);
-    Warp::open(image.launch(&mut pending).unwrap(), 0, 1, HOST_CALL).send(|_| vec![1000]);
+    Warp::open(image.launch(&mut pending).unwrap(), 32, 0, 1, HOST_CALL).send(|_| vec![1000]);
     image.queues.driver().fails_to_wait.set(true);
     assert_eq!(image.queues.synchronize(pending.unwrap()).unwrap_err().to_string(), "the wait failed");
 }
