@@ -37,6 +37,8 @@ struct Code {
     /// The executable refers to it, and through it to the image.
     reader: hsa_code_object_reader_t,
     heap: Option<usize>,
+    /// An RDNA GPU runs waves of 32, unless the image was built with `-mwavefrontsize64`.
+    wavefront: Option<u32>,
     /// The kernels for constructors and destructors. The latter runs at exit, when ROCr's loader may be gone.
     special_kernels: HashMap<&'static CStr, Function>,
 }
@@ -51,6 +53,7 @@ impl Module {
             )));
         }
         let mut code = Code::new(device, image.bytes)?;
+        code.wavefront = metadata.iter().map(|kernel| kernel.wavefront).filter(|size| [32, 64].contains(size)).max();
         let metadata = metadata.iter().map(|kernel| (kernel.name.as_bytes(), kernel)).collect();
         let mut start = || {
             code.load(device, image.bytes)?;
@@ -96,7 +99,7 @@ impl Code {
             let executable =
                 query!(hsa_executable_create_alt(profile, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, ptr::null()))
                     .inspect_err(|_| _ = rocr().hsa_code_object_reader_destroy(reader))?;
-            Ok(Self { executable, reader, heap: None, special_kernels: HashMap::new() })
+            Ok(Self { executable, reader, heap: None, wavefront: None, special_kernels: HashMap::new() })
         }
     }
 
@@ -203,6 +206,10 @@ impl omptarget_gpu::Module for Loaded<'_> {
 
     fn queues(&self) -> &Queues<Self::Driver> {
         &self.device.queues
+    }
+
+    fn warp(&self) -> Option<u32> {
+        self.code.wavefront
     }
 
     fn global(&self, name: &CStr) -> Result<Option<Global>> {
