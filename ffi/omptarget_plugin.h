@@ -168,7 +168,7 @@ enum {
   TGT_DEVICE_EXACT_BLOCKS = 0x4,     /* no pool: one data_alloc of the exact size a block, aligned like `host` */
   TGT_DEVICE_NO_SHARED_MEMORY = 0x8, /* cannot run a program that requires unified_shared_memory */
   TGT_DEVICE_PLAIN_MEMORY = 0x10,    /* its blocks are this process's memory: the core may make small copies itself */
-  TGT_DEVICE_KEEPS_IMAGES = 0x20,    /* at exit, only an image with a __fini_array_object_ symbol needs unload_binary */
+  TGT_DEVICE_KEEPS_IMAGES = 0x20,    /* at exit, only an image with destructors or profile counters needs unload_binary */
   /* With staging_bytes: large and strided transfers also pass through TGT_ALLOC_HOST buffers, unless is_pinned accepts
    * their host side. With events, the runtime fills one buffer while the device empties another. The plugin must still
    * copy other host memory correctly, if slowly. */

@@ -3,6 +3,7 @@
 SONAME = libomptarget.so.22.1
 OTHER_NAMES = libomptarget.so $(addprefix libomptarget.so.,15 16 17 18.1 19.1 20.1 21.1 23.1)
 EXPORTS = src/abi/exports/libomptarget.map
+CORE_C_FILES = src/device/loader_lock.c src/device/profile_writer.c
 
 # Programs bind these to libomp's, which look for ours only after themselves. Preloaded, this library comes first, so it
 # has them under libomp's version too.
@@ -13,10 +14,10 @@ CARGO_PACKAGES += omptarget
 PRODUCTS += $(addprefix $(LIB)/,$(SONAME) $(OTHER_NAMES))
 
 # nodelete: libomp keeps pointers to our functions, and our threads never end.
-$(LIB)/$(SONAME): $(CARGO_OUT)/libomptarget.a src/device/loader_lock.c $(EXPORTS) mk/core.mk
+$(LIB)/$(SONAME): $(CARGO_OUT)/libomptarget.a $(CORE_C_FILES) $(EXPORTS) mk/core.mk
 	@mkdir -p $(@D)
 	$(CC) -shared -o $@ -Wl,-soname,$(SONAME) -Wl,--version-script=$(EXPORTS) $(LDFLAGS) \
-	  -O2 -fPIC src/device/loader_lock.c -Wl,--whole-archive $< -Wl,--no-whole-archive -static-libgcc \
+	  -O2 -fPIC $(CORE_C_FILES) -Wl,--whole-archive $< -Wl,--no-whole-archive -static-libgcc \
 	  $(foreach name,$(FORWARDED),-Wl,--defsym,'"$(name)@VERSION"=$(name)') \
 	  -Wl,--gc-sections,--strip-debug,-Bsymbolic,-z,nodelete,-z,defs,-z,relro,-z,now,--as-needed -lpthread -ldl -lm
 

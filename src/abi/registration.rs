@@ -57,6 +57,9 @@ pub fn register(decode: impl FnOnce() -> Binary) {
         undeferred::intercept(&binary);
         registry::add(binary);
         device::default_device_to_set().into_iter().for_each(libomp::set_default_device);
+        if SETTINGS.start_early {
+            device::start_default_gpu();
+        }
     })
 }
 

@@ -21,5 +21,5 @@ pub use binary::{Binary, Conventions, Image, Symbol};
 pub use device_table::{Slot, Target};
 pub use kernel::{Geometry, Kernel};
 pub(crate) use memory::MemoryKind;
-pub use selection::default_device_to_set;
+pub use selection::{default_device_to_set, start_default_gpu};
 pub use started::Device;

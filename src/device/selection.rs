@@ -1,8 +1,9 @@
 //! Which devices a program gets, and which is its default.
 
 use super::{
-    device_table,
+    Target, device_table,
     discovery::DeviceInfo,
+    plugin::Kind,
     selector::{TRAITS, select},
 };
 use crate::base::or_warn;
@@ -94,4 +95,15 @@ pub fn default_device_to_set() -> Option<i32> {
     // SAFETY: the variable exists, so its entry is replaced in one store; no reader sees the list change.
     unsafe { std::env::set_var(DEFAULT_DEVICE, number.to_string()) };
     Some(number as i32)
+}
+
+/// For `LIBOMPTARGET_START_EARLY`: a GPU-aware MPI library looks for the GPU's context in `MPI_Init`. It follows
+/// `default_device_to_set`, which leaves a number in the variable. A failure is reported when the device is used.
+pub fn start_default_gpu() {
+    let number = setting::text(DEFAULT_DEVICE).map_or(Ok(0), |text| text.parse());
+    if let Ok(Ok(Target::Device(slot))) = number.map(device_table::slot)
+        && slot.info.properties.kind == Kind::Gpu
+    {
+        drop(slot.start());
+    }
 }

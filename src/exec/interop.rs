@@ -1,7 +1,7 @@
 //! The `interop` construct: a device's native handles for a foreign runtime, and their properties.
 
 use crate::{
-    base::{Error, Result},
+    base::{Error, Result, host_memory::NULL_PAGE},
     device::{Device, plugin::Handles},
 };
 use omptarget_support::lock::Lock;
@@ -84,6 +84,8 @@ pub fn synchronize_awaited() -> Result<()> {
 pub enum Value {
     Int(isize),
     Pointer(*mut c_void),
+    /// A handle that is a number, such as a device's index. It can be had as an integer or as a pointer.
+    Index(usize),
     Text(*const c_char),
     Missing,
 }
@@ -120,6 +122,11 @@ impl Object {
             -4 => text(c"vendor_name", native.vendor_name),
             -5 => int(c"device_num", self.device.number()),
             -6 => handle(c"platform", native.platform_type, native.platform),
+            -7 if !native.device_type.is_null() && (native.device as usize) < NULL_PAGE => Property {
+                name: c"device",
+                description: native.device_type,
+                value: Value::Index(native.device as usize),
+            },
             -7 => handle(c"device", native.device_type, native.device),
             -8 => handle(c"device_context", native.context_type, native.context),
             -9 if self.has_queue => handle(c"targetsync", native.queue_type, native.queue),

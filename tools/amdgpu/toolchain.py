@@ -75,7 +75,7 @@ def main() -> None:
         return
     for release in REFERENCE.version, SYSTEM_RELEASE:
         Toolchain(release).install(fortran=False)
-    apt_install("libelf1", "libnuma1")
+    apt_install("libelf1", "libnuma1", f"libclang-rt-{SYSTEM_RELEASE}-dev")
     apt_unpack(
         DEBIAN, "libhsa-runtime64-1", "libhsa-runtime-dev", "libhsakmt1", "libdrm2", "libdrm-amdgpu1", "libdrm-dev"
     )

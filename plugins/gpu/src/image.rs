@@ -1,6 +1,6 @@
 //! What the device runtime in an image needs between loading and the first kernel, and before unloading.
 
-use crate::{Driver, Global, Gpu, Module, rpc};
+use crate::{Driver, Global, Gpu, Module, profile::Profile, rpc};
 use bytemuck::{Pod, Zeroable};
 use omptarget_sdk::{Error, Image, MemoryKind, Result, ffi};
 use std::ffi::{CStr, CString};
@@ -28,6 +28,7 @@ const POINTER: usize = size_of::<u64>();
 #[derive(Debug, Default)]
 pub struct StartedImage {
     destructors: Functions,
+    profile: Option<Profile>,
     call_table: Option<Global>,
     connection: Option<rpc::Connection>,
 }
@@ -77,7 +78,8 @@ impl Gpu {
     pub fn start_image<M: Module>(&self, module: &M, image: &Image<'_>, symbols: &[&[u8]]) -> Result<StartedImage> {
         let destructors = Functions::find::<M>(symbols, M::FINI_KERNEL, "fini")?;
         let constructors = Functions::find::<M>(symbols, M::INIT_KERNEL, "init")?;
-        let mut started = StartedImage { destructors, ..StartedImage::default() };
+        let profile = Profile::find(module, image.bytes, symbols);
+        let mut started = StartedImage { destructors, profile, ..StartedImage::default() };
         let outcome = self
             .write_environment(module, image, &mut started.call_table)
             .and_then(|()| rpc::connect(module, &self.limits).map(|connection| started.connection = connection))
@@ -119,9 +121,10 @@ impl Gpu {
 }
 
 impl StartedImage {
-    /// Runs the destructors.
+    /// Runs the destructors, and writes the profile.
     pub fn stop<M: Module>(self, module: &M) -> Result<()> {
         let destroyed = self.destructors.call(module, M::FINI_KERNEL, "fini");
+        self.profile.iter().for_each(|profile| profile.write(module));
         destroyed.and(self.release(module))
     }
 

@@ -20,6 +20,7 @@ mod launch_environment;
 mod module;
 mod pool;
 pub mod process;
+mod profile;
 mod queue;
 mod queues;
 mod ranges;

@@ -77,9 +77,10 @@ impl Image<'_> {
     }
 }
 
-/// Whether a GPU image has destructors that its plugin runs on unloading. A CPU image has none.
+/// Whether a GPU image has destructors that its plugin runs on unloading, or a profile that it writes then.
+/// A CPU image has none.
 pub fn has_gpu_destructors(bytes: &[u8]) -> bool {
-    const MARKS: [&[u8]; 2] = [b"__fini_array_object_", b"amdgcn.device.fini"];
+    const MARKS: [&[u8]; 3] = [b"__fini_array_object_", b"amdgcn.device.fini", b"__llvm_prf_nm"];
     let file = object::read::elf::ElfFile64::<Endianness>::parse(bytes).ok();
     let file = file.filter(|file| file.elf_header().e_machine(file.endian()).0 != omptarget_support::host::ELF_MACHINE);
     let names = file.and_then(|file| file.section_by_name(".strtab")?.data().ok()).unwrap_or_default();

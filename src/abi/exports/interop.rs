@@ -161,7 +161,7 @@ fn property(object: Handle, id: c_int) -> std::result::Result<Property, Code> {
 unsafe fn query<T>(object: Handle, id: c_int, code: *mut c_int, pick: fn(Value) -> Option<T>) -> Option<T> {
     let picked = property(object, id).and_then(|property| {
         pick(property.value).ok_or(match property.value {
-            Value::Int(_) => Code::IsInt,
+            Value::Int(_) | Value::Index(_) => Code::IsInt,
             Value::Pointer(_) => Code::IsPointer,
             Value::Text(_) => Code::IsText,
             Value::Missing => Code::NoValue,
@@ -175,10 +175,13 @@ unsafe fn query<T>(object: Handle, id: c_int, code: *mut c_int, pick: fn(Value) 
 }
 
 macro_rules! queries {
-    ($($name:ident: $variant:ident -> $result:ty;)*) => {$(
+    ($($name:ident -> $result:ty { $($variant:pat => $value:expr),* })*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(object: Handle, id: c_int, code: *mut c_int) -> $result {
-            let pick = |value| if let Value::$variant(value) = value { Some(value) } else { None };
+            let pick = |value| match value {
+                $($variant => Some($value),)*
+                _ => None,
+            };
             // SAFETY: the specification has the program pass null or a place for the code.
             unsafe { query(object, id, code, pick) }.unwrap_or_default()
         }
@@ -186,9 +189,9 @@ macro_rules! queries {
 }
 
 queries! {
-    omp_get_interop_int: Int -> isize;
-    omp_get_interop_ptr: Pointer -> *mut c_void;
-    omp_get_interop_str: Text -> *const c_char;
+    omp_get_interop_int -> isize { Value::Int(number) => number, Value::Index(index) => index as isize }
+    omp_get_interop_ptr -> *mut c_void { Value::Pointer(pointer) => pointer, Value::Index(index) => index as *mut c_void }
+    omp_get_interop_str -> *const c_char { Value::Text(text) => text }
 }
 
 #[unsafe(no_mangle)]

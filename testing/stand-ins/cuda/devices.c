@@ -127,12 +127,6 @@ CUresult cuCtxSetCurrent(CUcontext context) {
   return CUDA_SUCCESS;
 }
 
-EXPORTED CUresult cuCtxGetCurrent(CUcontext *context) {
-  ENTER(NEEDS_INIT);
-  *context = current;
-  return CUDA_SUCCESS;
-}
-
 EXPORTED CUresult cuCtxGetDevice(CUdevice *device) {
   ENTER(NEEDS_CONTEXT);
   *device = current->ordinal;

@@ -80,3 +80,31 @@ CASE(without_a_gpu_regions_run_on_the_host) {
   on_host = omp_is_initial_device();
   CHECK(on_host && omp_get_num_devices() == 0);
 }
+
+CUresult cuCtxGetDevice(CUdevice *device);
+
+// As a GPU-aware MPI library would look in MPI_Init. No other GPU gets a context.
+// ENV: LIBOMPTARGET_START_EARLY=1 CUDA_STAND_IN_DEVICES=4
+// RUN: EXPECTED_GPU=0
+// RUN: EXPECTED_GPU=2 OMP_DEFAULT_DEVICE=2
+// RUN: EXPECTED_GPU=3 LIBOMPTARGET_BIND=1 OMPI_COMM_WORLD_RANK=7 OMPI_COMM_WORLD_LOCAL_RANK=3
+CASE(an_early_start_makes_the_default_devices_context) {
+  CUdevice device;
+  EXPECT(DRIVER(cuCtxGetDevice)(&device), 0);
+  EXPECT(device, atoi(getenv("EXPECTED_GPU")));
+  offload();
+  EXPECT(COUNT("cuDevicePrimaryCtxRetain"), 1);
+}
+
+CASE(the_interop_device_is_an_integer) {
+  for (int device = 0; device < 2; device++) {
+    omp_interop_t interop = omp_interop_none;
+    int status = 1;
+#pragma omp interop init(targetsync : interop) device(device)
+    CHECK(strcmp(omp_get_interop_type_desc(interop, omp_ipr_device), "int") == 0);
+    CHECK(omp_get_interop_int(interop, omp_ipr_device, &status) == device && status == omp_irc_success);
+    CHECK(omp_get_interop_ptr(interop, omp_ipr_device, &status) == (void *)(long)device && status == omp_irc_success);
+    CHECK(!omp_get_interop_int(interop, omp_ipr_device_context, &status) && status == omp_irc_type_ptr);
+#pragma omp interop destroy(interop) device(device)
+  }
+}
