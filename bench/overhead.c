@@ -14,9 +14,10 @@ static double launch(long n) {
 #pragma omp target
     count[0]++;
   }
-  double ns = nanoseconds_each(started, n);
   REQUIRE(count[0] == 0);
+  // With run-ahead, only this waits for the last kernels.
 #pragma omp target exit data map(from : count)
+  double ns = nanoseconds_each(started, n);
   REQUIRE(count[0] == n);
   return ns;
 }

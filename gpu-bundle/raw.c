@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <err.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -50,12 +51,12 @@ static void start(const char *cubin_path) {
   MUST(cuMemAlloc_v2(&device_memory, LARGE_ARRAY));
 }
 
-static void operation(void *host, size_t up, size_t down) {
+static void operation(void *host, size_t up, size_t down, bool waits) {
   void *arguments[] = {&device_memory, &device_memory};
   if (up) MUST(cuMemcpyHtoDAsync_v2(device_memory, host, up, stream));
   MUST(cuLaunchKernel(kernel, 1, 1, 1, THREADS, 1, 1, 0, stream, arguments, NULL));
   if (down) MUST(cuMemcpyDtoHAsync_v2(host, device_memory, down, stream));
-  MUST(cuStreamSynchronize(stream));
+  if (waits) MUST(cuStreamSynchronize(stream));
 }
 
 static double now(void) {
@@ -67,13 +68,14 @@ static double now(void) {
 static const struct {
   const char *name;
   size_t up, down;
-  int is_pinned;
+  bool is_pinned, waits_once;
 } workloads[] = {
-    {"startup", 0, 0, 0},
-    {"launch", 0, 0, 0},
-    {"roundtrip", 3 * SMALL_ARRAY, SMALL_ARRAY, 1},
-    {"bulk", LARGE_ARRAY, LARGE_ARRAY, 0},
-    {"bulk-pinned", LARGE_ARRAY, LARGE_ARRAY, 1},
+    {.name = "startup"},
+    {.name = "launch"},
+    {.name = "launch-async", .waits_once = true},
+    {.name = "roundtrip", .up = 3 * SMALL_ARRAY, .down = SMALL_ARRAY, .is_pinned = true},
+    {.name = "bulk", .up = LARGE_ARRAY, .down = LARGE_ARRAY},
+    {.name = "bulk-pinned", .up = LARGE_ARRAY, .down = LARGE_ARRAY, .is_pinned = true},
 };
 
 int main(int argc, char **argv) {
@@ -88,9 +90,9 @@ int main(int argc, char **argv) {
     void *host = NULL;
     if (workloads[i].is_pinned) MUST(cuMemAllocHost_v2(&host, up));
     if (up) host = memset(host ? host : malloc(up), 1, up);
-    operation(host, up, down);
+    operation(host, up, down, true);
     double began = now();
-    for (long done = 0; done < count; done++) operation(host, up, down);
+    for (long done = 1; done <= count; done++) operation(host, up, down, !workloads[i].waits_once || done == count);
     printf("%.1f\n", (now() - began) / count);
     return 0;
   }

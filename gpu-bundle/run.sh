@@ -5,8 +5,9 @@ set -u
 
 usage() {
   cat <<END
-usage: bash run.sh [--managed] [--quick] [--jobs N] [--seconds N] [REPORT]
+usage: bash run.sh [--managed] [--run-ahead] [--quick] [--jobs N] [--seconds N] [REPORT]
   --managed    also run the tests that need managed or unified memory
+  --run-ahead  run the tests with LIBOMPTARGET_RUN_AHEAD=1; the benchmark always times both ways
   --quick      run each benchmark once and briefly: the figures then mean little
   --jobs N     tests at a time (default 4; 1 for a GPU in exclusive mode)
   --seconds N  start nothing after this long (default 420)
@@ -15,10 +16,11 @@ END
   exit "$1"
 }
 
-report=gpu-report.md managed='' jobs=4 seconds=420 rounds=3 divisor=1
+report=gpu-report.md managed='' tests_run_ahead=0 jobs=4 seconds=420 rounds=3 divisor=1
 while (($#)); do
   case $1 in
     --managed) managed=yes ;;
+    --run-ahead) tests_run_ahead=1 ;;
     --quick) rounds=1 divisor=50 ;;
     --jobs) jobs=${2-} && shift ;;
     --seconds) seconds=${2-} && shift ;;
@@ -106,22 +108,42 @@ verdict() { awk -v r="$1" "BEGIN { if (r == \"-\") print \"not measured\"; else 
 say "" "## Benchmark" "" "Microseconds per operation, the median of up to $rounds run(s). \"late\": left out for time." "" \
   "| Workload | Ours | LLVM 22 | Speed-up | Ours, built by Clang 19 | Raw driver |" "|---|--:|--:|--:|--:|--:|"
 benchmark_failed=''
+add_row() {
+  say "| $1 | $(microseconds "$ours") | $(microseconds "$llvm") | $(ratio "$llvm" "$ours") | $(microseconds "$older") | $(microseconds "$raw") |"
+  [[ $ours == failed || $older == failed ]] && benchmark_failed=yes
+}
+
+# Times the workload again, beside LLVM's last figure and the raw figure given. The time ends when the last kernel has.
+# Kernels follow each other several times as fast, so there are more of them.
+time_run_ahead() {
+  raw=$1
+  ours=$(LIBOMPTARGET_RUN_AHEAD=1 measure lib overhead-22 "$workload" $((5 * count)))
+  older=$(LIBOMPTARGET_RUN_AHEAD=1 measure lib overhead-19 "$workload" $((5 * count)))
+  add_row "$workload, run-ahead"
+}
+
 for entry in launch:20000 roundtrip:5000 startup:1 resident:20000 bulk:4 halo:100 mapper:2 objects:5000 alloc:20000 threads:500; do
   workload=${entry%:*} count=$(((${entry#*:} + divisor - 1) / divisor)) raw=-
   ours=$(measure lib overhead-22 "$workload" "$count")
   llvm=$(measure llvm-22 overhead-22 "$workload" "$count")
   older=$(measure lib overhead-19 "$workload" "$count")
   [[ $workload =~ ^(startup|launch|roundtrip|bulk)$ ]] && raw=$(measure lib raw "$workload" "$count" "$work/raw.cubin")
-  say "| $workload | $(microseconds "$ours") | $(microseconds "$llvm") | $(ratio "$llvm" "$ours") | $(microseconds "$older") | $(microseconds "$raw") |"
-  [[ $ours == failed || $older == failed ]] && benchmark_failed=yes
+  add_row "$workload"
   case $workload in
-    launch) over_raw=$(ratio "$ours" "$raw") ;;
+    launch)
+      over_raw=$(ratio "$ours" "$raw")
+      time_run_ahead "$(measure lib raw launch-async $((5 * count)) "$work/raw.cubin")"
+      ahead_over_raw=$(ratio "$ours" "$raw") ahead_over_llvm=$(ratio "$llvm" "$ours")
+      ;;
+    resident) time_run_ahead - ;;
     roundtrip) over_llvm=$(ratio "$llvm" "$ours") ;;
     bulk) say "| bulk, pinned | - | - | - | - | $(microseconds "$(measure lib raw bulk-pinned "$count" "$work/raw.cubin")") |" ;;
   esac
 done
 say "" "- An empty launch takes $over_raw times the raw driver's. The goal, at most 1.1: $(verdict "$over_raw" '<= 1.1')." \
-  "- A small round trip is $over_llvm times as fast as LLVM 22's. The goal, at least 3: $(verdict "$over_llvm" '>= 3')."
+  "- A small round trip is $over_llvm times as fast as LLVM 22's. The goal, at least 3: $(verdict "$over_llvm" '>= 3')." \
+  "- With run-ahead, a launch takes $ahead_over_raw times the raw driver's asynchronous one. The goal, at most 1.15: $(verdict "$ahead_over_raw" '<= 1.15')." \
+  "- With run-ahead, a launch is $ahead_over_llvm times as fast as LLVM 22's. The goal, at least 3: $(verdict "$ahead_over_llvm" '>= 3')."
 [[ -s $work/benchmark.log ]] && say "" "$(head -n 40 "$work/benchmark.log" | awk '{ print "    " $0 }')"
 
 # ---- The tests ----
@@ -145,7 +167,7 @@ title='' needs='' status=0 settings=() words=() patterns=()
 run_case() {
   local log=$work/results/$1.log verdict=passed got
   command_for lib
-  (cd "$work" && env "${settings[@]}" "${command[@]}" "${words[@]}"; exit) >"$log" 2>&1 </dev/null
+  (cd "$work" && env "LIBOMPTARGET_RUN_AHEAD=$tests_run_ahead" "${settings[@]}" "${command[@]}" "${words[@]}"; exit) >"$log" 2>&1 </dev/null
   got=$?
   if ((got == 77)); then
     verdict=skipped
