@@ -89,7 +89,7 @@ impl Agent {
         let targets = isas.into_iter().map(target_of).collect::<Outcome<Vec<_>>>()?;
         let lacks = |what| Error::new(format_args!("ROCr gives the GPU ({name}) no {what}"));
         let global = |agent, flags| pool(agent, HSA_AMD_SEGMENT_GLOBAL, |has| has & flags != 0);
-        // A NUMA node may have no memory.
+        // An old ROCr names no nearest CPU, and a CPU whose NUMA node has no memory has no pools. Then any other serves.
         let (cpu, argument_pool) = (nearest.iter().chain(cpus))
             .find_map(|&cpu| Some((cpu, global(cpu, ARGUMENTS)?)))
             .ok_or_else(|| lacks("host memory"))?;
@@ -168,15 +168,14 @@ impl Agent {
     pub(crate) fn limits(&self) -> Result<Limits> {
         let units = self.number(HSA_AMD_AGENT_INFO_COMPUTE_UNIT_COUNT)?;
         let per_unit = setting::number("LIBOMPTARGET_AMDGPU_TEAMS_PER_CU", 1..=1024)?.unwrap_or(DEFAULT_TEAMS_PER_UNIT);
-        // SAFETY: the attribute has this type.
-        let grid = unsafe { attribute!(hsa_dim3_t, hsa_agent_get_info(self.handle, HSA_AGENT_INFO_GRID_MAX_DIM)) }?;
         let largest_team = self.number(HSA_AGENT_INFO_WORKGROUP_MAX_SIZE)?.max(1);
         Ok(Limits {
             warp: self.number(HSA_AGENT_INFO_WAVEFRONT_SIZE)?,
             default_threads: DEFAULT_THREADS,
             default_teams: units * per_unit as u32,
-            // A packet counts the grid in threads.
-            max_teams: [grid.x, grid.y, grid.z].map(|threads| threads / largest_team),
+            // A packet counts the grid in threads, in 32 bits. ROCr 7 reports 65,535 as the most along y and z, which
+            // is HIP's limit on teams and not the GPU's on threads, so it is not asked.
+            max_teams: [u32::MAX / largest_team; 3],
             parallelism: u64::from(units) * u64::from(self.number(HSA_AMD_AGENT_INFO_MAX_WAVES_PER_CU)?),
         })
     }

@@ -25,7 +25,7 @@ pub(crate) struct Parameter {
     pub(crate) kind: String,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize)]
 pub(crate) struct KernelMetadata {
     #[serde(rename = ".name")]
     pub(crate) name: String,

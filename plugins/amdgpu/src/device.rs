@@ -101,6 +101,15 @@ impl Device for AmdGpu {
         self.context.enter().is_err() || queue.stream.is_done()
     }
 
+    fn calls_host(&self, kernel: &Arc<Kernel>) -> bool {
+        kernel.calls_host
+    }
+
+    /// HSA has no way to wait for a queue that another library has made. LLVM's runtime does not wait for one either.
+    fn synchronize_device(&self) -> Result<()> {
+        fault::release(|| self.context.wait_for_streams().and_then(|()| self.foreign_queues.wait()))
+    }
+
     /// Either GPU's engine may get the copy.
     fn reaches(&self, peer: &Self) -> bool {
         let (own, other) = (self.context.agent, peer.context.agent);

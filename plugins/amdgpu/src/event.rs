@@ -1,14 +1,21 @@
-//! The plugin interface's events. They take no signal or packet of their own.
+//! The plugin interface's events. Each shares the signal of the command that it follows.
 
 use crate::{
     device::{AmdGpu, Pending},
-    stream::Point,
+    signal::Signal,
 };
 use omptarget_gpu::Driver;
 use omptarget_sdk::{Events, Result, support::lock::Lock};
+use std::sync::Arc;
 
 #[derive(Default)]
-pub struct Event(Lock<Option<Point>>);
+pub struct Event(Lock<Option<Arc<Signal>>>);
+
+impl Event {
+    fn signal(&self) -> Option<Arc<Signal>> {
+        self.0.lock().clone()
+    }
+}
 
 impl Events for AmdGpu {
     type Event = Event;
@@ -18,20 +25,18 @@ impl Events for AmdGpu {
     }
 
     fn record_event(&self, event: &Event, queue: &mut Pending) -> Result<()> {
-        let end = self.queues.stream(queue)?.end();
+        let end = self.queues.stream(queue)?.0.borrow_mut().end()?.cloned();
         *event.0.lock() = end;
         Ok(())
     }
 
-    /// The host waits. If the GPU did, the event's stream could not tell when it may use that signal again.
-    fn wait_event(&self, event: &Event, _queue: &mut Pending) -> Result<()> {
-        self.sync_event(event)
+    fn wait_event(&self, event: &Event, queue: &mut Pending) -> Result<()> {
+        event.signal().map_or(Ok(()), |signal| self.queues.stream(queue)?.0.borrow_mut().follow(signal))
     }
 
     fn sync_event(&self, event: &Event) -> Result<()> {
         self.context.enter()?;
-        let point = event.0.lock().clone();
-        point.map_or(Ok(()), |point| point.wait())
+        event.signal().map_or(Ok(()), |signal| signal.wait())
     }
 
     fn destroy_event(&self, _event: Event) -> Result<()> {

@@ -44,6 +44,10 @@ impl PendingWork {
         STREAMS_WITH_WORK.fetch_add(1, Relaxed);
         Self(())
     }
+
+    pub(crate) fn exists() -> bool {
+        STREAMS_WITH_WORK.load(Relaxed) > 0
+    }
 }
 
 impl Drop for PendingWork {
@@ -84,7 +88,7 @@ unsafe extern "C" fn on_system_event(event: *const hsa_amd_event_t, _: *mut c_vo
     };
     FAULT.get_or_init(|| fault);
     // With no work of ours, the kernel was another library's, which would wait for it for ever.
-    if STREAMS_WITH_WORK.load(Relaxed) > 0 { HSA_STATUS_SUCCESS } else { HSA_STATUS_ERROR }
+    if PendingWork::exists() { HSA_STATUS_SUCCESS } else { HSA_STATUS_ERROR }
 }
 
 pub(crate) extern "C" fn on_queue_error(status: hsa_status_t, _: *mut hsa_queue_t, _: *mut c_void) {

@@ -1,26 +1,31 @@
 //! The native handles that `interop` gives to libraries that use HSA.
 
-use crate::{device::AmdGpu, fault::PendingWork, packet_queue::PacketQueue, signal::Signal};
+use crate::{device::AmdGpu, fault::PendingWork, packet_queue::PacketQueue};
 use omptarget_gpu::Driver;
 use omptarget_sdk::{Interop, Result, ffi, support::lock::Lock};
-use std::{ffi::c_void, ptr, sync::Mutex};
+use std::{ffi::c_void, ptr};
 
 /// From OpenMP's Additional Definitions.
 const HSA: i32 = 7;
 const AMD: i32 = 1;
 
-struct ForeignQueue {
-    packets: PacketQueue,
-    /// Locked for the length of a wait.
-    signal: Mutex<Signal>,
-}
-
 /// The queues of `targetsync`, and whether an object has each. A queue takes milliseconds to make, so it is kept.
 #[derive(Default)]
-pub(crate) struct ForeignQueues(Lock<Vec<(&'static ForeignQueue, bool)>>);
+pub(crate) struct ForeignQueues(Lock<Vec<(&'static PacketQueue, bool)>>);
+
+fn wait_for(queue: &PacketQueue) -> Result<()> {
+    let _pending = PendingWork::new();
+    queue.mark()?.wait()
+}
 
 impl ForeignQueues {
-    fn take_spare(&self) -> Option<&'static ForeignQueue> {
+    /// Waits for the queues that objects have.
+    pub(crate) fn wait(&self) -> Result<()> {
+        let taken: Vec<_> = self.0.lock().iter().filter(|(_, is_taken)| *is_taken).map(|(queue, _)| *queue).collect();
+        taken.into_iter().try_for_each(wait_for)
+    }
+
+    fn take_spare(&self) -> Option<&'static PacketQueue> {
         let mut queues = self.0.lock();
         let (queue, is_taken) = queues.iter_mut().find(|(_, is_taken)| !is_taken)?;
         *is_taken = true;
@@ -28,21 +33,20 @@ impl ForeignQueues {
     }
 
     /// Gives the queue with this handle, and notes whether an object still has it.
-    fn find(&self, handle: *mut c_void, stays_taken: bool) -> Option<&'static ForeignQueue> {
+    fn find(&self, handle: *mut c_void, stays_taken: bool) -> Option<&'static PacketQueue> {
         let mut queues = self.0.lock();
-        let (queue, is_taken) = queues.iter_mut().find(|(queue, _)| queue.packets.raw().cast() == handle)?;
+        let (queue, is_taken) = queues.iter_mut().find(|(queue, _)| queue.raw().cast() == handle)?;
         *is_taken = stays_taken;
         Some(queue)
     }
 }
 
 impl AmdGpu {
-    fn take_foreign_queue(&self) -> Result<&'static ForeignQueue> {
+    fn take_foreign_queue(&self) -> Result<&'static PacketQueue> {
         if let Some(spare) = self.foreign_queues.take_spare() {
             return Ok(spare);
         }
-        let (signal, packets) = (Signal::new()?.into(), PacketQueue::new(self.context.agent.handle)?);
-        let queue = Box::leak(Box::new(ForeignQueue { packets, signal }));
+        let queue = Box::leak(Box::new(PacketQueue::new(self.context.agent.handle)?));
         self.foreign_queues.0.lock().push((queue, true));
         Ok(queue)
     }
@@ -58,7 +62,7 @@ impl Interop for AmdGpu {
             vendor_name: c"amd".as_ptr(),
             device: ptr::from_ref(&self.context.agent.handle).cast_mut().cast(),
             device_type: c"hsa_agent_t *".as_ptr(),
-            queue: if with_queue { self.take_foreign_queue()?.packets.raw().cast() } else { ptr::null_mut() },
+            queue: if with_queue { self.take_foreign_queue()?.raw().cast() } else { ptr::null_mut() },
             queue_type: c"hsa_queue_t *".as_ptr(),
             ..Default::default()
         })
@@ -66,11 +70,7 @@ impl Interop for AmdGpu {
 
     fn sync_interop(&self, interop: &ffi::__tgt_interop) -> Result<()> {
         self.context.enter()?;
-        let Some(queue) = self.foreign_queues.find(interop.queue, true) else { return Ok(()) };
-        let (signal, _pending) = (queue.signal.lock().expect("a panic aborts"), PendingWork::new());
-        signal.reset();
-        queue.packets.mark(*signal)?;
-        signal.wait(|| false)
+        self.foreign_queues.find(interop.queue, true).map_or(Ok(()), wait_for)
     }
 
     fn destroy_interop(&self, interop: &ffi::__tgt_interop) -> Result<()> {

@@ -172,6 +172,8 @@ pub struct Kernel {
     pub(crate) function: Function,
     /// It shares a reduction buffer with its image's other kernels.
     pub(crate) exclusive: bool,
+    /// Its image has an RPC client. Nothing tells which kernels use that.
+    pub(crate) calls_host: bool,
 }
 
 impl Kernel {
@@ -179,7 +181,7 @@ impl Kernel {
     /// The arguments are those that the kernel expects.
     #[inline]
     pub(crate) unsafe fn launch(&self, device: &AmdGpu, mut launch: Launch<'_>, queue: &mut Pending) -> Result<()> {
-        let Self { description, function, exclusive } = self;
+        let Self { description, function, exclusive, .. } = self;
         let mut geometry = device.gpu.geometry(description, function.max_threads.min(device.max_threads), &launch)?;
         let room = device.context.agent.shared_bytes.saturating_sub(function.shared_bytes);
         geometry.shared_bytes = description.fit_shared_memory(geometry.shared_bytes, Some(room), &launch)?;

@@ -1,12 +1,14 @@
 //! The plugin for AMD GPUs. `docs/amd.md` describes it.
 
 mod agent;
+mod arguments;
 mod code_object;
 mod context;
 mod copy;
 mod device;
 mod event;
 mod fault;
+mod host_calls;
 mod hsa;
 mod interop;
 mod kernel;
@@ -71,4 +73,4 @@ impl Plugin for Agents {
 }
 
 // Bitcode is not ELF. It is taken only to be refused by name.
-export_plugin!(Agents, machines: [code_object::ELF_MACHINE, 0], groups: [fill, events, interop]);
+export_plugin!(Agents, machines: [code_object::ELF_MACHINE, 0], groups: [fill, events, interop, calls_host, synchronize_device]);

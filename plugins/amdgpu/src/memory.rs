@@ -10,7 +10,7 @@ use std::{ffi::c_void, ptr, slice};
 pub(crate) struct Place {
     /// For locked memory this may differ from the host's address.
     pub(crate) address: usize,
-    /// The GPU or CPU that holds it.
+    /// The agent that a copy names for it: this GPU, or its CPU for host memory.
     pub(crate) owner: hsa_agent_t,
 }
 
@@ -144,7 +144,7 @@ impl Memory {
         Ok(unsafe { call!(hsa_amd_memory_unlock(host as *mut c_void)) }?)
     }
 
-    /// `None` for pageable memory, and for another GPU's.
+    /// `None` for pageable memory, and for another GPU's that this one may not access.
     #[inline]
     pub(crate) fn place(&self, address: usize, size: usize) -> Option<Place> {
         let known = self.ranges.lock().holding(address, size).map(|(start, origin)| match origin {
@@ -180,9 +180,10 @@ impl Memory {
         let mut bases = [info.agentBaseAddress as usize, info.hostBaseAddress as usize].into_iter();
         let base = bases.find(|&base| base != 0 && lies_within(address, size, base..base + info.sizeInBytes))?;
         // Memory of a GPU that this process does not see has no owner.
-        let owner = if info.agentOwner.handle == 0 { self.agent.handle } else { info.agentOwner };
-        let is_on_gpu = self.all_gpus.iter().any(|gpu| gpu.handle == owner.handle);
-        let owner = if is_on_gpu { owner } else { self.agent.cpu };
+        let is_on_gpu =
+            info.agentOwner.handle == 0 || self.all_gpus.iter().any(|gpu| gpu.handle == info.agentOwner.handle);
+        // A copy that named the other GPU could go to its engine, which need not reach the copy's second side.
+        let owner = if is_on_gpu { self.agent.handle } else { self.agent.cpu };
         Some(Place { address: info.agentBaseAddress as usize + (address - base), owner })
     }
 }

@@ -4,11 +4,13 @@ use crate::{
     code_object::{self, KernelMetadata},
     context::Context,
     device::AmdGpu,
-    fault,
+    fault, host_calls,
     hsa::*,
     kernel::{Function, Kernel},
 };
-use omptarget_gpu::{Driver, Geometry, Global, Module as _, Queues, StartedImage, Symbols, process, words::damaged};
+use omptarget_gpu::{
+    Driver, Geometry, Global, Module as _, Queues, StartedImage, Symbols, process, rpc, words::damaged,
+};
 use omptarget_sdk::{Entry, Error, Image, Launch, MemoryKind, Result};
 use std::{
     collections::HashMap,
@@ -17,8 +19,6 @@ use std::{
     sync::Arc,
 };
 
-/// The symbols by which images of AMD's own compilers ask for services that only AMD's runtime has.
-const FOREIGN_SERVICES: [&str; 2] = ["__needs_host_services", "__omp_dm_init_kernel"];
 /// In the device runtimes of releases 18 to 21, `malloc` takes from here and `free` does nothing.
 const HEAP: &CStr = c"__omp_rtl_device_memory_pool";
 /// LLVM's size. A small GPU gets less.
@@ -47,11 +47,7 @@ impl Module {
     pub(crate) fn load(device: &AmdGpu, image: &Image<'_>) -> Result<Self> {
         device.context.agent.rank(image.bytes)?;
         let (symbols, metadata) = (Symbols::parse(image.bytes)?, code_object::kernels(image.bytes)?);
-        if let Some(service) = FOREIGN_SERVICES.iter().find(|name| symbols.names().contains(&name.as_bytes())) {
-            return Err(Error::new(format_args!(
-                "the image has {service}, so it needs the host services of AMD's own OpenMP runtime"
-            )));
-        }
+        host_calls::check(symbols.names(), &metadata)?;
         let mut code = Code::new(device, image.bytes)?;
         code.wavefront = metadata.iter().map(|kernel| kernel.wavefront).filter(|size| [32, 64].contains(size)).max();
         let metadata = metadata.iter().map(|kernel| (kernel.name.as_bytes(), kernel)).collect();
@@ -183,7 +179,7 @@ impl Loaded<'_> {
         metadata: &MetadataByName<'_>,
     ) -> Result<HashMap<CString, Arc<Kernel>>> {
         let exclusive = omptarget_gpu::Kernel::share_reduction_buffer(symbols.names());
-        let mut kernels = HashMap::new();
+        let (calls_host, mut kernels) = (rpc::has_client(symbols.names()), HashMap::new());
         for entry in image.entries().filter(Entry::is_kernel) {
             let Some(function) = self.function(metadata, entry.name)? else { continue };
             let description =
@@ -191,7 +187,7 @@ impl Loaded<'_> {
                     Some(stored) => Ok(Some(stored.to_vec())),
                     None => self.value(name),
                 })?;
-            kernels.insert(entry.name.into(), Arc::new(Kernel { description, function, exclusive }));
+            kernels.insert(entry.name.into(), Arc::new(Kernel { description, function, exclusive, calls_host }));
         }
         Ok(kernels)
     }

@@ -10,7 +10,8 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-const PACKETS: u32 = 1024;
+/// A thread that finds the ring full waits for room. Run-ahead leaves hundreds of kernels there, each with a barrier.
+const PACKETS: u32 = 4096;
 
 type Packet = [u32; 16];
 
@@ -22,13 +23,11 @@ fn header(kind: u32, follows_all: bool) -> u16 {
         | HSA_FENCE_SCOPE_SYSTEM << HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE) as u16
 }
 
-fn barrier(follows_all: bool, dependency: Option<Signal>, completion: Option<Signal>) -> Packet {
-    let mut packet = hsa_barrier_and_packet_t {
-        header: header(HSA_PACKET_TYPE_BARRIER_AND, follows_all),
-        completion_signal: completion.map(Signal::raw).unwrap_or_default(),
-        ..Default::default()
-    };
-    packet.dep_signal[0] = dependency.map(Signal::raw).unwrap_or_default();
+/// A signal whose handle is zero stands for none.
+fn barrier(follows_all: bool, dependencies: &[hsa_signal_t], completion_signal: hsa_signal_t) -> Packet {
+    let header = header(HSA_PACKET_TYPE_BARRIER_AND, follows_all);
+    let mut packet = hsa_barrier_and_packet_t { header, completion_signal, ..Default::default() };
+    packet.dep_signal[..dependencies.len()].copy_from_slice(dependencies);
     // SAFETY: the packet is 64 bytes of integers, without padding.
     unsafe { mem::transmute(packet) }
 }
@@ -65,29 +64,37 @@ impl PacketQueue {
     /// it may overlap them.
     ///
     /// # Safety
-    /// But for its header, the packet is a valid launch, whose arguments last until it completes.
+    /// But for its header, the packet is a valid launch, whose arguments and signals last until it completes.
     #[inline]
     pub(crate) unsafe fn dispatch(
         &self,
         mut packet: hsa_kernel_dispatch_packet_t,
-        dependency: Option<Signal>,
+        dependency: Option<hsa_signal_t>,
         follows_all: bool,
     ) -> Result<()> {
         packet.header = header(HSA_PACKET_TYPE_KERNEL_DISPATCH, follows_all);
-        // SAFETY: the packet is 64 bytes without padding, and valid by the contract above. The dependency is live.
+        // SAFETY: the packet is 64 bytes without padding, and valid by the contract above.
         unsafe {
             let packet = mem::transmute::<hsa_kernel_dispatch_packet_t, Packet>(packet);
             match dependency {
                 None => self.submit(&[packet]),
-                Some(_) => self.submit(&[barrier(false, dependency, None), packet]),
+                Some(signal) => self.submit(&[barrier(false, &[signal], hsa_signal_t::default()), packet]),
             }
         }
     }
 
-    /// Completes the signal once all earlier packets have completed.
-    pub(crate) fn mark(&self, signal: Signal) -> Result<()> {
-        // SAFETY: the barrier refers only to a live signal.
-        unsafe { self.submit(&[barrier(true, None, Some(signal))]) }
+    /// Gives a signal that completes once all earlier packets have.
+    pub(crate) fn mark(&self) -> Result<Signal> {
+        let completion = Signal::new()?;
+        // SAFETY: the barrier refers only to a signal, and signals are never destroyed.
+        unsafe { self.submit(&[barrier(true, &[], completion.raw())]) }.map(|()| completion)
+    }
+
+    /// Holds later packets back until both signals have completed, and gives a signal that completes then.
+    pub(crate) fn join(&self, first: &Signal, second: Option<hsa_signal_t>) -> Result<Signal> {
+        let (completion, dependencies) = (Signal::new()?, [first.raw(), second.unwrap_or_default()]);
+        // SAFETY: the barrier refers only to signals, and these are never destroyed.
+        unsafe { self.submit(&[barrier(false, &dependencies, completion.raw())]) }.map(|()| completion)
     }
 
     /// # Safety

@@ -1,86 +1,83 @@
 //! Commands in order. ROCr has no streams: kernels and copies go to different engines, and only signals order them.
+//!
+//! A kernel that follows another in its packet queue needs no signal for that, and gets none, which saves the host an
+//! interrupt. If something else must wait for it, a barrier packet then marks its end.
 
-use crate::{context::Context, fault::PendingWork, hsa::*, signal::Signal};
-use omptarget_sdk::{Direction, Result, Strided};
+use crate::{
+    arguments::{Arguments, Buffer},
+    context::Context,
+    fault::PendingWork,
+    hsa::*,
+    signal::Signal,
+};
+use omptarget_sdk::{Direction, Result, Strided, support::lock::Lock};
 use std::{
     cell::RefCell,
-    slice,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    collections::VecDeque,
+    ptr, slice,
+    sync::{Arc, Weak},
 };
 
-/// With this many commands pending, a stream waits. The driver has 4,096 signals that can wake a thread.
-const MOST_COMMANDS: usize = 64;
-/// A stream's least memory for the arguments of its pending kernels.
-const ARGUMENT_BYTES: usize = 32 << 10;
-/// A cache line of the GPU. No parameter needs more.
-const ARGUMENT_ALIGNMENT: usize = 128;
+/// With this many signals pending, a stream waits for half of them. The driver has 4,096 that can wake a thread.
+const MOST_COMMANDS: usize = 1024;
 
-/// The end of a stream's work at some time.
-#[derive(Clone)]
-pub(crate) struct Point {
-    signal: Signal,
-    /// The stream's count of waits, then and now.
-    round: u64,
-    rounds: Arc<AtomicU64>,
-}
+/// The signal of a stream's last copy, for a wait for the whole GPU. No barrier packet covers the copy engines.
+pub(crate) type LastCopy = &'static Lock<Weak<Signal>>;
 
-impl Point {
-    pub(crate) fn wait(&self) -> Result<()> {
-        self.signal.wait(|| self.rounds.load(Ordering::Acquire) != self.round)
-    }
-}
-
-/// It is never destroyed, nor are its signals and buffers.
+/// It is never destroyed.
 pub struct Stream(pub(crate) RefCell<Commands>);
+
+/// A command that has a signal, and what must last until it has ended.
+struct Command {
+    completion: Arc<Signal>,
+    /// Another stream's signal that it waits for.
+    _event: Option<Arc<Signal>>,
+    /// Buffers that hold only arguments of this command and earlier ones.
+    full_buffers: Vec<Buffer>,
+}
+
+/// What a stream's last command is.
+#[derive(Clone, Copy, PartialEq)]
+enum Last {
+    /// A copy, or nothing.
+    Other,
+    Packet {
+        queue: usize,
+        has_signal: bool,
+    },
+}
 
 pub(crate) struct Commands {
     pub(crate) context: &'static Context,
     /// The packet queue for this stream's kernels.
     home: usize,
-    /// One for each command since the last wait, and spare ones. A signal is not used again before that wait, as the
-    /// command after its own may still be watching it.
-    signals: Vec<Signal>,
-    count: usize,
-    /// The packet queue of the last command, if that was a kernel.
-    last_queue: Option<usize>,
-    rounds: Arc<AtomicU64>,
+    /// Oldest first. Each stays until the next has ended too, as that one may be watching its signal.
+    commands: VecDeque<Command>,
+    last: Last,
+    last_copy: LastCopy,
     pending: Option<PendingWork>,
-    arguments: usize,
-    argument_capacity: usize,
-    arguments_used: usize,
+    arguments: Arguments,
     /// Pinned memory for copies of pageable memory, from the first of them on.
     pub(crate) bounce_buffer: Option<usize>,
 }
 
 impl Stream {
-    pub(crate) fn new(context: &'static Context, home: usize) -> Self {
+    pub(crate) fn new(context: &'static Context, home: usize, last_copy: LastCopy) -> Self {
         Self(RefCell::new(Commands {
             context,
             home,
-            signals: Vec::new(),
-            count: 0,
-            last_queue: None,
-            rounds: Arc::default(),
+            commands: VecDeque::new(),
+            last: Last::Other,
+            last_copy,
             pending: None,
-            arguments: 0,
-            argument_capacity: 0,
-            arguments_used: 0,
+            arguments: Arguments::default(),
             bounce_buffer: None,
         }))
     }
 
+    /// A failure counts as done: the wait that follows reports it.
     pub(crate) fn is_done(&self) -> bool {
-        !self.0.borrow().last().is_some_and(Signal::is_pending)
-    }
-
-    /// `None` if the stream has no work.
-    pub(crate) fn end(&self) -> Option<Point> {
-        let commands = self.0.borrow();
-        let rounds = commands.rounds.clone();
-        Some(Point { signal: commands.last()?, round: rounds.load(Ordering::Relaxed), rounds })
+        !self.0.borrow_mut().end().is_ok_and(|end| end.is_some_and(|end| end.is_pending()))
     }
 }
 
@@ -98,33 +95,67 @@ impl omptarget_gpu::Stream for Stream {
 }
 
 impl Commands {
+    /// The signal that completes with all the stream's work so far, if it has any.
     #[inline]
-    fn last(&self) -> Option<Signal> {
-        self.signals[..self.count].last().copied()
+    pub(crate) fn end(&mut self) -> Result<Option<&Arc<Signal>>> {
+        if let Last::Packet { queue, has_signal: false } = self.last {
+            let completion = self.context.packet_queue(queue)?.mark()?;
+            self.push(completion, None, Last::Packet { queue, has_signal: true });
+        }
+        Ok(self.commands.back().map(|command| &command.completion))
+    }
+
+    /// Comes before a command that has a signal, and gives what that must wait for.
+    #[inline]
+    fn prepare(&mut self) -> Result<Option<hsa_signal_t>> {
+        if self.commands.len() >= MOST_COMMANDS {
+            self.commands[MOST_COMMANDS / 2].completion.wait()?;
+        }
+        self.forget_ended();
+        self.pending.get_or_insert_with(PendingWork::new);
+        Ok(self.end()?.filter(|end| end.is_pending()).map(|end| end.raw()))
     }
 
     #[inline]
     pub(crate) fn wait(&mut self) -> Result<()> {
-        if let Some(last) = self.last() {
-            last.wait(|| false)?;
-            self.rounds.fetch_add(1, Ordering::Release);
+        self.end()?.map_or(Ok(()), |end| end.wait())?;
+        while !self.commands.is_empty() {
+            self.forget_oldest();
         }
-        (self.count, self.arguments_used, self.pending) = (0, 0, None);
+        self.arguments.restart();
+        (self.last, self.pending) = (Last::Other, None);
         Ok(())
     }
 
-    /// The signal that the next command is to complete, and the one that it must wait for.
     #[inline]
-    fn prepare(&mut self) -> Result<(Signal, Option<Signal>)> {
-        if self.count == MOST_COMMANDS {
-            self.wait()?;
+    fn forget_oldest(&mut self) {
+        let buffers = self.commands.pop_front().into_iter().flat_map(|command| command.full_buffers);
+        buffers.for_each(|buffer| self.arguments.release(buffer));
+    }
+
+    /// So a stream that is never waited for still uses its signals and buffers again.
+    #[inline]
+    fn forget_ended(&mut self) {
+        while self.commands.get(1).is_some_and(|second| !second.completion.is_pending()) {
+            self.forget_oldest();
         }
-        if self.count == self.signals.len() {
-            self.signals.push(Signal::new()?);
+    }
+
+    #[inline]
+    fn push(&mut self, completion: Signal, event: Option<Arc<Signal>>, last: Last) {
+        self.commands.push_back(Command { completion: Arc::new(completion), _event: event, full_buffers: Vec::new() });
+        self.last = last;
+    }
+
+    /// Holds the stream's later work back until the signal completes, without blocking the host.
+    pub(crate) fn follow(&mut self, event: Arc<Signal>) -> Result<()> {
+        if !event.is_pending() {
+            return Ok(());
         }
-        self.pending.get_or_insert_with(PendingWork::new);
-        self.signals[self.count].reset();
-        Ok((self.signals[self.count], self.last().filter(|last| last.is_pending())))
+        let own = self.prepare()?;
+        let completion = self.context.packet_queue(self.home)?.join(&event, own)?;
+        self.push(completion, Some(event), Last::Packet { queue: self.home, has_signal: true });
+        Ok(())
     }
 
     /// Enqueues a copy. `submit` gets the count and the list of its dependencies, and its completion signal.
@@ -133,32 +164,25 @@ impl Commands {
         &mut self,
         submit: impl FnOnce(u32, *const hsa_signal_t, hsa_signal_t) -> Outcome,
     ) -> Result<Outcome> {
-        let (completion, dependency) = self.prepare()?;
-        let dependency = dependency.map(Signal::raw);
+        let (dependency, completion) = (self.prepare()?, Signal::new()?);
         // ROCr refuses an empty list that is not null.
-        let list = dependency.as_ref().map_or(std::ptr::null(), std::ptr::from_ref);
-        let submitted = submit(dependency.is_some().into(), list, completion.raw());
-        if submitted.is_ok() {
-            (self.count, self.last_queue) = (self.count + 1, None);
-        }
-        Ok(submitted)
+        let list = dependency.as_ref().map_or(ptr::null(), ptr::from_ref);
+        Ok(submit(dependency.is_some().into(), list, completion.raw()).map(|()| {
+            self.push(completion, None, Last::Other);
+            *self.last_copy.lock() =
+                self.commands.back().map_or_else(Weak::new, |copy| Arc::downgrade(&copy.completion));
+        }))
     }
 
     #[cold]
-    fn make_room_for_arguments(&mut self, size: usize) -> Result<()> {
-        if self.arguments_used > 0 {
-            self.wait()?;
+    fn take_from_next_buffer(&mut self, size: usize) -> Result<usize> {
+        self.prepare()?;
+        let full = self.arguments.replace_buffer(size, &self.context.memory)?;
+        match self.commands.back_mut() {
+            Some(last) => last.full_buffers.push(full),
+            None => self.arguments.release(full),
         }
-        if size > self.argument_capacity {
-            let (memory, capacity) = (&self.context.memory, size.max(ARGUMENT_BYTES).next_power_of_two());
-            let outgrown = std::mem::replace(&mut self.arguments, memory.allocate_arguments(capacity)?);
-            self.argument_capacity = capacity;
-            if outgrown != 0 {
-                // SAFETY: no pending kernel has arguments there, or else the wait above was for it.
-                unsafe { memory.free(outgrown) }?;
-            }
-        }
-        Ok(())
+        Ok(self.arguments.take(size).expect("the new buffer has room"))
     }
 
     /// Enqueues a kernel, whose `argument_bytes` of zeros `write` fills in. Kernels that are `exclusive` never overlap
@@ -176,23 +200,26 @@ impl Commands {
     ) -> Result<()> {
         let index = if exclusive { 0 } else { self.home };
         let queue = self.context.packet_queue(index)?;
-        let size = argument_bytes.max(1).next_multiple_of(ARGUMENT_ALIGNMENT);
-        if size > self.argument_capacity - self.arguments_used {
-            self.make_room_for_arguments(size)?;
-        }
-        let (completion, dependency) = self.prepare()?;
-        let arguments = (self.arguments + self.arguments_used) as *mut u8;
+        let taken = self.arguments.take(argument_bytes);
+        let arguments = taken.map_or_else(|| self.take_from_next_buffer(argument_bytes), Ok)? as *mut u8;
         // SAFETY: the buffer has room, and no pending kernel has its arguments in this part.
         write(unsafe {
             arguments.write_bytes(0, argument_bytes);
             slice::from_raw_parts_mut(arguments, argument_bytes)
         });
-        (packet.kernarg_address, packet.completion_signal) = (arguments.cast(), completion.raw());
-        // Within one queue, a bit of the header does the work of a barrier packet.
-        let follows_kernel = dependency.is_some() && self.last_queue == Some(index);
-        // SAFETY: the contract above makes the packet valid, and its arguments stay until the next wait.
-        unsafe { queue.dispatch(packet, dependency.filter(|_| !follows_kernel), follows_kernel || exclusive) }?;
-        (self.count, self.last_queue, self.arguments_used) = (self.count + 1, Some(index), self.arguments_used + size);
+        packet.kernarg_address = arguments.cast();
+        // SAFETY: the contract above makes the packet valid. The commands keep its arguments and signals until it ends.
+        unsafe {
+            if matches!(self.last, Last::Packet { queue, .. } if queue == index) {
+                queue.dispatch(packet, None, true)?;
+                self.last = Last::Packet { queue: index, has_signal: false };
+            } else {
+                let (dependency, completion) = (self.prepare()?, Signal::new()?);
+                packet.completion_signal = completion.raw();
+                queue.dispatch(packet, dependency, exclusive)?;
+                self.push(completion, None, Last::Packet { queue: index, has_signal: true });
+            }
+        }
         Ok(())
     }
 }

@@ -67,11 +67,6 @@ impl Settings {
         })
     }
 
-    /// Whether `OMP_WAIT_POLICY` asks a thread to sleep while it waits for a GPU.
-    pub fn waits_passively() -> bool {
-        Self::spin() == Some(Duration::ZERO)
-    }
-
     /// How long a thread that waits for a GPU spins before it sleeps, by `OMP_WAIT_POLICY`. `None` if it never sleeps.
     pub fn spin() -> Option<Duration> {
         match setting::text("OMP_WAIT_POLICY").map(|policy| policy.to_ascii_lowercase()).as_deref() {

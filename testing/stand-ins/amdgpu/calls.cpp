@@ -21,14 +21,19 @@ static unsigned enter(const char *name) {
   return injected;
 }
 
-// Each `Line` gives the wrapper statics of its own.
-template <int Line, class Result, class... Arguments>
+struct Waiting : waiter {
+  explicit Waiting(hsa_signal_t awaited = {}) : waiter{nullptr, awaited} { begin_wait(this); }
+  ~Waiting() { end_wait(this); }
+};
+
+// Each `Line` gives the wrapper statics of its own. `Waits` says that ROCr itself waits for the GPU in this function.
+template <int Line, bool Waits, class Result, class... Arguments>
 static void wrap(Result (*&slot)(Arguments...), const char *function) {
   static auto real = slot;
   static auto name = function;
   slot = [](Arguments... arguments) {
-    unsigned injected = enter(name);
-    return injected ? Result(injected) : real(arguments...);
+    if (unsigned injected = enter(name)) return Result(injected);
+    return Waits ? (Waiting(), real(arguments...)) : real(arguments...);
   };
 }
 
@@ -50,23 +55,38 @@ static decltype(&hsa_signal_wait_scacquire) wait;
 // A wait that times out and is repeated counts once.
 static hsa_signal_value_t wait_counted(hsa_signal_t signal, hsa_signal_condition_t condition, hsa_signal_value_t value,
                                        uint64_t ticks, hsa_wait_state_t state) {
-  hsa_signal_value_t found = wait(signal, condition, value, ticks, state);
+  hsa_signal_value_t found = (Waiting(signal), wait(signal, condition, value, ticks, state));
+  if (found != 0) enter(state == HSA_WAIT_STATE_ACTIVE ? "unfinished spin" : "unfinished sleep");
   if (found == 0) enter("finished wait");
   return found;
 }
 
-#define WRAP(table, name) wrap<__LINE__>(api->table->name##_fn, #name)
+static decltype(&hsa_signal_load_scacquire) load;
+
+// A thread that keeps reading one signal is waiting for it.
+static hsa_signal_value_t load_watched(hsa_signal_t signal) {
+  static thread_local uint64_t last, repeats;
+  repeats = signal.handle == last ? repeats + 1 : 0, last = signal.handle;
+  hsa_signal_value_t value = load(signal);
+  if (value > 0 && repeats > 3) repeats = 0, hurry();
+  return value;
+}
+
+#define WRAP(table, name) wrap<__LINE__, false>(api->table->name##_fn, #name)
+#define WRAP_WAITING(table, name) wrap<__LINE__, true>(api->table->name##_fn, #name)
 
 extern "C" EXPORTED bool OnLoad(HsaApiTable *api, uint64_t, uint64_t, const char *const *) {
   allocate = api->amd_ext_->hsa_amd_memory_pool_allocate_fn;
   api->amd_ext_->hsa_amd_memory_pool_allocate_fn = allocate_poisoned;
   wait = api->core_->hsa_signal_wait_scacquire_fn;
   api->core_->hsa_signal_wait_scacquire_fn = wait_counted;
+  load = api->core_->hsa_signal_load_scacquire_fn;
+  api->core_->hsa_signal_load_scacquire_fn = load_watched;
   WRAP(core_, hsa_signal_create);
   WRAP(core_, hsa_signal_wait_scacquire);
   WRAP(core_, hsa_queue_create);
-  WRAP(core_, hsa_executable_load_agent_code_object);
-  WRAP(core_, hsa_executable_freeze);
+  WRAP_WAITING(core_, hsa_executable_load_agent_code_object);
+  WRAP_WAITING(core_, hsa_executable_freeze);
   WRAP(core_, hsa_executable_destroy);
   WRAP(core_, hsa_executable_get_symbol_by_name);
   WRAP(amd_ext_, hsa_amd_signal_create);
@@ -78,7 +98,7 @@ extern "C" EXPORTED bool OnLoad(HsaApiTable *api, uint64_t, uint64_t, const char
   WRAP(amd_ext_, hsa_amd_memory_unlock);
   WRAP(amd_ext_, hsa_amd_memory_async_copy);
   WRAP(amd_ext_, hsa_amd_memory_async_copy_rect);
-  WRAP(amd_ext_, hsa_amd_memory_fill);
+  WRAP_WAITING(amd_ext_, hsa_amd_memory_fill);
   WRAP(amd_ext_, hsa_amd_pointer_info);
   return true;
 }

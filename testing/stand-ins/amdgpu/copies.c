@@ -64,7 +64,7 @@ static size_t execute(struct queue *queue, const uint32_t *command) {
     case FENCE:
       __atomic_store_n((uint32_t *)reach(gpu, wide(command + 1), 4, "a signal"), command[3], __ATOMIC_SEQ_CST);
       return 4;
-    case TRAP: set_event(bits(command[1], 0, 28), true); return 2;
+    case TRAP: set_event(bits(command[1], 0, 28)); return 2;
     case POLL: return 6;
     case ATOMIC:
       __atomic_fetch_add((uint64_t *)reach(gpu, wide(command + 1), 8, "a signal"), wide(command + 3), __ATOMIC_SEQ_CST);

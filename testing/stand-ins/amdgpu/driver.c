@@ -85,8 +85,7 @@ static int serve(unsigned number, void *argument) {
     case REQUEST(CREATE_QUEUE): create_queue(argument); break;
     case REQUEST(DESTROY_QUEUE): destroy_queue(AS(destroy_queue)->queue_id); break;
     case REQUEST(CREATE_EVENT): create_event(argument); break;
-    case REQUEST(SET_EVENT): set_event(AS(set_event)->event_id, true); break;
-    case REQUEST(RESET_EVENT): set_event(AS(reset_event)->event_id, false); break;
+    case REQUEST(SET_EVENT): set_event(AS(set_event)->event_id); break;
     case REQUEST(ALLOC_MEMORY_OF_GPU): return allocate_memory(argument);
     case REQUEST(FREE_MEMORY_OF_GPU): free_memory(AS(free_memory_of_gpu)->handle); break;
     case REQUEST(MAP_MEMORY_TO_GPU): map_memory(argument, true); break;
@@ -108,6 +107,7 @@ static int serve(unsigned number, void *argument) {
     case REQUEST(SET_TRAP_HANDLER):
     case REQUEST(SET_CU_MASK):
     case REQUEST(UPDATE_QUEUE):
+    case REQUEST(RESET_EVENT):
     case REQUEST(DESTROY_EVENT):
     case REQUEST(GET_TILE_CONFIG): break;
     default: return EINVAL;

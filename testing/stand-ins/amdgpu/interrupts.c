@@ -7,7 +7,9 @@
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
-static bool is_pending[KFD_SIGNAL_EVENT_LIMIT];
+/* How often each event has been set, and how often by the thread's last wait. So it wakes all its waiters. */
+static uint32_t ages[KFD_SIGNAL_EVENT_LIMIT];
+static _Thread_local uint32_t seen_ages[KFD_SIGNAL_EVENT_LIMIT];
 static uint32_t event_count = 1, fault_event;
 static struct kfd_hsa_memory_exception_data fault;
 
@@ -18,9 +20,9 @@ void create_event(struct kfd_ioctl_create_event_args *request) {
   if (request->event_type == KFD_IOC_EVENT_MEMORY) fault_event = request->event_id;
 }
 
-void set_event(uint32_t id, bool is_set) {
+void set_event(uint32_t id) {
   pthread_mutex_lock(&mutex);
-  is_pending[id % KFD_SIGNAL_EVENT_LIMIT] = is_set;
+  ages[id % KFD_SIGNAL_EVENT_LIMIT]++;
   pthread_cond_broadcast(&changed);
   pthread_mutex_unlock(&mutex);
 }
@@ -28,7 +30,7 @@ void set_event(uint32_t id, bool is_set) {
 void report_memory_fault(int gpu, uint64_t address) {
   /* A GPU tells only the page. */
   fault = (struct kfd_hsa_memory_exception_data){{.NotPresent = 1}, address & -PAGE, FIRST_GPU_ID + gpu, 0};
-  set_event(fault_event, true);
+  set_event(fault_event);
 }
 
 void add_to_signal(hsa_signal_t handle, int64_t amount) {
@@ -36,14 +38,14 @@ void add_to_signal(hsa_signal_t handle, int64_t amount) {
   /* Its waiter may destroy the signal as soon as the value changes. */
   uint32_t event = signal->event_mailbox_ptr ? signal->event_id : 0;
   __atomic_fetch_add(&signal->value, amount, __ATOMIC_SEQ_CST);
-  if (event) set_event(event, true);
+  if (event) set_event(event);
 }
 
 static bool take_any(struct kfd_event_data *events, uint32_t count) {
   bool has_any = false;
   for (struct kfd_event_data *event = events; event < events + count; event++) {
-    if (!is_pending[event->event_id]) continue;
-    is_pending[event->event_id] = false;
+    if (seen_ages[event->event_id] == ages[event->event_id]) continue;
+    seen_ages[event->event_id] = ages[event->event_id];
     if (event->event_id == fault_event) event->memory_exception_data = fault;
     has_any = true;
   }
@@ -59,7 +61,6 @@ struct timespec from_now(long nanoseconds) {
 
 void wait_for_events(struct kfd_ioctl_wait_events_args *request) {
   struct timespec deadline = from_now(request->timeout * 1000000l);
-  wake_engine();
   pthread_mutex_lock(&mutex);
   bool has_any;
   while (!(has_any = take_any((struct kfd_event_data *)request->events_ptr, request->num_events)) &&

@@ -206,6 +206,7 @@ void run_kernel(const struct dispatch *dispatch) {
   /* A kernel may call the host, and that the driver. */
   unlock();
   if (fault_address) stop(false, fault_address);
+  if (setting("KERNEL_MS", 0)) usleep(1000 * setting("KERNEL_MS", 0));
   executor *execute = find_executor();
   catch_faults(true);
   if (!execute) run_twin(kernel->image, &launch);

@@ -1,5 +1,6 @@
 /* Queues, and the thread that works them off. It takes packets as early as HSA allows, and completes the work that is
- * ready in a random order, so that a missing dependency shows as a wrong result. */
+ * ready in a random order, so that a missing dependency shows as a wrong result. It works only for as long as a thread
+ * waits, or once work has lain for a long time, so that a missing wait shows too. */
 #define _GNU_SOURCE
 #include "stand_in.h"
 
@@ -8,13 +9,16 @@
 #include <semaphore.h>
 
 enum { MAX_QUEUES = 256, PACKET_BYTES = 64 };
-/* Nothing tells the engine of a doorbell. Until it looks, or a thread sleeps on the driver, work piles up. */
-enum { SHORTEST_SLEEP_NS = 50000, LONGEST_SLEEP_NS = 2000000 };
+/* Nothing tells the engine of a doorbell, so it looks: often while a thread waits, and seldom otherwise. Work that
+ * nobody waits for runs after some of the long sleeps. */
+enum { SHORT_SLEEP_NS = 50000, LONG_SLEEP_NS = 5000000, SLEEPS_BEFORE_OVERDUE = 4 };
 
 static struct queue queues[MAX_QUEUES];
 static int queue_count;
 static volatile uint64_t *doorbells[MAX_GPUS];
 static struct dispatch *running;
+static struct waiter *waiters;
+static bool is_overdue;
 static sem_t wake_up;
 
 amd_queue_t *hsa_queue_of(const struct queue *queue) {
@@ -23,8 +27,32 @@ amd_queue_t *hsa_queue_of(const struct queue *queue) {
 
 void set_doorbells(int gpu, uint64_t *page, size_t size) { doorbells[gpu] = memset(page, 0xff, size); }
 
-void wake_engine(void) {
+void begin_wait(struct waiter *waiter) {
+  lock();
+  waiter->next = waiters, waiters = waiter;
   if (queue_count) sem_post(&wake_up);
+  unlock();
+}
+
+void end_wait(struct waiter *waiter) {
+  lock();
+  struct waiter **link = &waiters;
+  while (*link != waiter) link = &(*link)->next;
+  *link = waiter->next;
+  unlock();
+}
+
+void hurry(void) {
+  lock();
+  is_overdue = true;
+  if (queue_count) sem_post(&wake_up);
+  unlock();
+}
+
+static bool is_awaited(void) {
+  const struct waiter *waiter = waiters;
+  while (waiter && waiter->signal.handle && ((amd_signal_t *)waiter->signal.handle)->value <= 0) waiter = waiter->next;
+  return waiter;
 }
 
 static bool is_running(const struct queue *queue) {
@@ -97,21 +125,25 @@ static bool step(unsigned *seed) {
 static bool has_work(void) {
   const struct queue *queue = queues;
   while (queue < queues + queue_count && !(queue->is_live && *queue->read_index < *queue->write_index)) queue++;
-  return queue < queues + queue_count;
+  return running || queue < queues + queue_count;
 }
 
 static void *run_engine(void *unused) {
   unsigned seed = setting("SEED", 1);
   current_call = "the GPU";
-  for (long pause = SHORTEST_SLEEP_NS;; pause += pause < LONGEST_SLEEP_NS ? pause / 16 : 0) {
+  for (long pause = SHORT_SLEEP_NS, sleeps = 0;;) {
     struct timespec until = from_now(pause);
-    sem_clockwait(&wake_up, CLOCK_MONOTONIC, &until);
+    bool has_slept_long = sem_clockwait(&wake_up, CLOCK_MONOTONIC, &until) && pause == LONG_SLEEP_NS;
     lock();
-    if (has_work()) {
+    sleeps = has_work() && !is_awaited() ? sleeps + has_slept_long : 0;
+    is_overdue |= sleeps >= SLEEPS_BEFORE_OVERDUE;
+    if (has_work() && (is_overdue || is_awaited())) {
       expose_vram(true);
-      while (step(&seed)) pause = SHORTEST_SLEEP_NS;
+      while ((is_overdue || is_awaited()) && step(&seed)) sleeps = 0;
       expose_vram(false);
     }
+    is_overdue = false;
+    pause = is_awaited() ? SHORT_SLEEP_NS : LONG_SLEEP_NS;
     unlock();
   }
   return unused;

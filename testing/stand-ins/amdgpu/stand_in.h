@@ -57,7 +57,7 @@ void *reach(int gpu, uint64_t address, size_t size, const char *what);
 /* ---- interrupts.c: the driver's events. They have a lock of their own. ---- */
 
 void create_event(struct kfd_ioctl_create_event_args *request);
-void set_event(uint32_t id, bool is_set);
+void set_event(uint32_t id);
 void wait_for_events(struct kfd_ioctl_wait_events_args *request);
 /* On the monotonic clock. */
 struct timespec from_now(long nanoseconds);
@@ -94,8 +94,17 @@ void create_queue(struct kfd_ioctl_create_queue_args *request);
 void destroy_queue(uint32_t id);
 void set_doorbells(int gpu, uint64_t *page, size_t size);
 amd_queue_t *hsa_queue_of(const struct queue *queue);
-/* Ends the engine's sleep. */
-void wake_engine(void);
+
+/* A thread that waits for the GPU. Without a signal it waits for all work. */
+struct waiter {
+  struct waiter *next;
+  hsa_signal_t signal;
+};
+
+void begin_wait(struct waiter *waiter);
+void end_wait(struct waiter *waiter);
+/* Lets the work run that is queued by now, for a thread that polls. */
+void hurry(void);
 
 /* ---- copies.c ---- */
 

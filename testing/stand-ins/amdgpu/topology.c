@@ -37,7 +37,8 @@ static void describe_gpu(FILE *file, int gpu) {
   fprintf(file, "location_id %d\ndrm_render_minor %d\n", (gpu + 1) << 8, 128 + gpu);
   fprintf(file, "unique_id %lu\nhive_id %ld\n", 0x123456789abcde0ul + (setting("PARTITIONS", 0) ? 0 : gpu),
           setting("PEERS", 1));
-  fputs("cpu_cores_count 0\nsimd_id_base 2147487744\nmax_waves_per_simd 8\nlds_size_in_kb 64\nwave_front_size 64\n"
+  fprintf(file, "wave_front_size %ld\n", setting("WAVEFRONT", 64));
+  fputs("cpu_cores_count 0\nsimd_id_base 2147487744\nmax_waves_per_simd 8\nlds_size_in_kb 64\n"
         "array_count 2\nsimd_arrays_per_engine 1\nsimd_per_cu 4\nmax_slots_scratch_cu 32\nvendor_id 4098\nnum_xcc 1\n"
         "num_sdma_engines 2\nnum_sdma_xgmi_engines 0\nnum_sdma_queues_per_engine 8\nnum_cp_queues 24\n"
         "max_engine_clk_fcompute 1700\nfw_version 150\nsdma_fw_version 20\n",

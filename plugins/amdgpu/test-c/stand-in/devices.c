@@ -48,6 +48,19 @@ CASE(between_devices) {
   EXPECT(memcmp(values, back, BYTES), 0);
 }
 
+// Only the first GPU reaches both sides of the last copy, so the engine of the second must not get it.
+// ENV: HSA_DISABLE_FRAGMENT_ALLOCATOR=1
+CASE(copy_from_memory_that_another_gpu_has_opened) {
+  enum { WORDS = 1 << 20, BYTES = WORDS * sizeof(int) };
+  int *values = sequence(WORDS, 3), *back = zeroed_ints(WORDS);
+  char *here = omp_target_alloc(BYTES, 0), *there = omp_target_alloc(BYTES, 1), *closed = omp_target_alloc(BYTES, 0);
+  EXPECT(omp_target_memcpy(here, values, BYTES, 0, 0, 0, HOST), 0);
+  EXPECT(omp_target_memcpy(there, here, BYTES, 0, 0, 1, 0), 0);
+  EXPECT(omp_target_memcpy(closed, there, BYTES, 0, 0, 0, 0), 0);
+  EXPECT(omp_target_memcpy(back, closed, BYTES, 0, 0, HOST, 0), 0);
+  EXPECT(memcmp(values, back, BYTES), 0);
+}
+
 int global[4];
 #pragma omp declare target(global)
 

@@ -65,4 +65,14 @@ CASE(like_llvm_bare) {
   ran = 1;
   CHECK(ran);
 }
+
+// ROCr 7 reports a grid of at most 65,535 along y and z, which is less than the GPU's limit on threads.
+// ENV: AMDGPU_STAND_IN_TRACE=/dev/stdout
+// STDOUT: grid 1,300,100, block 1,256,1
+CASE(many_teams_along_y_and_z) {
+  int ran = 0;
+#pragma omp target teams ompx_bare num_teams(1, 300, 100) thread_limit(1, 256, 1) map(from : ran)
+  ran = !omp_is_initial_device();
+  CHECK(ran);
+}
 #endif

@@ -14,6 +14,7 @@ pub(crate) use server::Server;
 use crate::{Driver, Global, Limits, Module, image};
 use omptarget_sdk::{Error, MemoryKind, Result};
 use port::Ports;
+use std::ffi::CStr;
 
 /// Gives device memory for a kernel's `malloc`. It runs on the server's thread, and must not wait for the GPU.
 pub type Allocator = Box<dyn Fn(usize) -> Result<usize> + Send + Sync>;
@@ -24,9 +25,18 @@ const LOCK_BYTES: usize = MOST_PORTS as usize / 8;
 /// The fields before a client's locks: up to LLVM 22, and from 23 on, which adds a doorbell.
 const FIELD_BYTES: [usize; 2] = [40, 48];
 
+pub const CLIENT: &CStr = c"__llvm_rpc_client";
+/// LLVM 19 names only this.
+const CLIENT_POINTER: &CStr = c"__llvm_libc_rpc_client";
+
+/// Whether an image with these symbols may call the host.
+pub fn has_client(symbols: &[&[u8]]) -> bool {
+    [CLIENT, CLIENT_POINTER].iter().any(|name| symbols.contains(&name.to_bytes()))
+}
+
 /// The fields of the image's client, if it has one.
 fn find_client(module: &impl Module) -> Result<Option<Global>> {
-    if let Some(Global { address, size }) = module.global(c"__llvm_rpc_client")? {
+    if let Some(Global { address, size }) = module.global(CLIENT)? {
         let fields = FIELD_BYTES.into_iter().find(|fields| size > *fields && (size - fields) % LOCK_BYTES == 0);
         let unknown = || {
             Error::new(format_args!(
@@ -35,9 +45,7 @@ fn find_client(module: &impl Module) -> Result<Option<Global>> {
         };
         return Ok(Some(Global { address, size: fields.ok_or_else(unknown)? }));
     }
-    // LLVM 19 names only a pointer to it.
-    let pointer = c"__llvm_libc_rpc_client";
-    let client = module.global(pointer)?.map(|_| image::read_pointer(module, pointer)).transpose()?;
+    let client = module.global(CLIENT_POINTER)?.map(|_| image::read_pointer(module, CLIENT_POINTER)).transpose()?;
     Ok(client.map(|address| Global { address: address as usize, size: FIELD_BYTES[0] }))
 }
 
