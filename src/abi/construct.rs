@@ -8,7 +8,7 @@ use crate::{
     base::{Error, Site},
     device::{Device, Target},
     events::{self, Caller, ConstructKind},
-    exec::{Launch, Report, Work, Workspace},
+    exec::{Launch, Report, Work, Workspace, routines},
 };
 
 /// A thread does not keep lists that have grown past this many items.
@@ -46,7 +46,8 @@ pub unsafe fn run(caller: Caller, device: &'static Device, work: Work<impl Launc
         #[inline(always)]
         |workspace| {
             // SAFETY: the arrays are a compiler's, and outlive this call.
-            let simple = unsafe { raw.as_simple(work.kind(), caller.site) }.filter(|_| !events::is_active());
+            let simple = unsafe { raw.as_simple(work.kind(), caller.site) }
+                .filter(|_| !events::is_active() && !device.tracker().is_complete);
             if !simple.is_some_and(
                 #[inline(always)]
                 |simple| workspace.run::<false>(device, &work, simple.items(&mut [0; MOST_IN_PLACE])),
@@ -81,6 +82,9 @@ pub unsafe fn run_decoded(
         run_list(workspace, device, work, &mut clauses);
     }
     if kind == ConstructKind::EnterData && (!caller.nowait || clauses.asks_for_addresses()) {
+        if clauses.asks_for_addresses() {
+            routines::expose_returned(device, &clauses.items, &workspace.plan);
+        }
         // SAFETY: the clauses are these arrays', and this thread has just entered them with the plan.
         unsafe { raw.open_region(&clauses, &workspace.plan) };
     }
@@ -93,8 +97,10 @@ pub unsafe fn run_decoded(
 /// A list can enclose its overlapping items, so it is always carried out.
 #[inline(never)]
 pub(super) fn run_list(workspace: &mut Workspace, device: &'static Device, work: &Work, clauses: &mut Clauses) {
-    match events::is_active() {
-        true => workspace.run::<true>(device, work, clauses.as_items()),
-        false => workspace.run::<false>(device, work, clauses.as_items()),
+    match (device.tracker().is_complete, events::is_active()) {
+        (false, false) => workspace.run::<false>(device, work, clauses.as_items()),
+        (false, true) => workspace.run::<true>(device, work, clauses.as_items()),
+        (true, false) => workspace.run_ahead::<false>(device, work, clauses.as_items()),
+        (true, true) => workspace.run_ahead::<true>(device, work, clauses.as_items()),
     };
 }

@@ -5,18 +5,19 @@
 //! only the device's destructors run.
 //!
 //! libomp's destructor dismisses its helper threads and then waits for their tasks, so exit first waits for those.
+//! Then it ends run-ahead, since a driver may shut down in any later handler.
 //!
 //! If a kernel or a callback has called `exit`, its construct never ends. A construct in an exit handler that waits for
 //! it abandons it (`exec/exit.rs`), and libomp's destructor, which may wait for it too, is skipped.
 
 use super::libomp;
 use crate::{
-    device::{Binary, device_table, registry},
+    device::{Binary, Device, device_table, registry},
     events::{self, Event},
     exec,
 };
 use std::{
-    cell::Cell,
+    cell::{Cell, LazyCell},
     ffi::{c_int, c_void},
     ptr,
     sync::atomic::{AtomicBool, Ordering},
@@ -34,13 +35,20 @@ pub fn has_begun() -> bool {
 }
 
 fn begin() {
-    if !HAS_BEGUN.swap(true, Ordering::Relaxed) && libomp::may_have_helpers() {
-        if exec::exit::has_interrupted_work() {
+    if HAS_BEGUN.swap(true, Ordering::Relaxed) {
+        return;
+    }
+    let (has_helpers, is_interrupted) = (libomp::may_have_helpers(), LazyCell::new(exec::exit::has_interrupted_work));
+    if has_helpers {
+        if *is_interrupted {
             libomp::skip_destructor()
         } else {
             libomp::wait_for_children()
         };
     }
+    device_table::started()
+        .filter(|device| device.tracker().is_complete && !*is_interrupted)
+        .for_each(Device::end_run_ahead);
 }
 
 /// Makes exit begin here before any handler runs that has been registered so far. Handlers run newest first.

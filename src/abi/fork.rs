@@ -1,6 +1,6 @@
 //! `fork`.
 //!
-//! The forking thread first waits until no other thread is opening a plugin, starting a device, or loading an image
+//! The forking thread first finishes what run-ahead has left queued, and waits until no other thread is opening a plugin, starting a device, or loading an image
 //! (`base::fork`). Then it takes every lock of the core, so the child finds each structure whole. The child forgets the
 //! constructs that other threads were in. It keeps the devices whose state is the process's memory, and refuses the
 //! rest.
@@ -28,6 +28,7 @@ thread_local! {
 
 /// Takes the locks in the order in which other threads nest them.
 extern "C" fn lock_all() {
+    device_table::started().for_each(|device| device.finish_backlog());
     let mut guards: Vec<Box<dyn Any>> = vec![Box::new((fork::freeze(), device_table::freeze()))];
     let devices: Vec<_> = device_table::started().collect();
     guards.extend(devices.iter().map(|device| device.freeze()));

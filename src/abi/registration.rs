@@ -2,7 +2,7 @@
 
 use super::{decode, exit, libomp, ompt, source, undeferred};
 use crate::{
-    base::{Policy, READER, SETTINGS, fork},
+    base::{Policy, READER, RunAhead, SETTINGS, fork},
     device::{self, Binary, device_table, discovery, registry},
     events::{self, Event},
     exec,
@@ -39,6 +39,9 @@ fn set_up(event: &Event<'_>) {
         Event::DeviceStarted { .. } => {
             exec::watch_for_faults();
             ompt::connect();
+            if SETTINGS.run_ahead != RunAhead::Off {
+                exit::watch();
+            }
         }
         Event::ImageLoaded { .. } => exit::watch(),
         _ => {}

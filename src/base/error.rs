@@ -50,6 +50,10 @@ pub enum Cause {
     Device { device: i32, action: &'static str, reason: String, fault_address: Option<usize> },
     #[error("kernel {kernel} failed on device {device}: {}{reason}", .action.map(|action| format!("it failed to {action}: ")).unwrap_or_default())]
     Kernel { kernel: String, device: i32, action: Option<&'static str>, reason: String, fault_address: Option<usize> },
+    #[error(
+        "{failure}; kernels in flight: {kernels}; run with LIBOMPTARGET_RUN_AHEAD=0 to find the construct that fails"
+    )]
+    LateFault { failure: String, kernels: String },
 }
 
 fn valid_devices(count: usize) -> String {

@@ -12,5 +12,5 @@ mod source;
 pub(crate) mod stack;
 
 pub use error::{Cause, Error, Result, Span, fatal};
-pub(crate) use settings::{Policy, SETTINGS, or_warn};
+pub(crate) use settings::{Policy, RunAhead, SETTINGS, or_warn};
 pub use source::{Location, Name, READER, Reader, Site, Variable};

@@ -17,6 +17,16 @@ pub enum Policy {
     Disabled,
 }
 
+/// `LIBOMPTARGET_RUN_AHEAD`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum RunAhead {
+    #[default]
+    Off,
+    On,
+    /// Also on memory whose device address the program holds.
+    All,
+}
+
 pub struct Settings {
     pub policy: Policy,
     pub plugin_folders: Vec<PathBuf>,
@@ -32,6 +42,7 @@ pub struct Settings {
     pub sets_helper_threads: bool,
     /// Drivers start when a binary registers, not at the first offload.
     pub start_early: bool,
+    pub run_ahead: RunAhead,
 }
 
 /// The folder of this library's file, where the plugins and the listeners are.
@@ -47,6 +58,14 @@ fn policy() -> Setting<Policy> {
         _ => None,
     };
     setting::read("OMP_TARGET_OFFLOAD", || "mandatory, disabled or default".into(), parse)
+}
+
+fn run_ahead() -> Setting<RunAhead> {
+    let parse = |text: &str| match setting::parse_switch(text) {
+        Some(is_on) => Some(if is_on { RunAhead::On } else { RunAhead::Off }),
+        None => (text == "all").then_some(RunAhead::All),
+    };
+    setting::read("LIBOMPTARGET_RUN_AHEAD", || "0, 1 or all".into(), parse)
 }
 
 /// First read while `fork` is postponed, so that no child inherits it half read.
@@ -65,5 +84,6 @@ pub static SETTINGS: Lazy<Settings> = Lazy::new(|| Settings {
         .into_iter()
         .any(|name| setting::text(name).is_some()),
     start_early: or_warn(setting::switch("LIBOMPTARGET_START_EARLY")).unwrap_or(false),
+    run_ahead: or_warn(run_ahead()).unwrap_or_default(),
     dump_entries: or_warn(setting::switch("OMPTARGET_DUMP_OFFLOAD_ENTRIES")).unwrap_or(false),
 });

@@ -126,6 +126,10 @@ impl Slot {
         self.uid.get_or_init(|| Box::new(CString::new(self.info.uid()).unwrap_or_default()))
     }
 
+    pub(super) fn device(&self) -> Option<&Device> {
+        self.device.get()?.as_ref().ok()
+    }
+
     pub fn start(&'static self) -> Result<&'static Device> {
         fork::postponed(|| {
             let count = COUNT.load(Ordering::Acquire) as i32;

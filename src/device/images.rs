@@ -154,6 +154,7 @@ impl Device {
         state.kernels.extend(module.kernels.iter().map(|&(key, kernel)| ((key, id), kernel)));
         state.loaded.insert(id, Loaded { binary: Arc::clone(&binary), module: Ok(module) });
         drop(state);
+        self.track_variables(variables, true);
         let (device, image) = (self.number(), &*binary.images[index].bytes);
         log::debug!("device {device} has loaded image {index} of the binary at {:#x}", binary.range.start);
         events::send(&Event::ImageLoaded { device, binary: binary.descriptor, image, variables });
@@ -166,6 +167,7 @@ impl Device {
         self.images().state.lock().loaded.remove(&id);
         let Some(module) = module else { return };
         module.unmap_variables(self);
+        self.track_variables(&module.variables, false);
         let (device, variables) = (self.number(), &module.variables);
         log::debug!("device {device} unloads the binary at {:#x}", binary.range.start);
         events::emit(|| Event::ImageUnloaded { device, binary: binary.descriptor, variables });
@@ -202,7 +204,13 @@ impl Device {
     pub fn kernel(&self, region: usize) -> Result<Kernel> {
         let state = self.images().state.lock();
         let found = state.find(region).map(|(_, kernel)| kernel);
-        found.filter(|kernel| kernel.handle != 0).ok_or_else(|| state.explain_missing(self.number(), region))
+        let kernel = found.filter(|it| it.handle != 0).ok_or_else(|| state.explain_missing(self.number(), region))?;
+        drop(state);
+        // SAFETY: the handle is a loaded image's, and a library is not closed while its kernels are launched.
+        Ok(Kernel {
+            calls_host: self.tracker().is_complete && unsafe { self.driver().calls_host(kernel.handle) },
+            ..kernel
+        })
     }
 }
 

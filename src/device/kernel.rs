@@ -12,6 +12,8 @@ pub struct Kernel {
     pub conventions: Conventions,
     /// Its launches need `exchange_replicas` before and after.
     pub has_replicas: bool,
+    /// It is asked only for run-ahead.
+    pub calls_host: bool,
 }
 
 /// The fields of the plugin interface's `__tgt_launch` that describe the grid.

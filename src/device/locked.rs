@@ -75,6 +75,10 @@ impl LockedRanges {
         Some(outcome)
     }
 
+    pub fn contains(&self, address: usize) -> bool {
+        self.0.lock().range(..=address).next_back().is_some_and(|(_, locked)| address < locked.end)
+    }
+
     pub(super) fn freeze(&self) -> Guard<'_, Ranges> {
         self.0.lock()
     }

@@ -11,6 +11,7 @@ mod module;
 pub mod plugin;
 pub mod registry;
 mod replicas;
+pub mod run_ahead;
 mod selection;
 mod selector;
 mod started;

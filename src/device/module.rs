@@ -41,6 +41,8 @@ impl Module {
         if binary.entries.is_empty() && !device.driver().plugin.wants_empty_images() {
             return Ok(module);
         }
+        // Its constructors may use another image's variables.
+        device.finish_backlog();
         let mut description = Box::new(PluginImage(binary.plugin_image(image)));
         let (table, addresses) = device.driver().load(&mut description.0, binary.entries.len())?;
         module.handles = Some((description, table));
@@ -58,7 +60,7 @@ impl Module {
             let variable = |host: Range<usize>, device| Mapping::permanent(host, device, name, Origin::Image);
             if entry.size == 0 && flags & (ffi::TGT_ENTRY_CONSTRUCTOR | ffi::TGT_ENTRY_DESTRUCTOR) == 0 {
                 let (device, conventions) = (device.number(), image.conventions);
-                self.kernels.push((host, Kernel { handle: address, device, name, conventions, has_replicas: false }));
+                self.kernels.push((host, Kernel { handle: address, device, name, conventions, ..Kernel::default() }));
             } else if address == 0 || host == 0 {
                 // The compiler drops what no device code uses.
             } else if flags & ffi::TGT_ENTRY_CONSTRUCTOR != 0 {
@@ -135,6 +137,7 @@ impl Module {
         if !device.is_usable() {
             return;
         }
+        device.finish_backlog();
         drop(self.replicas.restore(device));
         self.destructors.iter().rev().for_each(|&destructor| drop(run_alone(device, destructor)));
         if let Some((_description, table)) = self.handles {

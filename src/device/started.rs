@@ -5,9 +5,10 @@ use super::{
     discovery::DeviceInfo,
     images::Images,
     locked::LockedRanges,
-    memory::{Layout, Memory, MemoryKind, Pools},
+    memory::{Freed, Layout, Memory, MemoryKind, Pools, Quarantine},
     plugin::{Driver, Properties},
     registry,
+    run_ahead::Tracker,
 };
 use crate::{
     base::{Cause, Result, SETTINGS},
@@ -30,6 +31,8 @@ pub struct Device {
     sharing: Sharing,
     always_attach: bool,
     pools: Pools,
+    quarantine: Quarantine,
+    tracker: Tracker,
     images: Images,
     locked: LockedRanges,
     inherited_by_fork: AtomicBool,
@@ -39,15 +42,18 @@ impl Device {
     pub(super) fn start(slot: &'static Slot, count: i32) -> Result<Self> {
         let DeviceInfo { plugin, index, properties } = slot.info.clone();
         plugin.set_requires(registry::requires());
+        let driver = Driver::start(plugin, index, slot.number, count)?;
         Ok(Self {
             number: slot.number,
             slot,
-            driver: Driver::start(plugin, index, slot.number, count)?,
             table: Table::default(),
             layout: Layout::of(&properties),
             sharing: if properties.is_zero_copy { Sharing::ZeroCopy } else { Sharing::Separate },
             always_attach: SETTINGS.always_attach,
-            pools: Pools::new(&properties),
+            pools: Pools::new(&properties, &driver),
+            quarantine: Quarantine::default(),
+            tracker: Tracker::new(slot.number, &driver, &properties),
+            driver,
             properties,
             images: Images::default(),
             locked: LockedRanges::default(),
@@ -58,6 +64,20 @@ impl Device {
     #[inline]
     pub fn number(&self) -> i32 {
         self.number
+    }
+
+    /// The same device, which lives for ever.
+    pub(super) fn started(&self) -> &'static Self {
+        self.slot.device().expect("a device is used only once it has started")
+    }
+
+    #[inline]
+    pub fn tracker(&self) -> &Tracker {
+        &self.tracker
+    }
+
+    pub(crate) fn quarantine(&self) -> &Quarantine {
+        &self.quarantine
     }
 
     pub(super) fn info(&self) -> &DeviceInfo {
@@ -101,11 +121,23 @@ impl Device {
 
     #[inline]
     pub(crate) fn memory(&self, kind: MemoryKind) -> Memory<'_> {
-        self.pools.memory(kind, &self.driver)
+        self.pools.memory(kind, self)
+    }
+
+    /// Frees the storage of mappings that have ended.
+    #[inline]
+    pub(crate) fn free(&self, arena: usize, storage: impl Iterator<Item = Storage>) {
+        if !self.tracker.has_nodes() {
+            return self.free_now(arena, storage);
+        }
+        let (hidden, mut exposed) = self.tracker.forget(storage);
+        let unguarded = exposed.extract_if(.., |_| !self.driver.can_synchronize_device());
+        self.free_now(arena, hidden.into_iter().chain(unguarded));
+        exposed.into_iter().for_each(|storage| self.free_after_other_libraries(Freed::Mapping(storage)));
     }
 
     #[inline]
-    pub(crate) fn free(&self, arena: usize, storage: impl Iterator<Item = Storage>) {
+    pub(super) fn free_now(&self, arena: usize, storage: impl Iterator<Item = Storage>) {
         let memory = self.memory(MemoryKind::Device);
         let mut allocator = memory.pool.allocator(arena, &memory);
         for storage in storage {
@@ -117,6 +149,7 @@ impl Device {
     pub fn give_back_memory(&self) {
         if self.is_usable() {
             self.free(0, self.table.give_back().into_iter());
+            self.empty_quarantine();
             MemoryKind::ALL.into_iter().map(|kind| self.memory(kind)).for_each(|memory| memory.pool.drain(&memory));
         }
     }
@@ -144,10 +177,10 @@ impl Device {
 
     /// Takes all locks but the pools', for `fork`.
     pub fn freeze(&'static self) -> Box<dyn Any> {
-        let (locked, images) = (self.locked.freeze(), self.images.freeze());
+        let first = (self.tracker.shared.lock(), self.quarantine.freeze(), self.locked.freeze(), self.images.freeze());
         let mut view = self.table.view();
         view.take_all();
-        Box::new((locked, images, view))
+        Box::new((first, view))
     }
 
     pub fn freeze_pools(&'static self) -> Box<dyn Any> {

@@ -4,6 +4,7 @@ use super::{
     Device, MemoryKind,
     memory::staging::{Content, Cursor, Runs},
     plugin::Queue,
+    run_ahead,
 };
 use crate::{
     base::{Cause, Error, Result, Span, host_memory},
@@ -35,6 +36,8 @@ pub struct Transfers {
     room: Range<usize>,
     /// The host's share of each download, the oldest first.
     deliveries: VecDeque<HostCopy>,
+    /// The program goes on before the wait, so no copy may refer to its memory.
+    outlasts_call: bool,
 }
 
 struct Buffer {
@@ -89,6 +92,15 @@ pub fn check_host_range(begin: usize, size: usize) -> Result<()> {
 }
 
 impl Mover<'_> {
+    /// The size of a buffer for small transfers, or 0 if they are not staged.
+    #[inline]
+    fn staging_bytes(&self) -> usize {
+        match self.device.properties().staging_bytes {
+            0 if self.state.outlasts_call => MAX_STAGED_BYTES / MAX_BUFFERS,
+            bytes => bytes,
+        }
+    }
+
     /// The plan's addresses are valid while it has its pins, and the caller waits before it unpins them.
     pub fn transfer(&mut self, direction: u32, plan: &Plan, items: &dyn Items) -> Result<()> {
         let (transfers, strided) = if direction == TGT_TO_DEVICE {
@@ -96,7 +108,7 @@ impl Mover<'_> {
         } else {
             (&plan.downloads, &plan.strided_downloads)
         };
-        let is_staged = self.device.properties().staging_bytes != 0;
+        let is_staged = self.staging_bytes() != 0;
         let about = |error: Error, transfer: &Transfer| error.about(items.get(transfer.item as usize).name);
         if plan.bytes >= SMALLEST_CHECKED || is_staged {
             transfers.iter().try_for_each(|it| check_host_range(it.host, it.size).map_err(|error| about(error, it)))?;
@@ -153,9 +165,8 @@ impl Mover<'_> {
     }
 
     fn must_stage(&self, host: usize, Rows { width, count, pitch }: Rows) -> bool {
-        self.device.properties().wants_pinned_copies
-            && width * count != 0
-            && !self.device.driver().is_pinned(host, (count - 1) * pitch + width)
+        let is_pinned = || self.device.driver().is_pinned(host, (count - 1) * pitch + width);
+        width * count != 0 && (self.state.outlasts_call || self.device.properties().wants_pinned_copies && !is_pinned())
     }
 
     /// In pieces, each of which is a group of whole rows or a part of one long row.
@@ -200,7 +211,7 @@ impl Mover<'_> {
 
     #[inline(never)]
     fn staged(&mut self, direction: u32, plan: &Plan) -> Result<()> {
-        let buffer_bytes = self.device.properties().staging_bytes;
+        let buffer_bytes = self.staging_bytes();
         let mut runs = mem::take(&mut self.state.runs);
         if direction == TGT_TO_DEVICE {
             runs.of_uploads(plan, buffer_bytes)
@@ -262,7 +273,7 @@ impl Mover<'_> {
     }
 
     fn next_buffer(&mut self, direction: u32, size: usize) -> Result<()> {
-        let (bytes, most) = match self.device.properties().staging_bytes {
+        let (bytes, most) = match self.staging_bytes() {
             bytes if bytes < size => (PIECE_BYTES, MAX_PIECES),
             bytes => (bytes, MAX_STAGED_BYTES.div_ceil(bytes).clamp(2, MAX_BUFFERS)),
         };
@@ -303,6 +314,10 @@ impl Mover<'_> {
         Ok(memory.clone())
     }
 
+    pub fn outlasts_call(&self) -> bool {
+        self.state.outlasts_call
+    }
+
     /// Whether all that was queued has reached its place.
     #[inline]
     pub fn is_idle(&self) -> bool {
@@ -336,5 +351,41 @@ impl Mover<'_> {
         }
         *room = 0..0;
         outcome
+    }
+}
+
+// SAFETY: a plugin's queue may pass between threads, and the copies' pointers are only handed to the plugin.
+unsafe impl Send for Transfers {}
+
+impl run_ahead::Queue for Mover<'_> {
+    type Contents = Transfers;
+
+    fn contents(&mut self) -> &mut Transfers {
+        self.state
+    }
+
+    fn is_idle(&self) -> bool {
+        self.is_idle()
+    }
+
+    fn set_outlasts_call(&mut self, outlasts: bool) {
+        self.state.outlasts_call = outlasts;
+        if !outlasts && !self.state.queue.queue.is_null() {
+            self.device.driver().flush(&mut self.state.queue);
+        }
+    }
+
+    fn record_event(&mut self, event: &mut usize) -> Result<()> {
+        // SAFETY: the backlog's event is 0 or comes from here, and is never destroyed.
+        unsafe { self.device.driver().record_event(event, &mut self.state.queue) }
+    }
+
+    fn wait_event(&mut self, event: usize) -> Result<()> {
+        // SAFETY: the backlog has recorded the event, which is never destroyed.
+        unsafe { self.device.driver().follow_event(event, &mut self.state.queue) }
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        self.wait()
     }
 }

@@ -12,13 +12,17 @@ use once_cell::race::OnceBox;
 use std::{error::Error, mem::ManuallyDrop, ptr, slice};
 
 /// Each listener's name, and the variable that asks for it.
-const KNOWN: [(&str, &str); 2] = [("check", "LIBOMPTARGET_CHECK"), ("profile", "LIBOMPTARGET_PROFILE")];
+const KNOWN: [(&str, &str); 2] = [("check", "LIBOMPTARGET_CHECK"), ("profile", PROFILE)];
+const PROFILE: &str = "LIBOMPTARGET_PROFILE";
 
 static CONNECTED: OnceBox<Vec<Callback>> = OnceBox::new();
 
+/// Each variable holds a file's name, so only a blank or a word such as `off` turns it off.
+fn is_wanted(variable: &'static str) -> bool {
+    matches!(setting::switch(variable), Ok(Some(true)) | Err(_))
+}
+
 pub fn start() {
-    // Each variable holds a file's name, so only a blank or a word such as `off` turns it off.
-    let is_wanted = |variable| matches!(setting::switch(variable), Ok(Some(true)) | Err(_));
     let connected: Vec<Callback> = (KNOWN.into_iter().filter(|(_, variable)| is_wanted(variable)))
         .filter_map(|(name, variable)| {
             connect(name)
@@ -42,6 +46,11 @@ fn connect(name: &str) -> Result<Option<Callback>, String> {
         *library.get::<Connect>(listener::connect_symbol!()).map_err(explain)?
     };
     Ok(connect(&RUNTIME))
+}
+
+/// Whether the profiler is on, which counts the waits that run-ahead would remove.
+pub fn counts_waits() -> bool {
+    exist() && is_wanted(PROFILE)
 }
 
 pub fn exist() -> bool {

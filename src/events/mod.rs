@@ -13,7 +13,7 @@ use crate::{
     base::{Error, Name, Site},
     map::{Item, Mapping, Reference, Rows, Table},
 };
-use omptarget_listener::CompilerFault;
+use omptarget_listener::{CompilerFault, Wait};
 use once_cell::race::OnceRef;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -77,6 +77,8 @@ pub enum Event<'a> {
     /// About a list item of the construct that has just begun.
     Miscompiled { device: i32, caller: Caller, fault: CompilerFault, variable: Name },
     ConstructEnded { device: i32, caller: Caller, kind: ConstructKind },
+    /// The construct or routine has waited for the device. Without a cause, run-ahead would have removed that wait.
+    Waited { device: i32, caller: Caller, cause: Option<Wait>, variable: Name },
     /// The items have their mappings, and nothing has been copied in. New storage has `Flags::STORED`.
     Entered { device: i32, caller: Caller, items: &'a [Item], references: &'a [Reference] },
     /// The counts are lowered, and nothing has been copied out. What is about to go has a `Flags::FREES_STORAGE` bit.

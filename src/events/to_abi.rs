@@ -103,6 +103,11 @@ pub fn with_event(event: &Event<'_>, deliver: &dyn Fn(&api::Event<'_>)) {
             (device, caller, Kind::Miscompiled { fault, variable: name(variable) })
         }
         Event::ConstructEnded { device, caller, kind } => (device, caller, Kind::ConstructEnded(kind)),
+        Event::Waited { device, caller, cause, variable } => (
+            device,
+            caller,
+            cause.map_or(Kind::WaitedNeedlessly, |cause| Kind::Waited { cause, variable: name(variable) }),
+        ),
         Event::Entered { device, caller, items, references } => {
             return with_clauses(items, references, &|clauses| send(device, caller, Kind::Entered(clauses)));
         }

@@ -2,6 +2,7 @@
 
 use super::{
     protocol::{Backend, Step},
+    run_ahead::HasQueue,
     trace,
 };
 use crate::{
@@ -97,5 +98,14 @@ impl<I: Items, const OBSERVED: bool> Backend<I> for OnDevice<'_, OBSERVED> {
         if OBSERVED {
             trace::step(self.mover.device, *self.caller, step, plan, &items.to_list());
         }
+    }
+}
+
+impl<'a, const OBSERVED: bool> HasQueue for OnDevice<'a, OBSERVED> {
+    type Queue = Mover<'a>;
+
+    #[inline]
+    fn queue(&mut self) -> &mut Mover<'a> {
+        &mut self.mover
     }
 }

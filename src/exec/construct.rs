@@ -1,12 +1,21 @@
 //! A construct on a real device: its events, its kernel and the report of its failure.
 
-use super::{Report, backend::OnDevice, fault, protocol::Construct, trace, workspace::Workspace};
+use super::{
+    Report,
+    backend::OnDevice,
+    fault,
+    protocol::{Backend, Construct},
+    run_ahead::{KernelFacts, RunAhead},
+    trace,
+    workspace::Workspace,
+};
 use crate::{
     base::Result,
-    device::{Device, Geometry, Kernel, transfer::Mover},
+    device::{Device, Geometry, Kernel, run_ahead::Launched, transfer::Mover},
     events::{self, Caller, ConstructKind, Event},
-    map::{Items, Plan, Planner, Stop},
+    map::{Items, Plan, Planner, Sharing, Stop},
 };
+use omptarget_listener::Wait;
 
 /// Where a kernel takes the pointer to its launch environment, which the plugin fills in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,6 +83,34 @@ impl<L: Launch> Work<L> {
     }
 }
 
+/// A backend whose work ends on a real device.
+trait Launcher<'a, const OBSERVED: bool> {
+    fn launch(&mut self, launch: impl FnOnce(&mut OnDevice<'a, OBSERVED>) -> Result<()>) -> Result<()>;
+    /// Tells the listeners why the construct has waited, if that is known.
+    fn report_wait(&self) {}
+}
+
+impl<'a, const OBSERVED: bool> Launcher<'a, OBSERVED> for OnDevice<'a, OBSERVED> {
+    #[inline(always)]
+    fn launch(&mut self, launch: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        launch(self)
+    }
+}
+
+impl<'a, const OBSERVED: bool> Launcher<'a, OBSERVED> for RunAhead<'a, OnDevice<'a, OBSERVED>> {
+    fn launch(&mut self, launch: impl FnOnce(&mut OnDevice<'a, OBSERVED>) -> Result<()>) -> Result<()> {
+        self.launch(launch)
+    }
+
+    fn report_wait(&self) {
+        if let Some(reason) = self.outcome() {
+            let (cause, variable) = (reason.map(|it| it.cause), reason.map(|it| it.variable).unwrap_or_default());
+            let (device, caller) = (self.inner.mover.device.number(), *self.inner.caller);
+            events::emit(|| Event::Waited { device, caller, cause, variable });
+        }
+    }
+}
+
 impl Workspace {
     /// Carries a construct out, and aborts if it fails. `OBSERVED` sends events.
     ///
@@ -85,14 +122,46 @@ impl Workspace {
         work: &Work<impl Launch>,
         items: impl Items,
     ) -> bool {
+        self.run_on::<OBSERVED, _, _>(device, work, items, |backend| backend)
+    }
+
+    /// The same for a device whose tracker is complete. The construct may leave its work queued.
+    #[inline(never)]
+    pub fn run_ahead<const OBSERVED: bool>(&mut self, device: &'static Device, work: &Work, items: impl Items) -> bool {
+        let (caller, mut facts) = (self.caller, None);
+        if let Work::Target(launch) = work {
+            let kernel = self.kernels.find(device, launch.region).unwrap_or_else(|error| error.abort(caller));
+            facts = Some(KernelFacts {
+                launched: Launched { kernel: kernel.name, site: caller.site },
+                wait: kernel
+                    .calls_host
+                    .then_some(Wait::HostCall)
+                    .or(kernel.has_replicas.then_some(Wait::SharedVariable)),
+                is_serial: launch.geometry.requested_teams() == 1,
+            });
+        }
+        let (shared, shares_memory) = (&device.tracker().shared, device.rules().sharing != Sharing::Separate);
+        self.run_on::<OBSERVED, _, _>(device, work, items, |backend| {
+            RunAhead::new(backend, shared, facts, shares_memory)
+        })
+    }
+
+    #[inline(always)]
+    fn run_on<'a, const OBSERVED: bool, I: Items, B: Backend<I> + Launcher<'a, OBSERVED>>(
+        &'a mut self,
+        device: &'static Device,
+        work: &Work<impl Launch>,
+        items: I,
+        wrap: impl FnOnce(OnDevice<'a, OBSERVED>) -> B,
+    ) -> bool {
         let Self { caller, fault_context, arena, plan, transfers, kernels, .. } = self;
-        let kind = work.kind();
+        let (caller, kind) = (&*caller, work.kind());
         if OBSERVED {
             let items = &items.to_list();
             events::emit(|| Event::ConstructBegan { device: device.number(), caller: *caller, kind, items });
         }
         let mover = Mover { device, state: transfers, arena: *arena, is_deferred: caller.nowait };
-        let backend = OnDevice::<OBSERVED> { mover, caller };
+        let backend = wrap(OnDevice { mover, caller });
         let mut construct = Construct(Planner::new(device.table(), plan, items, backend, device.rules()));
         fault_context.set_items(Some(&construct.0.items));
         // The kernel that a failure of the device is put down to.
@@ -107,13 +176,16 @@ impl Workspace {
                     #[inline(always)]
                     |backend, plan, items| {
                         fault_context.set_kernel(Some(kernel));
-                        let queued = match OBSERVED || kernel.has_replicas {
-                            true => launch_alone(backend, kernel, launch.decoded(), plan, items),
-                            false => queue_kernel(&mut backend.mover, kernel, launch, &mut plan.arguments),
-                        };
+                        let queued = backend.launch(
+                            #[inline(always)]
+                            |backend| match OBSERVED || kernel.has_replicas {
+                                true => launch_alone(backend, kernel, launch.decoded(), plan, items),
+                                false => queue_kernel(&mut backend.mover, kernel, launch, &mut plan.arguments),
+                            },
+                        );
                         fault_context.set_kernel(None);
                         // The fault of a kernel that is still queued surfaces in whatever call comes next.
-                        if queued.is_err() || !backend.mover.is_idle() {
+                        if queued.is_err() || !backend.is_idle() {
                             suspect = Some(kernel);
                         }
                         queued
@@ -130,6 +202,10 @@ impl Workspace {
                 error = fault::blame(error, kernel, &plan.references, Some(items));
             }
             error.abort(*caller);
+        }
+        if OBSERVED {
+            construct.0.view.release();
+            construct.0.memory.report_wait();
         }
         drop(construct);
         if OBSERVED {
@@ -197,6 +273,7 @@ pub unsafe fn launch_packed(
     Workspace::with(caller, |workspace| {
         let Workspace { arena, plan, transfers, kernels, .. } = workspace;
         let kernel = kernels.find(device, region)?;
+        device.finish_backlog();
         plan.clear();
         plan.arguments.extend(packed.chunks(size_of::<u64>()).map(|chunk| {
             let mut word = [0; size_of::<u64>()];

@@ -2,17 +2,24 @@
 //!
 //! Each is checked when it is made and run later, so an asynchronous call can refuse bad arguments at once.
 
-use super::{routines, trace, workspace::Workspace};
+use super::{
+    routines,
+    run_ahead::{self, LARGEST_APPENDED},
+    trace,
+    workspace::Workspace,
+};
 use crate::{
     base::{Error, Name, Result},
     device::{
         Device,
+        run_ahead::{Submission, Visibility},
         transfer::{Mover, check_host_range},
     },
     events::{self, Caller, Copying, Event},
-    map::Rows,
+    map::{Rows, Transfer},
 };
 use omptarget_ffi::{TGT_TO_DEVICE, TGT_TO_HOST};
+use omptarget_listener::Wait;
 use smallvec::SmallVec;
 use std::ptr;
 
@@ -124,10 +131,31 @@ impl Memcpy {
             };
             let mut mover =
                 Mover { device, state: &mut workspace.transfers, arena: workspace.arena, is_deferred: caller.nowait };
-            let queued =
-                if events::is_active() { self.run_observed(caller, &mut mover) } else { self.queue(&mut mover) };
-            queued.and(mover.wait())
+            if let Some(source) = self.from.device.filter(|&source| !ptr::eq(source, device)) {
+                source.finish_backlog();
+            }
+            let work = |mover: &mut Mover<'_>| {
+                if events::is_active() { self.run_observed(caller, mover) } else { self.queue(mover) }
+            };
+            submit(&mut mover, caller, |visibility, mover| self.wait_cause(visibility, mover), work)
         })
+    }
+
+    /// Why the copy must be waited for, even with run-ahead.
+    fn wait_cause(&self, visibility: &mut Visibility, mover: &Mover<'_>) -> Option<Wait> {
+        let (Place { address: to, .. }, Place { address: from, .. }) = (self.to, self.from);
+        let seen = |visibility: &Visibility, address| run_ahead::wait_for_copy(visibility, mover, address);
+        match (self.to.device, self.from.device) {
+            (None, _) => Some(Wait::CopyBack),
+            (Some(target), Some(source)) if !ptr::eq(target, source) => Some(Wait::OtherDevice),
+            (Some(_), Some(_)) => seen(visibility, to).or_else(|| seen(visibility, from)),
+            (Some(_), None) => seen(visibility, to).or_else(|| {
+                let upload = Transfer { host: from, device: to, size: self.width, item: 0, reference: 0 };
+                run_ahead::note_upload(visibility, mover, &upload);
+                let bytes = self.dimensions.iter().fold(self.width, |bytes, dimension| bytes * dimension.count);
+                (bytes > LARGEST_APPENDED).then_some(Wait::LargeUpload)
+            }),
+        }
     }
 
     /// Row by row, so that listeners see only contiguous copies.
@@ -171,6 +199,27 @@ impl Memcpy {
     }
 }
 
+/// Queues a routine's work, and waits for it unless run-ahead lets it return.
+fn submit<'a>(
+    mover: &mut Mover<'a>,
+    caller: Caller,
+    wait_cause: impl FnOnce(&mut Visibility, &Mover<'a>) -> Option<Wait>,
+    work: impl FnOnce(&mut Mover<'a>) -> Result<()>,
+) -> Result<()> {
+    let (device, mut cause) = (mover.device, None);
+    if !device.tracker().is_complete {
+        return work(mover).and(mover.wait());
+    }
+    let mut submission = Submission::new(&device.tracker().shared);
+    submission.decide(|visibility| {
+        cause = wait_cause(visibility, mover);
+        cause.is_none() && !events::is_active()
+    });
+    submission.run(mover, work)?;
+    events::emit(|| Event::Waited { device: device.number(), caller, cause, variable: Name::default() });
+    Ok(())
+}
+
 /// Directly if the plugin can, else through `buffer` on the host.
 fn between(
     target: &'static Device,
@@ -182,6 +231,15 @@ fn between(
     mover: &mut Mover<'_>,
 ) -> Result<()> {
     let overlaps = ptr::eq(target, source) && to.abs_diff(from) < size;
+    // SAFETY: OpenMP requires both ranges to be valid, and device memory is not freed under the backlog.
+    if !overlaps
+        && mover.outlasts_call()
+        && unsafe { target.driver().copy_within(to, from, size, &mut mover.state.queue)? }
+    {
+        return Ok(());
+    }
+    // The queue may hold the backlog.
+    mover.wait()?;
     // SAFETY: OpenMP requires both ranges to be valid, and the call waits.
     if !overlaps && unsafe { source.driver().exchange(target.driver(), to, from, size) } {
         return Ok(());
@@ -213,21 +271,31 @@ impl Memset {
         if size == 0 {
             return Ok(());
         }
-        Workspace::with(caller, |_| {
+        Workspace::with(caller, |workspace| {
             let Some(device) = device else {
                 // SAFETY: OpenMP requires the range to be valid, and it has passed `checked`.
                 unsafe { ptr::write_bytes(address as *mut u8, byte, size) };
                 return Ok(());
             };
-            let driver = device.driver();
-            // SAFETY: OpenMP requires the range to be valid, and `blocking` waits.
-            if !driver.blocking(|queue| unsafe { driver.fill(address, byte, size, queue) })? {
-                let chunk = vec![byte; size.min(CHUNK)];
-                for (to, size) in (0..size).step_by(CHUNK).map(|offset| (address + offset, CHUNK.min(size - offset))) {
-                    // SAFETY: the piece lies in that range, and is no larger than the chunk.
-                    unsafe { driver.copy_now(TGT_TO_DEVICE, to, chunk.as_ptr() as usize, size)? };
+            let fill = |mover: &mut Mover<'_>| {
+                // SAFETY: OpenMP requires the range to be valid, and device memory is not freed under queued work.
+                if unsafe { device.driver().fill(address, byte, size, &mut mover.state.queue)? } {
+                    return Ok(());
                 }
-            }
+                let chunk = vec![byte; size.min(CHUNK)];
+                (0..size).step_by(CHUNK).try_for_each(|offset| {
+                    mover
+                        .copy(TGT_TO_DEVICE, chunk.as_ptr() as usize, address + offset, CHUNK.min(size - offset))
+                        .and(mover.wait())
+                })
+            };
+            let mover = &mut Mover {
+                device,
+                state: &mut workspace.transfers,
+                arena: workspace.arena,
+                is_deferred: caller.nowait,
+            };
+            submit(mover, caller, |visibility, mover| run_ahead::wait_for_copy(visibility, mover, address), fill)?;
             events::emit(|| Event::Filled { device: device.number(), caller, address, size });
             Ok(())
         })

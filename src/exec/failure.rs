@@ -2,6 +2,7 @@
 
 use crate::{
     base::{Cause, Error, fatal},
+    device::run_ahead::LATE_FAULT,
     events::{self, Caller, Event},
 };
 use omptarget_support::message;
@@ -36,6 +37,10 @@ impl Report for Error {
                 let advice = if caller.site.has_debug_info() { "" } else { advice };
                 message::print(kind, format_args!("{self}{hint}{advice}"))
             }
+        }
+        // It is not the routine's own failure, so the routine's result cannot tell it.
+        if let Cause::LateFault { .. } = self.0.cause {
+            fatal(1, LATE_FAULT)
         }
     }
 }

@@ -38,6 +38,7 @@ pub fn freeze() -> impl Sized {
 }
 
 pub fn create(device: &'static Device, preferred_runtime: i32, has_queue: bool) -> Result<usize> {
+    device.finish_backlog();
     let handles = device.driver().create_interop(preferred_runtime, has_queue)?;
     let (native, handles) = (handles.native, Lock::new(Some(handles)));
     let object = Arc::new(Object { device, has_queue, native, handles, callbacks: Lock::default() });
@@ -51,9 +52,10 @@ pub fn find(handle: usize) -> Result<Arc<Object>> {
     object.ok_or_else(|| Error::bad_argument(format_args!("{handle:#x} is not a live interop object")))
 }
 
-/// Waits for the foreign work on the object's queue.
+/// Waits for the device's backlog, and for the foreign work on the object's queue.
 pub fn synchronize(handle: usize) -> Result<()> {
     let object = find(handle)?;
+    object.device.finish_backlog();
     if let Some(handles) = object.handles.lock().as_mut().filter(|_| object.has_queue) {
         object.device.driver().sync_interop(handles)?;
     }

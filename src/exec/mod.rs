@@ -9,6 +9,7 @@ mod fault;
 pub mod interop;
 pub mod protocol;
 pub mod routines;
+pub mod run_ahead;
 mod trace;
 mod workspace;
 

@@ -1,14 +1,14 @@
 //! The device memory routines for blocks and associations.
 
 use crate::{
-    base::{Cause, Error, Name, Result, Span, host_memory, shards},
+    base::{Cause, Error, Name, Result, RunAhead, SETTINGS, Span, host_memory, shards},
     device::{
         Device, MemoryKind, device_table,
-        memory::{ARENAS, Memory, UserBlock},
+        memory::{ARENAS, Freed, Memory, UserBlock},
         registry,
     },
     events::{self, Caller, Event},
-    map::{Mapping, Origin},
+    map::{Item, MapType, Mapping, Origin, Plan},
 };
 use omptarget_support::lock::Backoff;
 
@@ -32,6 +32,10 @@ pub fn allocate(caller: Caller, device: &'static Device, kind: MemoryKind, size:
     let address = memory.pool.allocator(arena(), &memory).allocate_user(size, device.layout().block_alignment);
     let address = address.map_err(|error| error.asking_for(size))?;
     let is_host_accessible = kind != MemoryKind::Device;
+    // The block may have been a mapping's, whose kernels are still queued.
+    if !is_host_accessible && SETTINGS.run_ahead == RunAhead::On {
+        device.finish_backlog();
+    }
     events::emit(|| Event::Allocated { device: device.number(), caller, is_host_accessible, address, size });
     Ok(address)
 }
@@ -51,7 +55,19 @@ pub fn free(caller: Caller, device: &'static Device, address: usize) -> Result<(
         events::send(&Event::Freed { device: device.number(), caller, address });
     }
     let free = |memory: Memory<'_>| memory.pool.allocator(arena(), &memory).free_user(address);
-    let found = MemoryKind::ALL.into_iter().find_map(|kind| free(device.memory(kind)));
+    let defer = |kind| {
+        let found = describe_in(device, kind, address)?;
+        if let UserBlock::Live { start, size } = found
+            && start == address
+        {
+            device.free_after_other_libraries(Freed::Block { kind, start, size });
+        }
+        Some(found)
+    };
+    let may_be_in_use = device.driver().can_synchronize_device();
+    let found = MemoryKind::ALL
+        .into_iter()
+        .find_map(|kind| if may_be_in_use { defer(kind) } else { free(device.memory(kind)) });
     let reason = match found {
         Some(UserBlock::Live { start, .. }) if start == address => return Ok(()),
         Some(UserBlock::Live { start, .. }) => format!("it points into the block at {start:#x}, not at its start"),
@@ -64,7 +80,14 @@ pub fn free(caller: Caller, device: &'static Device, address: usize) -> Result<(
 }
 
 fn describe(device: &Device, address: usize) -> Option<UserBlock> {
-    MemoryKind::ALL.into_iter().find_map(|kind| device.memory(kind).pool.describe(address))
+    MemoryKind::ALL.into_iter().find_map(|kind| describe_in(device, kind, address))
+}
+
+fn describe_in(device: &Device, kind: MemoryKind, address: usize) -> Option<UserBlock> {
+    device.memory(kind).pool.describe(address).map(|block| match block {
+        UserBlock::Live { start, .. } if device.quarantine().holds(start) => UserBlock::Free,
+        block => block,
+    })
 }
 
 /// Says which device's memory an address is in, if any.
@@ -93,9 +116,20 @@ pub fn check_device_range(device: &Device, pointer: usize, offset: usize, size: 
 }
 
 pub fn mapped_address(caller: Caller, device: &'static Device, host: usize) -> Option<usize> {
-    let address = device.table().view().lookup(host)?.translate(host);
+    let mapping = device.table().view().lookup(host)?;
+    let address = mapping.translate(host);
+    device.expose(&mapping);
     events::emit(|| Event::AddressQueried { device: device.number(), caller, address });
     Some(address)
+}
+
+/// For the items of an entry's `use_device_ptr` and `use_device_addr`.
+#[inline(never)]
+pub fn expose_returned(device: &Device, items: &[Item], plan: &Plan) {
+    for item in items.iter().filter(|item| item.kind.contains(MapType::RETURNED) && item.reference != 0) {
+        let mapping = device.table().view().lookup(plan.references[item.reference as usize].begin);
+        mapping.inspect(|mapping| device.expose(mapping));
+    }
 }
 
 pub fn is_host_memory(address: usize, size: usize) -> bool {

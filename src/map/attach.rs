@@ -6,13 +6,23 @@
 use super::{
     item::{Item, Items, MapType, WORD},
     mapping::Origin,
-    plan::{Flags, Link, Reference},
+    plan::{Flags, Link, Plan, Reference},
     planner::{Memory, Planner, Sharing, Stop},
     table::Found,
 };
 
 /// The kinds that always wait for `link_pointers`.
 const POINTERS: MapType = MapType::CAPTURE.union(MapType::POINTEE).union(MapType::DESCRIPTOR).union(MapType::LOOKUP);
+
+impl Plan {
+    /// For each pointer that the construct may attach: the storage that holds it, and its pointee.
+    pub fn attachments(&self, items: &impl Items) -> impl Iterator<Item = (&Reference, Item)> {
+        self.links.iter().map(|&Link { item, holder }| {
+            let is_descriptor = items.kind(item as usize).contains(MapType::DESCRIPTOR);
+            (&self.references[holder as usize], items.get(item as usize - usize::from(is_descriptor)))
+        })
+    }
+}
 
 impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// A plain `ATTACH` item acts only if its construct has created the pointer's or the pointee's mapping.

@@ -102,6 +102,18 @@ impl Mapping {
         Storage { device: self.device, size: self.end - self.begin, block: self.block }
     }
 
+    pub fn device_range(&self) -> Range<usize> {
+        self.device..self.device + (self.end - self.begin)
+    }
+
+    pub fn is_pooled(&self) -> bool {
+        self.block != Block::NONE
+    }
+
+    pub fn has_attachments(&self) -> bool {
+        self.has_attachments
+    }
+
     pub(super) fn is_vacant(&self) -> bool {
         self.begin == self.end
     }

@@ -75,7 +75,8 @@ pub fn bytes(name: &'static str) -> Setting<u64> {
     read(name, || "a number of bytes, which K, M or G may follow".into(), parse_bytes)
 }
 
-fn parse_switch(text: &str) -> Option<bool> {
+/// The text is in lower case.
+pub fn parse_switch(text: &str) -> Option<bool> {
     match text {
         "1" | "true" | "on" | "yes" => Some(true),
         "0" | "false" | "off" | "no" => Some(false),

@@ -55,6 +55,8 @@ static int status_of_offloading_child(void) {
   return status;
 }
 
+// Only a CPU device goes on in the child.
+// ENV: MOCK_CPU=1
 // RUN: CALL=discover
 // RUN: CALL=open
 // RUN: CALL=load

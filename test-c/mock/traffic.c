@@ -7,9 +7,6 @@ static uint64_t transfers(void) {
   return MOCK(calls)("copy") + MOCK(calls)("copy_batch") + MOCK(calls)("copy_strided");
 }
 
-// How much `counter` grows while `statement` runs.
-#define GROWTH(counter, statement) ({ uint64_t before = (counter); statement; (counter) - before; })
-
 static void increment(int *a, int count, int device) {
 #pragma omp target map(tofrom : a[0:count]) device(device)
   a[count - 1] += 1 - omp_is_initial_device();

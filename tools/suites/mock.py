@@ -145,11 +145,14 @@ def platforms(runtime: Path) -> list[Platform]:
         path.parent.mkdir(exist_ok=True)
         path.unlink(missing_ok=True)  # another run may have it loaded
         path.write_bytes(plugin)
+    like_a_gpu = {"MOCK_STAGING_BYTES": "16K", "MOCK_REACHES_HOST": "0"}
     return [
         OwnTests(runtime, "own"),
         Mock(runtime, "deferred"),
         Mock(runtime, "staging", MOCK_STAGING_BYTES="64K", MOCK_PEERS="0"),
         Mock(runtime, "pinned", MOCK_STAGING_BYTES="16K", MOCK_PINNED_COPIES="1", MOCK_PEERS="0"),
+        Mock(runtime, "run-ahead", LIBOMPTARGET_RUN_AHEAD="1", MOCK_PINNED_COPIES="1", **like_a_gpu),
+        Mock(runtime, "run-ahead-all", LIBOMPTARGET_RUN_AHEAD="all", **like_a_gpu),
         Reduced(runtime, "exact", MOCK_EXACT_BLOCKS="1"),
         Reduced(runtime, "llvm-14", "llvm-14"),
         Reduced(runtime, "required-only", "required-only"),

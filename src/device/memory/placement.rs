@@ -25,6 +25,8 @@ const SMALLEST_STAGGERED: usize = 256 << 10;
 pub struct Layout {
     /// For `omp_target_alloc`.
     pub block_alignment: usize,
+    /// A mapping that starts at its base has that alignment too, whatever its original has.
+    pub aligns_arrays: bool,
     /// Addresses inside a mapping keep their alignment up to this, even where no type demands it.
     pub inner_alignment: usize,
     /// A large copy lies about half a page off its original. Else the two would compete for the same sets of the
@@ -62,11 +64,14 @@ fn minimal_request_for(begin: usize, size: usize, base: usize) -> Request {
 }
 
 fn request_among(live_blocks: usize, begin: usize, size: usize, base: usize, layout: Layout) -> Request {
-    if live_blocks >= MANY_BLOCKS && size < PAGE {
-        minimal_request_for(begin, size, base)
-    } else {
-        request_for(begin, size, base, layout)
+    let is_one_of_many = live_blocks >= MANY_BLOCKS && size < PAGE;
+    let request =
+        if is_one_of_many { minimal_request_for(begin, size, base) } else { request_for(begin, size, base, layout) };
+    // The program may pass a whole array to a library, which expects it to be aligned like a block.
+    if layout.aligns_arrays && base == begin && (size >= layout.block_alignment || !is_one_of_many) {
+        return Request { offset: 0, alignment: request.alignment.max(layout.block_alignment), ..request };
     }
+    request
 }
 
 fn request(reference: &Reference, items: &dyn Items, layout: Layout, live_blocks: usize) -> Request {
@@ -156,7 +161,13 @@ mod tests {
 
     #[test]
     fn a_large_copy_is_aligned_like_its_original_but_in_other_cache_sets() {
-        let layout = Layout { block_alignment: 64, inner_alignment: 256, is_staggered: true, packed_bytes: 0 };
+        let layout = Layout {
+            block_alignment: 64,
+            aligns_arrays: false,
+            inner_alignment: 256,
+            is_staggered: true,
+            packed_bytes: 0,
+        };
         for begin in (1 << 30..(1 << 30) + 2 * PAGE).step_by(8) {
             let Request { offset, alignment, .. } = request_for(begin, SMALLEST_STAGGERED, begin, layout);
             assert!(offset < alignment && alignment >= PAGE, "{begin:#x}");

@@ -37,6 +37,8 @@ pub struct Limits {
     pub largest: usize,
     /// Each block is one allocation of its exact size, which the source aligns.
     pub exact: bool,
+    /// Blocks may be reused without returning to the pool.
+    pub may_cache: bool,
 }
 
 #[derive(Default)]
@@ -119,10 +121,15 @@ impl Pool {
         self.arenas[own % ARENAS].0.try_lock().is_some_and(|mut arena| arena.free_recent(address))
     }
 
-    /// Whether the limits leave room for caches, whose few megabytes count as in use.
+    /// The limits must leave room for caches, whose few megabytes count as in use.
     #[inline]
     pub fn allows_caching(&self) -> bool {
-        self.min_share >= MAX_RECENT && self.limits.largest >= LARGEST_SMALL
+        self.limits.may_cache && self.min_share >= MAX_RECENT && self.limits.largest >= LARGEST_SMALL
+    }
+
+    /// Whether a freed block of this size is a small part of what may be held unused.
+    pub fn would_keep(&self, size: usize) -> bool {
+        size <= self.limits.largest.min(self.min_share)
     }
 
     pub fn may_pack(&self) -> bool {
@@ -350,7 +357,7 @@ mod tests {
         }
     }
 
-    const LIMITS: Limits = Limits { spare: 8 << 20, largest: usize::MAX, exact: false };
+    const LIMITS: Limits = Limits { spare: 8 << 20, largest: usize::MAX, exact: false, may_cache: true };
 
     #[test]
     fn blocks_are_disjoint_aligned_and_all_given_back() {

@@ -144,6 +144,15 @@ impl Driver {
         self.check(unsafe { fill(self.index, to as _, byte, size as i64, queue) }, "fill memory").map(|()| true)
     }
 
+    /// Returns false, having done nothing, if the plugin cannot queue a copy within the device.
+    pub unsafe fn copy_within(&self, to: usize, from: usize, size: usize, queue: &mut Queue) -> Result<bool> {
+        let copy = ffi::__tgt_copy { to: to as *mut _, from: from as *const _, size: size as u64 };
+        let Some(batch) = self.functions.data_copy_batch else { return Ok(false) };
+        // SAFETY: the ranges last until the wait, by the module's contract.
+        let status = unsafe { batch(self.index, ffi::TGT_WITHIN_DEVICE as i32, &copy, 1, queue) };
+        self.check(status, "copy within its memory").map(|()| true)
+    }
+
     /// Copies to another device, or within this one, and waits. Returns false if the copy must go through the host.
     pub unsafe fn exchange(&self, target: &Self, to: usize, from: usize, size: usize) -> bool {
         let Some(exchange) = self.functions.data_exchange.filter(|_| ptr::eq(self.plugin, target.plugin)) else {
@@ -294,6 +303,37 @@ impl Driver {
     pub unsafe fn wait_for_event(&self, event: usize) -> Result<()> {
         // SAFETY: `record_event` made the event, and does so only if the plugin has this function.
         self.check(unsafe { required(self.functions.sync_event)(self.index, event as *mut c_void) }, "finish its work")
+    }
+
+    /// Only if `allows_run_ahead`. The queue's later work waits for the event, and the host does not.
+    pub unsafe fn follow_event(&self, event: usize, queue: &mut Queue) -> Result<()> {
+        // SAFETY: the event is live, by the module's contract.
+        let status = unsafe { required(self.functions.wait_event)(self.index, event as *mut c_void, queue) };
+        self.check(status, "order its work")
+    }
+
+    pub fn allows_run_ahead(&self) -> bool {
+        let Functions { create_event, record_event, wait_event, sync_event, calls_host, .. } = self.functions;
+        let has_events =
+            create_event.is_some() && record_event.is_some() && wait_event.is_some() && sync_event.is_some();
+        has_events && calls_host.is_some() && self.can_synchronize_device()
+    }
+
+    /// A plugin that does not say gets no run-ahead, so for it this is only the profiler's guess.
+    pub unsafe fn calls_host(&self, kernel: usize) -> bool {
+        // SAFETY: the kernel is live, by the module's contract.
+        self.functions.calls_host.is_some_and(|ask| unsafe { ask(self.index, kernel as *mut c_void) } != 0)
+    }
+
+    pub fn can_synchronize_device(&self) -> bool {
+        self.functions.synchronize_device.is_some()
+    }
+
+    pub fn synchronize_device(&self) -> Result<()> {
+        // SAFETY: the device is started.
+        self.functions
+            .synchronize_device
+            .map_or(Ok(()), |wait| self.check(unsafe { wait(self.index) }, "finish its work"))
     }
 
     pub unsafe fn destroy_event(&self, event: usize) -> Result<()> {

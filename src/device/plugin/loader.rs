@@ -144,13 +144,13 @@ fn functions_of(path: &Path) -> Result<Functions, String> {
     find!(synchronize);
     if functions.synchronize.is_some() {
         find!(query_async flush data_submit_async data_retrieve_async run_target_region_async run_target_team_region_async);
-        find!(create_event record_event sync_event destroy_event);
+        find!(create_event record_event wait_event sync_event destroy_event);
     }
     find!(init_requires is_data_exchangable data_exchange register_lib unregister_lib supports_empty_images);
     find!(set_info_flag print_device_info init_async_info release_async_info init_device_info last_error);
     find!(last_fault_address get_properties get_uid rank_binary set_device_number unload_binary run_kernel);
     find!(data_copy_batch data_copy_strided data_fill data_lock data_unlock is_accessible is_pinned);
-    find!(create_interop sync_interop destroy_interop set_rpc_handler);
+    find!(create_interop sync_interop destroy_interop set_rpc_handler calls_host synchronize_device);
     // SAFETY: it has no precondition.
     functions.set_rpc_handler.inspect(|set| unsafe { set(Some(super::rpc::handle)) });
     if functions.sync_interop.is_none() || functions.destroy_interop.is_none() {

@@ -3,10 +3,11 @@
 use crate::{
     Mock, broken_contract,
     calls::{self, enter},
+    foreign,
     memory::Memory,
     queue::{Pending, defer},
 };
-use omptarget_cpu::{Cpu, Kernel};
+use omptarget_cpu::Cpu;
 use omptarget_sdk::{
     Device, Direction, Entry, Identity, Image, Interop, Launch, MemoryKind, Queue, Result, Strided, ffi,
 };
@@ -33,6 +34,18 @@ pub struct MockDevice {
 pub struct Module {
     image: omptarget_cpu::Module,
     variables: Mutex<Vec<usize>>,
+    calls_host: bool,
+}
+
+pub struct Kernel {
+    code: omptarget_cpu::Kernel,
+    calls_host: bool,
+}
+
+/// Whether the image names a function that a GPU's kernel would ask the host for.
+fn calls_host(image: &Image<'_>) -> bool {
+    let names: [&[u8]; 6] = [b"printf\0", b"\0puts\0", b"\0exit\0", b"\0abort\0", b"_FortranAio", b"_FortranAStop"];
+    names.iter().any(|name| image.bytes.windows(name.len()).any(|bytes| bytes == *name))
 }
 
 /// An address, and the memory that must hold it; `None` for the host's.
@@ -78,9 +91,9 @@ impl Device for MockDevice {
 
     fn load(&self, image: &Image<'_>) -> Result<Module> {
         enter("load")?;
-        let image = self.cpu.load(image)?;
+        let (calls_host, image) = (calls_host(image), self.cpu.load(image)?);
         count_objects(1);
-        Ok(Module { image, variables: Mutex::default() })
+        Ok(Module { image, variables: Mutex::default(), calls_host })
     }
 
     fn variable(&self, module: &Module, entry: &Entry<'_>) -> Result<Option<usize>> {
@@ -92,7 +105,11 @@ impl Device for MockDevice {
     }
 
     fn kernel(&self, module: &Module, entry: &Entry<'_>) -> Result<Option<Kernel>> {
-        self.cpu.kernel(&module.image, entry)
+        Ok(self.cpu.kernel(&module.image, entry)?.map(|code| Kernel { code, calls_host: module.calls_host }))
+    }
+
+    fn calls_host(&self, kernel: &Kernel) -> bool {
+        kernel.calls_host
     }
 
     fn unload(&self, module: Module) -> Result<()> {
@@ -187,7 +204,7 @@ impl Device for MockDevice {
     unsafe fn launch(&self, kernel: &Kernel, launch: Launch<'_>, queue: &mut Queue<Self>) -> Result<()> {
         enter("launch")?;
         // SAFETY: a kernel lives until its image is unloaded, which needs its queues to be idle.
-        let kernel: &'static Kernel = unsafe { &*ptr::from_ref(kernel) };
+        let kernel: &'static omptarget_cpu::Kernel = unsafe { &*ptr::from_ref(&kernel.code) };
         let mut arguments = launch.arguments.to_vec();
         // Packed arguments are taken for a word each, which is all that the tests pass.
         let shape = Launch { arguments: &mut [], packed_bytes: 0, ..launch };
@@ -201,6 +218,10 @@ impl Device for MockDevice {
         count_objects(-1);
         enter("synchronize")?;
         queue.run_until(usize::MAX)
+    }
+
+    fn synchronize_device(&self) -> Result<()> {
+        enter("synchronize_device").map(|()| foreign::mock_foreign_finish())
     }
 
     fn is_done(&self, queue: &mut Pending) -> bool {
@@ -218,9 +239,8 @@ impl Device for MockDevice {
         enter("unlock")
     }
 
-    /// The kernels run in this process.
-    fn is_accessible(&self, _address: usize, _size: usize) -> bool {
-        true
+    fn is_accessible(&self, address: usize, size: usize) -> bool {
+        self.plugin.reaches_host || self.memory.holds(address, size) || foreign::holds(address)
     }
 
     fn is_pinned(&self, host: usize, size: usize) -> bool {

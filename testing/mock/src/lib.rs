@@ -4,6 +4,7 @@
 
 mod calls;
 mod device;
+mod foreign;
 mod memory;
 mod probes;
 mod queue;
@@ -13,7 +14,7 @@ use omptarget_cpu::{Cpus, ELF_MACHINE, MAX_DEVICES};
 use omptarget_sdk::{Identity, Image, Plugin, Properties, Result, export_plugin, ffi, support::setting};
 use std::fmt::Display;
 
-export_plugin!(Mock, machines: [ELF_MACHINE], groups: [fill, events, interop]);
+export_plugin!(Mock, machines: [ELF_MACHINE], groups: [fill, events, interop, calls_host, synchronize_device]);
 
 struct Mock {
     devices: usize,
@@ -22,6 +23,8 @@ struct Mock {
     /// `TGT_DEVICE_` bits.
     flags: u32,
     peers: bool,
+    /// It says that kernels can use any address, which is true, since they run in this process.
+    reaches_host: bool,
 }
 
 impl Plugin for Mock {
@@ -40,9 +43,11 @@ impl Plugin for Mock {
             memory_bytes: setting::bytes("MOCK_MEMORY_BYTES")?.unwrap_or(1 << 30),
             staging_bytes: setting::bytes("MOCK_STAGING_BYTES")?.unwrap_or(0),
             flags: flag("MOCK_EXACT_BLOCKS", ffi::TGT_DEVICE_EXACT_BLOCKS)?
+                | flag("MOCK_CPU", ffi::TGT_DEVICE_CPU)?
                 | flag("MOCK_PINNED_COPIES", ffi::TGT_DEVICE_PINNED_COPIES)?
                 | flag("MOCK_ZERO_COPY", ffi::TGT_DEVICE_ZERO_COPY | ffi::TGT_DEVICE_SEES_HOST)?,
             peers: setting::switch("MOCK_PEERS")?.unwrap_or(true),
+            reaches_host: setting::switch("MOCK_REACHES_HOST")?.unwrap_or(true),
         })
     }
 

@@ -4,10 +4,10 @@ use crate::{
     calls::enter,
     device::{MockDevice, count_objects},
 };
-use omptarget_sdk::{Events, Queue, Result};
+use omptarget_sdk::{Error, Events, Queue, Result};
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Condvar, Mutex, MutexGuard},
 };
 
 /// How often a queue says that it is busy, before it is done.
@@ -16,12 +16,15 @@ const BUSY_POLLS: u32 = 3;
 #[derive(Default)]
 struct Work {
     steps: VecDeque<Box<dyn FnOnce() -> Result<()> + Send>>,
+    queued: usize,
     done: usize,
+    is_running: bool,
+    failure: Option<String>,
     polls: u32,
 }
 
 #[derive(Default, Clone)]
-pub struct Pending(Arc<Mutex<Work>>);
+pub struct Pending(Arc<(Mutex<Work>, Condvar)>);
 
 impl Pending {
     fn of(queue: &mut Queue<MockDevice>) -> &Self {
@@ -32,19 +35,27 @@ impl Pending {
     }
 
     fn work(&self) -> MutexGuard<'_, Work> {
-        self.0.lock().expect("a panic aborts")
+        self.0.0.lock().expect("a panic aborts")
     }
 
-    /// Runs steps until `count` have run in all, or none is left. If one fails, the rest are lost.
+    /// Runs steps until `count` have run in all, or none is left. If one fails, the rest are lost. A thread that needs
+    /// only the first steps does not wait for another that runs later ones.
     pub fn run_until(&self, count: usize) -> Result<()> {
         let mut work = self.work();
-        while work.done < count
-            && let Some(step) = work.steps.pop_front()
-        {
-            work.done += 1;
-            step().inspect_err(|_| work.steps.clear())?;
+        while work.done < count.min(work.queued) && work.failure.is_none() {
+            if work.is_running {
+                work = self.0.1.wait(work).expect("a panic aborts");
+                continue;
+            }
+            let step = work.steps.pop_front().expect("some are not done");
+            work.is_running = true;
+            drop(work);
+            let failure = step().err().map(|error| error.to_string());
+            work = self.work();
+            (work.is_running, work.done, work.failure) = (false, work.done + 1, failure);
+            self.0.1.notify_all();
         }
-        Ok(())
+        work.failure.as_ref().map_or(Ok(()), |failure| Err(Error::new(failure)))
     }
 
     pub fn is_done(&self) -> bool {
@@ -55,7 +66,9 @@ impl Pending {
 }
 
 pub fn defer(queue: &mut Queue<MockDevice>, step: impl FnOnce() -> Result<()> + Send + 'static) {
-    Pending::of(queue).work().steps.push_back(Box::new(step));
+    let mut work = Pending::of(queue).work();
+    work.steps.push_back(Box::new(step));
+    work.queued += 1;
 }
 
 /// A queue, and how many of its steps come before the event.
@@ -85,13 +98,13 @@ impl Events for MockDevice {
     fn record_event(&self, event: &Event, queue: &mut Queue<Self>) -> Result<()> {
         enter("record_event")?;
         let pending = Pending::of(queue);
-        let work = pending.work();
-        *event.point() = (pending.clone(), work.done + work.steps.len());
+        *event.point() = (pending.clone(), pending.work().queued);
         Ok(())
     }
 
-    fn wait_event(&self, event: &Event, _queue: &mut Queue<Self>) -> Result<()> {
-        enter("wait_event").and_then(|()| event.reach())
+    fn wait_event(&self, event: &Event, queue: &mut Queue<Self>) -> Result<()> {
+        let (pending, count) = event.point().clone();
+        enter("wait_event").map(|()| defer(queue, move || pending.run_until(count)))
     }
 
     fn sync_event(&self, event: &Event) -> Result<()> {

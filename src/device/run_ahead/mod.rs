@@ -1,0 +1,119 @@
+//! A device's part of run-ahead: the work that nobody has waited for, and the memory that the host can see.
+//!
+//! `exec/run_ahead.rs` decides which constructs may return early. Whatever else could see their effects first calls
+//! `finish_backlog`.
+
+mod addresses;
+mod backlog;
+mod submission;
+mod visibility;
+
+pub use addresses::Addresses;
+pub use backlog::{Launched, Queue};
+pub use submission::{Shared, Submission};
+pub use visibility::{GLOBALS, Visibility};
+
+use super::{
+    Device,
+    plugin::{Driver, Properties},
+    transfer::{Mover, Transfers},
+};
+use crate::{
+    base::{RunAhead, SETTINGS, fatal},
+    events,
+    map::{Mapping, Storage},
+};
+use omptarget_support::message;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub const LATE_FAULT: &str = "failure of work that the program has not waited for";
+
+pub struct Tracker {
+    pub shared: Shared<Transfers>,
+    /// Every construct goes through `exec/run_ahead.rs`, and all storage is a node. Else only exposed storage is.
+    pub is_complete: bool,
+    has_nodes: AtomicBool,
+}
+
+impl Tracker {
+    pub(super) fn new(number: i32, driver: &Driver, properties: &Properties) -> Self {
+        let is_wanted = SETTINGS.run_ahead != RunAhead::Off && !properties.uses_host_cores;
+        let may_append = is_wanted && driver.allows_run_ahead();
+        if is_wanted && !may_append {
+            let plugin = &driver.plugin.name;
+            message::warning(format_args!(
+                "LIBOMPTARGET_RUN_AHEAD is ignored on device {number}: plugin {plugin} does not support it"
+            ));
+        }
+        let is_complete = may_append || events::listeners::counts_waits();
+        let shared = Shared::new(may_append, SETTINGS.run_ahead != RunAhead::All);
+        Self { shared, is_complete, has_nodes: is_complete.into() }
+    }
+
+    #[inline]
+    pub(super) fn has_nodes(&self) -> bool {
+        self.has_nodes.load(Ordering::Relaxed)
+    }
+
+    /// Splits storage that has ended into what no other library can be using, and the rest.
+    pub(super) fn forget(&self, storage: impl Iterator<Item = Storage>) -> (Vec<Storage>, Vec<Storage>) {
+        let visibility = &mut self.shared.lock().visibility;
+        storage.partition(|storage| !visibility.remove(storage.device))
+    }
+}
+
+impl Device {
+    /// Waits for all that constructs have left queued. The program has gone on as if that had worked, so a failure
+    /// ends it.
+    pub fn finish_backlog(&self) {
+        if self.tracker().is_complete && self.is_usable() {
+            let mover =
+                &mut Mover { device: self.started(), state: &mut Transfers::default(), arena: 0, is_deferred: false };
+            if let Err(error) = Submission::new(&self.tracker().shared).run(mover, |_| Ok(())) {
+                message::print("error", error);
+                fatal(1, LATE_FAULT);
+            }
+        }
+    }
+
+    /// From now on each construct waits.
+    pub fn end_run_ahead(&self) {
+        self.tracker().shared.lock().may_append = false;
+        self.finish_backlog();
+    }
+
+    /// The program is about to be given an address in this mapping, and may pass it to another library.
+    pub fn expose(&self, mapping: &Mapping) {
+        let tracker = self.tracker();
+        if !tracker.is_complete && !self.driver().can_synchronize_device() {
+            return;
+        }
+        let mut state = tracker.shared.lock();
+        if !tracker.is_complete && mapping.is_pooled() {
+            tracker.has_nodes.store(true, Ordering::Relaxed);
+            if state.visibility.containing(mapping.device).is_none() {
+                state.visibility.add(mapping.device_range());
+            }
+            if mapping.has_attachments() {
+                state.visibility.set_opaque(mapping.device);
+            }
+        }
+        state.visibility.expose(mapping.device);
+        drop(state);
+        self.finish_backlog();
+    }
+
+    /// An image's variables come or go.
+    pub(super) fn track_variables(&self, variables: &[Mapping], are_loaded: bool) {
+        if self.tracker().is_complete {
+            let visibility = &mut self.tracker().shared.lock().visibility;
+            for variable in variables {
+                visibility.remove(variable.device);
+                if are_loaded {
+                    visibility.add(variable.device_range());
+                    visibility.link(GLOBALS, variable.device);
+                }
+            }
+        }
+    }
+}
