@@ -78,14 +78,7 @@ impl<'a, B: HasQueue> RunAhead<'a, B> {
     fn expose_downloaded_addresses(&mut self) -> Result<()> {
         let (queue, mut addresses) = (self.inner.queue(), Vec::new());
         self.downloads.drain(..).for_each(|copy| queue.find_addresses(&copy, &mut |_, value| addresses.push(value)));
-        if addresses.is_empty() {
-            return Ok(());
-        }
-        let mut state = self.submission.shared.lock();
-        let nodes: Vec<_> = addresses.into_iter().filter_map(|address| state.visibility.containing(address)).collect();
-        nodes.iter().for_each(|&node| state.visibility.expose(node));
-        drop(state);
-        if nodes.is_empty() { Ok(()) } else { self.submission.run(queue, |_| Ok(())) }
+        if addresses.is_empty() { Ok(()) } else { self.submission.expose(queue, &addresses) }
     }
 }
 

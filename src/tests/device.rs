@@ -3,6 +3,7 @@
 use super::{
     arrays::{Arrays, index_of},
     interleavings::schedule,
+    streams::Streams,
 };
 use crate::{
     abi::decode::{Clauses, MOST_IN_PLACE},
@@ -149,6 +150,8 @@ pub struct Traits {
     pub defers: bool,
     /// How much a construct may copy under the table's locks.
     pub direct_bytes: usize,
+    /// Constructs go through `System::run_ahead`.
+    pub runs_ahead: bool,
     pub is_observed: bool,
     /// The items are read from the compiler's arrays where they can be.
     pub reads_in_place: bool,
@@ -161,12 +164,19 @@ pub struct System {
     pub table: Table,
     pub rules: Rules,
     pub traits: Traits,
+    pub streams: Streams,
     machine: Mutex<Machine>,
 }
 
 impl System {
     pub fn new(machine: Machine, traits: Traits, rules: Rules) -> Arc<Self> {
-        Arc::new(Self { table: Table::default(), rules, traits, machine: Mutex::new(machine) })
+        Arc::new(Self {
+            table: Table::default(),
+            rules,
+            traits,
+            streams: Streams::default(),
+            machine: Mutex::new(machine),
+        })
     }
 
     pub fn machine(&self) -> MutexGuard<'_, Machine> {
@@ -179,7 +189,7 @@ impl System {
         plan: &mut Plan,
         directive: Directive,
         clauses: &Clauses,
-        kernel: impl FnOnce(&mut Machine, &[usize]),
+        kernel: impl FnOnce(&mut Machine, &[usize]) + Send,
     ) -> Result<()> {
         let (arrays, kernel) = (Arrays::of(clauses), &mut Some(Box::new(kernel) as Kernel<'_>));
         let in_place = arrays.as_ref().filter(|_| self.traits.reads_in_place).and_then(|arrays| {
@@ -259,16 +269,16 @@ impl System {
 }
 
 /// It gets the arguments.
-type Kernel<'a> = Box<dyn FnOnce(&mut Machine, &[usize]) + 'a>;
-type Work<'a> = Box<dyn FnOnce(&mut Machine) + 'a>;
+type Kernel<'a> = Box<dyn FnOnce(&mut Machine, &[usize]) + Send + 'a>;
+pub type Work<'a> = Box<dyn FnOnce(&mut Machine) + Send + 'a>;
 
 /// One construct's queue.
-struct Device<'a> {
-    system: &'a System,
-    queue: Vec<Work<'a>>,
+pub struct Device<'a, 'work> {
+    pub system: &'a System,
+    pub queue: Vec<Work<'work>>,
 }
 
-impl<'a> Device<'a> {
+impl<'work> Device<'_, 'work> {
     /// A race has other threads that may hold shards.
     fn assert_table_is_unlocked(&self) {
         assert!(schedule::is_modelled() || self.system.table.is_unlocked(), "the driver is called under a lock");
@@ -289,7 +299,7 @@ impl<'a> Device<'a> {
         Err(Cause::Device { device: 0, action: "work", reason: "as planned".into(), fault_address: None }.into())
     }
 
-    fn submit(&mut self, work: impl FnOnce(&mut Machine) + 'a) -> Result<()> {
+    fn submit(&mut self, work: impl FnOnce(&mut Machine) + Send + 'work) -> Result<()> {
         self.call()?;
         self.queue.push(Box::new(work));
         if !self.system.traits.defers {
@@ -339,7 +349,7 @@ impl<'a> Device<'a> {
     }
 }
 
-impl Memory for Device<'_> {
+impl Memory for Device<'_, '_> {
     fn direct_bytes(&self) -> usize {
         if self.system.traits.is_observed { 0 } else { self.system.traits.direct_bytes }
     }
@@ -370,7 +380,7 @@ fn map_type(direction: Direction) -> MapType {
     if direction == Direction::ToDevice { MapType::TO } else { MapType::FROM }
 }
 
-impl<I: Items> Backend<I> for Device<'_> {
+impl<I: Items> Backend<I> for Device<'_, '_> {
     fn allocate(&mut self, plan: &mut Plan, items: &I) -> Result<()> {
         self.call()?;
         let packs = self.system.traits.staging_bytes != 0;

@@ -69,15 +69,23 @@ const STRUCT: usize = GRANULE - 2 * WORD;
 const Y: usize = GRANULE;
 const TO_FROM: MapType = MapType::TO.union(MapType::FROM);
 
-const RECORDING: Traits =
-    Traits { defers: false, direct_bytes: 0, is_observed: false, reads_in_place: true, staging_bytes: 0 };
-const DEVICES: [Traits; 5] = [
+const RECORDING: Traits = Traits {
+    defers: false,
+    runs_ahead: false,
+    direct_bytes: 0,
+    is_observed: false,
+    reads_in_place: true,
+    staging_bytes: 0,
+};
+const RUNNING_AHEAD: Traits = Traits { defers: true, runs_ahead: true, ..RECORDING };
+const DEVICES: [Traits; 6] = [
     RECORDING,
     Traits { direct_bytes: 4096, ..RECORDING },
     // Most constructs outgrow this halfway.
     Traits { direct_bytes: WORD, reads_in_place: false, ..RECORDING },
     Traits { defers: true, ..RECORDING },
     Traits { defers: true, staging_bytes: 64, ..RECORDING },
+    RUNNING_AHEAD,
 ];
 
 fn map(kind: MapType, begin: usize) -> Item {
@@ -96,14 +104,26 @@ fn increment(machine: &mut Machine, address: usize) {
 }
 
 impl System {
-    fn construct(&self, directive: Directive, items: &[Item], kernel: impl FnOnce(&mut Machine, &[usize])) {
+    fn construct(
+        &self,
+        directive: Directive,
+        items: &[Item],
+        kernel: impl FnOnce(&mut Machine, &[usize]) + Send + 'static,
+    ) {
         let real = |offset: usize| if offset == 0 { 0 } else { host_origin() + offset };
         let items = items.iter().enumerate().map(|(index, item)| {
             let (base, begin, pointer) = (real(item.base), real(item.begin), real(item.pointer));
             Item { base, begin, pointer, name: name_of(index), ..*item }
         });
         let clauses = Clauses { items: items.collect(), ..Clauses::default() };
-        self.run(&mut Plan::default(), directive, &clauses, kernel).unwrap();
+        if !self.traits.runs_ahead {
+            return self.run(&mut Plan::default(), directive, &clauses, kernel).unwrap();
+        }
+        let outcome = self.run_ahead(directive, &clauses, false, |plan| {
+            let arguments: Vec<_> = plan.arguments[1..].iter().map(|&word| word as usize).collect();
+            Box::new(move |machine| kernel(machine, &arguments))
+        });
+        outcome.unwrap();
     }
 
     fn data(&self, directive: Directive, kind: MapType, begin: usize) {
@@ -119,7 +139,7 @@ impl System {
     /// A kernel that adds 1 to `pointee`, through a pointer in `STRUCT`.
     fn add_through(&self, offset: usize, pointee: usize) {
         let attached = Item { pointer: STRUCT + offset, ..map(TO_FROM | MapType::POINTEE, pointee) };
-        self.construct(Directive::Target, &[map(TO_FROM, STRUCT), attached], |machine, arguments| {
+        self.construct(Directive::Target, &[map(TO_FROM, STRUCT), attached], move |machine, arguments| {
             let pointer = word(machine.device_bytes(arguments[0] + offset, WORD));
             increment(machine, pointer);
         });
@@ -139,10 +159,14 @@ type Part = fn(&System);
 /// Runs `before`, then all `threads` at once, then `after`. A deadlock shows as a schedule that has no end.
 /// `LOOM_MAX_PREEMPTIONS` deepens the search.
 fn race(before: Part, threads: &'static [Part], after: Part) {
+    race_on(&DEVICES, before, threads, after);
+}
+
+fn race_on(devices: &[Traits], before: Part, threads: &'static [Part], after: Part) {
     fn spawn(work: impl FnOnce() + Send + 'static) -> loom::thread::JoinHandle<()> {
         loom::thread::Builder::new().stack_size(1 << 16).spawn(work).unwrap()
     }
-    for traits in DEVICES {
+    for &traits in devices {
         let mut model = loom::model::Builder::new();
         model.preemption_bound.get_or_insert(if threads.len() > 2 { 2 } else { 3 });
         let schedules = Arc::new(AtomicUsize::new(0));
@@ -163,6 +187,7 @@ fn race(before: Part, threads: &'static [Part], after: Part) {
                     threads[0](&system);
                     others.into_iter().for_each(|thread| thread.join().unwrap());
                 });
+                system.finish_backlog();
                 system.assert_nothing_leaked();
                 after(&system);
             });
@@ -393,4 +418,41 @@ fn an_update_races_the_last_exit() {
 #[test]
 fn an_update_races_the_first_entry() {
     race(nothing, &[|system| system.data(Directive::Update, MapType::FROM, X), add_to_x], x_is_home_with::<1>);
+}
+
+#[test]
+fn each_thread_reads_back_what_its_kernels_have_queued() {
+    fn add_and_read<const WORD: usize>(system: &System) {
+        for expected in 1..=2 {
+            system.add_to(MapType::empty(), &[WORD]);
+            system.data(Directive::Update, MapType::FROM, WORD);
+            assert_eq!(system.on_host(WORD), expected);
+        }
+    }
+    let enter_both =
+        |system: &System| [X, Y].into_iter().for_each(|it| system.data(Directive::EnterData, MapType::TO, it));
+    race_on(&[RUNNING_AHEAD], enter_both, &[add_and_read::<X>, add_and_read::<Y>], nothing);
+}
+
+#[test]
+fn a_kernel_races_the_exposure_of_its_mapping() {
+    static RETURNED: AtomicUsize = AtomicUsize::new(0);
+    /// The later of the two threads may pass the address to a library.
+    fn meet(system: &System) {
+        if RETURNED.fetch_add(1, Ordering::Relaxed) % 2 == 1 {
+            let device = system.table.view().all()[0].device;
+            assert_eq!(word(system.machine().device_bytes(device, WORD)), 2);
+        }
+    }
+    fn expose(system: &System) {
+        let device = system.table.view().all()[0].device;
+        assert_ne!(system.expose(device, |machine| word(machine.device_bytes(device, WORD))), 0);
+        meet(system);
+    }
+    race_on(
+        &[RUNNING_AHEAD],
+        enter_and_add_to_x,
+        &[|system| [add_to_x, meet].iter().for_each(|step| step(system)), expose],
+        nothing,
+    );
 }

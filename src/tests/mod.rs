@@ -5,4 +5,6 @@ mod device;
 pub mod interleavings;
 mod programs;
 mod rules;
+mod run_ahead;
 mod specification;
+mod streams;

@@ -66,6 +66,7 @@ impl Program {
             traits: Traits {
                 defers,
                 direct_bytes: rng.choice([0, 40, 160, 4096]).unwrap(),
+                runs_ahead: false,
                 is_observed: one_in(rng, 4),
                 reads_in_place: !one_in(rng, 3),
                 staging_bytes: if windows.len() > 1 { staging_bytes << 10 } else { staging_bytes },
@@ -96,7 +97,7 @@ impl Program {
         self.descriptors().map(after)
     }
 
-    fn descriptors(&self) -> impl Iterator<Item = usize> {
+    pub fn descriptors(&self) -> impl Iterator<Item = usize> {
         let of_window =
             |&start: &usize| (0..WINDOW / DESCRIPTOR_PITCH).map(move |n| start + STEP + n * DESCRIPTOR_PITCH);
         self.windows.iter().flat_map(of_window)

@@ -16,12 +16,12 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc, thread};
 type KernelView = (Vec<usize>, BTreeMap<usize, Vec<u8>>);
 
 /// `MODEL_SEEDS=n` runs n times as many programs.
-fn seeds(count: u64) -> Range<u64> {
+pub fn seeds(count: u64) -> Range<u64> {
     0..count * std::env::var("MODEL_SEEDS").map_or(1, |factor| factor.parse().expect("MODEL_SEEDS is a number"))
 }
 
 /// Says which case it was if a check fails.
-struct Case<'a>(u64, &'a Program, usize);
+pub struct Case<'a>(pub u64, pub &'a Program, pub usize);
 
 impl Drop for Case<'_> {
     fn drop(&mut self) {
@@ -43,7 +43,7 @@ fn boot(program: &Program) -> Arc<System> {
 }
 
 /// Gives new values to the data in `bytes`, a copy of the host's from `start` on, so that any wrong transfer shows.
-fn scribble(program: &Program, start: usize, bytes: &mut [u8], stamp: usize) {
+pub fn scribble(program: &Program, start: usize, bytes: &mut [u8], stamp: usize) {
     for data in program.data() {
         for address in data.start.max(start)..data.end.min(start + bytes.len()) {
             bytes[address - start] = (address * 7 + stamp) as u8;
@@ -52,7 +52,7 @@ fn scribble(program: &Program, start: usize, bytes: &mut [u8], stamp: usize) {
 }
 
 /// What the host does before a statement. The clauses carry values that the decoder would have read.
-fn prepare_host(program: &Program, number: usize, host: &mut [u8]) {
+pub fn prepare_host(program: &Program, number: usize, host: &mut [u8]) {
     scribble(program, program.host.start, host, 2 * number);
     let clauses = &program.statements[number].clauses;
     let pointers = clauses.items.iter().filter(|item| item.pointer != 0).map(|item| (item.pointer, item.base));

@@ -45,6 +45,8 @@ static pthread_t start(void *(*work)(void *), void (*act)(void)) {
 }
 
 static void *offload(void *unused) { return EXPECT(doubled(3), 6), unused; }
+// The mock's own locks do not survive a fork in the middle of a launch.
+static void *load_images(void *unused) { return EXPECT(PRESENT(&action), 0), unused; }
 static void linger(void) { usleep(200 * 1000); }
 static void block(void) { sem_wait(&may_go_on); }
 
@@ -61,7 +63,7 @@ static int status_of_offloading_child(void) {
 // RUN: CALL=open
 // RUN: CALL=load
 CASE(fork_waits_for_a_start) {
-  pthread_t thread = start(offload, linger);
+  pthread_t thread = start(load_images, linger);
   EXPECT(status_of_offloading_child(), 0);
   pthread_join(thread, NULL);
 }

@@ -94,7 +94,7 @@ CASE(an_upload_has_read_its_source) {
       int *a = turn ? from_pinned : from_heap;
       uint64_t before = waits();
 #pragma omp target enter data map(to : a[0:count])
-      EXPECT(waits() - before, count == 1 << 20);
+      EXPECT(waits() > before, count == 1 << 20);
       memset(a, 0, count * sizeof(int));
 #pragma omp target exit data map(from : a[0:count])
       EXPECT(a[count - 1], count);

@@ -19,9 +19,9 @@ use super::{
     transfer::{Mover, Transfers},
 };
 use crate::{
-    base::{RunAhead, SETTINGS, fatal},
+    base::{Result, RunAhead, SETTINGS, fatal},
     events,
-    map::{Mapping, Storage},
+    map::{Mapping, Origin, Storage},
 };
 use omptarget_support::message;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -63,16 +63,20 @@ impl Tracker {
 }
 
 impl Device {
-    /// Waits for all that constructs have left queued. The program has gone on as if that had worked, so a failure
-    /// ends it.
+    /// The program has gone on as if the backlog had worked, so a failure ends it.
+    fn wait_or_abort(&self, wait: impl FnOnce(&mut Submission<'_, Transfers>, &mut Mover<'_>) -> Result<()>) {
+        let mover =
+            &mut Mover { device: self.started(), state: &mut Transfers::default(), arena: 0, is_deferred: false };
+        if let Err(error) = wait(&mut Submission::new(&self.tracker().shared), mover) {
+            message::print("error", error);
+            fatal(1, LATE_FAULT);
+        }
+    }
+
+    /// Waits for all that constructs have left queued.
     pub fn finish_backlog(&self) {
         if self.tracker().is_complete && self.is_usable() {
-            let mover =
-                &mut Mover { device: self.started(), state: &mut Transfers::default(), arena: 0, is_deferred: false };
-            if let Err(error) = Submission::new(&self.tracker().shared).run(mover, |_| Ok(())) {
-                message::print("error", error);
-                fatal(1, LATE_FAULT);
-            }
+            self.wait_or_abort(|submission, mover| submission.run(mover, |_| Ok(())));
         }
     }
 
@@ -85,22 +89,24 @@ impl Device {
     /// The program is about to be given an address in this mapping, and may pass it to another library.
     pub fn expose(&self, mapping: &Mapping) {
         let tracker = self.tracker();
-        if !tracker.is_complete && !self.driver().can_synchronize_device() {
-            return;
-        }
-        let mut state = tracker.shared.lock();
-        if !tracker.is_complete && mapping.is_pooled() {
+        if !tracker.is_complete {
+            if !self.driver().can_synchronize_device() || !mapping.is_pooled() {
+                return;
+            }
             tracker.has_nodes.store(true, Ordering::Relaxed);
-            if state.visibility.containing(mapping.device).is_none() {
-                state.visibility.add(mapping.device_range());
+            let visibility = &mut tracker.shared.lock().visibility;
+            if visibility.containing(mapping.device).is_none() {
+                visibility.add(mapping.device_range());
             }
             if mapping.has_attachments() {
-                state.visibility.set_opaque(mapping.device);
+                visibility.set_opaque(mapping.device);
             }
         }
-        state.visibility.expose(mapping.device);
-        drop(state);
-        self.finish_backlog();
+        match mapping.origin {
+            // The program has had that block's address all along.
+            Origin::Association => self.finish_backlog(),
+            _ => self.wait_or_abort(|submission, mover| submission.expose(mover, &[mapping.device])),
+        }
     }
 
     /// An image's variables come or go.

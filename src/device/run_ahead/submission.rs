@@ -99,6 +99,16 @@ impl<'a, Contents: Default> Submission<'a, Contents> {
         Ok(())
     }
 
+    /// The program is being given these device addresses. Work on the storage that holds them is finished, now and
+    /// from now on.
+    pub fn expose(&mut self, queue: &mut impl Queue<Contents = Contents>, addresses: &[usize]) -> Result<()> {
+        let mut state = self.shared.lock();
+        let nodes: Vec<_> = addresses.iter().filter_map(|&address| state.visibility.containing(address)).collect();
+        nodes.iter().for_each(|&node| state.visibility.expose(node));
+        drop(state);
+        if nodes.is_empty() { Ok(()) } else { self.run(queue, |_| Ok(())) }
+    }
+
     /// Queues work and ends.
     pub fn run<Q: Queue<Contents = Contents>>(
         &mut self,
