@@ -124,6 +124,8 @@ hsa_status_t hsa_code_object_reader_create_from_memory(const void *bytes, size_t
 hsa_status_t hsa_code_object_reader_destroy(hsa_code_object_reader_t reader);
 hsa_status_t hsa_executable_create_alt(uint32_t profile, uint32_t rounding, const char *options,
                                        hsa_executable_t *executable);
+hsa_status_t hsa_executable_agent_global_variable_define(hsa_executable_t executable, hsa_agent_t agent,
+                                                         const char *name, void *address);
 hsa_status_t hsa_executable_load_agent_code_object(hsa_executable_t executable, hsa_agent_t agent,
                                                    hsa_code_object_reader_t reader, const char *options,
                                                    hsa_loaded_code_object_t *loaded);

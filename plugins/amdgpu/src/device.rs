@@ -9,6 +9,7 @@ use crate::{
     kernel::Kernel,
     memory::Memory,
     module::Module,
+    variables::Variables,
 };
 use omptarget_gpu::{Driver, Gpu, Queue, Queues, Settings, process};
 use omptarget_sdk::{Device, Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result, Strided, ffi};
@@ -22,6 +23,7 @@ pub struct AmdGpu {
     pub(crate) max_threads: u32,
     pub(crate) queues: Queues<&'static Context>,
     pub(crate) foreign_queues: ForeignQueues,
+    pub(crate) variables: Variables,
 }
 
 impl AmdGpu {
@@ -33,7 +35,8 @@ impl AmdGpu {
         // Such a program still runs if its kernels keep to pinned and managed memory, as with LLVM.
         fault::LACKS_XNACK.fetch_or(is_unified && !agent.sees_host, Ordering::Relaxed);
         let context = &*Box::leak(Box::new(Context::new(agent, Memory::new(agent, all, is_unified))?));
-        Ok(Self { context, gpu, max_threads, queues: Queues::new(context), foreign_queues: ForeignQueues::default() })
+        let (foreign_queues, variables) = Default::default();
+        Ok(Self { context, gpu, max_threads, queues: Queues::new(context), foreign_queues, variables })
     }
 }
 

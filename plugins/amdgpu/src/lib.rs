@@ -18,6 +18,7 @@ mod packet_queue;
 mod signal;
 mod stream;
 mod target_id;
+mod variables;
 
 use agent::Agent;
 use device::AmdGpu;

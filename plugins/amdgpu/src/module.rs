@@ -72,7 +72,8 @@ impl Module {
     }
 
     pub(crate) fn variable(&self, device: &AmdGpu, entry: &Entry<'_>) -> Result<Option<usize>> {
-        self.code.on(device).variable(entry)
+        let address = self.code.on(device).variable(entry)?;
+        Ok(address.inspect(|&address| device.variables.add(self.code.executable, entry, address)))
     }
 
     pub(crate) fn kernel(&self, name: &CStr) -> Option<Arc<Kernel>> {
@@ -80,6 +81,7 @@ impl Module {
     }
 
     pub(crate) fn unload(self, device: &AmdGpu) -> Result<()> {
+        device.variables.remove(self.code.executable);
         self.started.stop(&self.code.on(device))?;
         // By then the destructors of ROCr's own statics may have run.
         if process::is_exiting() { Ok(()) } else { self.code.unload(device) }
@@ -101,6 +103,7 @@ impl Code {
 
     fn load(&self, device: &AmdGpu, image: &[u8]) -> Result<()> {
         let (agent, no_options) = (device.context.agent, ptr::null());
+        device.variables.bind(image, self.executable, agent)?;
         // SAFETY: both handles are live, and the last parameter may be null.
         let loaded = unsafe {
             let (executable, reader) = (self.executable, self.reader);
