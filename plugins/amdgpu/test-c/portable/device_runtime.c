@@ -76,12 +76,15 @@ CASE(stack) {
 int triple(int x) { return 3 * x + omp_is_initial_device(); }
 #pragma omp declare target enter(triple) indirect
 
+// Clang 23 puts this around a call through a local pointer. Older releases never call it.
+void *__llvm_omp_indirect_call_lookup(void *function);
+
 // The kernel gets the host's address, and finds its own function through the call table.
 CASE(indirect_call) {
   uintptr_t on_host = (uintptr_t)triple;
   int value = 5;
 #pragma omp target map(tofrom : value)
-  value = ON_GPU(((int (*)(int))on_host), ((void)on_host, triple))(value);
+  value = ON_GPU(((int (*)(int))__llvm_omp_indirect_call_lookup((void *)on_host)), ((void)on_host, triple))(value);
   EXPECT(value, 15);
 }
 

@@ -67,12 +67,15 @@ CASE(stack) {
 int negate(int x) { return omp_is_initial_device() ? 0 : -x; }
 #pragma omp declare target enter(negate) indirect
 
+// Clang 23 puts this around a call through a local pointer. Older releases never call it.
+void *__llvm_omp_indirect_call_lookup(void *function);
+
 // The pointer is the host's, so the kernel finds the function only through the call table.
 CASE(indirect_call) {
   uintptr_t address = (uintptr_t)negate;
   int value = 5;
 #pragma omp target map(tofrom : value)
-  value = ON_GPU(((int (*)(int))address), ((void)address, negate))(value);
+  value = ON_GPU(((int (*)(int))__llvm_omp_indirect_call_lookup((void *)address)), ((void)address, negate))(value);
   EXPECT(value, -5);
 }
 
