@@ -117,7 +117,7 @@ fn main() -> ExitCode {
     match run(Subcommand::parse()) {
         Ok(status) => child::exit_like(status),
         Err(error) => {
-            omptarget_support::message::print("error", format_args!("{error:#}"));
+            omptarget_support::message::print("error", text::printable(&format!("{error:#}")));
             ExitCode::from(error.downcast_ref().map_or(OWN_FAILURE, child::NotStarted::status))
         }
     }

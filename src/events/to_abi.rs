@@ -90,7 +90,7 @@ fn with_clauses(items: &[Item], references: &[Reference], then: &dyn Fn(api::Cla
 pub fn with_event(event: &Event<'_>, deliver: &dyn Fn(&api::Event<'_>)) {
     let send = |device: i32, caller: Caller, kind: Kind<'_>| {
         let (site, routine) = (api::Site(caller.site.address()), caller.routine.unwrap_or_default().into());
-        deliver(&api::Event { device, caller: api::Caller { site, routine }, kind });
+        deliver(&api::Event { device, caller: api::Caller { site, routine, is_deferred: caller.nowait }, kind });
     };
     let (unknown, variables, message) = (Caller::default(), OnceCell::new(), OnceCell::new());
     let keep = |mappings| variables.get_or_init(|| list(mappings, variable))[..].into();

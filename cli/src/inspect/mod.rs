@@ -14,6 +14,7 @@ use omptarget::{
     device::{self, Binary, discovery::Discovery, registry},
 };
 use omptarget_ffi as ffi;
+use omptarget_profile_file::kernel_name;
 use serde::Serialize;
 use std::{ops::Range, path::Path};
 
@@ -67,18 +68,8 @@ const CLAUSES: [(u32, &str); 4] = [
 ];
 
 impl Kernel {
-    /// Compilers name a region `__omp_offloading_DEVICE_FILE_FUNCTION_lLINE`, and perhaps add a count.
     fn named(name: String) -> Self {
-        let origin = || {
-            let (function, rest) = name
-                .strip_prefix("__omp_offloading_")?
-                .trim_start_matches('_')
-                .splitn(3, '_')
-                .nth(2)?
-                .rsplit_once("_l")?;
-            Some((function.to_owned(), rest.split('_').next()?.parse::<u32>().ok()?))
-        };
-        let (function, line) = origin().unzip();
+        let (function, line) = kernel_name::origin(&name).map(|(function, line)| (function.into(), line)).unzip();
         Self { name, function, line }
     }
 }

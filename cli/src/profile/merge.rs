@@ -1,13 +1,17 @@
 //! Merges the profiles of several processes.
 
 use anyhow::{Context, Result};
-use omptarget_profile_file::{Place, Profile, Row, Streamed, Subject, Summary, TraceEvent};
+use omptarget_profile_file::{
+    Cost, Operation, Place, Profile, Remedy, Row, Streamed, Subject, Summary, TraceEvent, Waits, journal,
+    recording::Recording,
+};
 use omptarget_symbols::Symbols;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    fs::File,
+    fs::{self, File},
     io::{BufReader, Write},
+    mem,
     path::{Path, PathBuf},
 };
 
@@ -24,10 +28,24 @@ struct Part {
 #[derive(Default)]
 pub struct Merged {
     pub summary: Summary,
+    /// Why some files are not in it.
+    pub failures: Vec<anyhow::Error>,
+    /// The totals of each process, in the summary's order, where its file tells them.
+    pub shares: Vec<Option<BTreeMap<Operation, Cost>>>,
     parts: Vec<Part>,
     spare_pids_used: u32,
     /// The source lines of calls, by the text that the timeline has for them.
-    lines: HashMap<String, String>,
+    lines: HashMap<String, Place>,
+    symbols: Symbols,
+}
+
+fn is_journal(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == journal::EXTENSION)
+}
+
+fn read_journal(path: &Path) -> Result<Recording> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Recording::from_journal(&bytes).with_context(|| format!("{} is not a whole journal", path.display()))
 }
 
 fn read<Events: DeserializeOwned>(path: &Path) -> Result<Profile<Events>> {
@@ -36,26 +54,55 @@ fn read<Events: DeserializeOwned>(path: &Path) -> Result<Profile<Events>> {
     serde_json::from_reader(BufReader::new(file)).with_context(context)
 }
 
+/// Also gives the file that it came from: a process that has not finished its profile has left a journal.
+fn read_summary(path: &Path) -> Result<(PathBuf, Summary)> {
+    if is_journal(path) {
+        return Ok((path.into(), read_journal(path)?.summary));
+    }
+    let summary = read::<IgnoredAny>(path).map(|profile| profile.summary);
+    let is_placeholder = |it: &Summary| it.rows.is_empty() && it.processes.iter().any(|process| process.is_cut_short);
+    let journal = summary.as_ref().map_or(true, is_placeholder).then(|| journal::find_for(path)).flatten();
+    journal.map_or_else(|| Ok((path.into(), summary?)), |journal| read_summary(&journal))
+}
+
+fn read_events(path: &Path) -> Result<Vec<TraceEvent<'static>>> {
+    if is_journal(path) {
+        return Ok(read_journal(path)?.events().map(TraceEvent::into_owned).collect());
+    }
+    Ok(read(path)?.events)
+}
+
 impl Merged {
-    pub fn read(files: &[PathBuf]) -> Result<Self> {
-        let mut summaries: Vec<_> =
-            files.iter().map(|path| Ok((path, read::<IgnoredAny>(path)?.summary))).collect::<Result<_>>()?;
+    /// One file that cannot be read does not cost the others' report.
+    pub fn read(files: &[PathBuf]) -> Self {
+        let (mut merged, mut summaries, mut journals) = (Self::default(), Vec::new(), HashSet::new());
+        for found in files.iter().map(|path| read_summary(path)) {
+            match found {
+                // A pattern such as `run.*` names both a profile and its journal.
+                Ok((path, _)) if is_journal(&path) && !journals.insert(path.canonicalize().ok()) => {}
+                Ok(found) => summaries.push(found),
+                Err(error) => merged.failures.push(error),
+            }
+        }
         summaries.sort_by_key(|(_, summary)| summary.processes.first().map(|it| (it.rank, it.began_microseconds)));
-        let mut merged = Self::default();
-        let mut rows = BTreeMap::<Subject, Row>::new();
-        let (mut symbols, mut taken_pids) = (Symbols::default(), HashSet::new());
-        for (path, summary) in summaries {
-            merged.add_processes(path, &summary, &mut taken_pids);
-            for mut row in summary.rows {
-                merged.find_line(&mut row.subject, &mut symbols);
-                let empty = || Row { subject: row.subject.clone(), cost: Default::default(), waste: BTreeMap::new() };
-                let total = rows.entry(row.subject.clone()).or_insert_with(empty);
-                total.cost += row.cost;
-                row.waste.into_iter().for_each(|(kind, cost)| *total.waste.entry(kind).or_default() += cost);
+        let (mut rows, mut waits) = (BTreeMap::<Subject, Row>::new(), BTreeMap::<_, u64>::new());
+        let mut taken_pids = HashSet::new();
+        for (path, mut summary) in summaries {
+            merged.find_lines(&mut summary);
+            merged.add_processes(&path, &summary, &mut taken_pids);
+            for row in summary.rows {
+                match rows.get_mut(&row.subject) {
+                    Some(total) => total.absorb(row),
+                    None => _ = rows.insert(row.subject.clone(), row),
+                }
+            }
+            for Waits { subject, count } in summary.waits {
+                waits.entry(subject).and_modify(|total| *total = total.saturating_add(count)).or_insert(count);
             }
         }
         merged.summary.rows = rows.into_values().collect();
-        Ok(merged)
+        merged.summary.waits = waits.into_iter().map(|(subject, count)| Waits { subject, count }).collect();
+        merged
     }
 
     fn add_processes(&mut self, path: &Path, summary: &Summary, taken_pids: &mut HashSet<u32>) {
@@ -68,21 +115,47 @@ impl Merged {
                 self.spare_pids_used += 1;
             }
             part.pids.insert(own, process.pid);
+            // The first release kept no totals, but one process's are its rows.
+            let mut totals = process.totals.clone();
+            if totals.is_empty() && summary.processes.len() == 1 {
+                summary.rows.iter().for_each(|row| *totals.entry(row.subject.operation).or_default() += row.cost);
+            }
+            self.shares.push(Some(totals).filter(|it| !it.is_empty() || summary.processes.len() == 1));
             self.summary.processes.push(process);
         }
         self.parts.push(part);
     }
 
-    fn find_line(&mut self, subject: &mut Subject, symbols: &mut Symbols) {
-        let Some(call @ Place::Code { object, address }) = &subject.place else { return };
-        let found = match subject.routine {
-            Some(_) => symbols.lines(object.as_ref(), None, *address).into_iter().next(),
-            None => symbols.directive(object.as_ref(), *address),
+    fn find_lines(&mut self, summary: &mut Summary) {
+        for row in &mut summary.rows {
+            self.find_line(&mut row.subject.place, row.subject.routine.is_some());
+            if let Some(Remedy::KeepMapped { updates, .. }) = &mut row.remedy {
+                let with_line = |mut update: Subject| {
+                    self.find_line(&mut update.place, false);
+                    update
+                };
+                *updates = mem::take(updates).into_iter().map(with_line).collect();
+            }
+        }
+        for Waits { subject, .. } in &mut summary.waits {
+            self.find_line(&mut subject.place, subject.routine.is_some());
+        }
+        for peak in summary.processes.iter_mut().flat_map(|process| &mut process.peak_memory) {
+            let line = peak.place.as_ref().and_then(|place| self.lines.get(&place.to_string()));
+            peak.place = line.cloned().or(peak.place.take());
+        }
+    }
+
+    fn find_line(&mut self, place: &mut Option<Place>, is_routine: bool) {
+        let Some(call @ Place::Code { object, address }) = &*place else { return };
+        let found = match is_routine {
+            true => self.symbols.lines(object.as_ref(), None, *address).into_iter().next(),
+            false => self.symbols.directive(object.as_ref(), *address),
         };
         if let Some(found) = found {
             let source = Place::Source { file: found.file, line: found.line, function: found.function };
-            self.lines.insert(call.to_string(), source.to_string());
-            subject.place = Some(source);
+            self.lines.insert(call.to_string(), source.clone());
+            *place = Some(source);
         }
     }
 
@@ -91,12 +164,12 @@ impl Merged {
         let earliest = self.parts.iter().map(|part| part.began_microseconds).min().unwrap_or(0);
         let mut failure = Ok(());
         let events = self.parts.iter().flat_map(|part| {
-            let profile = read::<Vec<TraceEvent<'static>>>(&part.path).map_err(|error| failure = Err(error));
-            profile.into_iter().flat_map(|profile| profile.events).map(move |mut event| {
+            let events = read_events(&part.path).map_err(|error| failure = Err(error));
+            events.into_iter().flatten().map(move |mut event| {
                 event.ts += (part.began_microseconds - earliest) as f64;
                 event.pid = part.pids.get(&event.pid).copied().unwrap_or(event.pid);
                 if let Some(line) = event.args.place.as_ref().and_then(|place| self.lines.get(place.as_ref())) {
-                    event.args.place = Some(line.clone().into());
+                    event.args.place = Some(line.to_string().into());
                 }
                 event
             })

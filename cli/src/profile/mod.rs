@@ -1,13 +1,17 @@
 //! `omptarget profile`: runs a program under the profiler, or takes the files that it has left, and reports.
 
+mod balance;
 mod merge;
 mod report;
+mod waits;
+mod waste;
 
 use crate::{
     child, launch,
     output::{self, Format, Output},
+    text::{counted, printable},
 };
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use omptarget_support::{message, rank};
 use std::{
     ffi::OsString,
@@ -30,9 +34,12 @@ pub struct Arguments {
     /// Write the report to a file ("-": standard output) [default: standard error, or standard output for a merge]
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// List every row, not only the most costly
+    /// List every row, not only the most costly, and also the waste below the noise floor
     #[arg(long)]
     all: bool,
+    /// What to rank the rows and the waste by. Bytes and counts are the same on every device
+    #[arg(long, value_name = "MEASURE", default_value = "time", ignore_case = true)]
+    sort: report::Measure,
     #[command(flatten)]
     placement: launch::Placement,
     /// Profiles to merge, from -o or LIBOMPTARGET_PROFILE
@@ -63,13 +70,7 @@ fn record(arguments: &Arguments, folder: &Path) -> Result<(ExitStatus, Vec<PathB
     }
     let (_, status) = child::wait_for(command)?;
     let files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
-    let (files, empty): (Vec<_>, Vec<_>) =
-        files.into_iter().partition(|file| file.metadata().is_ok_and(|it| it.len() > 0));
-    for file in &empty {
-        let pid = file.file_stem().unwrap_or_default().display();
-        message::warning(format_args!("process {pid} left no profile: it was killed, or called abort, _exit or exec"));
-    }
-    if files.is_empty() && empty.is_empty() {
+    if files.is_empty() {
         message::warning("there is no profile: the program did not use the offload runtime");
     }
     Ok((status, files))
@@ -91,13 +92,22 @@ pub fn main(arguments: &Arguments) -> Result<ExitStatus> {
         true => (ExitStatus::default(), arguments.files.clone()),
         false => record(arguments, folder.path())?,
     };
-    let merged = merge::Merged::read(&files)?;
+    let mut merged = merge::Merged::read(&files);
+    if is_merge && merged.summary.processes.is_empty() && !merged.failures.is_empty() {
+        return Err(merged.failures.swap_remove(0));
+    }
+    merged.failures.iter().for_each(|error| message::warning(printable(&format!("{error:#}; it is left out"))));
     if let Some(timeline) = timeline {
         let mut writer = io::BufWriter::new(timeline);
         merged.write_timeline(&mut writer)?;
         writer.flush()?;
     }
-    let report = report::Report::new(&merged.summary);
+    let report = report::Report::new(&merged, arguments.sort);
     arguments.format.write(output, &report, |report, palette| report.render(arguments.all, palette))?;
+    ensure!(
+        !is_merge || merged.failures.is_empty(),
+        "the report lacks {}",
+        counted(merged.failures.len() as u64, "file")
+    );
     Ok(status)
 }

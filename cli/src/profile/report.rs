@@ -1,13 +1,39 @@
-//! The profile's table, and what it says of waste.
+//! The profile's report: its table, its waste, and the figures that hold on any device.
 
+use super::{balance, merge::Merged, waits, waste};
 use crate::text::{self, Palette, counted, printable};
-use omptarget_profile_file::{Cost, Operation, Place, Process, Subject, Summary, WasteKind};
+use omptarget_profile_file::{Cost, Operation, Peak, Place, Process, Subject, WasteKind, kernel_name};
 use omptarget_symbols::Symbols;
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
 
 const MAX_ROWS: usize = 20;
 const MAX_FINDINGS: usize = 10;
+const MAX_WAITS: usize = 5;
+
+/// Waste is noise if it is less than this share of the time, of the bytes and of the operations.
+const NOISE_PERCENT: u128 = 1;
+/// It is also noise if it is less than both of these, which take a GPU about a millisecond.
+const NOISE_BYTES: u64 = 2 << 10;
+const NOISE_COUNT: u64 = 100;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Measure {
+    Time,
+    Bytes,
+    #[value(alias = "counts")]
+    Count,
+}
+
+impl Measure {
+    fn rank(self, cost: Cost) -> Reverse<(u64, u64)> {
+        Reverse(match self {
+            Self::Time => (cost.nanoseconds, cost.bytes),
+            Self::Bytes => (cost.bytes, cost.count),
+            Self::Count => (cost.count, cost.bytes),
+        })
+    }
+}
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -23,7 +49,8 @@ struct Finding<'a> {
     #[serde(flatten)]
     line: Line<'a>,
     problem: String,
-    fix: &'static str,
+    fix: String,
+    is_noise: bool,
 }
 
 #[derive(Serialize)]
@@ -33,94 +60,90 @@ pub struct Report<'a> {
     rows: Vec<Line<'a>>,
     waste: Vec<Finding<'a>>,
     wasted_nanoseconds: u64,
+    wasted_copies: Cost,
+    /// The most on one device of one process.
+    peak_memory: Option<&'a Peak>,
+    imbalance: Vec<balance::Spread>,
+    waits: waits::Report<'a>,
+    unreadable_files: usize,
 }
 
-fn problem(kind: WasteKind, subject: &Subject, cost: Cost) -> String {
-    let what = match (&subject.name, &subject.routine) {
-        (Some(name), _) => format!("'{name}'"),
-        (None, Some(routine)) if subject.operation == Operation::Allocation => format!("a block from {routine}"),
-        (None, Some(routine)) => format!("the data of {routine}"),
-        (None, None) => "data".into(),
-    };
-    let happens = match kind {
-        WasteKind::SentAgain => "is sent again with the same bytes",
-        WasteKind::SentBack => "makes a round trip: it is sent back as it came from the device",
-        WasteKind::ReturnedUnchanged => "makes a round trip: it comes back as the host already has it",
-        WasteKind::RepeatedAllocation => "is freed and allocated again",
-        WasteKind::UnusedTransfer => "is sent, and no kernel uses it before it is overwritten or freed",
-        WasteKind::UnusedAllocation => "is allocated, and no kernel uses it",
-    };
-    format!("{what} {happens} ({}, {})", counted(cost.count, "time"), text::bytes(cost.bytes))
-}
-
-fn fix(kind: WasteKind, subject: &Subject) -> &'static str {
-    match (kind, subject.routine.is_some()) {
-        (WasteKind::SentAgain, false) => {
-            "map it once, in a 'target data' round the loop; update it only when it changes"
-        }
-        (WasteKind::SentAgain | WasteKind::SentBack, true) => {
-            "keep the block, and copy to it only when the host's data changes"
-        }
-        (WasteKind::SentBack, false) => {
-            "keep it on the device with 'target data'; 'target update from' it where the host reads it"
-        }
-        (WasteKind::ReturnedUnchanged, false) => {
-            "use map(to:) for data that kernels only read; update it only after they write it"
-        }
-        (WasteKind::ReturnedUnchanged, true) => "copy it only after a kernel has written it",
-        (WasteKind::RepeatedAllocation, false) => "map it once, in a 'target data' round the loop",
-        (WasteKind::RepeatedAllocation, true) => "allocate it once, and reuse it",
-        (WasteKind::UnusedTransfer, false) => "use map(alloc:), or remove the clause",
-        (WasteKind::UnusedAllocation, false) => "remove it from the map clause",
-        (WasteKind::UnusedTransfer | WasteKind::UnusedAllocation, true) => {
-            "remove the call, unless a library uses the block"
-        }
-    }
-}
-
-fn place_of(subject: &Subject) -> String {
-    subject.place.as_ref().map_or("(no -g)".into(), |place| text::from_current_folder(&place.to_string()))
+pub fn place_text(place: &Option<Place>) -> String {
+    place.as_ref().map_or("(no -g)".into(), |place| text::from_current_folder(&place.to_string()))
 }
 
 /// A kernel is named by its function, which is easier to read than its symbol.
 fn name_of(subject: &Subject) -> String {
-    match (&subject.place, subject.operation) {
-        (Some(Place::Source { function, .. }), Operation::Kernel) if !function.is_empty() => format!("in {function}"),
+    match (&subject.place, subject.operation, &subject.name) {
+        (Some(Place::Source { function, .. }), Operation::Kernel, _) if !function.is_empty() => {
+            format!("in {}", kernel_name::demangled(function))
+        }
+        (_, Operation::Kernel, Some(symbol)) => kernel_name::readable(symbol),
         _ => subject.name.clone().or(subject.routine.clone()).unwrap_or_default(),
     }
 }
 
-fn more(out: &mut String, count: usize, shown: usize) {
-    if count > shown {
-        _ = writeln!(out, "... and {} more, which --all lists", count - shown);
-    }
+pub fn more(count: usize, shown: usize) -> String {
+    if count > shown { format!("... and {} more, which --all lists\n", count - shown) } else { String::new() }
+}
+
+fn sum<'a>(costs: impl IntoIterator<Item = &'a Cost>) -> Cost {
+    let mut sum = Cost::default();
+    costs.into_iter().for_each(|&cost| sum += cost);
+    sum
+}
+
+fn is_copy(operation: Operation) -> bool {
+    !matches!(operation, Operation::Kernel | Operation::Allocation)
+}
+
+fn is_noise(waste: Cost, whole: Cost) -> bool {
+    let is_little = |part: u64, whole: u64| u128::from(part) * 100 < u128::from(whole) * NOISE_PERCENT;
+    waste.bytes < NOISE_BYTES && waste.count < NOISE_COUNT
+        || is_little(waste.nanoseconds, whole.nanoseconds)
+            && is_little(waste.bytes, whole.bytes)
+            && is_little(waste.count, whole.count)
 }
 
 impl<'a> Report<'a> {
-    pub fn new(summary: &'a Summary) -> Self {
-        let (mut totals, mut rows, mut waste) = (BTreeMap::<_, Cost>::new(), Vec::new(), Vec::new());
-        let mut wasted = Cost::default();
+    pub fn new(merged: &'a Merged, measure: Measure) -> Self {
+        let (summary, mut totals) = (&merged.summary, BTreeMap::<_, Cost>::new());
+        summary.rows.iter().for_each(|row| *totals.entry(row.subject.operation).or_default() += row.cost);
+        let whole = sum(totals.values());
+        let mut rows: Vec<_> = summary.rows.iter().map(|row| Line { subject: &row.subject, cost: row.cost }).collect();
+        let mut waste = Vec::new();
         for row in &summary.rows {
-            let subject = &row.subject;
-            *totals.entry(subject.operation).or_default() += row.cost;
-            rows.push(Line { subject, cost: row.cost });
-            for (&kind, &cost) in &row.waste {
-                wasted += cost;
-                let (problem, fix) = (problem(kind, subject, cost), fix(kind, subject));
-                waste.push(Finding { kind, line: Line { subject, cost }, problem, fix });
-            }
+            waste.extend(row.waste.iter().map(|(&kind, &cost)| Finding {
+                kind,
+                line: Line { subject: &row.subject, cost },
+                problem: waste::problem(kind, &row.subject, cost),
+                fix: waste::fix(kind, row),
+                is_noise: is_noise(cost, whole),
+            }));
         }
-        rows.sort_by_key(|line| Reverse(line.cost.nanoseconds));
-        waste.sort_by_key(|finding| Reverse(finding.line.cost.nanoseconds));
-        Self { processes: &summary.processes, totals, rows, waste, wasted_nanoseconds: wasted.nanoseconds }
-    }
-
-    fn offload_nanoseconds(&self) -> u64 {
-        self.totals.values().fold(0, |sum, cost| sum.saturating_add(cost.nanoseconds))
+        rows.sort_by_key(|line| measure.rank(line.cost));
+        waste.sort_by_key(|finding| (finding.is_noise, measure.rank(finding.line.cost)));
+        let wasted = || waste.iter().map(|finding| &finding.line);
+        Self {
+            processes: &summary.processes,
+            wasted_nanoseconds: sum(wasted().map(|line| &line.cost)).nanoseconds,
+            wasted_copies: sum(wasted().filter(|line| is_copy(line.subject.operation)).map(|line| &line.cost)),
+            peak_memory: summary.processes.iter().flat_map(|it| &it.peak_memory).max_by_key(|peak| peak.bytes),
+            imbalance: balance::spreads(merged),
+            waits: waits::Report::new(&summary.waits),
+            unreadable_files: merged.failures.len(),
+            totals,
+            rows,
+            waste,
+        }
     }
 
     fn share(&self, nanoseconds: u64) -> String {
-        format!("{:.1}%", 100.0 * nanoseconds as f64 / self.offload_nanoseconds().max(1) as f64)
+        format!("{:.1}%", 100.0 * nanoseconds as f64 / sum(self.totals.values()).nanoseconds.max(1) as f64)
+    }
+
+    fn copies(&self) -> Cost {
+        sum(self.totals.iter().filter(|(operation, _)| is_copy(**operation)).map(|(_, cost)| cost))
     }
 
     pub fn render(&self, all: bool, palette: Palette) -> String {
@@ -133,18 +156,91 @@ impl<'a> Report<'a> {
             [_] => {}
             several => title += &format!(", the sum of {} processes", several.len()),
         }
-        let (offload, run) = (text::time(self.offload_nanoseconds()), text::time(longest.nanoseconds));
+        let (offload, run) = (text::time(sum(self.totals.values()).nanoseconds), text::time(longest.nanoseconds));
         let mut out = format!("{}: {offload} of offload work in a run of {run}\n", palette.strong(title));
-        if self.rows.is_empty() {
-            return out;
+        if !self.rows.is_empty() {
+            let limit = |limit| if all { usize::MAX } else { limit };
+            self.render_totals(&mut out);
+            self.render_rows(&mut out, limit(MAX_ROWS), palette);
+            out += &balance::render(&self.imbalance, palette);
+            out += &self.waits.render(limit(MAX_WAITS), palette);
+            self.render_waste(&mut out, all, palette);
         }
-        let totals = self
-            .totals
-            .iter()
-            .map(|(operation, cost)| format!("{} {}", operation.label(), text::time(cost.nanoseconds)));
-        _ = writeln!(out, "{}\n", totals.collect::<Vec<_>>().join(", "));
-        self.render_rows(&mut out, if all { usize::MAX } else { MAX_ROWS }, palette);
-        self.render_waste(&mut out, if all { usize::MAX } else { MAX_FINDINGS }, palette);
+        self.render_notes(&mut out, palette);
+        out
+    }
+
+    fn render_totals(&self, out: &mut String) {
+        let time =
+            |(operation, cost): (&Operation, &Cost)| format!("{} {}", operation.label(), text::time(cost.nanoseconds));
+        _ = writeln!(out, "{}", self.totals.iter().map(time).collect::<Vec<_>>().join(", "));
+        let (kernels, copies) = (sum(self.totals.get(&Operation::Kernel)).count, self.copies());
+        let noun = if copies.count == 1 { "copy" } else { "copies" };
+        _ = write!(
+            out,
+            "{}, {} {noun} of {} in all",
+            counted(kernels, "kernel"),
+            copies.count,
+            text::bytes(copies.bytes)
+        );
+        if let Some(Peak { device, bytes, place }) = self.peak_memory {
+            let place = place.as_ref().map(|_| format!(", at {}", printable(&place_text(place)))).unwrap_or_default();
+            _ = write!(out, "; peak memory {} on device {device}{place}", text::bytes(*bytes));
+        }
+        *out += "\n\n";
+    }
+
+    fn render_rows(&self, out: &mut String, limit: usize, palette: Palette) {
+        let cells = |&Line { subject, cost }: &Line<'_>| {
+            let bytes = if subject.operation == Operation::Kernel { String::new() } else { text::bytes(cost.bytes) };
+            let (time, share) = (text::time(cost.nanoseconds), self.share(cost.nanoseconds));
+            let (operation, place) = (subject.operation.label().into(), place_text(&subject.place));
+            [time, share, cost.count.to_string(), bytes, operation, place, name_of(subject)]
+        };
+        let rows: Vec<_> = self.rows.iter().take(limit).map(cells).collect();
+        *out += &text::table(["time", "share", "count", "bytes", "operation", "place", "variable"], 4, &rows, palette);
+        *out += &more(self.rows.len(), limit);
+    }
+
+    fn render_waste(&self, out: &mut String, all: bool, palette: Palette) {
+        let shown =
+            if all { self.waste.len() } else { self.waste.iter().take(MAX_FINDINGS).filter(|it| !it.is_noise).count() };
+        if shown == 0 {
+            let verdict = if self.waste.is_empty() { "No waste found." } else { "No waste above the noise floor." };
+            _ = writeln!(out, "\n{}", palette.good(verdict));
+            return;
+        }
+        let (time, share) = (text::time(self.wasted_nanoseconds), self.share(self.wasted_nanoseconds));
+        _ = write!(out, "\n{}: {time} could be saved, {share} of the offload work", palette.strong("Waste"));
+        let (wasted, copies) = (self.wasted_copies, self.copies());
+        if wasted.count > 0 {
+            let (bytes, all_bytes) = (text::bytes(wasted.bytes), text::bytes(copies.bytes));
+            _ = write!(out, "; {} of {} copies, {bytes} of {all_bytes}", wasted.count, copies.count);
+        }
+        *out += "\n";
+        for (index, Finding { line, problem, fix, .. }) in self.waste[..shown].iter().enumerate() {
+            let place = palette.strong(printable(&place_text(&line.subject.place)));
+            let time = palette.bad(text::time(line.cost.nanoseconds));
+            // One edit often removes both a copy and an allocation, and it is to be made once.
+            let is_known = self.waste[..index].iter().any(|it| it.fix == *fix && fix.contains("'target data"));
+            let fix = if is_known { "the same as above".into() } else { printable(fix) };
+            _ = writeln!(out, "{place}: {time}: {}\n    {} {fix}", printable(problem), palette.good("fix:"));
+        }
+        *out += &more(self.waste.len(), shown);
+    }
+
+    fn render_notes(&self, out: &mut String, palette: Palette) {
+        let mut notes = String::new();
+        let mut note = |applies: fn(&Process) -> bool, text: &str| {
+            let count = self.processes.iter().filter(|process| applies(process)).count();
+            let who =
+                if self.processes.len() == 1 { "the process".into() } else { format!("{count} of the processes") };
+            if count > 0 {
+                notes += &text::note(&format!("{who} {text}"), palette);
+            }
+        };
+        note(|process| process.is_cut_short, "ended early, by a signal, _exit or exec; the work until then is counted");
+        note(|process| process.has_lost_work, "could not write the whole journal, so the later work is missing");
         let mut symbols = Symbols::default();
         let lacks_debug_info = |line: &Line<'_>| match &line.subject.place {
             Some(Place::Source { .. }) => false,
@@ -152,42 +248,10 @@ impl<'a> Report<'a> {
             None => true,
         };
         if self.rows.iter().any(lacks_debug_info) {
-            out += "\nCompile with -g to see every variable and line.\n";
+            notes += "Compile with -g to see every variable and line.\n";
         }
-        out
-    }
-
-    fn render_rows(&self, out: &mut String, limit: usize, palette: Palette) {
-        let cells = |&Line { subject, cost }: &Line<'_>| {
-            let bytes = if subject.operation == Operation::Kernel { String::new() } else { text::bytes(cost.bytes) };
-            let (time, share) = (text::time(cost.nanoseconds), self.share(cost.nanoseconds));
-            [
-                time,
-                share,
-                cost.count.to_string(),
-                bytes,
-                subject.operation.label().into(),
-                place_of(subject),
-                name_of(subject),
-            ]
-        };
-        let rows: Vec<_> = self.rows.iter().take(limit).map(cells).collect();
-        *out += &text::table(["time", "share", "count", "bytes", "operation", "place", "variable"], 4, &rows, palette);
-        more(out, self.rows.len(), limit);
-    }
-
-    fn render_waste(&self, out: &mut String, limit: usize, palette: Palette) {
-        if self.waste.is_empty() {
-            _ = writeln!(out, "\n{}", palette.good("No waste found."));
-            return;
+        if !notes.is_empty() {
+            _ = write!(out, "\n{notes}");
         }
-        let (time, share) = (text::time(self.wasted_nanoseconds), self.share(self.wasted_nanoseconds));
-        _ = writeln!(out, "\n{}: {time} could be saved, {share} of the offload work", palette.strong("Waste"));
-        for Finding { line, problem, fix, .. } in self.waste.iter().take(limit) {
-            let place = palette.strong(printable(&place_of(line.subject)));
-            let time = palette.bad(text::time(line.cost.nanoseconds));
-            _ = writeln!(out, "{place}: {time}: {}\n    {} {fix}", printable(problem), palette.good("fix:"));
-        }
-        more(out, self.waste.len(), limit);
     }
 }

@@ -24,6 +24,8 @@ pub struct Caller {
     pub site: Site,
     /// Empty for a construct.
     pub routine: Text<'static>,
+    /// It has `nowait`, or is an asynchronous routine.
+    pub is_deferred: bool,
 }
 
 impl Caller {

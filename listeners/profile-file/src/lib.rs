@@ -1,13 +1,22 @@
 //! A profile on disk: a timeline in the Trace Event format, which Perfetto opens, with the totals beside it.
+//!
+//! Profiles of every release must open, so a new field has a default, and is not written when it has that value.
 
+mod advice;
+pub mod journal;
+pub mod kernel_name;
+pub mod recording;
+mod timeline;
+
+use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize, Serializer};
 use std::{
     borrow::Cow,
     cell::Cell,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     fmt,
-    ops::AddAssign,
+    ops::{AddAssign, Not},
     path::{Path, PathBuf},
 };
 
@@ -40,9 +49,11 @@ impl<I: Iterator<Item: Serialize>> Serialize for Streamed<I> {
 pub struct Summary {
     pub processes: Vec<Process>,
     pub rows: Vec<Row>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<Waits>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Default, Clone, Serialize, Deserialize)]
 pub struct Process {
     pub program: String,
     pub pid: u32,
@@ -52,6 +63,56 @@ pub struct Process {
     pub nanoseconds: u64,
     /// The timeline leaves out spans that are shorter. The rows leave out nothing.
     pub shortest_span_nanoseconds: u64,
+    /// It did not reach its exit. `nanoseconds` then ends with its last operation.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_cut_short: bool,
+    /// Its journal could not grow, so its later work is missing.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub has_lost_work: bool,
+    /// Its part of the rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub totals: BTreeMap<Operation, Cost>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub peak_memory: Vec<Peak>,
+}
+
+/// The most that a device has held at once in mappings, blocks and `declare target` variables.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Peak {
+    pub device: i32,
+    pub bytes: u64,
+    /// Of the allocation that reached it.
+    pub place: Option<Place>,
+}
+
+/// Why a wait for the device would remain with run-ahead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WaitCause {
+    CopyBack,
+    LargeUpload,
+    HostMemory,
+    DeviceAddress,
+    OtherDevice,
+    HostCall,
+    SharedVariable,
+    Interop,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct WaitSubject {
+    pub place: Option<Place>,
+    pub routine: Option<String>,
+    /// `None` if run-ahead would remove the wait.
+    pub cause: Option<WaitCause>,
+    pub name: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Waits {
+    #[serde(flatten)]
+    pub subject: WaitSubject,
+    pub count: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -87,7 +148,19 @@ pub enum WasteKind {
     UnusedAllocation,
 }
 
-#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+impl WasteKind {
+    pub const ALL: [Self; 6] = [
+        Self::SentAgain,
+        Self::SentBack,
+        Self::ReturnedUnchanged,
+        Self::RepeatedAllocation,
+        Self::UnusedTransfer,
+        Self::UnusedAllocation,
+    ];
+}
+
+#[repr(C)]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Pod, Zeroable)]
 pub struct Cost {
     pub count: u64,
     pub bytes: u64,
@@ -144,9 +217,38 @@ pub struct Row {
     pub cost: Cost,
     /// The parts of the cost that could be saved. No operation is in two of them.
     pub waste: BTreeMap<WasteKind, Cost>,
+    /// What would remove the repeats among its operations, if an edit is known to keep the run's results.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
 }
 
-/// A span (`ph` is `X`), or the name of a process (`M`). Times are microseconds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Remedy {
+    /// The row is a `target update`, which can be left out where it repeats.
+    SkipUpdate,
+    /// It is a clause with `always`, of which the same holds.
+    SkipAlways,
+    /// A `target data` round the loop, which sends the data or only allocates it. The clauses inside then copy
+    /// nothing, so a `target update` takes the place of each of `updates`.
+    KeepMapped { sends: bool, updates: BTreeSet<Subject> },
+}
+
+impl Row {
+    /// Adds the same row of another process. The remedy must then suit both.
+    pub fn absorb(&mut self, other: Self) {
+        self.cost += other.cost;
+        other.waste.into_iter().for_each(|(kind, cost)| *self.waste.entry(kind).or_default() += cost);
+        self.remedy = match (self.remedy.take(), other.remedy) {
+            (Some(Remedy::KeepMapped { sends, updates }), Some(Remedy::KeepMapped { sends: also, updates: more })) => {
+                Some(Remedy::KeepMapped { sends: sends || also, updates: &updates | &more })
+            }
+            (ours, theirs) => ours.filter(|ours| Some(ours) == theirs.as_ref()),
+        };
+    }
+}
+
+/// A span (`ph` is `X`), a counter's value (`C`), or the name of a process or a track (`M`). Times are microseconds.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TraceEvent<'a> {
@@ -160,6 +262,17 @@ pub struct TraceEvent<'a> {
     pub args: Details<'a>,
 }
 
+impl TraceEvent<'_> {
+    pub fn into_owned(self) -> TraceEvent<'static> {
+        let own = |text: Cow<'_, str>| Cow::Owned(text.into_owned());
+        let Self { ph, name, cat, pid, tid, ts, dur, args } = self;
+        let Details { name: title, place, device, bytes, thread, symbol } = args;
+        let args =
+            Details { name: title.map(own), place: place.map(own), device, bytes, thread, symbol: symbol.map(own) };
+        TraceEvent { ph, name: own(name), cat: own(cat), pid, tid, ts, dur, args }
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Details<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -170,6 +283,12 @@ pub struct Details<'a> {
     pub device: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes: Option<u64>,
+    /// The thread that asked for an operation on a device's track.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<u32>,
+    /// A kernel's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub symbol: Option<Cow<'a, str>>,
 }
 
 /// The file of one process. `%p` in the name becomes its pid; else a rank and a forked child each get a name of

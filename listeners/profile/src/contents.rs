@@ -1,11 +1,14 @@
 //! Fingerprints of the bytes that a copy moves.
 
-use omptarget_listener::{Runtime, Transfer};
+use omptarget_listener::{HOST, Runtime, Transfer};
+use smallvec::SmallVec;
 use std::slice;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_64;
 
 /// Device memory is read back in pieces of this size.
 const PIECE_BYTES: usize = 1 << 20;
+/// Up to this size, they lie on the stack.
+const SMALL_BYTES: usize = 2048;
 
 /// Each piece's offset and size.
 fn pieces(copy: &Transfer) -> impl Iterator<Item = (usize, usize)> {
@@ -18,16 +21,25 @@ fn pieces(copy: &Transfer) -> impl Iterator<Item = (usize, usize)> {
 pub unsafe fn on_host(copy: &Transfer, address: usize) -> u64 {
     pieces(copy).fold(0, |hash, (offset, size)| {
         // SAFETY: the piece lies in the copy's host side, which is readable by this function's contract.
-        xxh3_64_with_seed(unsafe { slice::from_raw_parts((address + offset) as *const u8, size) }, hash)
+        fold(hash, unsafe { slice::from_raw_parts((address + offset) as *const u8, size) })
     })
 }
 
-/// The fingerprint of the device bytes at an upload's destination.
-pub fn at_destination(copy: &Transfer, runtime: &Runtime) -> Option<u64> {
-    let mut buffer = vec![0; PIECE_BYTES.min(copy.width)];
+/// The fingerprint of the device's side of a copy between the host and a device.
+///
+/// # Safety
+/// That memory has not been freed yet.
+pub unsafe fn on_device(copy: &Transfer, runtime: &Runtime) -> Option<u64> {
+    let side = if copy.to.device == HOST { copy.from } else { copy.to };
+    let mut buffer = SmallVec::<[u8; SMALL_BYTES]>::from_elem(0, PIECE_BYTES.min(copy.width));
     pieces(copy).try_fold(0, |hash, (offset, size)| {
-        // SAFETY: this runs during the copy's events or the event that frees its destination, so that is still live.
-        let was_read = unsafe { runtime.read_device(copy.to.device, copy.to.address + offset, &mut buffer[..size]) };
-        was_read.then(|| xxh3_64_with_seed(&buffer[..size], hash))
+        // SAFETY: the piece lies in the copy's device side, which is live by this function's contract.
+        let was_read = unsafe { runtime.read_device(side.device, side.address + offset, &mut buffer[..size]) };
+        was_read.then(|| fold(hash, &buffer[..size]))
     })
+}
+
+/// A seed would make xxh3 derive a new secret for each piece.
+fn fold(hash: u64, piece: &[u8]) -> u64 {
+    hash.rotate_left(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ xxh3_64(piece)
 }

@@ -19,20 +19,20 @@ struct Profiler(AtomicPtr<Recorder>);
 
 export_listener!(Profiler);
 
-fn new_recorder(runtime: &'static Runtime, output: Output) -> *mut Recorder {
-    Box::into_raw(Box::new(Recorder::new(runtime, output)))
-}
-
 impl Listener for Profiler {
     fn start(runtime: &'static Runtime) -> Option<Self> {
-        Some(Self(AtomicPtr::new(new_recorder(runtime, Output::from_environment()?))))
+        let output = Output::from_environment()?;
+        let log = output.begin().inspect_err(|error| output.warn(error)).ok()?;
+        Some(Self(AtomicPtr::new(Box::into_raw(Box::new(Recorder::new(runtime, output, Some(log)))))))
     }
 
     fn on_event(&'static self, event: &Event<'_>) {
-        // SAFETY: the pointer always comes from `new_recorder`, and is never freed.
+        // SAFETY: the pointer always comes from a box, which is never freed.
         let recorder = unsafe { &*self.0.load(Ordering::Acquire) };
         if let EventKind::Forked = event.kind {
-            self.0.store(new_recorder(recorder.runtime, recorder.output.for_forked_child()), Ordering::Release);
+            // Most children only call `exec`, so their files begin with their first work.
+            let new = Recorder::new(recorder.runtime, recorder.output.for_forked_child(), None);
+            self.0.store(Box::into_raw(Box::new(new)), Ordering::Release);
             recorder::forget_thread();
         } else {
             recorder.on_event(event);

@@ -1,11 +1,15 @@
-//! The profiler's settings, and its file.
+//! The profiler's settings, and its files.
 
-use crate::timeline::Timeline;
-use omptarget_profile_file::{Details, Process, Profile, Row, Streamed, Summary, TraceEvent, file_name};
+use crate::totals::Log;
+use omptarget_profile_file::{
+    Process, Profile, Streamed, file_name,
+    journal::{self, Journal},
+    recording::Recording,
+};
 use omptarget_support::{message, rank, setting};
 use std::{
     env,
-    fs::File,
+    fs::{self, File},
     io::{self, BufWriter, Write},
     path::{self, PathBuf},
     process,
@@ -17,25 +21,23 @@ pub struct Output {
     /// Absolute, since the program may change its folder.
     pattern: PathBuf,
     is_forked: bool,
-    pub shortest_span_nanoseconds: u64,
+    shortest_span_nanoseconds: u64,
+    pub has_timeline: bool,
     began: Instant,
     began_microseconds: u64,
 }
 
 impl Output {
-    /// A file that cannot be written is reported now, and not after a long run.
     pub fn from_environment() -> Option<Self> {
-        let microseconds = setting::number("LIBOMPTARGET_PROFILE_GRANULARITY", 0..=u32::MAX.into());
-        let microseconds = microseconds.inspect_err(|bad| message::warning(format_args!("{bad}; it is ignored")));
-        let output = Self {
+        let microseconds = setting::or_warn(setting::number("LIBOMPTARGET_PROFILE_GRANULARITY", 0..=u32::MAX.into()));
+        Some(Self {
             pattern: path::absolute(setting::text("LIBOMPTARGET_PROFILE")?).ok()?,
             is_forked: false,
-            shortest_span_nanoseconds: microseconds.ok().flatten().unwrap_or(0) * 1000,
+            shortest_span_nanoseconds: microseconds.unwrap_or(0) * 1000,
+            has_timeline: microseconds != Some(u32::MAX.into()),
             began: Instant::now(),
             began_microseconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
-        };
-        File::create(output.path()).inspect_err(|error| output.warn(error)).ok()?;
-        Some(output)
+        })
     }
 
     pub fn for_forked_child(&self) -> Self {
@@ -51,34 +53,51 @@ impl Output {
         file_name(&self.pattern, process::id(), rank::find().map(|rank| rank.in_job), self.is_forked)
     }
 
-    fn warn(&self, error: &io::Error) {
+    fn journal_path(&self) -> PathBuf {
+        journal::name_for(&self.path(), &format!("{}-{}", self.began_microseconds, process::id()))
+    }
+
+    pub fn warn(&self, error: &io::Error) {
         message::warning(format_args!("LIBOMPTARGET_PROFILE: cannot write {}: {error}", self.path().display()));
     }
 
-    pub fn write(&self, rows: &[Row], timeline: &mut Timeline) {
-        if self.is_forked && rows.is_empty() {
-            return;
-        }
-        let executable = env::current_exe().unwrap_or_default();
+    pub fn log_in(&self, journal: Journal) -> Log {
         let process = Process {
-            program: executable.file_name().unwrap_or_default().to_string_lossy().into(),
+            program: env::current_exe().unwrap_or_default().file_name().unwrap_or_default().to_string_lossy().into(),
             pid: process::id(),
             rank: rank::find().map(|rank| rank.in_job),
             began_microseconds: self.began_microseconds,
-            nanoseconds: self.now(),
-            shortest_span_nanoseconds: timeline.shortest_nanoseconds,
+            ..Process::default()
         };
-        let title = process.rank.map_or(process.program.clone(), |rank| format!("{} rank {rank}", process.program));
-        let args = Details { name: Some(title.into()), ..Details::default() };
-        let heading = TraceEvent { ph: 'M', name: "process_name".into(), pid: process.pid, args, ..Default::default() };
-        let events = Streamed::new([heading].into_iter().chain(timeline.events(rows, process.pid)));
-        let profile = Profile { summary: Summary { processes: vec![process], rows: rows.into() }, events };
-        let written = File::create(self.path()).map(BufWriter::new).and_then(|mut file| {
-            serde_json::to_writer(&mut file, &profile)?;
-            file.flush()
-        });
-        if let Err(error) = written {
-            self.warn(&error);
+        Log::new(journal, process, self.shortest_span_nanoseconds)
+    }
+
+    /// A file that cannot be written is reported now, and not after a long run. Until the end, it holds an empty
+    /// profile that is cut short, which sends the command to the journal.
+    pub fn begin(&self) -> io::Result<Log> {
+        let file = File::create(self.path())?;
+        // A stream takes only one profile. A name such as /dev/stdout leads to a file if the stream is redirected.
+        if !file.metadata()?.is_file() || self.path().parent() == Some("/dev".as_ref()) {
+            return Ok(self.log_in(Journal::in_memory()));
+        }
+        let log = self.log_in(Journal::create(&self.journal_path()).unwrap_or_else(|_| Journal::in_memory()));
+        write(file, &log.journal)?;
+        Ok(log)
+    }
+
+    /// The journal stays if the profile cannot be written.
+    pub fn finish(&self, journal: &Journal) {
+        match File::create(self.path()).and_then(|file| write(file, journal)) {
+            Ok(()) => _ = fs::remove_file(self.journal_path()),
+            Err(error) => self.warn(&error),
         }
     }
+}
+
+fn write(file: File, journal: &Journal) -> io::Result<()> {
+    let recording = Recording::from_journal(journal.bytes()).ok_or(io::ErrorKind::InvalidData)?;
+    let mut file = BufWriter::new(file);
+    let profile = Profile { summary: recording.summary.clone(), events: Streamed::new(recording.events()) };
+    serde_json::to_writer(&mut file, &profile)?;
+    file.flush()
 }

@@ -4,20 +4,24 @@ use crate::{
     contents,
     output::Output,
     repeats::{AllocationKey, HostRange},
-    state::State,
-    timeline::{Span, SpanKind, Timeline},
-    totals::{Key, Sample, place_of},
-    usage::{Reach, Resend},
+    state::{Before, State, Visit},
+    totals::{ConstructKey, Key, Log, RowKey, Sample, WaitKey},
+    usage::Reach,
 };
 use omptarget_ffi as ffi;
 use omptarget_listener::{
     CallSite, CallSites, Clauses, ConstructKind, DeviceAddress, Event, EventKind, HOST, Item, KernelLaunch, Name,
-    Runtime, Transfer,
+    Runtime, Transfer, Variable, Wait,
 };
-use omptarget_profile_file::{Operation, WasteKind};
+use omptarget_profile_file::{
+    Operation,
+    journal::Journal,
+    recording::{NONE, Span},
+};
+use omptarget_support::lock::{Backoff, Guard, Lock, RawLock};
 use std::{
     cell::Cell,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::atomic::{AtomicBool, Ordering, compiler_fence},
 };
 
 /// The items that a pointer on the device may lead to.
@@ -25,37 +29,99 @@ const POINTED_AT: u64 = ffi::TGT_MAP_PTR_AND_OBJ | ffi::TGT_MAP_ATTACH | Item::C
 /// A compiler gives none of these to an item that the region does not mention.
 const REACHES_KERNEL: u64 = ffi::TGT_MAP_TARGET_PARAM | Item::MEMBER | Item::MAPPER_SPAN | POINTED_AT;
 
-thread_local! {
-    /// The call site of the construct in progress.
-    static CALL_SITE: Cell<Option<CallSite>> = const { Cell::new(None) };
-    static CONSTRUCT_BEGAN: Cell<u64> = const { Cell::new(0) };
-    static OPERATION_BEGAN: Cell<u64> = const { Cell::new(0) };
+/// What a thread is doing.
+struct Thread {
+    id: Cell<u32>,
+    /// It is in the profiler, so a further event comes from a signal handler.
+    is_busy: Cell<bool>,
+    /// Its call site, and its number in the journal.
+    construct: Cell<(CallSite, u32)>,
+    visit: Cell<Option<Visit>>,
+    construct_began: Cell<u64>,
+    operation_began: Cell<u64>,
     /// The fingerprint of what the copy in progress overwrites, where that is needed to judge it.
-    static OVERWRITTEN: Cell<Option<u64>> = const { Cell::new(None) };
+    overwritten: Cell<Option<u64>>,
     /// The fingerprint of what it sends, if that is known already.
-    static SENT: Cell<Option<u64>> = const { Cell::new(None) };
-    static THREAD: Cell<u32> = const { Cell::new(0) };
+    sent: Cell<Option<u64>>,
 }
 
-fn thread() -> u32 {
-    if THREAD.get() == 0 {
-        // SAFETY: it has no precondition.
-        THREAD.set(unsafe { libc::syscall(libc::SYS_gettid) } as u32);
-    }
-    THREAD.get()
+thread_local! {
+    static THREAD: Thread = const {
+        Thread {
+            id: Cell::new(0),
+            is_busy: Cell::new(false),
+            construct: Cell::new((CallSite::UNKNOWN, NONE)),
+            visit: Cell::new(None),
+            construct_began: Cell::new(0),
+            operation_began: Cell::new(0),
+            overwritten: Cell::new(None),
+            sent: Cell::new(None),
+        }
+    };
 }
 
-/// The thread that forks has another id in the child.
+/// The thread that forks has another id in the child, and the journal there has none of the parent's constructs.
 pub fn forget_thread() {
-    THREAD.set(0);
+    THREAD.with(|thread| {
+        thread.id.set(0);
+        thread.is_busy.set(false);
+        thread.visit.set(None);
+    });
 }
 
 pub struct Recorder {
     pub runtime: &'static Runtime,
     pub output: Output,
     call_sites: CallSites,
-    state: Mutex<State>,
+    /// `None` in a forked child that has done no work.
+    state: Lock<Option<State>>,
+    /// A signal handler has called `exit` while its thread was in here, perhaps with the lock. The journal is then the
+    /// profile.
+    is_abandoned: AtomicBool,
 }
+
+impl Recorder {
+    pub fn new(runtime: &'static Runtime, output: Output, log: Option<Log>) -> Self {
+        let state = Lock::new(log.map(State::new));
+        Self { runtime, output, call_sites: CallSites::default(), state, is_abandoned: false.into() }
+    }
+
+    pub fn on_event(&self, event: &Event<'_>) {
+        THREAD.with(|thread| {
+            if thread.is_busy.replace(true) {
+                return self.is_abandoned.store(true, Ordering::Relaxed);
+            }
+            compiler_fence(Ordering::SeqCst);
+            if thread.id.get() == 0 {
+                // SAFETY: it has no precondition.
+                thread.id.set(unsafe { libc::syscall(libc::SYS_gettid) } as u32);
+            }
+            Handler { recorder: self, thread, event }.handle();
+            compiler_fence(Ordering::SeqCst);
+            thread.is_busy.set(false);
+        });
+    }
+
+    fn state(&self) -> Option<Locked<'_>> {
+        let mut backoff = Backoff::default();
+        loop {
+            if let Some(guard) = self.state.try_lock() {
+                return Some(Guard::map(guard, |state| state.get_or_insert_with(|| self.begin_in_child())));
+            }
+            if self.is_abandoned.load(Ordering::Relaxed) {
+                return None;
+            }
+            backoff.pause();
+        }
+    }
+
+    #[cold]
+    fn begin_in_child(&self) -> State {
+        State::new(self.output.begin().unwrap_or_else(|_| self.output.log_in(Journal::in_memory())))
+    }
+}
+
+type Locked<'a> = lock_api::MappedMutexGuard<'a, RawLock, State>;
 
 /// The host data of a copy between the host and a device.
 fn host_range_of(copy: &Transfer) -> Option<HostRange> {
@@ -67,186 +133,287 @@ fn host_range_of(copy: &Transfer) -> Option<HostRange> {
     (!copy.attaches).then_some(HostRange { device, host_address: host.address, size: copy.size() })
 }
 
-impl Recorder {
-    pub fn new(runtime: &'static Runtime, output: Output) -> Self {
-        let state = State { timeline: Timeline::new(output.shortest_span_nanoseconds), ..State::default() };
-        Self { runtime, output, call_sites: CallSites::default(), state: Mutex::new(state) }
-    }
+/// Its methods give `None` when there is nothing more to record.
+struct Handler<'a> {
+    recorder: &'a Recorder,
+    thread: &'a Thread,
+    event: &'a Event<'a>,
+}
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn on_event(&self, event: &Event<'_>) {
-        let at = |address| DeviceAddress { device: event.device, address };
-        match &event.kind {
-            EventKind::ConstructBegan(_) => {
-                CALL_SITE.set(Some(self.call_sites.of(&event.caller, self.runtime)));
-                CONSTRUCT_BEGAN.set(self.output.now());
-                OPERATION_BEGAN.set(CONSTRUCT_BEGAN.get());
-            }
-            EventKind::ConstructEnded(kind) => self.end_construct(event, *kind),
-            EventKind::Entered(clauses) => self.enter(event, clauses),
-            EventKind::CopyBegan(copy) if event.device != HOST => self.begin_copy(copy),
-            EventKind::CopyEnded(copy) if event.device != HOST => self.end_copy(event, copy),
-            EventKind::LaunchBegan(_) | EventKind::Allocating => OPERATION_BEGAN.set(self.output.now()),
-            EventKind::LaunchEnded(launch) => self.end_launch(event, launch),
+impl<'a> Handler<'a> {
+    fn handle(&self) -> Option<()> {
+        let (recorder, device) = (self.recorder, self.event.device);
+        match &self.event.kind {
+            EventKind::ConstructBegan(kind) => self.begin_construct(*kind)?,
+            EventKind::ConstructEnded(_) => self.end_construct()?,
+            EventKind::Entered(clauses) => self.enter(clauses)?,
+            EventKind::CopyBegan(copy) if device != HOST => self.begin_copy(copy)?,
+            EventKind::CopyEnded(copy) if device != HOST => self.end_copy(copy)?,
+            EventKind::LaunchBegan(_) | EventKind::Allocating => self.begin_operation(),
+            EventKind::LaunchEnded(launch) => self.end_launch(launch)?,
             &EventKind::Allocated { address, size, is_host_accessible } => {
-                self.end_allocation(event, at(address), size, is_host_accessible)
+                self.end_allocation(address, size, if is_host_accessible { Reach::External } else { Reach::Indirect })?
             }
-            EventKind::Unmapping { address } | EventKind::Freed { address } => self.free(at(*address)),
-            EventKind::AddressQueried { address } => self.state().widen_reach(at(*address), Reach::External),
-            EventKind::ImageUnloaded(_) => {
-                self.call_sites.forget_addresses();
-                self.state().forget_addresses();
+            EventKind::Unmapping { address } | EventKind::Freed { address } => self.free(*address)?,
+            EventKind::Filled { .. } => recorder.state()?.usage.changes += 1,
+            EventKind::AddressQueried { address } => recorder.state()?.widen_reach(self.at(*address), Reach::External),
+            EventKind::WaitedNeedlessly => self.count_wait(Name::default(), None)?,
+            &EventKind::Waited { cause, variable } => self.count_wait(variable, Some(cause))?,
+            EventKind::ImageLoaded(variables) => self.count_variables(variables, 1)?,
+            EventKind::ImageUnloaded(variables) => {
+                recorder.call_sites.forget_addresses();
+                self.count_variables(variables, -1)?;
+                recorder.state()?.log.forget_addresses();
             }
             // A construct that fails aborts the program.
-            EventKind::Failed { .. } if event.caller.is_construct() => self.write(),
-            EventKind::ProgramEnded => self.write(),
+            EventKind::Failed { .. } if self.event.caller.is_construct() => self.finish(false)?,
+            EventKind::ProgramEnded if recorder.state.try_lock().is_none_or(|it| it.is_some()) => self.finish(true)?,
             _ => {}
+        }
+        Some(())
+    }
+
+    fn at(&self, address: usize) -> DeviceAddress {
+        DeviceAddress { device: self.event.device, address }
+    }
+
+    fn now(&self) -> u64 {
+        self.recorder.output.now()
+    }
+
+    /// Reading the clock is much of a small construct's cost.
+    fn time_for_timeline(&self) -> Option<u64> {
+        self.recorder.output.has_timeline.then(|| self.now())
+    }
+
+    fn visit(&self) -> Visit {
+        let in_construct = self.thread.visit.get().filter(|_| self.event.caller.is_construct());
+        in_construct.unwrap_or(Visit { thread: self.thread.id.get(), ..Visit::default() })
+    }
+
+    /// The call site, and the construct's number.
+    fn site(&self) -> (CallSite, u32) {
+        match self.visit().kind {
+            Some(_) => self.thread.construct.get(),
+            None => (self.recorder.call_sites.of(&self.event.caller, self.recorder.runtime), NONE),
         }
     }
 
-    /// The operation that this thread has just finished. Its kind is set when it goes on the timeline.
-    fn finished_span(&self, device: i32, bytes: usize) -> Span {
-        let began = OPERATION_BEGAN.get();
-        let nanoseconds = self.output.now() - began;
-        Span { kind: SpanKind::Row(0), began, nanoseconds, bytes: bytes as u64, thread: thread(), device }
+    /// The number of a key's entry.
+    fn entry<K: Key>(&self, key: K) -> Option<(Locked<'a>, u32)> {
+        let mut state = self.recorder.state()?;
+        match state.log.find(key) {
+            Some(number) => Some((state, number)),
+            None => {
+                drop(state);
+                self.new_entry(key)
+            }
+        }
     }
 
-    fn key(&self, event: &Event<'_>, operation: Operation, name: Name) -> Key {
-        let in_construct = CALL_SITE.get().filter(|_| event.caller.is_construct());
-        let call_site = in_construct.unwrap_or_else(|| self.call_sites.of(&event.caller, self.runtime));
-        Key { call_site, routine: event.caller.routine.as_str(), name, operation }
+    #[cold]
+    fn new_entry<K: Key>(&self, key: K) -> Option<(Locked<'a>, u32)> {
+        let caller = &self.event.caller;
+        let subject =
+            key.subject((!caller.is_construct()).then(|| caller.routine.as_str().into()), self.recorder.runtime);
+        let mut state = self.recorder.state()?;
+        let number = state.log.add(key, subject);
+        Some((state, number))
     }
 
-    fn record(&self, key: Key, span: Span) -> (MutexGuard<'_, State>, Sample) {
-        let mut state = self.state();
-        let row = if let Some(row) = state.totals.find(&key) {
-            row
-        } else {
-            drop(state);
-            let subject = key.subject(self.runtime);
-            state = self.state();
-            state.totals.add_row(key, subject)
-        };
-        let sample = Sample { row, bytes: span.bytes, nanoseconds: span.nanoseconds };
-        state.totals.add(sample);
-        state.timeline.add(Span { kind: SpanKind::Row(row), ..span });
-        (state, sample)
+    fn begin_operation(&self) {
+        self.thread.operation_began.set(self.now());
     }
 
-    fn end_construct(&self, event: &Event<'_>, kind: ConstructKind) {
-        OPERATION_BEGAN.set(CONSTRUCT_BEGAN.get());
-        let (span, call_site) = (self.finished_span(event.device, 0), CALL_SITE.take().unwrap_or(CallSite::UNKNOWN));
-        let known = self.state().timeline.find_place(call_site);
-        let place = known.unwrap_or_else(|| {
-            let place = place_of(call_site, self.runtime);
-            self.state().timeline.add_place(call_site, place)
-        });
-        self.state().timeline.add(Span { kind: SpanKind::Construct(kind, place), ..span });
+    /// What this thread has just finished. It has no row and no construct yet.
+    fn span_since(&self, began: &Cell<u64>, bytes: usize) -> Span {
+        let (began, thread, device) = (began.get(), self.thread.id.get(), self.event.device);
+        let nanoseconds = self.now().saturating_sub(began);
+        Span { began, nanoseconds, bytes: bytes as u64, row: NONE, construct: NONE, thread, device }
+    }
+
+    fn record(
+        &self,
+        (call_site, construct): (CallSite, u32),
+        operation: Operation,
+        name: Name,
+        span: Span,
+    ) -> Option<(Locked<'a>, Sample)> {
+        let (mut state, row) = self.entry(RowKey(call_site, name, operation))?;
+        let sample = state.log.add_operation(Span { row, construct, ..span });
+        if self.event.caller.is_deferred {
+            state.forbid_keeping(row);
+        }
+        Some((state, sample))
+    }
+
+    fn begin_construct(&self, kind: ConstructKind) -> Option<()> {
+        let call_site = self.recorder.call_sites.of(&self.event.caller, self.recorder.runtime);
+        let (mut state, number) = self.entry(ConstructKey(call_site, kind))?;
+        self.thread.construct.set((call_site, number));
+        self.thread.visit.set(Some(Visit {
+            kind: Some(kind),
+            serial: state.new_serial(),
+            thread: self.thread.id.get(),
+        }));
+        drop(state);
+        self.thread.construct_began.set(self.now());
+        Some(())
+    }
+
+    fn end_construct(&self) -> Option<()> {
+        self.thread.visit.take()?;
+        let (construct, has_timeline) = (self.thread.construct.get().1, self.recorder.output.has_timeline);
+        let span = has_timeline.then(|| self.span_since(&self.thread.construct_began, 0));
+        let log = &mut self.recorder.state()?.log;
+        *log.data::<ConstructKey>(construct) += 1;
+        log.add_span(Span { construct, ..span? });
+        Some(())
     }
 
     /// The runtime allocates for a whole construct at once, so its new mappings share that time.
-    fn enter(&self, event: &Event<'_>, Clauses { items, references }: &Clauses<'_>) {
-        let device = event.device;
-        let new = || references.iter().filter(|reference| reference.is_new);
-        let (mut span, count) = (self.finished_span(device, 0), new().count());
-        span.nanoseconds /= count.max(1) as u64;
-        for reference in new() {
-            let key = self.key(event, Operation::Allocation, items[reference.item as usize].name);
-            let (mut state, sample) = self.record(key, Span { bytes: reference.size as u64, ..span });
-            let mapping =
-                AllocationKey::Mapping(HostRange { device, host_address: reference.begin, size: reference.size });
-            // No clause controls a descriptor's mapping, so the profiler gives no advice about it.
-            if !reference.is_descriptor {
-                state.allocate(DeviceAddress { device, address: reference.address }, mapping, sample);
+    fn enter(&self, Clauses { items, references }: &Clauses<'_>) -> Option<()> {
+        let (device, count) = (self.event.device, references.iter().filter(|reference| reference.is_new).count());
+        if count > 0 {
+            let (mut span, visit) = (self.span_since(&self.thread.construct_began, 0), self.visit());
+            span.nanoseconds /= count as u64;
+            // An outer clause for a part of a struct would also map a part of that struct.
+            let has_members = items.iter().any(|item| item.has(Item::MEMBER | Item::MAPPER_SPAN | Item::CAPTURE));
+            for new in references.iter().filter(|reference| reference.is_new) {
+                let (item, size) = (&items[new.item as usize], new.size);
+                let (mut state, sample) =
+                    self.record(self.site(), Operation::Allocation, item.name, Span { bytes: size as u64, ..span })?;
+                span.began += span.nanoseconds;
+                state.log.change_memory(
+                    device,
+                    size as i64,
+                    sample.row,
+                    self.recorder.output.has_timeline.then_some(span.began),
+                );
+                let key = AllocationKey::Mapping(HostRange { device, host_address: new.begin, size });
+                state.allocate(self.at(new.address), key, Reach::Direct, sample, visit);
+                if new.is_descriptor {
+                    state.storage(self.at(new.address))?.exempt();
+                } else if new.is_private || has_members {
+                    state.forbid_keeping(sample.row);
+                }
             }
-            span.began += span.nanoseconds;
         }
         for item in items.iter().filter(|item| item.reference != 0 && item.has(POINTED_AT | ffi::TGT_MAP_RETURN_PARAM))
         {
             let reach = if item.has(ffi::TGT_MAP_RETURN_PARAM) { Reach::External } else { Reach::Indirect };
-            self.state()
-                .widen_reach(DeviceAddress { device, address: references[item.reference as usize].address }, reach);
+            self.recorder.state()?.widen_reach(self.at(references[item.reference as usize].address), reach);
         }
+        Some(())
     }
 
-    fn end_allocation(&self, event: &Event<'_>, at: DeviceAddress, size: usize, is_host_accessible: bool) {
-        let span = self.finished_span(at.device, size);
-        let key = self.key(event, Operation::Allocation, Name::default());
-        let (mut state, sample) = self.record(key, span);
-        state.allocate(at, AllocationKey::Block { device: at.device, size, call_site: key.call_site }, sample);
-        if is_host_accessible {
-            state.widen_reach(at, Reach::External);
-        }
+    fn end_allocation(&self, address: usize, size: usize, reach: Reach) -> Option<()> {
+        let (span, site) = (self.span_since(&self.thread.operation_began, size), self.site());
+        let (mut state, sample) = self.record(site, Operation::Allocation, Name::default(), span)?;
+        let key = AllocationKey::Block { device: span.device, size, call_site: site.0 };
+        state.allocate(self.at(address), key, reach, sample, self.visit());
+        state.log.change_memory(span.device, size as i64, sample.row, self.time_for_timeline());
+        Some(())
     }
 
-    fn free(&self, at: DeviceAddress) {
-        let resends = self.state().free(at);
-        for Resend { copy, hash, sample } in resends {
-            if contents::at_destination(&copy, self.runtime) == Some(hash) {
-                self.state().totals.add_waste(WasteKind::SentAgain, sample);
+    fn count_variables(&self, variables: &[Variable], sign: i64) -> Option<()> {
+        let bytes = variables.iter().map(|variable| variable.size as i64).sum::<i64>();
+        if bytes != 0 {
+            self.recorder.state()?.log.change_memory(self.event.device, sign * bytes, NONE, self.time_for_timeline());
+        }
+        Some(())
+    }
+
+    fn free(&self, address: usize) -> Option<()> {
+        let mut state = self.recorder.state()?;
+        let (bytes, doubtful) = state.free(self.at(address))?;
+        state.log.change_memory(self.event.device, -(bytes as i64), NONE, self.time_for_timeline());
+        drop(state);
+        for copied in &doubtful {
+            // SAFETY: the event comes before the storage is freed.
+            if unsafe { contents::on_device(&copied.copy, self.recorder.runtime) } == Some(copied.hash) {
+                self.recorder.state()?.note_intact(copied);
             }
         }
+        Some(())
     }
 
-    fn end_launch(&self, event: &Event<'_>, launch: &KernelLaunch<'_>) {
-        let (device, Clauses { items, references }) = (event.device, launch.clauses);
-        let span = self.finished_span(device, 0);
-        let state = &mut *self.record(self.key(event, Operation::Kernel, launch.kernel), span).0;
-        state.usage.note_launch(device);
+    fn end_launch(&self, launch: &KernelLaunch<'_>) -> Option<()> {
+        let (span, Clauses { items, references }) = (self.span_since(&self.thread.operation_began, 0), launch.clauses);
+        let mut state = self.record(self.site(), Operation::Kernel, launch.kernel, span)?.0;
+        state.usage.note_launch(span.device);
         for item in items.iter().filter(|item| item.reference != 0 && item.has(REACHES_KERNEL)) {
-            state.usage.note_use(
-                DeviceAddress { device, address: references[item.reference as usize].address },
-                &mut state.totals,
-            );
+            state.note_use(self.at(references[item.reference as usize].address));
         }
+        Some(())
     }
 
     /// Equal bytes are no waste if the destination has changed in between, as when a program resets a device array.
-    fn begin_copy(&self, copy: &Transfer) {
-        let last = host_range_of(copy).and_then(|data| self.state().repeats.last_transfer(&data));
-        SENT.set(None);
-        OVERWRITTEN.set(last.and_then(|last| {
-            if copy.to.device == HOST {
-                // SAFETY: the copy is in progress, and its destination is the host.
-                return Some(unsafe { contents::on_host(copy, copy.to.address) });
+    fn begin_copy(&self, copy: &Transfer) -> Option<()> {
+        let before = match host_range_of(copy) {
+            Some(data) => self.recorder.state()?.before(copy, &data),
+            None => Before::Unknown,
+        };
+        self.thread.sent.set(None);
+        // SAFETY: the copy is in progress, so both its sides are live. `host_range_of` has found one on the host.
+        self.thread.overwritten.set(unsafe {
+            match before {
+                Before::Unknown => None,
+                Before::InOldStorage(hash) => Some(hash),
+                Before::Perhaps(_) if copy.to.device == HOST => Some(contents::on_host(copy, copy.to.address)),
+                Before::Perhaps(last) => {
+                    self.thread.sent.set(Some(contents::on_host(copy, copy.from.address)));
+                    (self.thread.sent.get() == Some(last))
+                        .then(|| contents::on_device(copy, self.recorder.runtime))
+                        .flatten()
+                }
             }
-            // The storage is new. If the old storage had been kept, it would hold the last transfer's bytes.
-            if self.state().serial_at(copy.to) != last.storage {
-                return Some(last.hash);
-            }
-            // SAFETY: the copy is in progress, and its source is the host, since its destination is not.
-            SENT.set(Some(unsafe { contents::on_host(copy, copy.from.address) }));
-            (SENT.get() == Some(last.hash)).then(|| contents::at_destination(copy, self.runtime)).flatten()
-        }));
-        OPERATION_BEGAN.set(self.output.now());
+        });
+        self.begin_operation();
+        Some(())
     }
 
-    fn end_copy(&self, event: &Event<'_>, copy: &Transfer) {
-        let span = self.finished_span(event.device, copy.size());
+    fn end_copy(&self, copy: &Transfer) -> Option<()> {
+        let span = self.span_since(&self.thread.operation_began, copy.size());
         let operation = match (copy.from.device, copy.to.device) {
             (HOST, _) => Operation::ToDevice,
             (_, HOST) => Operation::FromDevice,
             _ => Operation::BetweenDevices,
         };
         // SAFETY: the copy's construct or call has not returned, and `host_range_of` gives its host side.
-        let hash =
-            |data: HostRange| SENT.take().unwrap_or_else(|| unsafe { contents::on_host(copy, data.host_address) });
+        let hash = |data: HostRange| {
+            self.thread.sent.take().unwrap_or_else(|| unsafe { contents::on_host(copy, data.host_address) })
+        };
         let hashed = host_range_of(copy).map(|data| (data, hash(data)));
-        let (mut state, sample) = self.record(self.key(event, operation, copy.name), span);
-        let state = &mut *state;
+        let (mut state, sample) = self.record(self.site(), operation, copy.name, span)?;
         match hashed {
-            Some((data, hash)) => state.transfer(copy, data, hash, OVERWRITTEN.get() == Some(hash), sample),
-            None if operation == Operation::BetweenDevices => state.usage.note_use(copy.from, &mut state.totals),
-            None => {}
+            Some((data, hash)) => {
+                state.transfer(copy, data, hash, self.thread.overwritten.get() == Some(hash), sample, self.visit())
+            }
+            None => {
+                state.usage.changes += 1;
+                if operation == Operation::BetweenDevices {
+                    state.note_use(copy.from);
+                }
+            }
         }
+        Some(())
     }
 
-    fn write(&self) {
-        let state = &mut *self.state();
-        state.usage.finish(&mut state.totals);
-        self.output.write(&state.totals.rows, &mut state.timeline);
+    fn count_wait(&self, variable: Name, cause: Option<Wait>) -> Option<()> {
+        let (mut state, number) = self.entry(WaitKey(self.site().0, variable, cause))?;
+        *state.log.data::<WaitKey>(number) += 1;
+        Some(())
+    }
+
+    /// Data that a program which has not ended has sent may still be meant for a kernel.
+    fn finish(&self, has_ended: bool) -> Option<()> {
+        let State { log, usage, .. } = &mut *self.recorder.state()?;
+        if has_ended {
+            usage.finish(log);
+        }
+        log.end(self.now(), has_ended);
+        self.recorder.output.finish(&log.journal);
+        Some(())
     }
 }

@@ -2,13 +2,13 @@
 
 use omptarget_listener::CallSite;
 use rustc_hash::FxHashMap;
-use std::{hash::Hash, mem};
+use std::{collections::BTreeMap, hash::Hash, mem};
 
 /// For each half of a `Recent`.
 const MAX_REMEMBERED: usize = 100_000;
 
 /// A map of bounded size that drops its oldest entries.
-struct Recent<K, V> {
+pub struct Recent<K, V> {
     newer: FxHashMap<K, V>,
     older: FxHashMap<K, V>,
 }
@@ -19,12 +19,12 @@ impl<K, V> Default for Recent<K, V> {
     }
 }
 
-impl<K: Hash + Eq, V: Copy> Recent<K, V> {
-    fn get(&self, key: &K) -> Option<V> {
-        self.newer.get(key).or_else(|| self.older.get(key)).copied()
+impl<K: Hash + Eq, V> Recent<K, V> {
+    pub fn get(&mut self, key: &K) -> Option<&mut V> {
+        self.newer.get_mut(key).or_else(|| self.older.get_mut(key))
     }
 
-    fn set(&mut self, key: K, value: V) {
+    pub fn set(&mut self, key: K, value: V) {
         if self.newer.len() == MAX_REMEMBERED {
             mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
@@ -47,6 +47,8 @@ pub struct LastTransfer {
     pub was_upload: bool,
     /// `Storage::serial` of the device's side, if that is known.
     pub storage: Option<u64>,
+    /// That storage still held these bytes when it was freed.
+    pub was_intact: bool,
 }
 
 /// An allocation repeats an earlier one if their keys are equal.
@@ -56,30 +58,51 @@ pub enum AllocationKey {
     Block { device: i32, size: usize, call_site: CallSite },
 }
 
+/// The allocations that have had one key.
+#[derive(Debug, Clone, Copy)]
+pub struct History {
+    /// How many have been freed and not made again.
+    pub freed: u64,
+    /// `Storage::serial`, the row and the thread of the last.
+    pub serial: u64,
+    pub row: u32,
+    pub thread: u32,
+    /// Another range has overlapped it since.
+    pub is_displaced: bool,
+}
+
 #[derive(Default)]
 pub struct Repeats {
-    transfers: Recent<HostRange, LastTransfer>,
-    /// How many allocations with this key have been freed and not made again.
-    freed: Recent<AllocationKey, u64>,
+    pub transfers: Recent<HostRange, LastTransfer>,
+    pub allocations: Recent<AllocationKey, History>,
+    /// The host ranges that were mapped last, by device and address. Each has its size and its row, and none overlap.
+    ranges: BTreeMap<(i32, usize), (usize, u32)>,
+    has_dropped_ranges: bool,
 }
 
 impl Repeats {
-    pub fn last_transfer(&self, data: &HostRange) -> Option<LastTransfer> {
-        self.transfers.get(data)
+    /// If so, data that has no history may still have been mapped before.
+    pub fn has_forgotten(&self) -> bool {
+        self.has_dropped_ranges || !self.allocations.older.is_empty()
     }
 
-    pub fn note_transfer(&mut self, data: HostRange, transfer: LastTransfer) {
-        self.transfers.set(data, transfer);
-    }
-
-    pub fn note_free(&mut self, key: AllocationKey) {
-        self.freed.set(key, self.freed.get(&key).unwrap_or(0) + 1);
-    }
-
-    /// Whether an earlier allocation could have been kept for this.
-    pub fn note_allocation(&mut self, key: AllocationKey) -> bool {
-        let left = self.freed.get(&key).and_then(|count| count.checked_sub(1));
-        left.map(|left| self.freed.set(key, left)).is_some()
+    /// Notes a range that is new or has been displaced. Gives the rows of the ranges that it overlaps.
+    pub fn displace(&mut self, new: HostRange, row: u32) -> Vec<u32> {
+        let HostRange { device, host_address: begin, size } = new;
+        let below_end = self.ranges.range((device, 0)..(device, begin + size)).rev();
+        let overlapped = below_end.take_while(|&(&(_, other), &(size, _))| other + size > begin);
+        let overlapped: Vec<_> = overlapped.map(|(&(_, begin), &(size, row))| (begin, size, row)).collect();
+        for &(host_address, size, _) in &overlapped {
+            self.ranges.remove(&(device, host_address));
+            let key = AllocationKey::Mapping(HostRange { device, host_address, size });
+            self.allocations.get(&key).into_iter().for_each(|history| history.is_displaced = true);
+        }
+        if self.ranges.len() == MAX_REMEMBERED {
+            self.ranges.clear();
+            self.has_dropped_ranges = true;
+        }
+        self.ranges.insert((device, begin), (size, row));
+        overlapped.into_iter().map(|(.., row)| row).collect()
     }
 }
 
@@ -94,6 +117,6 @@ mod tests {
         (0..count).for_each(|key| recent.set(key, key));
         assert!(recent.newer.len() + recent.older.len() <= 2 * MAX_REMEMBERED);
         assert_eq!(recent.get(&0), None);
-        assert!((count - MAX_REMEMBERED..count).all(|key| recent.get(&key) == Some(key)));
+        assert!((count - MAX_REMEMBERED..count).all(|key| recent.get(&key).copied() == Some(key)));
     }
 }

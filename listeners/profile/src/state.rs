@@ -1,66 +1,183 @@
 //! The profile so far. It decides whether each copy and allocation was waste.
 
 use crate::{
-    repeats::{AllocationKey, HostRange, LastTransfer, Repeats},
-    timeline::Timeline,
-    totals::{Sample, Totals},
-    usage::{Reach, Resend, Usage},
+    repeats::{AllocationKey, History, HostRange, LastTransfer, Repeats},
+    totals::{Log, Sample},
+    usage::{Copied, Origin, Reach, Storage, Usage},
 };
-use omptarget_listener::{DeviceAddress, HOST, Transfer};
-use omptarget_profile_file::WasteKind;
+use omptarget_listener::{ConstructKind, DeviceAddress, HOST, Transfer};
+use omptarget_profile_file::{WasteKind, recording::Counters};
+use smallvec::SmallVec;
 
-#[derive(Default)]
 pub struct State {
-    pub totals: Totals,
-    pub timeline: Timeline,
-    pub repeats: Repeats,
+    pub log: Log,
     pub usage: Usage,
+    repeats: Repeats,
+    /// The last number given to a storage or to a construct's run.
+    serial: u64,
+}
+
+/// The construct or routine in which something happens.
+#[derive(Clone, Copy, Default)]
+pub struct Visit {
+    /// `None` for a routine.
+    pub kind: Option<ConstructKind>,
+    pub serial: u64,
+    pub thread: u32,
+}
+
+/// What the destination of a copy holds before it, as far as the copy could repeat an earlier one.
+pub enum Before {
+    Unknown,
+    /// It is new, and its predecessor held bytes with this fingerprint.
+    InOldStorage(u64),
+    /// The last copy had this fingerprint, but the destination may have changed since.
+    Perhaps(u64),
 }
 
 impl State {
-    pub fn forget_addresses(&mut self) {
-        self.totals.forget_addresses();
-        self.timeline.forget_addresses();
+    pub fn new(log: Log) -> Self {
+        Self { log, usage: Usage::default(), repeats: Repeats::default(), serial: 0 }
     }
 
-    pub fn serial_at(&mut self, at: DeviceAddress) -> Option<u64> {
-        self.usage.find(at, &mut self.totals).map(|storage| storage.serial)
+    pub fn new_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn storage(&mut self, at: DeviceAddress) -> Option<&mut Storage> {
+        self.usage.find(at, &mut self.log)
     }
 
     pub fn widen_reach(&mut self, at: DeviceAddress, reach: Reach) {
-        self.usage.widen_reach(at, reach, &mut self.totals);
+        self.storage(at).into_iter().for_each(|storage| storage.reach = storage.reach.max(reach));
     }
 
-    pub fn allocate(&mut self, at: DeviceAddress, key: AllocationKey, sample: Sample) {
-        self.usage.add(at, key, sample, self.repeats.note_allocation(key));
+    pub fn note_use(&mut self, at: DeviceAddress) {
+        if let Some(storage) = self.usage.find(at, &mut self.log) {
+            storage.mark_used(&mut self.log);
+        }
     }
 
-    pub fn free(&mut self, at: DeviceAddress) -> Vec<Resend> {
-        let Some(storage) = self.usage.remove(at, &mut self.totals) else { return Vec::new() };
-        self.repeats.note_free(storage.key);
-        storage.resends
+    pub fn forbid_keeping(&mut self, row: u32) {
+        self.log.row(row).facts |= Counters::UNSAFE_TO_KEEP;
+    }
+
+    pub fn allocate(&mut self, at: DeviceAddress, key: AllocationKey, reach: Reach, sample: Sample, visit: Visit) {
+        let (serial, past) = (self.new_serial(), self.repeats.allocations.get(&key).copied());
+        let freed = past.map_or(0, |past| past.freed);
+        let (row, thread) = (sample.row, visit.thread);
+        if let AllocationKey::Mapping(range) = key {
+            // Kept data would be found by the constructs that map an overlapping range, and by other threads.
+            if past.is_none_or(|past| past.is_displaced) {
+                self.repeats.displace(range, row).into_iter().for_each(|row| self.forbid_keeping(row));
+            }
+            if past.is_some_and(|past| past.thread != thread) || self.repeats.has_forgotten() {
+                self.forbid_keeping(row);
+            }
+            past.inspect(|past| self.log.relate(past.row, row));
+        }
+        self.repeats
+            .allocations
+            .set(key, History { freed: freed.saturating_sub(1), serial, row, thread, is_displaced: false });
+        let predecessor = past.map(|past| past.serial);
+        self.usage.add(
+            at,
+            Origin { key, sample, serial, predecessor, is_repeated: freed > 0, visit: visit.serial },
+            reach,
+        );
+    }
+
+    /// Gives the storage's size, and the copies whose bytes the caller is to look for in it, for `note_intact`.
+    pub fn free(&mut self, at: DeviceAddress) -> Option<(u64, SmallVec<[Copied; 1]>)> {
+        let changes = self.usage.changes;
+        let storage = self.usage.remove(at, &mut self.log)?;
+        self.repeats.allocations.get(&storage.origin.key).into_iter().for_each(|history| history.freed += 1);
+        let mut doubtful = SmallVec::new();
+        for copied in &storage.copied {
+            match copied.changes == changes && storage.reach != Reach::External {
+                true => self.repeats.transfers.get(&copied.data).into_iter().for_each(|last| last.was_intact = true),
+                false => doubtful.push(*copied),
+            }
+        }
+        Some((storage.origin.sample.bytes, doubtful))
+    }
+
+    pub fn note_intact(&mut self, copied: &Copied) {
+        self.repeats
+            .transfers
+            .get(&copied.data)
+            .into_iter()
+            .for_each(|last| last.was_intact = last.hash == copied.hash);
+    }
+
+    pub fn before(&mut self, copy: &Transfer, data: &HostRange) -> Before {
+        let Some(&mut last) = self.repeats.transfers.get(data) else { return Before::Unknown };
+        if copy.to.device == HOST {
+            return Before::Perhaps(last.hash);
+        }
+        match self.storage(copy.to) {
+            None if last.storage.is_none() => Before::Perhaps(last.hash),
+            Some(storage) if last.storage == Some(storage.origin.serial) => Before::Perhaps(last.hash),
+            Some(storage)
+                if last.storage == storage.origin.predecessor && last.was_intact && storage.is_untouched() =>
+            {
+                Before::InOldStorage(last.hash)
+            }
+            _ => Before::Unknown,
+        }
     }
 
     /// With `is_redundant`, the destination already held these bytes, or would have if its storage had been kept.
-    pub fn transfer(&mut self, copy: &Transfer, data: HostRange, hash: u64, is_redundant: bool, sample: Sample) {
+    pub fn transfer(
+        &mut self,
+        copy: &Transfer,
+        data: HostRange,
+        hash: u64,
+        is_redundant: bool,
+        sample: Sample,
+        visit: Visit,
+    ) {
+        let Self { log, usage, repeats, .. } = self;
         let is_upload = copy.from.device == HOST;
-        let device_side = if is_upload { copy.to } else { copy.from };
-        let storage = self.serial_at(device_side);
-        match self.repeats.last_transfer(&data) {
-            _ if is_redundant && !is_upload => self.totals.add_waste(WasteKind::ReturnedUnchanged, sample),
-            Some(last) if is_redundant && last.was_upload && last.storage != storage => {
-                if let Some(storage) = self.usage.find(copy.to, &mut self.totals) {
-                    storage.add_resend(Resend { copy: *copy, hash, sample });
-                }
-            }
-            Some(last) if is_redundant && last.was_upload => self.totals.add_waste(WasteKind::SentAgain, sample),
-            Some(_) if is_redundant => self.totals.add_waste(WasteKind::SentBack, sample),
-            _ if is_upload => {
-                let end = copy.to.address + if copy.rows == 1 { copy.width } else { 0 };
-                self.usage.note_upload(copy.to, copy.to.address..end, sample, &mut self.totals);
-            }
-            _ => self.usage.note_download(copy.from, &mut self.totals),
+        usage.changes += u64::from(is_upload);
+        let copied = Copied { data, copy: *copy, hash, changes: usage.changes };
+        let storage = usage.find(if is_upload { copy.to } else { copy.from }, log);
+        let (origin, last) = (storage.as_ref().map(|it| it.origin), repeats.transfers.get(&data).copied());
+        let serial = origin.map(|origin| origin.serial);
+        if let Some(last) = last.filter(|_| is_redundant) {
+            let repeated = if last.was_upload { WasteKind::SentAgain } else { WasteKind::SentBack };
+            log.add_waste(if is_upload { repeated } else { WasteKind::ReturnedUnchanged }, sample);
         }
-        self.repeats.note_transfer(data, LastTransfer { hash, was_upload: is_upload, storage });
+        if let Some(storage) = storage {
+            storage.note_copy(copied);
+            if !is_upload {
+                storage.note_download(is_redundant, log);
+            } else if !is_redundant {
+                let end = copy.to.address + if copy.rows == 1 { copy.width } else { 0 };
+                storage.note_upload(copy.to.address..end, sample, log);
+            }
+        }
+        repeats.transfers.set(data, LastTransfer { hash, was_upload: is_upload, storage: serial, was_intact: false });
+
+        let Some(kind) = visit.kind else { return };
+        // A download with `always` counts as the end of its mapping too, which at worst adds a needless update.
+        let is_at_mapping = origin.is_some_and(|it| it.visit == visit.serial || kind == ConstructKind::ExitData);
+        let counters = log.row(sample.row);
+        counters.facts |= if is_at_mapping { Counters::AT_MAPPING } else { Counters::WHILE_MAPPED };
+        if kind == ConstructKind::Update {
+            counters.facts |= Counters::IS_UPDATE;
+        }
+        if is_upload && is_redundant && last.is_some_and(|last| last.storage != serial) {
+            counters.facts |= Counters::NEEDS_OLD_STORAGE;
+        }
+        if let Some(origin) = origin {
+            counters.first_uploads +=
+                u64::from(is_upload && is_at_mapping && !is_redundant && origin.predecessor.is_none());
+            if is_at_mapping && origin.key != AllocationKey::Mapping(data) {
+                counters.facts |= Counters::UNSAFE_TO_KEEP;
+            }
+            log.relate(origin.sample.row, sample.row);
+        }
     }
 }

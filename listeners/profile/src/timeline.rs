@@ -1,109 +1,101 @@
-//! The spans of the timeline. When there are too many, the shortest are dropped, so that the whole run stays in view.
+//! The timeline's spans and memory levels. When there are too many they are thinned, so the whole run stays in view.
 
-use omptarget_listener::{CallSite, ConstructKind};
-use omptarget_profile_file::{Details, Operation, Place, Row, TraceEvent};
-use rustc_hash::FxHashMap;
-use std::cmp::Reverse;
+use bytemuck::Pod;
+use omptarget_profile_file::{
+    journal::{Journal, Slot},
+    recording::{BLOCK_LENGTH, Block, Label, Level, Span},
+};
 
-/// 10 MB in memory and about 45 MB of JSON, which Perfetto opens in seconds.
+/// 10 MB in the journal and about 45 MB of JSON, which Perfetto opens in seconds.
 const MAX_SPANS: usize = 250_000;
+const MAX_LEVELS: usize = 50_000;
 
-#[derive(Debug, Clone, Copy)]
-pub enum SpanKind {
-    Row(u32),
-    /// The number is an index into `Timeline::places`.
-    Construct(ConstructKind, u32),
+struct List<T: Pod> {
+    label: Label,
+    blocks: Vec<Slot<Block<T>>>,
+    length: usize,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Span {
-    pub kind: SpanKind,
-    pub began: u64,
-    pub nanoseconds: u64,
-    pub bytes: u64,
-    pub thread: u32,
-    pub device: i32,
+impl<T: Pod> List<T>
+where
+    Block<T>: Pod,
+{
+    fn new(label: Label) -> Self {
+        Self { label, blocks: Vec::new(), length: 0 }
+    }
+
+    fn push(&mut self, journal: &mut Journal, item: T) {
+        if self.length == self.blocks.len() * BLOCK_LENGTH {
+            self.blocks.push(journal.add(&self.label));
+        }
+        let block = &mut journal[self.blocks[self.length / BLOCK_LENGTH]];
+        block.items[self.length % BLOCK_LENGTH] = item;
+        block.count += 1;
+        self.length += 1;
+    }
+
+    fn edit(&mut self, journal: &mut Journal, edit: impl FnOnce(&mut Vec<T>)) {
+        let mut items: Vec<_> = self.blocks.iter().flat_map(|&block| journal[block].items).take(self.length).collect();
+        edit(&mut items);
+        self.blocks.iter().for_each(|&block| journal[block].count = 0);
+        self.length = 0;
+        items.into_iter().for_each(|item| self.push(journal, item));
+    }
 }
 
-#[derive(Default)]
 pub struct Timeline {
     pub shortest_nanoseconds: u64,
-    spans: Vec<Span>,
-    places: Vec<Option<Place>>,
-    by_call_site: FxHashMap<CallSite, u32>,
+    spans: List<Span>,
+    levels: List<Level>,
+    /// Within each period of this length, only a device's highest and last levels are kept.
+    period_nanoseconds: u64,
 }
 
 impl Timeline {
     pub fn new(shortest_nanoseconds: u64) -> Self {
-        Self { shortest_nanoseconds, ..Self::default() }
+        let (spans, levels) = (List::new(Label::Spans), List::new(Label::Levels));
+        Self { shortest_nanoseconds, spans, levels, period_nanoseconds: 1 }
     }
 
-    pub fn find_place(&self, call_site: CallSite) -> Option<u32> {
-        self.by_call_site.get(&call_site).copied()
-    }
-
-    pub fn add_place(&mut self, call_site: CallSite, place: Option<Place>) -> u32 {
-        let number = self.places.iter().position(|known| *known == place).unwrap_or_else(|| {
-            self.places.push(place);
-            self.places.len() - 1
-        }) as u32;
-        self.by_call_site.insert(call_site, number);
-        number
-    }
-
-    /// A library has gone, and another may take its addresses.
-    pub fn forget_addresses(&mut self) {
-        self.by_call_site.clear();
-    }
-
-    pub fn add(&mut self, span: Span) {
-        if span.nanoseconds >= self.shortest_nanoseconds {
-            self.spans.push(span);
+    pub fn add(&mut self, journal: &mut Journal, span: Span) {
+        if span.nanoseconds < self.shortest_nanoseconds {
+            return;
         }
-        if self.spans.len() == MAX_SPANS {
-            let median = self.spans.select_nth_unstable_by_key(MAX_SPANS / 2, |span| span.nanoseconds).1;
-            self.shortest_nanoseconds = median.nanoseconds + 1;
-            self.spans.retain(|span| span.nanoseconds >= self.shortest_nanoseconds);
+        self.spans.push(journal, span);
+        if self.spans.length == MAX_SPANS {
+            self.spans.edit(journal, |spans| {
+                let median = spans.select_nth_unstable_by_key(MAX_SPANS / 2, |span| span.nanoseconds).1;
+                self.shortest_nanoseconds = median.nanoseconds + 1;
+                spans.retain(|span| span.nanoseconds >= self.shortest_nanoseconds);
+            });
         }
     }
 
-    pub fn events<'a>(&'a mut self, rows: &'a [Row], pid: u32) -> impl Iterator<Item = TraceEvent<'a>> {
-        // A construct comes before what it holds, also if they begin together.
-        self.spans.sort_unstable_by_key(|span| (span.began, Reverse(span.nanoseconds)));
-        let places = &self.places;
-        self.spans.iter().map(move |span| {
-            let (category, name, place) = match span.kind {
-                SpanKind::Construct(kind, place) => ("construct", directive(kind).into(), &places[place as usize]),
-                SpanKind::Row(row) => {
-                    let subject = &rows[row as usize].subject;
-                    let label = subject.operation.label();
-                    let name = match subject.name.as_ref().or(subject.routine.as_ref()) {
-                        Some(name) if subject.operation == Operation::Kernel => name.into(),
-                        Some(name) => format!("{label}: {name}").into(),
-                        None => label.into(),
-                    };
-                    (label, name, &subject.place)
+    pub fn add_level(&mut self, journal: &mut Journal, level: Level) {
+        self.levels.push(journal, level);
+        if self.levels.length == MAX_LEVELS {
+            self.levels.edit(journal, |levels| {
+                levels.sort_by_key(|level| (level.device, level.time));
+                loop {
+                    *levels = thinned(levels, self.period_nanoseconds);
+                    if levels.len() <= MAX_LEVELS / 2 {
+                        break;
+                    }
+                    self.period_nanoseconds *= 4;
                 }
-            };
-            let args = Details {
-                name: None,
-                place: place.as_ref().map(|place| place.to_string().into()),
-                device: Some(span.device),
-                bytes: Some(span.bytes).filter(|&bytes| bytes != 0),
-            };
-            let (ts, dur) = (span.began as f64 / 1e3, span.nanoseconds as f64 / 1e3);
-            TraceEvent { ph: 'X', name, cat: category.into(), pid, tid: span.thread, ts, dur, args }
-        })
+            });
+        }
     }
 }
 
-fn directive(kind: ConstructKind) -> &'static str {
-    match kind {
-        ConstructKind::Target => "target",
-        ConstructKind::EnterData => "target enter data",
-        ConstructKind::ExitData => "target exit data",
-        ConstructKind::Update => "target update",
-    }
+fn thinned(levels: &[Level], period: u64) -> Vec<Level> {
+    let periods = levels.chunk_by(|a, b| a.device == b.device && a.time / period == b.time / period);
+    let kept = periods.flat_map(|levels| {
+        let (last, others) = levels.split_last().unzip();
+        let highest = others.into_iter().flatten().max_by_key(|level| level.bytes);
+        highest.filter(|highest| last.is_some_and(|last| highest.bytes > last.bytes)).into_iter().chain(last)
+    });
+    kept.copied().collect()
 }
 
 #[cfg(test)]
@@ -111,14 +103,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_run_keeps_its_longest_spans_from_start_to_end() {
-        let mut timeline = Timeline::default();
+    fn a_long_run_keeps_its_longest_spans_and_its_peaks_from_start_to_end() {
+        let (mut timeline, journal) = (Timeline::new(0), &mut Journal::in_memory());
         for began in 0..4 * MAX_SPANS as u64 {
-            let nanoseconds = if began % 1000 == 0 { 5000 } else { began % 7 };
-            timeline.add(Span { kind: SpanKind::Row(0), began, nanoseconds, bytes: 0, thread: 1, device: 0 });
-            assert!(timeline.spans.len() < MAX_SPANS);
+            let size = if began % 1000 == 0 { 5000 } else { began % 7 };
+            timeline.add(journal, Span { began, nanoseconds: size, ..Span::default() });
+            timeline.add_level(journal, Level { time: began, bytes: size, device: 0 });
+            assert!(timeline.spans.length < MAX_SPANS && timeline.levels.length < MAX_LEVELS);
         }
-        assert_eq!(timeline.spans.iter().filter(|span| span.nanoseconds == 5000).count(), 1000);
-        assert!(timeline.spans.iter().all(|span| span.nanoseconds >= timeline.shortest_nanoseconds));
+        timeline.spans.edit(journal, |spans| {
+            assert_eq!(spans.iter().filter(|span| span.nanoseconds == 5000).count(), 1000);
+            assert!(spans.iter().all(|span| span.nanoseconds >= timeline.shortest_nanoseconds));
+        });
+        timeline.levels.edit(journal, |levels| assert_eq!(levels.iter().filter(|it| it.bytes == 5000).count(), 1000));
     }
 }

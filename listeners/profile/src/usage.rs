@@ -1,15 +1,14 @@
 //! Which device memory no kernel has used. Where a kernel could have reached it, it counts as used.
 
 use crate::{
-    repeats::AllocationKey,
-    totals::{Sample, Totals},
+    repeats::{AllocationKey, HostRange},
+    totals::{Log, Sample},
 };
 use omptarget_listener::{DeviceAddress, Transfer};
 use omptarget_profile_file::WasteKind;
-use rustc_hash::FxHashMap;
 use std::{collections::BTreeMap, ops::Range};
 
-/// How many uploads to one storage can be undecided. Further ones count as needed.
+/// How many copies of one storage are followed. Further ones count as needed.
 const MAX_PENDING: usize = 16;
 
 /// How kernels can get a storage's address. Each variant allows more than the one before.
@@ -29,138 +28,175 @@ struct Upload {
     sample: Sample,
 }
 
-/// An upload of the same bytes that earlier, freed storage got. It is waste unless a kernel changes them.
-pub struct Resend {
+/// The last copy of some host data to or from a storage.
+#[derive(Clone, Copy)]
+pub struct Copied {
+    pub data: HostRange,
     pub copy: Transfer,
     pub hash: u64,
+    /// `Usage::changes` just after it.
+    pub changes: u64,
+}
+
+/// What is known of a storage when it is allocated.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    pub key: AllocationKey,
     pub sample: Sample,
+    /// Distinguishes it from earlier storage at its address.
+    pub serial: u64,
+    /// That of the last storage with its key.
+    pub predecessor: Option<u64>,
+    pub is_repeated: bool,
+    /// Its construct's run, or 0 for a routine.
+    pub visit: u64,
 }
 
 pub struct Storage {
-    /// Distinguishes it from earlier storage at its address.
-    pub serial: u64,
-    pub key: AllocationKey,
-    pub resends: Vec<Resend>,
-    size: usize,
-    reach: Reach,
+    pub origin: Origin,
+    pub copied: Vec<Copied>,
+    pub reach: Reach,
     /// Its device's count of launches when it was last looked at.
     launches: u64,
-    /// `None` once the storage has been used.
-    allocation: Option<Sample>,
-    is_repeated: bool,
+    is_used: bool,
+    /// Those that nothing has used yet.
     uploads: Vec<Upload>,
 }
 
 impl Storage {
-    pub fn add_resend(&mut self, resend: Resend) {
-        if self.resends.len() < MAX_PENDING {
-            self.resends.push(resend);
+    /// No kernel has reached it, so it would still hold what its predecessor did.
+    pub fn is_untouched(&self) -> bool {
+        !self.is_used
+    }
+
+    /// No clause controls a descriptor's mapping, so it is never called waste.
+    pub fn exempt(&mut self) {
+        (self.is_used, self.reach) = (true, Reach::External);
+    }
+
+    pub fn note_copy(&mut self, new: Copied) {
+        match self.copied.iter().position(|old| old.data == new.data) {
+            Some(index) => self.copied[index] = new,
+            None if self.copied.len() < MAX_PENDING => self.copied.push(new),
+            None => {}
         }
     }
 
     /// A repeated allocation is waste even if it is used.
-    fn mark_used(&mut self, totals: &mut Totals) {
-        if let Some(sample) = self.allocation.take().filter(|_| self.is_repeated) {
-            totals.add_waste(WasteKind::RepeatedAllocation, sample);
+    pub fn mark_used(&mut self, log: &mut Log) {
+        if !self.is_used && self.origin.is_repeated {
+            log.add_waste(WasteKind::RepeatedAllocation, self.origin.sample);
         }
+        self.is_used = true;
         self.uploads.clear();
     }
 
-    fn note_indirect_use(&mut self, launches: u64, totals: &mut Totals) {
+    /// Without the uploads, a download would bring other bytes back. With them, one that changes nothing is itself
+    /// the waste.
+    pub fn note_download(&mut self, is_redundant: bool, log: &mut Log) {
+        if is_redundant { self.uploads.clear() } else { self.mark_used(log) }
+    }
+
+    pub fn note_upload(&mut self, range: Range<usize>, sample: Sample, log: &mut Log) {
+        let is_overwritten =
+            |old: &mut Upload| !old.range.is_empty() && range.start <= old.range.start && old.range.end <= range.end;
+        for old in self.uploads.extract_if(.., is_overwritten) {
+            log.add_waste(WasteKind::UnusedTransfer, old.sample);
+        }
+        if self.uploads.len() < MAX_PENDING {
+            self.uploads.push(Upload { range, sample });
+        }
+    }
+
+    fn note_indirect_use(&mut self, launches: u64, log: &mut Log) {
         if self.reach == Reach::External || self.reach == Reach::Indirect && launches != self.launches {
-            self.mark_used(totals);
+            self.mark_used(log);
         }
         self.launches = launches;
     }
 
-    fn count_unused(&self, totals: &mut Totals) {
-        self.uploads.iter().for_each(|upload| totals.add_waste(WasteKind::UnusedTransfer, upload.sample));
-        self.allocation.inspect(|&sample| totals.add_waste(WasteKind::UnusedAllocation, sample));
+    fn count_unused(&mut self, log: &mut Log) {
+        self.uploads.drain(..).for_each(|upload| log.add_waste(WasteKind::UnusedTransfer, upload.sample));
+        if !self.is_used {
+            log.add_waste(WasteKind::UnusedAllocation, self.origin.sample);
+        }
     }
 }
 
 #[derive(Default)]
 pub struct Usage {
-    live: BTreeMap<(i32, usize), Storage>,
-    launches: FxHashMap<i32, u64>,
-    serial: u64,
+    /// Indices into `storages`, by device and address.
+    live: BTreeMap<(i32, usize), usize>,
+    /// A freed one stays, so that the next can use its lists.
+    storages: Vec<Storage>,
+    spare: Vec<usize>,
+    /// By device.
+    launches: Vec<u64>,
+    /// Counts all that may have changed device memory.
+    pub changes: u64,
 }
 
 impl Usage {
     fn launches_on(&self, device: i32) -> u64 {
-        self.launches.get(&device).copied().unwrap_or(0)
+        self.launches.get(device as usize).copied().unwrap_or(0)
     }
 
-    pub fn add(&mut self, at: DeviceAddress, key: AllocationKey, sample: Sample, is_repeated: bool) {
-        self.serial += 1;
-        let storage = Storage {
-            serial: self.serial,
-            size: sample.bytes as usize,
-            key,
-            resends: Vec::new(),
-            reach: if matches!(key, AllocationKey::Block { .. }) { Reach::Indirect } else { Reach::Direct },
-            launches: self.launches_on(at.device),
-            allocation: Some(sample),
-            is_repeated,
-            uploads: Vec::new(),
-        };
-        self.live.insert((at.device, at.address), storage);
+    pub fn add(&mut self, at: DeviceAddress, origin: Origin, reach: Reach) {
+        let launches = self.launches_on(at.device);
+        let index = self.spare.pop().unwrap_or_else(|| {
+            self.storages.push(Storage {
+                origin,
+                copied: Vec::new(),
+                reach,
+                launches,
+                is_used: false,
+                uploads: Vec::new(),
+            });
+            self.storages.len() - 1
+        });
+        let storage = &mut self.storages[index];
+        (storage.origin, storage.reach, storage.launches, storage.is_used) = (origin, reach, launches, false);
+        storage.copied.clear();
+        self.spare.extend(self.live.insert((at.device, at.address), index));
     }
 
     /// The storage that holds an address. There is none for a `declare target` variable.
-    pub fn find(&mut self, at: DeviceAddress, totals: &mut Totals) -> Option<&mut Storage> {
+    pub fn find(&mut self, at: DeviceAddress, log: &mut Log) -> Option<&mut Storage> {
         let launches = self.launches_on(at.device);
-        let (&(_, start), storage) = self.live.range_mut((at.device, 0)..=(at.device, at.address)).next_back()?;
-        storage.note_indirect_use(launches, totals);
-        (at.address - start < storage.size).then_some(storage)
-    }
-
-    pub fn widen_reach(&mut self, at: DeviceAddress, reach: Reach, totals: &mut Totals) {
-        if let Some(storage) = self.find(at, totals) {
-            storage.reach = storage.reach.max(reach);
-        }
+        let key = (at.device, at.address);
+        let (&(device, start), &index) =
+            self.live.get_key_value(&key).or_else(|| self.live.range(..key).next_back())?;
+        let storage = &mut self.storages[index];
+        let holds = device == at.device && ((at.address - start) as u64) < storage.origin.sample.bytes;
+        holds.then(|| {
+            storage.note_indirect_use(launches, log);
+            storage
+        })
     }
 
     pub fn note_launch(&mut self, device: i32) {
-        *self.launches.entry(device).or_default() += 1;
+        let Ok(index) = usize::try_from(device) else { return };
+        if index >= self.launches.len() {
+            self.launches.resize(index + 1, 0);
+        }
+        self.launches[index] += 1;
+        self.changes += 1;
     }
 
-    pub fn note_use(&mut self, at: DeviceAddress, totals: &mut Totals) {
-        if let Some(storage) = self.find(at, totals) {
-            storage.mark_used(totals);
-        }
-    }
-
-    /// A download has changed the host's data, so the uploads that it may have read have done something.
-    pub fn note_download(&mut self, at: DeviceAddress, totals: &mut Totals) {
-        if let Some(storage) = self.find(at, totals).filter(|storage| !storage.uploads.is_empty()) {
-            storage.mark_used(totals);
-        }
-    }
-
-    pub fn note_upload(&mut self, at: DeviceAddress, range: Range<usize>, sample: Sample, totals: &mut Totals) {
-        let Some(storage) = self.find(at, totals) else { return };
-        let is_overwritten =
-            |old: &mut Upload| !old.range.is_empty() && range.start <= old.range.start && old.range.end <= range.end;
-        for old in storage.uploads.extract_if(.., is_overwritten) {
-            totals.add_waste(WasteKind::UnusedTransfer, old.sample);
-        }
-        if storage.uploads.len() < MAX_PENDING {
-            storage.uploads.push(Upload { range, sample });
-        }
-    }
-
-    pub fn remove(&mut self, at: DeviceAddress, totals: &mut Totals) -> Option<Storage> {
-        let mut storage = self.live.remove(&(at.device, at.address))?;
-        storage.note_indirect_use(self.launches_on(at.device), totals);
-        storage.count_unused(totals);
+    /// The storage stays as it is until the next `add`.
+    pub fn remove(&mut self, at: DeviceAddress, log: &mut Log) -> Option<&Storage> {
+        let (index, launches) = (self.live.remove(&(at.device, at.address))?, self.launches_on(at.device));
+        self.spare.push(index);
+        let storage = &mut self.storages[index];
+        storage.note_indirect_use(launches, log);
+        storage.count_unused(log);
         Some(storage)
     }
 
     /// Counts the waste in the storage that the program has not freed.
-    pub fn finish(&mut self, totals: &mut Totals) {
+    pub fn finish(&mut self, log: &mut Log) {
         while let Some(&(device, address)) = self.live.keys().next() {
-            self.remove(DeviceAddress { device, address }, totals);
+            self.remove(DeviceAddress { device, address }, log);
         }
     }
 }

@@ -67,7 +67,7 @@ impl Symbols {
 }
 
 /// Flang's symbols have the scopes' names in lower case, each after a capital letter. Other symbols stay as they are.
-fn fortran_procedure(symbol: &str) -> &str {
+pub fn fortran_procedure(symbol: &str) -> &str {
     symbol.strip_prefix("_Q").and_then(|scopes| scopes.rsplit(char::is_uppercase).next()).unwrap_or(symbol)
 }
 
