@@ -2,6 +2,7 @@
 #include "cases.h"
 
 #include <dlfcn.h>
+#include <signal.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -114,6 +115,78 @@ CASE(forks) {
   EXPECT(status, 0);
 }
 
+static void add_steps(int steps) {
+  int *in = sequence(COUNT, 1), *out = sequence(COUNT, 0);
+  for (int step = 0; step < steps; step++) add(in, out);
+}
+
+static void in_a_worker(void (*work)(void)) {
+  int status = 0;
+  if (fork() == 0) work();
+  wait(&status);
+  EXPECT(status, 0);
+}
+
+static void leave_by_exit(void) { add_steps(100), _exit(0); }
+
+CASE(worker_leaves_by_exit) {
+  add_steps(1);
+  in_a_worker(leave_by_exit);
+}
+
+static void fill_the_disk(void) {
+  add_steps(2);
+  signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, 100});
+  exit(0);
+}
+
+CASE(worker_cannot_write) {
+  add_steps(1);
+  in_a_worker(fill_the_disk);
+}
+
+CASE(is_terminated) {
+  add_steps(STEPS);
+  raise(SIGTERM);
+}
+
+static void on_alarm(int signal) { exit(0); }
+
+static void exit_in_a_handler(void) {
+  static int values[256];
+  add_steps(1);
+  signal(SIGALRM, on_alarm);
+  ualarm(5000 + getpid() % 1000, 0);
+  for (;;) {
+#pragma omp target map(values)
+    values[0]++;
+  }
+}
+
+CASE(workers_exit_in_a_handler) {
+  for (int worker = 0; worker < 10; worker++) in_a_worker(exit_in_a_handler);
+}
+
+/* Rank 1 has three times the work and twice the memory. */
+CASE(uneven) {
+  int rank = atoi(getenv("OMPI_COMM_WORLD_RANK"));
+  void *block = omp_target_alloc(1 + 2 * COUNT * sizeof(int) * rank, DEVICE);
+  add_steps(STEPS * (1 + 2 * rank));
+  omp_target_free(block, DEVICE);
+}
+
+CASE(large_and_frequent) {
+  static int large[100 * COUNT], frequent, rare;
+#pragma omp target data map(tofrom : large) // large
+  for (int step = 0; step < 200; step++) {
+#pragma omp target map(frequent)
+    frequent += ++large[0];
+  }
+#pragma omp target map(rare)
+  (void)*(volatile int *)&rare;
+}
+
 CASE(reopens_a_library) {
   for (int turn = 0; turn < 2; turn++) {
     void *library = dlopen(getenv("TEST_LIBRARY"), RTLD_NOW);
@@ -167,4 +240,13 @@ CASE(which_device) {
   on_host = omp_is_initial_device();
   printf("%d %s\n", omp_get_num_devices(), omp_get_uid_from_device(0));
   EXPECT(on_host, 0);
+}
+
+#line 1 "odd\033[2J.c"
+CASE(odd_file_name) {
+  int table[COUNT] = {7};
+  for (int step = 0; step < STEPS; step++) {
+#pragma omp target map(table)
+    table[0]++;
+  }
 }

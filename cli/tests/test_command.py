@@ -76,6 +76,12 @@ class Run(Case):
                 process.terminate()
                 self.assertEqual(process.wait(60), 42)
 
+    def test_run_ahead_sets_its_variable(self) -> None:
+        for options, value in [(["--run-ahead"], "1\n"), (["--run-ahead=ALL", "--"], "all\n"), ([], "0\n")]:
+            outcome = self.omptarget("run", *options, "printenv", "LIBOMPTARGET_RUN_AHEAD", LIBOMPTARGET_RUN_AHEAD="0")
+            self.assertEqual(outcome.stdout, value)
+        self.assertIn("1, all", self.omptarget("run", "--run-ahead=most", "true", status=2).stderr)
+
     def test_each_rank_takes_its_own_device(self) -> None:
         uids = [device["uid"] for device in self.report("devices")["devices"] if device["kind"] == "cpu"]
         program = build("waste.c", "-g")

@@ -5,10 +5,12 @@ import shutil
 import signal
 from pathlib import Path
 from typing import Any
+from unittest.mock import ANY
 
 from tools.harness.case import RUNTIME, SOURCES, Case, build, marked_line
 
 IN, OUT = "in[0:COUNT]", "out[0:COUNT]"
+RELEASED = SOURCES / "profiles-0.1.0"
 
 
 def program() -> Path:
@@ -24,8 +26,11 @@ class Profile(Case):
         found = self.profile(case)["waste"]
         return {(finding["kind"], finding["name"] or finding["routine"]): finding["count"] for finding in found}
 
+    def events(self, name: str, phase: str) -> list[Any]:
+        return [event for event in json.loads((self.folder / name).read_text())["traceEvents"] if event["ph"] == phase]
+
     def spans(self, name: str) -> list[Any]:
-        return [event for event in json.loads((self.folder / name).read_text())["traceEvents"] if event["ph"] == "X"]
+        return self.events(name, "X")
 
     def test_rows_have_counts_and_bytes_by_line_and_variable(self) -> None:
         rows = self.profile("mapped_in_a_loop")["rows"]
@@ -75,17 +80,27 @@ class Profile(Case):
         # The last kernel reaches its array through a descriptor, which is no waste either.
         self.assertEqual({waste["name"] for waste in report["waste"]}, {"density"})
 
-    def test_a_profile_of_the_first_release_opens_whole(self) -> None:
-        released = SOURCES / "profile-0.1.0.json"
-        report = self.report("profile", "-o", "again.json", released)
-        self.assertEqual((report["processes"][0]["rank"], report["totals"]["to_device"]["bytes"]), (1, 20000))
-        self.assertEqual(
-            {it["kind"]: it["count"] for it in report["waste"]}, {"repeated_allocation": 4, "sent_again": 4}
-        )
-        before, after = (json.loads(path.read_text()) for path in (released, self.folder / "again.json"))
-        self.assertEqual(after["traceEvents"], before["traceEvents"])
-        self.assertEqual(after["omptarget"]["processes"], before["omptarget"]["processes"])
-        self.assertCountEqual(after["omptarget"]["rows"], before["omptarget"]["rows"])
+    def test_profiles_of_the_first_release_open_whole(self) -> None:
+        """Release 0.1.0 wrote each profile, and printed the JSON report that lies beside it."""
+        profiles = sorted(RELEASED.glob("*.json"))
+        self.assertEqual(len(profiles), 4)
+        for released in profiles:
+            then, now = json.loads(released.with_suffix(".report").read_text()), self.report("profile", "-o", "t", released)
+            for field in ("processes", "totals", "wasted_nanoseconds"):
+                self.assertEqual(now[field], then[field])
+            self.assertCountEqual(now["rows"], then["rows"])
+            # The old advice could change a result, and the file holds too little for an exact edit.
+            self.assertCountEqual(
+                [{**waste, "fix": None} for waste in now["waste"]],
+                [{**waste, "fix": None, "is_noise": ANY} for waste in then["waste"]],
+            )
+            self.assertEqual([waste for waste in now["waste"] if "'target data" in waste["fix"]], [])
+            before, after = (json.loads(path.read_text()) for path in (released, self.folder / "t"))
+            self.assertEqual(after["traceEvents"], before["traceEvents"])
+            self.assertEqual(after["omptarget"]["processes"], before["omptarget"]["processes"])
+            self.assertCountEqual(after["omptarget"]["rows"], before["omptarget"]["rows"])
+        ranks = self.report("profile", *RELEASED.glob("job.*.json"))["imbalance"]
+        self.assertEqual([it["most"] for it in ranks if it["measure"] == "copies"], [{"rank": 0, "value": 15}])
 
     def test_processes_with_one_pid_stay_apart(self) -> None:
         report = self.report("profile", "-o", "all.json", *[SOURCES / "profile-0.1.0.json"] * 3)
@@ -96,20 +111,85 @@ class Profile(Case):
         outcome = self.omptarget("profile", "--", program(), "mapped_in_a_loop")
         place = f"waste.c:{marked_line('waste.c', 'add')}"
         self.assertRegex(outcome.stderr, rf"% +5  19.5 KiB  from device  \S+{place}  out\[0:COUNT\]\n")
-        finding = r"'in\[0:COUNT\]' is sent again with the same bytes \(4 times, 15.6 KiB\)\n    fix: map it once"
+        finding = r"'in\[0:COUNT\]' is sent again with the same bytes \(4 times, 15.6 KiB\)\n    fix: (give it|the edit)"
         self.assertRegex(outcome.stderr, rf"{place}: [\d.]+ [num]s: {finding}")
         self.assertEqual(outcome.stdout, "")
         self.assertIn("Compile with -g", self.omptarget("profile", "--", build("loaded.c")).stderr)
 
-    def test_spans_nest_on_each_thread(self) -> None:
+    def test_operations_lie_on_device_tracks_within_their_constructs(self) -> None:
         self.assertEqual(self.profile("threads_and_tasks", "-o", "t")["totals"]["kernel"]["count"], 200)
         spans = self.spans("t")
         constructs = [span for span in spans if span["cat"] == "construct"]
         self.assertEqual((len(constructs), len(spans)), (200, 1000))
-        for span in spans:
+        tracks = {it["tid"]: it["args"]["name"] for it in self.events("t", "M") if it["name"] == "thread_name"}
+        ends = dict.fromkeys(tracks, 0.0)
+        for span in (span for span in spans if span["cat"] != "construct"):
             begin, end = span["ts"] + 1e-4, span["ts"] + span["dur"] - 1e-4
-            holders = [it for it in constructs if it["tid"] == span["tid"] and it["ts"] <= begin]
+            holders = [it for it in constructs if it["tid"] == span["args"]["thread"] and it["ts"] <= begin]
             self.assertLessEqual(end, holders[-1]["ts"] + holders[-1]["dur"])
+            self.assertRegex(tracks[span["tid"]], r"^device 0( \(\d+\))?$")
+            self.assertLessEqual(ends[span["tid"]], begin)
+            ends[span["tid"]] = end
+
+    def test_kernels_are_readable_and_memory_has_a_counter_and_a_peak(self) -> None:
+        peak = self.profile("mapped_in_a_loop", "-o", "t")["peak_memory"]
+        line = marked_line("waste.c", "add")
+        self.assertEqual((peak["device"], peak["bytes"], peak["place"]["line"]), (0, 8000, line))
+        self.assertEqual({span["name"] for span in self.spans("t") if span["cat"] == "kernel"}, {f"add:{line}"})
+        levels = [(level["name"], level["args"]["bytes"]) for level in self.events("t", "C")]
+        self.assertEqual(levels, [("device 0 memory", level) for level in (4000, 8000, 4000, 0) * 5])
+
+    def test_rankings_and_the_noise_floor(self) -> None:
+        for measure, first in [("bytes", "large"), ("COUNT", "frequent")]:
+            report = self.profile("large_and_frequent", "--sort", measure)
+            figures = [row[measure.lower()] for row in report["rows"]]
+            self.assertEqual((report["rows"][0]["name"], figures), (first, sorted(figures, reverse=True)))
+        self.assertEqual({(it["name"], it["is_noise"]) for it in report["waste"]}, {("frequent", False), ("rare", True)})
+        for options, is_listed in [([], False), (["--all"], True)]:
+            text = self.omptarget("profile", *options, "--", program(), "large_and_frequent").stderr
+            self.assertEqual("'rare'" in text, is_listed)
+
+    def test_imbalance_between_ranks(self) -> None:
+        for rank in "01":
+            launcher = {"OMPI_COMM_WORLD_RANK": rank, "OMPI_COMM_WORLD_LOCAL_RANK": rank}
+            self.omptarget("run", program(), "uneven", status=0, LIBOMPTARGET_PROFILE="p.json", **launcher)
+        spreads = {it["measure"]: it for it in self.report("profile", "p.rank0.json", "p.rank1.json")["imbalance"]}
+        self.assertEqual((spreads["kernels"]["most"], spreads["kernels"]["imbalance"]), ({"rank": 1, "value": 15}, 1.5))
+        self.assertEqual([spreads["peak_memory_bytes"][end]["value"] for end in ("least", "most")], [8001, 16001])
+        text = self.omptarget("profile", "p.rank0.json", "p.rank1.json").stdout
+        self.assertRegex(text, r"5 \(rank 0\) +10 +15 \(rank 1\) +1.50  kernels")
+
+    def test_a_process_that_ends_early_is_counted_whole(self) -> None:
+        for case, status, kernels, early in [
+            ("worker_leaves_by_exit", 0, 101, 1),
+            ("worker_cannot_write", 0, 3, 0),
+            ("is_terminated", -signal.SIGTERM, 5, 1),
+        ]:
+            report = self.profile(case, "-o", "t", status=status)
+            self.assertEqual(report["totals"]["kernel"]["count"], kernels)
+            self.assertEqual(sum(span["cat"] == "kernel" for span in self.spans("t")), kernels)
+            self.assertEqual(sum(process.get("is_cut_short", False) for process in report["processes"]), early)
+
+    def test_a_terminated_job_leaves_a_journal_that_stands_in_for_its_profile(self) -> None:
+        self.omptarget("run", program(), "is_terminated", status=-signal.SIGTERM, LIBOMPTARGET_PROFILE="p.json")
+        [journal] = self.folder.glob("p.json.*.journal")
+        for files in (["p.json"], [journal.name], ["p.json", journal.name]):
+            self.assertEqual(self.report("profile", *files)["totals"]["kernel"]["count"], 5)
+        self.assertIn("note: the process ended early", self.omptarget("profile", "p.json").stdout)
+        self.omptarget("run", program(), "only_read", LIBOMPTARGET_PROFILE="p.json")
+        self.assertEqual(self.report("profile", "p.json")["totals"]["kernel"]["count"], 1)
+        self.assertEqual(list(self.folder.glob("*.journal")), [journal])
+        journal.write_bytes(journal.read_bytes()[:500])
+        outcome = self.omptarget("profile", "p.json", journal, status=125)
+        self.assertRegex(outcome.stderr + outcome.stdout, "(?s)is not a whole journal.*1 kernel")
+
+    def test_exit_in_a_signal_handler(self) -> None:
+        self.assertEqual(len(self.profile("workers_exit_in_a_handler")["processes"]), 11)
+
+    def test_no_control_character_reaches_the_terminal(self) -> None:
+        text = self.omptarget("profile", "--", program(), "odd_file_name").stderr
+        text += self.omptarget("profile", "absent\x1b[2J", status=125).stderr
+        self.assertEqual(("\x1b" in text, text.count(r"odd\u{1b}[2J.c") > 5), (False, True))
 
     def test_a_forked_child_counts_only_its_own_work(self) -> None:
         report = self.profile("forks")

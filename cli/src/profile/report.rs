@@ -79,7 +79,7 @@ fn name_of(subject: &Subject) -> String {
             format!("in {}", kernel_name::demangled(function))
         }
         (_, Operation::Kernel, Some(symbol)) => kernel_name::readable(symbol),
-        _ => subject.name.clone().or(subject.routine.clone()).unwrap_or_default(),
+        _ => subject.title().unwrap_or_default(),
     }
 }
 
@@ -223,7 +223,7 @@ impl<'a> Report<'a> {
             let time = palette.bad(text::time(line.cost.nanoseconds));
             // One edit often removes both a copy and an allocation, and it is to be made once.
             let is_known = self.waste[..index].iter().any(|it| it.fix == *fix && fix.contains("'target data"));
-            let fix = if is_known { "the same as above".into() } else { printable(fix) };
+            let fix = if is_known { "the edit that is given above for it".into() } else { printable(fix) };
             _ = writeln!(out, "{place}: {time}: {}\n    {} {fix}", printable(problem), palette.good("fix:"));
         }
         *out += &more(self.waste.len(), shown);

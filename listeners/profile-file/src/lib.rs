@@ -207,6 +207,25 @@ pub struct Subject {
     /// The variable or the kernel.
     pub name: Option<String>,
     pub routine: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<Part>,
+}
+
+/// What the runtime moves beside a variable's data. No clause controls it, so it is never called waste.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Descriptor,
+    Pointer,
+}
+
+impl Subject {
+    /// The variable or the routine, for people.
+    pub fn title(&self) -> Option<String> {
+        let name = self.name.clone().or(self.routine.clone());
+        let part = self.part.map(|part| if part == Part::Pointer { "(pointer)" } else { "(descriptor)" }.into());
+        name.into_iter().chain(part).reduce(|name, part| format!("{name} {part}"))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

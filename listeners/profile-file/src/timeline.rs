@@ -41,8 +41,8 @@ impl Tracks {
 
 fn title(subject: &Subject) -> String {
     let label = subject.operation.label();
-    match subject.name.as_ref().or(subject.routine.as_ref()) {
-        Some(name) if subject.operation == Operation::Kernel => kernel_name::readable(name),
+    match subject.title() {
+        Some(name) if subject.operation == Operation::Kernel => kernel_name::readable(&name),
         Some(name) => format!("{label}: {name}"),
         None => label.into(),
     }

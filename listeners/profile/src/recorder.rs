@@ -14,7 +14,7 @@ use omptarget_listener::{
     Runtime, Transfer, Variable, Wait,
 };
 use omptarget_profile_file::{
-    Operation,
+    Operation, Part,
     journal::Journal,
     recording::{NONE, Span},
 };
@@ -28,6 +28,7 @@ use std::{
 const POINTED_AT: u64 = ffi::TGT_MAP_PTR_AND_OBJ | ffi::TGT_MAP_ATTACH | Item::CAPTURE;
 /// A compiler gives none of these to an item that the region does not mention.
 const REACHES_KERNEL: u64 = ffi::TGT_MAP_TARGET_PARAM | Item::MEMBER | Item::MAPPER_SPAN | POINTED_AT;
+const PART_OF_OBJECT: u64 = Item::MEMBER | Item::MAPPER_SPAN | Item::CAPTURE;
 
 /// What a thread is doing.
 struct Thread {
@@ -43,6 +44,7 @@ struct Thread {
     overwritten: Cell<Option<u64>>,
     /// The fingerprint of what it sends, if that is known already.
     sent: Cell<Option<u64>>,
+    copies_descriptor: Cell<bool>,
 }
 
 thread_local! {
@@ -56,6 +58,7 @@ thread_local! {
             operation_began: Cell::new(0),
             overwritten: Cell::new(None),
             sent: Cell::new(None),
+            copies_descriptor: Cell::new(false),
         }
     };
 }
@@ -236,10 +239,10 @@ impl<'a> Handler<'a> {
         &self,
         (call_site, construct): (CallSite, u32),
         operation: Operation,
-        name: Name,
+        (name, part): (Name, Option<Part>),
         span: Span,
     ) -> Option<(Locked<'a>, Sample)> {
-        let (mut state, row) = self.entry(RowKey(call_site, name, operation))?;
+        let (mut state, row) = self.entry(RowKey(call_site, name, operation, part))?;
         let sample = state.log.add_operation(Span { row, construct, ..span });
         if self.event.caller.is_deferred {
             state.forbid_keeping(row);
@@ -277,12 +280,14 @@ impl<'a> Handler<'a> {
         if count > 0 {
             let (mut span, visit) = (self.span_since(&self.thread.construct_began, 0), self.visit());
             span.nanoseconds /= count as u64;
-            // An outer clause for a part of a struct would also map a part of that struct.
-            let has_members = items.iter().any(|item| item.has(Item::MEMBER | Item::MAPPER_SPAN | Item::CAPTURE));
-            for new in references.iter().filter(|reference| reference.is_new) {
+            for (index, new) in (0..).zip(references.iter()).filter(|(_, reference)| reference.is_new) {
                 let (item, size) = (&items[new.item as usize], new.size);
-                let (mut state, sample) =
-                    self.record(self.site(), Operation::Allocation, item.name, Span { bytes: size as u64, ..span })?;
+                let (mut state, sample) = self.record(
+                    self.site(),
+                    Operation::Allocation,
+                    (item.name, new.is_descriptor.then_some(Part::Descriptor)),
+                    Span { bytes: size as u64, ..span },
+                )?;
                 span.began += span.nanoseconds;
                 state.log.change_memory(
                     device,
@@ -291,10 +296,15 @@ impl<'a> Handler<'a> {
                     self.recorder.output.has_timeline.then_some(span.began),
                 );
                 let key = AllocationKey::Mapping(HostRange { device, host_address: new.begin, size });
-                state.allocate(self.at(new.address), key, Reach::Direct, sample, visit);
                 if new.is_descriptor {
-                    state.storage(self.at(new.address))?.exempt();
-                } else if new.is_private || has_members {
+                    state.allocate_descriptor(self.at(new.address), key, sample);
+                    continue;
+                }
+                state.allocate(self.at(new.address), key, Reach::Direct, sample, visit);
+                // An outer clause for a part of a struct would also map a part of that struct.
+                let next = items.get(new.item as usize + 1).filter(|next| next.reference == index);
+                let is_part = item.has(PART_OF_OBJECT) || next.is_some_and(|next| next.has(PART_OF_OBJECT));
+                if new.is_private || is_part {
                     state.forbid_keeping(sample.row);
                 }
             }
@@ -309,7 +319,7 @@ impl<'a> Handler<'a> {
 
     fn end_allocation(&self, address: usize, size: usize, reach: Reach) -> Option<()> {
         let (span, site) = (self.span_since(&self.thread.operation_began, size), self.site());
-        let (mut state, sample) = self.record(site, Operation::Allocation, Name::default(), span)?;
+        let (mut state, sample) = self.record(site, Operation::Allocation, (Name::default(), None), span)?;
         let key = AllocationKey::Block { device: span.device, size, call_site: site.0 };
         state.allocate(self.at(address), key, reach, sample, self.visit());
         state.log.change_memory(span.device, size as i64, sample.row, self.time_for_timeline());
@@ -340,7 +350,7 @@ impl<'a> Handler<'a> {
 
     fn end_launch(&self, launch: &KernelLaunch<'_>) -> Option<()> {
         let (span, Clauses { items, references }) = (self.span_since(&self.thread.operation_began, 0), launch.clauses);
-        let mut state = self.record(self.site(), Operation::Kernel, launch.kernel, span)?.0;
+        let mut state = self.record(self.site(), Operation::Kernel, (launch.kernel, None), span)?.0;
         state.usage.note_launch(span.device);
         for item in items.iter().filter(|item| item.reference != 0 && item.has(REACHES_KERNEL)) {
             state.note_use(self.at(references[item.reference as usize].address));
@@ -354,11 +364,12 @@ impl<'a> Handler<'a> {
             Some(data) => self.recorder.state()?.before(copy, &data),
             None => Before::Unknown,
         };
+        self.thread.copies_descriptor.set(matches!(before, Before::Descriptor));
         self.thread.sent.set(None);
         // SAFETY: the copy is in progress, so both its sides are live. `host_range_of` has found one on the host.
         self.thread.overwritten.set(unsafe {
             match before {
-                Before::Unknown => None,
+                Before::Unknown | Before::Descriptor => None,
                 Before::InOldStorage(hash) => Some(hash),
                 Before::Perhaps(_) if copy.to.device == HOST => Some(contents::on_host(copy, copy.to.address)),
                 Before::Perhaps(last) => {
@@ -384,8 +395,12 @@ impl<'a> Handler<'a> {
         let hash = |data: HostRange| {
             self.thread.sent.take().unwrap_or_else(|| unsafe { contents::on_host(copy, data.host_address) })
         };
-        let hashed = host_range_of(copy).map(|data| (data, hash(data)));
-        let (mut state, sample) = self.record(self.site(), operation, copy.name, span)?;
+        let subject = match copy.attaches {
+            true => (Name::default(), Some(Part::Pointer)),
+            false => (copy.name, self.thread.copies_descriptor.get().then_some(Part::Descriptor)),
+        };
+        let hashed = host_range_of(copy).filter(|_| subject.1.is_none()).map(|data| (data, hash(data)));
+        let (mut state, sample) = self.record(self.site(), operation, subject, span)?;
         match hashed {
             Some((data, hash)) => {
                 state.transfer(copy, data, hash, self.thread.overwritten.get() == Some(hash), sample, self.visit())

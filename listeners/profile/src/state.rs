@@ -29,6 +29,8 @@ pub struct Visit {
 /// What the destination of a copy holds before it, as far as the copy could repeat an earlier one.
 pub enum Before {
     Unknown,
+    /// The copy is not judged.
+    Descriptor,
     /// It is new, and its predecessor held bytes with this fingerprint.
     InOldStorage(u64),
     /// The last copy had this fingerprint, but the destination may have changed since.
@@ -83,9 +85,23 @@ impl State {
         let predecessor = past.map(|past| past.serial);
         self.usage.add(
             at,
-            Origin { key, sample, serial, predecessor, is_repeated: freed > 0, visit: visit.serial },
+            Origin {
+                key,
+                sample,
+                serial,
+                predecessor,
+                is_repeated: freed > 0,
+                is_descriptor: false,
+                visit: visit.serial,
+            },
             reach,
         );
+    }
+
+    pub fn allocate_descriptor(&mut self, at: DeviceAddress, key: AllocationKey, sample: Sample) {
+        let origin =
+            Origin { key, sample, serial: 0, predecessor: None, is_repeated: false, is_descriptor: true, visit: 0 };
+        self.usage.add(at, origin, Reach::Direct);
     }
 
     /// Gives the storage's size, and the copies whose bytes the caller is to look for in it, for `note_intact`.
@@ -112,11 +128,13 @@ impl State {
     }
 
     pub fn before(&mut self, copy: &Transfer, data: &HostRange) -> Before {
-        let Some(&mut last) = self.repeats.transfers.get(data) else { return Before::Unknown };
-        if copy.to.device == HOST {
-            return Before::Perhaps(last.hash);
+        let storage = self.usage.find(if copy.to.device == HOST { copy.from } else { copy.to }, &mut self.log);
+        if storage.as_ref().is_some_and(|storage| storage.origin.is_descriptor) {
+            return Before::Descriptor;
         }
-        match self.storage(copy.to) {
+        let Some(&mut last) = self.repeats.transfers.get(data) else { return Before::Unknown };
+        match storage {
+            _ if copy.to.device == HOST => Before::Perhaps(last.hash),
             None if last.storage.is_none() => Before::Perhaps(last.hash),
             Some(storage) if last.storage == Some(storage.origin.serial) => Before::Perhaps(last.hash),
             Some(storage)

@@ -3,7 +3,7 @@
 use crate::timeline::Timeline;
 use omptarget_listener::{CallSite, ConstructKind, Name, Runtime, Wait};
 use omptarget_profile_file::{
-    Cost, Operation, Place, Process, Subject, WaitCause, WaitSubject, WasteKind,
+    Cost, Operation, Part, Place, Process, Subject, WaitCause, WaitSubject, WasteKind,
     journal::{Journal, Slot},
     recording::{Construct, Counters, Label, Level, Memory, Progress, Span},
 };
@@ -34,14 +34,20 @@ pub trait Key: Copy + Eq + Hash + 'static {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct RowKey(pub CallSite, pub Name, pub Operation);
+pub struct RowKey(pub CallSite, pub Name, pub Operation, pub Option<Part>);
 
 impl Key for RowKey {
     type Subject = Subject;
     type Data = Counters;
 
     fn subject(self, routine: Option<String>, runtime: &Runtime) -> Subject {
-        Subject { place: place_of(self.0, runtime), operation: self.2, name: runtime.expression(self.1), routine }
+        Subject {
+            place: place_of(self.0, runtime),
+            operation: self.2,
+            name: runtime.expression(self.1),
+            routine,
+            part: self.3,
+        }
     }
 
     fn label(subject: Subject) -> Label {

@@ -48,6 +48,7 @@ pub struct Origin {
     /// That of the last storage with its key.
     pub predecessor: Option<u64>,
     pub is_repeated: bool,
+    pub is_descriptor: bool,
     /// Its construct's run, or 0 for a routine.
     pub visit: u64,
 }
@@ -67,11 +68,6 @@ impl Storage {
     /// No kernel has reached it, so it would still hold what its predecessor did.
     pub fn is_untouched(&self) -> bool {
         !self.is_used
-    }
-
-    /// No clause controls a descriptor's mapping, so it is never called waste.
-    pub fn exempt(&mut self) {
-        (self.is_used, self.reach) = (true, Reach::External);
     }
 
     pub fn note_copy(&mut self, new: Copied) {
@@ -155,7 +151,8 @@ impl Usage {
             self.storages.len() - 1
         });
         let storage = &mut self.storages[index];
-        (storage.origin, storage.reach, storage.launches, storage.is_used) = (origin, reach, launches, false);
+        (storage.origin, storage.reach, storage.launches, storage.is_used) =
+            (origin, reach, launches, origin.is_descriptor);
         storage.copied.clear();
         self.spare.extend(self.live.insert((at.device, at.address), index));
     }
