@@ -1,5 +1,7 @@
 //! Searches this thread's stack, mostly for the program's call of the runtime.
 
+mod shortcut;
+
 use super::source::Site;
 use omptarget_support::objects;
 use once_cell::race::OnceBox;
@@ -12,6 +14,7 @@ use std::{
 unsafe extern "C" {
     fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int, walk: *mut c_void) -> c_int;
     fn _Unwind_GetIP(frame: *mut c_void) -> usize;
+    fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
     fn _Unwind_GetRegionStart(frame: *mut c_void) -> usize;
 }
 
@@ -33,22 +36,30 @@ fn own_code() -> &'static Range<usize> {
     RANGE.get_or_init(|| Box::new(find().unwrap_or_default()))
 }
 
-/// The return address of the innermost frame that `is_wanted` accepts, given that address and the frame's function.
+#[derive(Clone, Copy)]
+struct Frame {
+    return_address: usize,
+    function: usize,
+    /// At the call that will return there.
+    stack_pointer: usize,
+}
+
+/// The return address of the innermost frame that `is_wanted` accepts.
 #[inline(never)]
-fn find_frame(mut is_wanted: impl FnMut(usize, usize) -> bool) -> Option<usize> {
-    type Step<'a> = &'a mut dyn FnMut(usize, usize) -> bool;
+fn find_frame(mut is_wanted: impl FnMut(Frame) -> bool) -> Option<usize> {
+    type Step<'a> = &'a mut dyn FnMut(Frame) -> bool;
     unsafe extern "C" fn visit(frame: *mut c_void, step: *mut c_void) -> c_int {
         const STOP: c_int = 5;
         // SAFETY: the unwinder passes a frame, and `step` as it was given below.
-        if unsafe { (*step.cast::<Step<'_>>())(_Unwind_GetIP(frame), _Unwind_GetRegionStart(frame)) } {
-            STOP
-        } else {
-            0
-        }
+        let is_found = unsafe {
+            let (return_address, function) = (_Unwind_GetIP(frame), _Unwind_GetRegionStart(frame));
+            (*step.cast::<Step<'_>>())(Frame { return_address, function, stack_pointer: _Unwind_GetCFA(frame) })
+        };
+        if is_found { STOP } else { 0 }
     }
     let mut found = None;
-    let mut step: Step<'_> = &mut |address, function| {
-        found = is_wanted(address, function).then_some(address);
+    let mut step: Step<'_> = &mut |frame| {
+        found = is_wanted(frame).then_some(frame.return_address);
         found.is_some()
     };
     // SAFETY: `step` outlives the call, and `visit` keeps nothing.
@@ -56,36 +67,36 @@ fn find_frame(mut is_wanted: impl FnMut(usize, usize) -> bool) -> Option<usize> 
     found
 }
 
-/// The innermost return address of a call into the runtime that `is_wanted` accepts.
-fn find_call(mut is_wanted: impl FnMut(usize) -> bool) -> Option<usize> {
+/// Accepts the frames that have called into the runtime, and that `is_wanted` accepts.
+fn calls(mut is_wanted: impl FnMut(usize) -> bool) -> impl FnMut(Frame) -> bool {
     let mut is_inside = false;
-    let is_call = |address, _| {
-        let was_inside = std::mem::replace(&mut is_inside, own_code().contains(&address));
-        was_inside && !is_inside && is_wanted(address)
-    };
-    INHERITED.get().or_else(|| find_frame(is_call))
+    move |Frame { return_address, .. }| {
+        let was_inside = std::mem::replace(&mut is_inside, own_code().contains(&return_address));
+        was_inside && !is_inside && is_wanted(return_address)
+    }
 }
 
 /// Whether this thread is in `exit`, and `is_wanted` accepts one of the return addresses that led there.
 pub fn is_exiting_from(is_wanted: impl Fn(usize) -> bool) -> bool {
     let mut is_past_exit = false;
-    let is_found = |address, function| {
-        is_past_exit |= function == libc::exit as *const () as usize;
-        is_past_exit && is_wanted(address)
+    let is_found = |frame: Frame| {
+        is_past_exit |= frame.function == libc::exit as *const () as usize;
+        is_past_exit && is_wanted(frame.return_address)
     };
     find_frame(is_found).is_some()
 }
 
 /// 0 if the stack cannot be read.
 pub fn return_address(asker: Asker) -> usize {
-    let mut calls = 0..;
-    find_call(|_| calls.next() == Some(asker as usize)).unwrap_or(0)
+    let mut numbers = 0..;
+    let is_call = calls(|_| numbers.next() == Some(asker as usize));
+    INHERITED.get().or_else(|| shortcut::find_frame(is_call)).unwrap_or(0)
 }
 
 /// Of this thread's call for a construct. Plugins and signal handlers may lie in between. It takes microseconds.
 pub fn return_address_of(site: Site) -> Option<usize> {
     let binary = objects::at(site.address(), |object| object.span())?;
-    find_call(|address| binary.contains(&address))
+    INHERITED.get().or_else(|| find_frame(calls(|address| binary.contains(&address))))
 }
 
 /// Does `work` for the call that another thread has made, if that is known.
