@@ -13,32 +13,22 @@ enum {
   OMPT_DEVICE_FINALIZE = 13,
   OMPT_DEVICE_LOAD = 14,
   OMPT_DEVICE_UNLOAD = 15,
-  OMPT_MAP = 22,
   OMPT_TARGET_EMI = 33,
   OMPT_DATA_OP_EMI = 34,
-  OMPT_SUBMIT_EMI = 35,
-  OMPT_MAP_EMI = 36
+  OMPT_SUBMIT_EMI = 35
 };
 enum { OMPT_BEGIN = 1, OMPT_END = 2 };
 enum { OMPT_KIND_TARGET = 1, OMPT_KIND_ENTER_DATA = 2, OMPT_KIND_EXIT_DATA = 3, OMPT_KIND_UPDATE = 4 };
+/* Added to a kind. */
+enum { OMPT_KIND_NOWAIT = 8 };
 enum {
   OMPT_OP_ALLOC = 1,
   OMPT_OP_TO_DEVICE = 2,
   OMPT_OP_FROM_DEVICE = 3,
   OMPT_OP_DELETE = 4,
   OMPT_OP_ASSOCIATE = 5,
-  OMPT_OP_DISASSOCIATE = 6
-};
-enum {
-  OMPT_MAP_TO = 0x1,
-  OMPT_MAP_FROM = 0x2,
-  OMPT_MAP_ALLOC = 0x4,
-  OMPT_MAP_RELEASE = 0x8,
-  OMPT_MAP_DELETE = 0x10,
-  OMPT_MAP_IMPLICIT = 0x20,
-  OMPT_MAP_ALWAYS = 0x40,
-  OMPT_MAP_PRESENT = 0x80,
-  OMPT_MAP_CLOSE = 0x100
+  OMPT_OP_DISASSOCIATE = 6,
+  OMPT_OP_MEMSET = 8 /* of 6.0 */
 };
 enum { OMPT_SET_ERROR = 0, OMPT_SET_NEVER = 1, OMPT_SET_ALWAYS = 5 };
 enum { OMPT_RECORD_OMPT = 1, OMPT_RECORD_INVALID = 3 };
@@ -75,10 +65,6 @@ typedef void (*ompt_on_data_op_emi)(uint32_t endpoint, ompt_data *target_task, o
                                     size_t bytes, uintptr_t code);
 typedef void (*ompt_on_submit)(uint64_t target_id, uint64_t id, unsigned teams);
 typedef void (*ompt_on_submit_emi)(uint32_t endpoint, ompt_data *target, uint64_t *id, unsigned teams);
-typedef void (*ompt_on_map)(uint64_t target_id, unsigned count, uintptr_t *host, uintptr_t *device, size_t *bytes,
-                            unsigned *flags, uintptr_t code);
-typedef void (*ompt_on_map_emi)(ompt_data *target, unsigned count, uintptr_t *host, uintptr_t *device, size_t *bytes,
-                                unsigned *flags, uintptr_t code);
 typedef void (*ompt_on_buffer_request)(int device, uintptr_t *buffer, size_t *bytes);
 typedef void (*ompt_on_buffer_complete)(int device, uintptr_t buffer, size_t bytes, uint64_t first, int is_owned);
 

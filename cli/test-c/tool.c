@@ -1,5 +1,5 @@
 /* An OMPT tool that prints the device events, without what differs from run to run.
- * TOOL_MODE chooses the plain callbacks, the EMI ones, the map callback or tracing. */
+ * TOOL_MODE chooses the plain callbacks, the EMI ones or tracing. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <omp-tools.h>
@@ -75,21 +75,7 @@ static void on_submit_emi(ompt_scope_endpoint_t endpoint, ompt_data_t *target, o
   printf("submit teams=%u\n", teams);
 }
 
-static void on_map(ompt_id_t target, unsigned count, void **host, void **device, size_t *bytes, unsigned *flags,
-                   const void *code) {
-  REQUIRE(target == open_target);
-  printf("map");
-  for (unsigned i = 0; i < count; i++) {
-    REQUIRE(host[i] && device[i] && host[i] != device[i]);
-    printf(" %zu:%#x", bytes[i], flags[i]);
-  }
-  printf(" from %s\n", where(code));
-}
-
-static void on_map_emi(ompt_data_t *target, unsigned count, void **host, void **device, size_t *bytes, unsigned *flags,
-                       const void *code) {
-  on_map(target->value, count, host, device, bytes, flags, code);
-}
+static void on_refused(void) { REQUIRE(!"a refused callback is silent"); }
 
 static ompt_device_t *traced;
 static ompt_function_lookup_t device_lookup;
@@ -177,8 +163,7 @@ static int initialize(ompt_function_lookup_t lookup, int host, ompt_data_t *data
   if (strstr(mode, "emi")) {
     SET(target_emi, on_target_emi), SET(target_data_op_emi, on_data_op_emi), SET(target_submit_emi, on_submit_emi);
   }
-  if (strcmp(mode, "plain map") == 0) printf("set=%d\n", SET(target_map, on_map));
-  if (strcmp(mode, "emi map") == 0) SET(target_map_emi, on_map_emi);
+  REQUIRE(SET(target_map, on_refused) == ompt_set_never && SET(target_map_emi, on_refused) == ompt_set_never);
   return 1;
 }
 

@@ -1,7 +1,7 @@
 """Tests of OMPT and the logs. One program and one tool run on this runtime and on LLVM's."""
 
 import re
-from collections import Counter
+from itertools import groupby
 from pathlib import Path
 
 from tools.harness.case import LLVM, RUNTIME, SOURCES, Case, build
@@ -29,37 +29,29 @@ class Ompt(Story):
             self.assertEqual([line for line in lines if line.startswith("BROKEN")], [])
         return lines
 
-    def by_construct(self, runtime: Path | None, mode: str) -> list[str | Counter[str]]:
-        """The events in order, except that the data operations between two other events may come in any order."""
-        groups: list[str | Counter[str]] = []
-        for line in self.events(runtime, mode):
-            # LLVM's starts the devices that are not used, and gives `enter data` no id in the plain callback.
-            if re.match(r"(initialize|finalize) device=[1-9]|BROKEN: task && id", line):
-                continue
-            if "data type" not in line:
-                groups.append(line)
-                continue
-            if not isinstance(groups[-1], Counter):
-                groups.append(Counter())
-            assert isinstance(groups[-1], Counter)
-            # It also does not know the new address before an allocation's end.
-            groups[-1][
-                line if line.startswith("endpoint=2") else re.sub(r"(type=1 .*):\w+ bytes", r"\1 bytes", line)
-            ] += 1
-        return groups
+    def comparable(self, runtime: Path | None, mode: str) -> list[str]:
+        # LLVM's starts the devices that are not used, and gives `enter data` no id in the plain callback.
+        own = re.compile(r"(initialize|finalize) device=[1-9]|BROKEN: task && id")
+        lines = [line for line in self.events(runtime, mode) if not own.match(line)]
+        # It also does not know the new address before an allocation's end.
+        lines = [it if it.startswith("endpoint=2") else re.sub(r"(type=1 .*):\w+ bytes", r"\1 bytes", it) for it in lines]
+        # It copies back in the reverse order.
+        runs = groupby(lines, lambda line: "data type=3" in line)
+        return [line for is_download, run in runs for line in (sorted(run) if is_download else run)]
 
-    def test_the_events_are_llvms(self) -> None:
+    def test_the_events_are_llvms_and_in_its_order(self) -> None:
         for mode in ("plain", "emi"):
             with self.subTest(mode=mode):
-                ours = self.by_construct(RUNTIME, mode)
-                self.assertEqual(ours, self.by_construct(None, mode))
+                ours = self.comparable(RUNTIME, mode)
+                self.assertEqual(ours, self.comparable(None, mode))
                 self.assertEqual(ours[-2:], ["finalize device=0", "the tool ends"])
 
-    def test_maps(self) -> None:
-        expected = ["400:0x1", "200:0x3 400:0x23 4:0x2", "80:0x4", "80:0x8", "400:0x1", "400:0x2"]
-        for mode in ("plain map", "emi map"):
-            maps = [line for line in self.events(RUNTIME, mode) if line.startswith("map")]
-            self.assertEqual(maps, [f"map {items} from program" for items in expected])
+    def test_what_a_linked_tool_may_rely_on(self) -> None:
+        program = build("linked_tool.c")
+        for case in self.execute(program, status=77).stdout.split():
+            self.omptarget("run", program, case)
+        # Without a CPU image, or with this setting, no other part of the runtime sees tasks being made.
+        self.omptarget("run", program, "deferred_constructs", LIBOMP_NUM_HIDDEN_HELPER_THREADS="3")
 
     def test_the_trace_has_what_the_callbacks_tell(self) -> None:
         told = [line for line in self.events(RUNTIME, "plain") if re.match("target|data|submit", line)]
@@ -88,7 +80,7 @@ class Ompt(Story):
         settings = {"OMP_TOOL_LIBRARIES": str(tool()), "TOOL_MODE": "emi trace"}
         text = self.omptarget("run", build("waste.c", "-g"), "threads_and_tasks", status=0, **settings).stdout
         self.assertNotIn("BROKEN", text)
-        self.assertEqual(text.count("target kind=1 endpoint=2 device=0 from program"), 200)
+        self.assertEqual(text.count("target kind=9 endpoint=2 device=0 from program"), 200)
         self.assertEqual(text.count("record submit"), 200)
 
 
@@ -120,6 +112,24 @@ class Logs(Story):
             return sorted(line.split(", Name=")[0] for line in self.log(runtime, 0x2) if "cremented" in line)
 
         self.assertEqual(changes(RUNTIME), changes(None))
+
+    def test_key_phrases_are_llvms(self) -> None:
+        program = build("phrases.c", "-g")
+        for case, status, bits, phrase in [
+            ("attaches", 0, 0x10, r'^"PluginInterface" device 0 info: Launching kernel'),
+            ("attaches", 0, 0x20, r"host to device, .* Size=8, Name=samples$"),
+            ("partly_present", -6, 0, r"^omptarget message: explicit extension not allowed"),
+            ("partly_present", -6, 0, r"^omptarget message: device mapping required by 'present' map .* \(80 bytes\)$"),
+            ("partly_present", -6, 0, r"fatal error 1: failure of target construct while offloading is mandatory\n\Z"),
+        ]:
+            for runtime in (RUNTIME, None):
+                settings = {"LD_LIBRARY_PATH": LLVM.library_path(runtime), "LIBOMPTARGET_INFO": str(bits)}
+                outcome = self.execute(program, case, status=status, OMP_TARGET_OFFLOAD="default", **settings)
+                self.assertRegex(outcome.stderr, re.compile(phrase, re.MULTILINE))
+
+    def test_a_semicolon_in_a_path_stays_out_of_a_name(self) -> None:
+        log = self.omptarget("run", build("phrases.c", "-g"), "odd_path", LIBOMPTARGET_INFO="1").stderr
+        self.assertRegex(log, r"at one;two.c:\d+:1 with 1 arguments:\n.*: tofrom\(value\)\[4\]")
 
     def test_data_without_a_counterpart_is_named(self) -> None:
         self.assertEqual(

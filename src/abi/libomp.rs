@@ -115,8 +115,12 @@ fn learn_default_device() -> i32 {
 /// Starting libomp takes longer than all else in a short program. Until it has met a thread, and with no variable
 /// that it would act on, nothing can have changed the default device.
 fn has_started() -> bool {
+    SETTINGS.concerns_libomp || has_threads()
+}
+
+pub fn has_threads() -> bool {
     // SAFETY: it reads a counter, and starts nothing.
-    SETTINGS.concerns_libomp || unsafe { call!(__kmpc_global_num_threads(ptr::null())) } != Some(0)
+    unsafe { call!(__kmpc_global_num_threads(ptr::null())) != Some(0) }
 }
 
 /// Whether libomp has an OMPT tool, or would find one if it were started.

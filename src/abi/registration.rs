@@ -58,6 +58,7 @@ pub fn register(decode: impl FnOnce() -> Binary) {
             discovery::Discovery::of(&binary);
         }
         undeferred::intercept(&binary);
+        ompt::tasks::intercept(&binary);
         registry::add(binary);
         device::default_device_to_set().into_iter().for_each(libomp::set_default_device);
         if SETTINGS.start_early {

@@ -23,7 +23,7 @@ pub enum Cause {
     #[error(
         "explicit extension not allowed: host address specified is {wanted}, but device allocation maps to host at {mapped}"
     )]
-    Extension { wanted: Span, mapped: Span, mapped_name: Name },
+    Extension { wanted: Span, mapped: Span, mapped_name: Name, must_be_present: bool },
     #[error("cannot allocate {size} bytes on device {device}: {reason}")]
     OutOfMemory { device: i32, size: usize, reason: String },
     #[error("invalid device number {number}: {}", valid_devices(*.count))]

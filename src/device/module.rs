@@ -108,7 +108,8 @@ impl Module {
         self.unified.retain(|variable| device.table().view().add(*variable).is_ok());
         if let Some((variable, other)) = conflict {
             let (wanted, mapped) = (Span(variable.begin..variable.end), Span(other.begin..other.end));
-            return Err(Cause::Extension { wanted, mapped, mapped_name: other.name }.about(variable.name));
+            return Err(Cause::Extension { wanted, mapped, mapped_name: other.name, must_be_present: false }
+                .about(variable.name));
         }
         self.kernels.iter_mut().for_each(|(_, kernel)| kernel.has_replicas = !repeated.is_empty());
         self.replicas = Arc::new(Replicas::new(repeated.into_values()));

@@ -140,8 +140,12 @@ fn mappings(device: i32, items: &[Item], references: &[Reference], counting: Cou
 }
 
 fn mapping(device: i32, item: &Item, reference: &Reference, counting: Counting) {
-    let Mapping { dynamic_count, hold_count, .. } = lookup(device, reference.begin).unwrap_or_default();
-    let (dynamic, hold, name) = (count(dynamic_count), count(hold_count), item_name(device, item));
+    let Mapping { dynamic_count, hold_count, name: own_name, .. } = lookup(device, reference.begin).unwrap_or_default();
+    // A pointer's mapping is referred to by the item that it points at.
+    let is_pointer = item.kind.contains(MapType::ATTACH)
+        || item.base == reference.begin && item.begin != reference.begin && item.kind.contains(MapType::POINTEE);
+    let name = is_pointer.then(|| own_name.expression()).flatten().unwrap_or_else(|| item_name(device, item));
+    let (dynamic, hold) = (count(dynamic_count), count(hold_count));
     if counting == Counting::Raised && reference.flags.contains(Flags::CREATED) {
         let (base, host, target, size) = (item.base, reference.begin, reference.device(), reference.size());
         let text = format_args!(

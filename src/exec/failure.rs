@@ -42,5 +42,8 @@ impl Report for Error {
         if let Cause::LateFault { .. } = self.0.cause {
             fatal(1, LATE_FAULT)
         }
+        if let Cause::Extension { wanted, must_be_present: true, .. } = &self.0.cause {
+            message::print(kind, Cause::NotPresent { wanted: wanted.clone(), motion: false });
+        }
     }
 }

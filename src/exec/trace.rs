@@ -31,7 +31,10 @@ pub fn step(device: &'static Device, caller: Caller, step: Step, plan: &Plan, it
 #[cold]
 pub fn transfers(mover: &mut Mover<'_>, caller: Caller, direction: u32, plan: &Plan, items: &dyn Items) -> Result<()> {
     let mut one = |transfer: &Transfer, rows: Option<Rows>, attaches: bool| {
-        let name = items.get(transfer.item as usize).name;
+        // An attachment writes the pointer, which lies in another mapping than the item.
+        let holder = || mover.device.table().view().lookup(plan.references[transfer.reference as usize].begin);
+        let pointer = attaches.then(holder).flatten().map(|mapping| mapping.name).filter(|name| name.address() != 0);
+        let name = pointer.unwrap_or(items.get(transfer.item as usize).name);
         let host = Place { device: None, address: transfer.host };
         let device = Place { device: Some(mover.device.number()), address: transfer.device };
         let (to, from) = if direction == TGT_TO_DEVICE { (device, host) } else { (host, device) };

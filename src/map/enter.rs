@@ -227,7 +227,8 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
         // One that is in flight may be about to end, and this then waits instead.
         self.pin(id, 0)?;
         let (wanted, mapped) = (Span(item.begin..item.end()), Span(begin..end));
-        Err(Cause::Extension { wanted, mapped, mapped_name }.about(item.name).into())
+        let must_be_present = item.kind.contains(MapType::PRESENT);
+        Err(Cause::Extension { wanted, mapped, mapped_name, must_be_present }.about(item.name).into())
     }
 
     pub(super) fn count(&mut self, id: Id, kind: MapType, index: usize) -> Result<Claim, Stop> {

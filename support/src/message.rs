@@ -20,8 +20,11 @@ pub fn print(kind: impl Display, text: impl Display) {
 
 /// What `print` puts before the text.
 pub fn prefix(kind: impl Display) -> String {
-    let rank = rank::find().map(|rank| format!("[rank {}] ", rank.in_job)).unwrap_or_default();
-    format!("omptarget {kind}: {rank}")
+    format!("omptarget {kind}: {}", rank_mark())
+}
+
+fn rank_mark() -> String {
+    rank::find().map(|rank| format!("[rank {}] ", rank.in_job)).unwrap_or_default()
 }
 
 /// Prints two texts as one line. It is async-signal-safe.
@@ -82,8 +85,6 @@ fn write(lines: &str) {
 /// Logs a launch, with LLVM's wording.
 pub fn launch(device: i32, kernel: &str, teams: [u32; 3], threads: [u32; 3], mode: impl Display) {
     let [teams, threads] = [teams, threads].map(|[x, y, z]| format!("[{x},{y},{z}]"));
-    device_info(
-        device,
-        format_args!("Launching kernel {kernel} with {teams} blocks and {threads} threads in {mode} mode"),
-    );
+    let text = format!("Launching kernel {kernel} with {teams} blocks and {threads} threads in {mode} mode");
+    write(&format!("\"PluginInterface\" device {device} info: {}{text}\n", rank_mark()));
 }

@@ -101,7 +101,7 @@ static void round_trip(void) {
 // STDERR: ^omptarget device 0 info: Creating new map entry with && Size=20 && Name=samples
 // STDERR: ^omptarget device 0 info: Removing map entry with && Size=20 && Name=samples
 // RUN: LIBOMPTARGET_INFO=16
-// STDERR: ^omptarget device 0 info: Launching kernel __omp_offloading_\w+_round_trip_l\d+ with
+// STDERR: ^"PluginInterface" device 0 info: Launching kernel __omp_offloading_\w+_round_trip_l\d+ with
 // RUN: LIBOMPTARGET_INFO=-1
 // STDERR: ...
 // STDERR: Copying data from device to host

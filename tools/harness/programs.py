@@ -34,6 +34,7 @@ COMMENT = re.compile(r"\s*(//|!(?!\$))")
 CASE = re.compile(r"CASE\((\w+)\)")
 ANY_LINES = "..."
 # Short forms, in a pattern, of phrases that scripts match.
+PREFIXES = ("omptarget", '"PluginInterface"')
 PHRASES = {
     "{fatal}": "^omptarget fatal error 1: failure of target construct while offloading is mandatory$",
     "{absent map}": "device mapping required by 'present' map type modifier does not exist for host address 0x",
@@ -84,7 +85,7 @@ class Case:
         """How the outcome differs from what the comments expect."""
         if outcome.status != self.status:
             return f"{describe(outcome.status)}, not {describe(self.status)}"
-        messages = [line for line in outcome.stderr.splitlines() if line.startswith("omptarget")]
+        messages = [line for line in outcome.stderr.splitlines() if line.startswith(PREFIXES)]
         return mismatch(self.stderr, messages) or mismatch([ANY_LINES, *self.stdout], outcome.stdout.splitlines())
 
 

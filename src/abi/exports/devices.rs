@@ -2,6 +2,7 @@
 
 use super::routine;
 use crate::{
+    abi::ompt,
     base::Error,
     device::{Target, device_table},
 };
@@ -26,7 +27,18 @@ macro_rules! device_counts {
 }
 
 // The count is also the host's number. A kernel's `omp_get_device_num` is bound to its device's own.
-device_counts!(__tgt_get_num_devices omp_get_num_devices omp_get_initial_device omp_get_device_num);
+device_counts!(omp_get_initial_device omp_get_device_num);
+
+#[unsafe(no_mangle)]
+pub extern "C" fn omp_get_num_devices() -> c_int {
+    ompt::connect_on_query();
+    omp_get_initial_device()
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn __tgt_get_num_devices() -> c_int {
+    omp_get_num_devices()
+}
 
 fn uid_of(number: i64) -> Option<&'static CStr> {
     if number == INVALID_DEVICE.into() {

@@ -39,7 +39,7 @@ pub fn initialize(device: i32) {
     }
 }
 
-extern "C" fn finalize_all() {
+pub extern "C" fn finalize_all() {
     for device in
         device_table::started().map(|it| it.number()).filter(|&it| super::is_listening() && trace::of(it).close())
     {

@@ -1,10 +1,9 @@
 //! OMPT. libomp starts the tool and keeps its callbacks; this module calls those that concern devices.
 
 mod devices;
+pub mod tasks;
 mod trace;
 mod work;
-
-pub use trace::freeze;
 
 use crate::{
     abi::libomp,
@@ -13,6 +12,7 @@ use crate::{
 use omptarget_ffi as ffi;
 use once_cell::race::OnceBox;
 use std::{
+    any::Any,
     ffi::{CStr, c_int, c_void},
     mem, ptr,
     sync::atomic::{AtomicBool, Ordering},
@@ -77,8 +77,7 @@ unsafe extern "C" fn initialize(lookup: ffi::ompt_lookup, _: c_int, _: *mut ffi:
     // A tool that watches only the host should not slow the devices.
     let mut events = (ffi::OMPT_TARGET..=ffi::OMPT_SUBMIT)
         .chain(ffi::OMPT_DEVICE_INITIALIZE..=ffi::OMPT_DEVICE_UNLOAD)
-        .chain(ffi::OMPT_TARGET_EMI..=ffi::OMPT_MAP_EMI)
-        .chain([ffi::OMPT_MAP]);
+        .chain(ffi::OMPT_TARGET_EMI..=ffi::OMPT_SUBMIT_EMI);
     if events.any(|event| !callback(event).is_null()) {
         log::debug!("an OMPT tool listens to devices");
         IS_LISTENING.store(true, Ordering::Release);
@@ -87,7 +86,10 @@ unsafe extern "C" fn initialize(lookup: ffi::ompt_lookup, _: c_int, _: *mut ffi:
     1
 }
 
+/// At exit the devices have ended already. `ompt_finalize_tool` gives no earlier chance than this, which comes just
+/// after the tool's own finalizer.
 extern "C" fn finalize(_: *mut ffi::ompt_data) {
+    devices::finalize_all();
     IS_LISTENING.store(false, Ordering::Release);
 }
 
@@ -104,6 +106,15 @@ pub fn connect() {
     }
 }
 
+/// On LLVM's runtime a tool has started by the time the program has counted the devices. libomp counts them too while
+/// it starts.
+pub fn connect_on_query() {
+    static HAS_ASKED: AtomicBool = AtomicBool::new(false);
+    if !HAS_ASKED.load(Ordering::Relaxed) && !HAS_ASKED.swap(true, Ordering::Relaxed) && !libomp::has_threads() {
+        connect();
+    }
+}
+
 /// Lets a further library find the tool's callbacks.
 ///
 /// # Safety
@@ -114,6 +125,11 @@ pub unsafe fn connect_library(result: &mut ffi::ompt_start_result) {
         // SAFETY: by this function's contract it is the library's own function, and these are the arguments it takes.
         unsafe { initialize(tool.lookup, 0, &mut result.data) };
     }
+}
+
+/// Keeps every other thread out, for `fork`.
+pub fn freeze() -> impl Any {
+    (trace::freeze(), tasks::freeze())
 }
 
 pub fn listen(event: &Event<'_>) {

@@ -1,25 +1,30 @@
-//! The callbacks for constructs, maps, data operations and kernels, and their trace records.
+//! The callbacks for constructs, data operations and kernels, and their trace records.
 //!
 //! A tool that has both forms of a callback gets the EMI one. Arguments follow LLVM's runtime, which tools expect.
+//! libomp answers `ompt_set_never` for the map callbacks, so they are never called.
 
-use super::{TOOL, Tool, call, devices, trace};
+use super::{call, devices, tasks::Tasks, trace};
 use crate::{
     base::stack::{self, Asker},
     device::device_table,
-    events::{ConstructKind, Copying, Event, Launching, Place},
-    map::{Flags, Item, MapType, Reference},
+    events::{Caller, ConstructKind, Copying, Event, Launching, Place},
+    map::{Flags, Reference},
 };
 use omptarget_ffi::{self as ffi, OMPT_BEGIN, OMPT_END};
 use std::{
-    cell::Cell,
-    ptr,
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    mem::ManuallyDrop,
     sync::atomic::{AtomicU64, Ordering},
 };
 
 /// The construct and the operation that a thread is in. The tool writes to the two cells that it gets pointers to.
 #[derive(Default)]
 struct Current {
-    is_exit: Cell<bool>,
+    is_deferred: Cell<bool>,
+    tasks: Cell<Tasks>,
+    /// The construct's allocations that the tool has not heard of. With no destructor, it still works at exit.
+    allocations: RefCell<ManuallyDrop<VecDeque<DataOp>>>,
     target_id: Cell<u64>,
     target_data: Cell<ffi::ompt_data>,
     /// 0 outside a construct.
@@ -36,11 +41,6 @@ thread_local! {
 fn new_id() -> u64 {
     static LAST: AtomicU64 = AtomicU64::new(0);
     LAST.fetch_add(1, Ordering::Relaxed) + 1
-}
-
-fn task_data(getter: fn(&Tool) -> ffi::ompt_get_data) -> *mut ffi::ompt_data {
-    // SAFETY: it only reads the calling thread's state.
-    TOOL.get().and_then(getter).map_or(ptr::null_mut(), |get| unsafe { get() })
 }
 
 /// A data operation. A side without a device number is `None`.
@@ -71,26 +71,37 @@ impl DataOp {
 
 pub fn listen(event: &Event<'_>) {
     CURRENT.with(|current| match *event {
-        Event::ConstructBegan { device, kind, .. } => current.construct(OMPT_BEGIN, device, kind),
-        Event::ConstructEnded { device, kind, .. } => current.construct(OMPT_END, device, kind),
-        Event::Entered { device, items, references, .. } => {
-            for new in references.iter().filter(|reference| reference.flags.contains(Flags::STORED)) {
-                current.done(DataOp::from_host(ffi::OMPT_OP_ALLOC, device, new.begin, new.device(), new.size()));
-            }
-            current.map(items, references, ffi::OMPT_MAP_ALLOC);
+        Event::ConstructBegan { device, kind, caller, .. } => current.construct(OMPT_BEGIN, device, kind, caller),
+        Event::ConstructEnded { device, kind, caller } => {
+            current.tell_allocations(None);
+            current.construct(OMPT_END, device, kind, caller)
         }
-        Event::Released { items, references, .. } if current.is_exit.get() => {
-            current.map(items, references, ffi::OMPT_MAP_RELEASE);
+        Event::Entered { device, references, .. } => {
+            let new = references.iter().filter(|reference| reference.flags.contains(Flags::STORED));
+            let allocation =
+                |new: &Reference| DataOp::from_host(ffi::OMPT_OP_ALLOC, device, new.begin, new.device(), new.size());
+            current.allocations.borrow_mut().extend(new.map(allocation));
         }
         Event::Unmapping { device, reference, .. } => current.done(DataOp::delete(device, reference.device())),
-        Event::CopyBegan { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| current.data_op(OMPT_BEGIN, op)),
+        Event::CopyBegan { copy, caller } => {
+            current.tell_allocations(Some(copy).filter(|copy| !copy.attaches));
+            current.is_deferred.set(caller.nowait);
+            DataOp::copy(copy).into_iter().for_each(|op| current.data_op(OMPT_BEGIN, op))
+        }
         Event::CopyEnded { copy, .. } => DataOp::copy(copy).into_iter().for_each(|op| current.data_op(OMPT_END, op)),
-        Event::LaunchBegan { launch, .. } => current.submit(OMPT_BEGIN, launch),
+        Event::LaunchBegan { launch, .. } => {
+            current.tell_allocations(None);
+            current.submit(OMPT_BEGIN, launch)
+        }
         Event::LaunchEnded { launch, .. } => current.submit(OMPT_END, launch),
         Event::Allocated { device, address, size, .. } => {
             current.done(DataOp::from_host(ffi::OMPT_OP_ALLOC, device, 0, address, size))
         }
         Event::Freed { device, address, .. } => current.done(DataOp::delete(device, address)),
+        Event::Filled { device, address, size, caller } => {
+            current.is_deferred.set(caller.nowait);
+            current.done(DataOp::from_host(ffi::OMPT_OP_MEMSET, device, 0, address, size))
+        }
         Event::Associated { device, mapping } => {
             let size = mapping.end - mapping.begin;
             current.done(DataOp::from_host(ffi::OMPT_OP_ASSOCIATE, device, mapping.begin, mapping.device, size));
@@ -108,10 +119,11 @@ impl Current {
         Some(self.target_data.get()).filter(|&own| own != 0).unwrap_or(self.target_id.get())
     }
 
-    fn construct(&self, endpoint: u32, device: i32, kind: ConstructKind) {
+    fn construct(&self, endpoint: u32, device: i32, kind: ConstructKind, caller: Caller) {
         if endpoint == OMPT_BEGIN {
             devices::initialize(device);
-            self.is_exit.set(kind == ConstructKind::ExitData);
+            self.is_deferred.set(caller.nowait);
+            self.tasks.set(Tasks::of_this_thread(caller.nowait));
             self.target_id.set(new_id());
             self.construct_code.set(stack::return_address(Asker::Runtime));
         }
@@ -120,15 +132,15 @@ impl Current {
             ConstructKind::EnterData => ffi::OMPT_KIND_ENTER_DATA,
             ConstructKind::ExitData => ffi::OMPT_KIND_EXIT_DATA,
             ConstructKind::Update => ffi::OMPT_KIND_UPDATE,
-        };
-        let (task, target_task) = (task_data(|tool| tool.get_task_data), task_data(|tool| tool.get_target_task_data));
+        } + if caller.nowait { ffi::OMPT_KIND_NOWAIT } else { 0 };
+        let Tasks { generating: task, target: target_task } = self.tasks.get();
         let (code, id, data) = (self.construct_code.get(), self.target_id.get(), self.target_data.as_ptr());
         let emi = call!(OMPT_TARGET_EMI as ompt_on_target_emi(kind, endpoint, device, task, target_task, data, code));
         if emi.is_none() {
             self.target_data.set(id);
             call!(OMPT_TARGET as ompt_on_target(kind, endpoint, device, task, id, code));
         }
-        // SAFETY: libomp keeps the current task's data while the task runs.
+        // SAFETY: libomp keeps a task's data while it or a child of it runs.
         let (task_id, target_id) = (unsafe { task.as_ref() }.copied().unwrap_or(0), self.recorded_target());
         let target = ffi::ompt_target_record { kind, endpoint, device, task_id, target_id, code };
         trace::of(device).add(ffi::OMPT_TARGET, trace::now(), target_id, ffi::ompt_record_body { target });
@@ -136,28 +148,24 @@ impl Current {
             self.target_id.set(0);
             self.target_data.set(0);
             self.construct_code.set(0);
+            self.is_deferred.set(false);
         }
     }
 
-    /// `without_motion` is the flag of an item that is neither `to` nor `from`.
-    fn map(&self, items: &[Item], references: &[Reference], without_motion: u32) {
-        if [ffi::OMPT_MAP, ffi::OMPT_MAP_EMI].into_iter().all(|event| super::callback(event).is_null()) {
-            return;
-        }
-        let maps_nothing = MapType::PRIVATE | MapType::ATTACH | MapType::CAPTURE;
-        let mapped = || items.iter().filter(|item| item.reference != 0 && !item.kind.intersects(maps_nothing));
-        let mut host: Vec<_> = mapped().map(|item| item.begin).collect();
-        let mut device: Vec<_> =
-            mapped().map(|item| item.begin.wrapping_add(references[item.reference as usize].shift)).collect();
-        let mut bytes: Vec<_> = mapped().map(|item| item.size).collect();
-        let mut flags: Vec<_> = mapped().map(|item| map_flags(item.kind, without_motion)).collect();
-        let (count, code, id, data) =
-            (host.len() as u32, self.construct_code.get(), self.recorded_target(), self.target_data.as_ptr());
-        let (host, device, bytes, flags) =
-            (host.as_mut_ptr(), device.as_mut_ptr(), bytes.as_mut_ptr(), flags.as_mut_ptr());
-        if count > 0 && call!(OMPT_MAP_EMI as ompt_on_map_emi(data, count, host, device, bytes, flags, code)).is_none()
-        {
-            call!(OMPT_MAP as ompt_on_map(id, count, host, device, bytes, flags, code));
+    /// The runtime allocates for a whole construct first, but tools expect each allocation just before its upload. So
+    /// this tells those up to the one that `copy` fills, or else all.
+    fn tell_allocations(&self, copy: Option<&Copying>) {
+        let holds =
+            |it: &DataOp, copy: &Copying| it.to.is_some_and(|to| copy.to.address.wrapping_sub(to.address) < it.bytes);
+        let count = match copy {
+            Some(copy) => self.allocations.borrow().iter().position(|it| holds(it, copy)).map_or(0, |last| last + 1),
+            None => self.allocations.borrow().len(),
+        };
+        // The tool is not called while the list is borrowed.
+        let next = || self.allocations.borrow_mut().pop_front();
+        std::iter::from_fn(next).take(count).for_each(|allocation| self.done(allocation));
+        if copy.is_none() {
+            self.allocations.borrow_mut().shrink_to_fit();
         }
     }
 
@@ -181,7 +189,7 @@ impl Current {
         }
         let side = |place: Place| (place.address, place.device.unwrap_or_else(|| device_table::count() as i32));
         let ((from, from_device), (to, to_device)) = (side(from), to.map_or((0, -1), side));
-        let task = task_data(|tool| tool.get_target_task_data);
+        let task = Tasks::target_of_this_thread(self.is_deferred.get());
         let (data, id) = (self.target_data.as_ptr(), self.operation_id.as_ptr());
         let (code, target_id) = (self.operation_code.get(), self.recorded_target());
         let emi = call! {
@@ -190,6 +198,8 @@ impl Current {
         };
         let id = self.operation_id.get();
         if endpoint == OMPT_END {
+            // An asynchronous routine has only this operation.
+            self.is_deferred.set(self.is_deferred.get() && self.target_id.get() != 0);
             let data_op = ffi::ompt_data_op_record { id, op, from, from_device, to, to_device, bytes, end_time, code };
             return self.record(device, ffi::OMPT_DATA_OP, ffi::ompt_record_body { data_op });
         }
@@ -221,18 +231,4 @@ impl Current {
     fn record(&self, device: i32, event: u32, body: ffi::ompt_record_body) {
         trace::of(device).add(event, self.operation_began.get(), self.recorded_target(), body);
     }
-}
-
-fn map_flags(kind: MapType, without_motion: u32) -> u32 {
-    let bits = [
-        (MapType::TO, ffi::OMPT_MAP_TO),
-        (MapType::FROM, ffi::OMPT_MAP_FROM),
-        (MapType::DELETE, ffi::OMPT_MAP_DELETE),
-        (MapType::IMPLICIT, ffi::OMPT_MAP_IMPLICIT),
-        (MapType::ALWAYS, ffi::OMPT_MAP_ALWAYS),
-        (MapType::PRESENT, ffi::OMPT_MAP_PRESENT),
-        (MapType::CLOSE, ffi::OMPT_MAP_CLOSE),
-    ];
-    let plain = if kind.intersects(MapType::TO | MapType::FROM | MapType::DELETE) { 0 } else { without_motion };
-    bits.into_iter().filter(|&(own, _)| kind.contains(own)).fold(plain, |flags, (_, bit)| flags | bit)
 }

@@ -98,7 +98,9 @@ fn parse_name(text: &str) -> Option<(&str, Location<&str>)> {
     // Flang 21 and 22 put the file first, and the other compilers the expression.
     let may_be_fortran = is_fortran_file(first) || has_extension(first, &["inc", "h"]);
     let is_file_first = first.starts_with('/') || may_be_fortran && !is_c_file(second);
-    let (expression, file) = if is_file_first { (second, first) } else { (first, second) };
+    // Only the file may hold a semicolon.
+    let both = &text[1..][..first.len() + 1 + second.len()];
+    let (expression, file) = if is_file_first { (second, first) } else { both.split_once(';')? };
     Some((expression, Location { file, function: "", line, column }))
 }
 
@@ -137,6 +139,8 @@ mod tests {
     fn names_of_both_compilers() {
         for (text, name) in [
             (";a[0:n];main.c;3;7;;", Some("a[0:n]")),
+            (";value;one;two.c;3;7;;", Some("value")),
+            (";/one;two.f90;value;3;7;;", Some("value")),
             (";s.f;main.c;3;7;;", Some("s.f")),
             (";/src/heat.F90;t(1:n);12;5;;", Some("t(1:n)")),
             (";unknown;unknown;0;0;;", None),

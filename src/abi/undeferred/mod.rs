@@ -143,10 +143,13 @@ pub fn loop_or_transfer<T>(construct: impl FnOnce() -> T) -> T {
     result
 }
 
+pub fn applies_to(binary: &Binary) -> bool {
+    binary.images.iter().any(|image| image.machine == host::ELF_MACHINE) && !SETTINGS.sets_helper_threads
+}
+
 /// Call it from the binary's constructor.
 pub fn intercept(binary: &Binary) {
-    let has_cpu_image = binary.images.iter().any(|image| image.machine == host::ELF_MACHINE);
-    if has_cpu_image && !SETTINGS.sets_helper_threads {
+    if applies_to(binary) {
         let calls = [
             (c"__kmpc_omp_target_task_alloc", allocate_task as _),
             (c"__kmpc_omp_task", submit as _),
@@ -160,7 +163,7 @@ pub fn intercept(binary: &Binary) {
 
 // Each of the four functions that stand in for libomp's has the safety contract of the one that it calls.
 
-unsafe extern "C" fn allocate_task(
+pub unsafe extern "C" fn allocate_task(
     location: *const ident_t,
     thread: i32,
     flags: i32,

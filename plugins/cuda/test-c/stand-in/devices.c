@@ -32,7 +32,7 @@ CASE(information) { ROUTINE(__tgt_print_device_info)(1); }
 CASE(shared_memory_limit) { EXPECT(ROUTINE(omp_get_gprivate_limit)(0, 0), 227 << 10); }
 
 // ENV: LIBOMPTARGET_INFO=16
-// STDERR: ^omptarget device 0 info: Launching kernel __omp_offloading_\w+ with \[1,1,1\] blocks and \[128,1,1\] threads in (Generic|Generic-SPMD) mode$
+// STDERR: ^"PluginInterface" device 0 info: Launching kernel __omp_offloading_\w+ with \[1,1,1\] blocks and \[128,1,1\] threads in (Generic|Generic-SPMD) mode$
 // STDERR: ...
 CASE(launch_report) { offload(); }
 
