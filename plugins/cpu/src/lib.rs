@@ -27,6 +27,7 @@ pub use image_file::is_image_path;
 pub use kernel::Kernel;
 pub use module::Module;
 pub use omptarget_sdk::support::host::ELF_MACHINE;
+pub use runtime::{Imports, Observer, RegionKind, RunMember, Synchronisation, set_observer};
 
 use omptarget_sdk::{
     Error, Identity, Image, Plugin, Properties, Result, ffi,

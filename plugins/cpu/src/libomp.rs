@@ -74,6 +74,7 @@ functions! {
     end_serialized_parallel: unsafe extern "C" fn(Location, i32) = c"__kmpc_end_serialized_parallel";
     barrier: unsafe extern "C" fn(Location, i32) = c"__kmpc_barrier";
     fork_call: unsafe extern "C" fn(Location, i32, *const (), ...) = c"__kmpc_fork_call";
+    fork_teams: unsafe extern "C" fn(Location, i32, *const (), ...) = c"__kmpc_fork_teams";
 }
 
 #[inline]

@@ -1,10 +1,9 @@
 //! Reserves the devices' addresses in the program's process, so that the host faults when it touches one.
 
-use crate::pages::{self, map_over, pages_of, set_accessible};
-use omptarget_sdk::{Error, Result, support::lock::Lock};
+use crate::pages;
+use omptarget_sdk::{Error, Result};
 use std::{
     ops::Range,
-    ptr,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
@@ -20,29 +19,6 @@ static RESERVED: AtomicUsize = AtomicUsize::new(0);
 pub fn is_device_address(address: usize) -> bool {
     let index = address.wrapping_sub(FIRST_ARENA) / ARENA_BYTES;
     index < usize::BITS as usize && RESERVED.load(Ordering::Relaxed) >> index & 1 != 0
-}
-
-/// The pages that `expose_to_host` has filled.
-static EXPOSED: Lock<Vec<Range<usize>>> = Lock::new(Vec::new());
-
-/// Lets the program read a copy of some device bytes at their own address, until a copy or a release could outdate it.
-pub fn expose_to_host(address: usize, bytes: &[u8]) -> bool {
-    let (pages, mut exposed) = (pages_of(&(address..address + bytes.len())), EXPOSED.lock());
-    let is_exposed = is_device_address(address) && set_accessible(&pages, true);
-    if is_exposed {
-        // SAFETY: the pages were just made writable, and lie in an arena, which nothing else in the program uses.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), address as *mut u8, bytes.len()) };
-        exposed.push(pages);
-    }
-    is_exposed
-}
-
-pub fn hide_from_host() {
-    // It does not wait: a forked child may find the lock held for ever, and a live holder is exposing current bytes.
-    for pages in EXPOSED.try_lock().iter_mut().flat_map(|exposed| exposed.drain(..)) {
-        // SAFETY: `expose_to_host` lists only pages of an arena, which hold nothing but its copies.
-        let _ = unsafe { map_over(&pages, libc::PROT_NONE, libc::MAP_NORESERVE) };
-    }
 }
 
 /// Makes sure that the program faults on the device's addresses.

@@ -1,18 +1,22 @@
 //! A device whose memory and kernels are in another process.
 
 use crate::{
-    arena::{self, hide_from_host},
+    arena,
+    blocks::{Blocks, Disposal},
+    channel, is_device_address, pages,
     process::{self, Payload, Process},
-    protocol::{LaunchRequest, Request, Symbol, flush_output},
+    protocol::{LaunchRequest, Posted, Request, Symbol, flush_output},
     violations,
 };
-use omptarget_sdk::{Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result, support::lock::Lock};
+use omptarget_sdk::{
+    Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result,
+    support::lock::{Guard, Lock},
+};
 use std::{
     collections::{BTreeMap, HashMap},
     ffi::CString,
-    fs::File,
     io,
-    os::fd::{AsRawFd, FromRawFd},
+    os::fd::AsRawFd,
     ptr,
 };
 
@@ -57,6 +61,7 @@ impl Kernel {
         let Launch { flags, arguments, teams, threads, trips, .. } = launch;
         let request = LaunchRequest {
             kernel: self.handle,
+            device: self.process.device,
             flags,
             arguments: arguments.into(),
             teams,
@@ -90,28 +95,41 @@ impl Isolated {
 
     pub fn allocate(&self, size: usize, host: usize, kind: MemoryKind) -> Result<usize> {
         match kind {
-            MemoryKind::Device => Ok(self.process.call(&Request::Allocate { size, host })?[0]),
+            MemoryKind::Device => self.allocate_block(size, host),
             MemoryKind::Host | MemoryKind::Shared => self.share(size.max(1)),
         }
     }
 
+    fn allocate_block(&self, size: usize, host: usize) -> Result<usize> {
+        let mut blocks = self.process.blocks.lock();
+        if let Some(block) = blocks.reuse(size, host) {
+            return self.post(&mut blocks, Posted::Reuse { block, size }).map(|()| block);
+        }
+        drop(blocks);
+        let block = self.process.call(&Request::Allocate { size, host })?[0];
+        if is_device_address(block) {
+            self.process.blocks.lock().add(block, size);
+        }
+        Ok(block)
+    }
+
+    fn post(&self, blocks: &mut Guard<'_, Blocks>, posted: Posted) -> Result<()> {
+        while !self.process.post(blocks, posted, 0..0) {
+            self.process.call(&Request::CatchUp)?;
+        }
+        Ok(())
+    }
+
     /// Memory at one address in both processes.
     fn share(&self, size: usize) -> Result<usize> {
-        // SAFETY: the name is a C string.
-        let descriptor = unsafe { libc::memfd_create(c"omptarget-shared".as_ptr(), libc::MFD_CLOEXEC) };
-        if descriptor < 0 {
-            return Err(Error::new(io::Error::last_os_error()));
-        }
-        // SAFETY: the descriptor is new, and nothing else owns it.
-        let file = unsafe { File::from_raw_fd(descriptor) };
-        file.set_len(size as u64).map_err(Error::new)?;
+        let file = channel::new_file(size).map_err(Error::new)?;
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the system picks an unused range.
         let block = unsafe { libc::mmap(ptr::null_mut(), size, access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
         if block == libc::MAP_FAILED {
             return Err(Error::new(io::Error::last_os_error()));
         }
-        let (address, path) = (block as usize, format!("/proc/{}/fd/{descriptor}", std::process::id()));
+        let (address, path) = (block as usize, channel::path_of(&file));
         if let Err(error) = self.process.call(&Request::Share { path, address, size }) {
             // SAFETY: nobody has been given the block.
             unsafe { libc::munmap(block, size) };
@@ -124,9 +142,18 @@ impl Isolated {
     /// # Safety
     /// Nothing uses the block any more.
     pub unsafe fn free(&self, block: usize) -> Result<()> {
-        hide_from_host();
+        let mut blocks = self.process.blocks.lock();
+        let freed = match blocks.remove(block) {
+            Disposal::Retire => self.post(&mut blocks, Posted::Retire { block }),
+            Disposal::Free(exposed) => {
+                drop(blocks);
+                // SAFETY: the pages are the block's, which nothing uses by this function's contract.
+                exposed.map(|pages| unsafe { pages::map_over(&pages, libc::PROT_NONE, libc::MAP_NORESERVE) });
+                self.process.call(&Request::Free { block }).map(drop)
+            }
+        };
         // The memory of a process that has ended is free.
-        if let Err(error) = self.process.call(&Request::Free { block })
+        if let Err(error) = freed
             && !self.process.has_ended()
         {
             return Err(error);
@@ -143,7 +170,10 @@ impl Isolated {
     pub unsafe fn copy(&self, direction: Direction, to: usize, from: usize, size: usize) -> Result<()> {
         let (request, payload) = match direction {
             Direction::ToDevice => {
-                hide_from_host();
+                let mut blocks = self.process.blocks.lock();
+                if blocks.holds(to, size) && self.process.post(&mut blocks, Posted::Write { to, size }, from..from + size) {
+                    return Ok(());
+                }
                 (Request::Write { to, size }, Payload::Send(from..from + size))
             }
             Direction::ToHost => (Request::Read { from, size }, Payload::Receive(to..to + size)),
@@ -175,4 +205,30 @@ impl Isolated {
         let shared = self.shared.lock();
         shared.range(..=address).next_back().is_some_and(|(start, bytes)| address.saturating_add(size) <= start + bytes)
     }
+}
+
+/// Gives the program access to the block that an address is in, until the block is freed. Gives false if it is in none.
+pub fn expose_to_host(address: usize) -> bool {
+    let expose = |process: &Process| {
+        let mut blocks = process.blocks.lock();
+        let (pages, is_exposed) = blocks.pages_at(address)?;
+        if !*is_exposed {
+            let file = channel::new_file(pages.len()).ok()?;
+            process.call(&Request::Expose { path: channel::path_of(&file), pages: pages.clone() }).ok()?;
+            // SAFETY: the program's side of an arena holds nothing.
+            *is_exposed = unsafe { pages::map_file_over(&pages, &file) }.is_ok();
+        }
+        is_exposed.then_some(())
+    };
+    is_device_address(address) && process::all().into_iter().find_map(expose).is_some()
+}
+
+/// Reads a strict device's memory. It allocates nothing if it succeeds, so a signal handler may call it.
+pub fn read(device: i32, address: usize, into: &mut [u8]) -> bool {
+    let (start, size) = (into.as_mut_ptr() as usize, into.len());
+    // SAFETY: the range that is overwritten is the slice.
+    let read = |process: &Process| unsafe {
+        process.call_with(&Request::Read { from: address, size }, Payload::Receive(start..start + size))
+    };
+    process::of_device(device).is_some_and(|process| read(process).is_ok())
 }

@@ -1,24 +1,23 @@
 //! The program's end of a kernel process.
 
 use crate::{
-    protocol::{self, Failure, Purpose, Reply, Request, Setup},
+    blocks::Blocks,
+    channel::{self, MAX_CHANNELS, Shared},
+    host_memory,
+    protocol::{self, Failure, Posted, Reply, Request, Setup},
     violations,
 };
 use omptarget_sdk::{
     Error, Identity, Result,
     support::{
-        lock::{Lock, RawLock},
+        lock::{Backoff, Guard, Lock, RawLock},
         objects,
     },
 };
 use std::{
     ffi::CString,
-    io::{self, Read},
+    io, mem,
     ops::Range,
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::net::UnixStream,
-    },
     path::{Path, PathBuf},
     process::Command,
     ptr,
@@ -43,7 +42,7 @@ const UNSET: [&str; 7] = [
 const RUNTIME_LIBRARIES: [&str; 9] =
     ["libomp.", "libiomp5.", "libomptarget.so", "libm.", "libstdc++.", "libc++", "libgcc_s.", "libatomic.", "libflang"];
 
-/// Host bytes that are sent after a request, or received before its reply.
+/// Host bytes that are sent after a request, or received after its reply.
 pub enum Payload {
     None,
     Send(Range<usize>),
@@ -51,22 +50,68 @@ pub enum Payload {
 }
 
 struct Connection {
-    control: UnixStream,
-    idle_channels: Lock<Vec<UnixStream>>,
+    shared: &'static Shared,
+    is_busy: [AtomicBool; MAX_CHANNELS],
+    own_id: i32,
 }
 
 impl Connection {
-    fn leak(control: UnixStream) -> *mut Self {
-        Box::into_raw(Box::new(Self { control, idle_channels: Lock::default() }))
+    fn leak(shared: &'static Shared) -> *mut Self {
+        shared.hide_from_children();
+        let own_id = std::process::id() as i32;
+        Box::into_raw(Box::new(Self { shared, is_busy: [const { AtomicBool::new(false) }; _], own_id }))
+    }
+
+    /// The lowest that is idle, since the kernel process starts a channel's thread when the one before is first used.
+    fn take_channel(&self) -> usize {
+        let mut backoff = Backoff::default();
+        loop {
+            if let Some(index) = self.is_busy.iter().position(|is_busy| !is_busy.swap(true, Ordering::Acquire)) {
+                return index;
+            }
+            backoff.pause();
+        }
+    }
+
+    /// Also tells whether all of the payload's host bytes were there.
+    ///
+    /// # Safety
+    /// The range of a `Payload::Receive` may be overwritten.
+    unsafe fn exchange(&self, request: &Request, payload: &Payload) -> io::Result<(Reply, bool)> {
+        let (index, is_alive, mut is_complete) = (self.take_channel(), || self.shared.has_server(), true);
+        let channel = &self.shared.channels[index];
+        // SAFETY: this thread has taken the channel.
+        let (mut writer, mut reader) = unsafe { (channel.requests.writer(is_alive), channel.replies.reader(is_alive)) };
+        writer.send(request)?;
+        if let Payload::Send(host) = payload {
+            writer.stream(host.len(), |offset, piece| {
+                is_complete = is_complete && host_memory::read(self.own_id, host.start + offset, piece);
+                if !is_complete {
+                    piece.fill(0);
+                }
+            })?;
+        }
+        writer.flush();
+        let reply: Reply = reader.receive()?;
+        if let (Payload::Receive(host), Ok(_)) = (payload, &reply.values) {
+            reader.stream(host.len(), |offset, piece| {
+                // SAFETY: the range may be overwritten by this function's contract.
+                is_complete = is_complete && unsafe { host_memory::write(self.own_id, host.start + offset, piece) };
+            })?;
+        }
+        self.is_busy[index].store(false, Ordering::Release);
+        Ok((reply, is_complete))
     }
 }
 
 pub struct Process {
-    device: i32,
+    pub device: i32,
     /// Replaced in a forked child, which gets a forked kernel process of its own. Null if that failed.
     connection: AtomicPtr<Connection>,
-    connection_for_child: Lock<Option<UnixStream>>,
+    shared_for_child: Lock<Option<&'static Shared>>,
     has_ended: AtomicBool,
+    /// Its holder may also post requests.
+    pub blocks: Lock<Blocks>,
 }
 
 static PROCESSES: Lock<Vec<&'static Process>> = Lock::new(Vec::new());
@@ -86,13 +131,13 @@ pub fn remember_processors() {
 impl Process {
     pub fn start(identity: Identity, arena: Range<usize>) -> Result<&'static Self> {
         let path = executable();
-        let control = spawn(&path).map_err(|e| Error::new(format_args!("cannot start {}: {e}", path.display())))?;
-        let connection = AtomicPtr::new(Connection::leak(control));
+        let shared = spawn(&path).map_err(|e| Error::new(format_args!("cannot start {}: {e}", path.display())))?;
         let process: &'static Self = Box::leak(Box::new(Self {
             device: identity.number,
-            connection,
-            connection_for_child: Lock::default(),
+            connection: AtomicPtr::new(Connection::leak(shared)),
+            shared_for_child: Lock::default(),
             has_ended: false.into(),
+            blocks: Lock::new(Blocks::new()),
         }));
         let setup = Setup {
             number: identity.number,
@@ -122,6 +167,21 @@ impl Process {
         self.has_ended.load(Ordering::Relaxed)
     }
 
+    /// Leaves a request, and the host bytes that follow it, for the kernel process to find. Gives false, having left
+    /// nothing, if there is no room or the bytes are not all there.
+    pub fn post(&self, _: &mut Guard<'_, Blocks>, posted: Posted, host: Range<usize>) -> bool {
+        let has_room = |connection: &&Connection| connection.shared.posted.room() >= Posted::MAX_BYTES + host.len();
+        let Some(connection) = self.connection().filter(has_room).filter(|_| !self.has_ended()) else { return false };
+        // SAFETY: the caller holds the lock that each writer of this pipe takes.
+        let (mut writer, mut is_complete) = (unsafe { connection.shared.posted.writer(|| true) }, true);
+        let fill = |offset, piece: &mut [u8]| is_complete &= host_memory::read(connection.own_id, host.start + offset, piece);
+        let is_posted = writer.send(&posted).and_then(|()| writer.stream(host.len(), fill)).is_ok() && is_complete;
+        if is_posted {
+            writer.flush();
+        }
+        is_posted
+    }
+
     pub fn call(&self, request: &Request) -> Result<Vec<usize>> {
         // SAFETY: `Payload::None` writes no memory.
         unsafe { self.call_with(request, Payload::None) }
@@ -130,32 +190,22 @@ impl Process {
     /// # Safety
     /// The range of a `Payload::Receive` may be overwritten.
     pub unsafe fn call_with(&self, request: &Request, payload: Payload) -> Result<Vec<usize>> {
-        let exchange = || -> io::Result<(Reply, bool)> {
-            let connection = self.connection().ok_or(io::ErrorKind::NotConnected)?;
-            let idle = connection.idle_channels.lock().pop();
-            let channel = idle.map_or_else(|| protocol::send_socket(&connection.control, Purpose::Channel), Ok)?;
-            protocol::send(&channel, request)?;
-            let is_complete = match &payload {
-                Payload::None => true,
-                Payload::Send(range) => protocol::send_memory(&channel, range.start, range.len())?,
-                // SAFETY: the range may be overwritten by this function's contract.
-                Payload::Receive(range) => unsafe { protocol::receive_memory(&channel, range.start, range.len())? },
-            };
-            let reply = protocol::receive(&channel)?;
-            connection.idle_channels.lock().push(channel);
-            Ok((reply, is_complete))
+        let connection = self.connection().ok_or_else(|| Error::new("the kernel process could not be forked"))?;
+        let exchanged = match self.has_ended() {
+            true => Err(io::ErrorKind::BrokenPipe.into()),
+            // SAFETY: the payload is passed on under the same contract.
+            false => unsafe { connection.exchange(request, &payload) },
         };
-        let (Reply { values, violations }, is_complete) = exchange().map_err(|error| match error.kind() {
-            io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset => {
-                self.has_ended.store(true, Ordering::Relaxed);
-                Error::new("the kernel process has ended: a kernel called exit, overflowed its stack or was killed")
+        let (Reply { values, violations, late_violations, limits }, is_complete) = exchanged.map_err(|error| {
+            if error.kind() != io::ErrorKind::BrokenPipe {
+                return Error::new(format_args!("cannot reach the kernel process: {error}"));
             }
-            _ => Error::new(format_args!("cannot reach the kernel process: {error}")),
+            self.has_ended.store(true, Ordering::Relaxed);
+            Error::new("the kernel process has ended: a kernel called exit, overflowed its stack or was killed")
         })?;
-        match request {
-            Request::Free { .. } | Request::Finish => violations::keep_late(self.device, violations),
-            _ => violations::keep(violations),
-        }
+        violations::keep(violations);
+        violations::keep_late(self.device, late_violations);
+        violations::note_limits(limits);
         match (values, payload) {
             (Err(Failure { reason, fault_address }), _) => Err(Error::fault(reason, fault_address)),
             (_, Payload::Send(host) | Payload::Receive(host)) if !is_complete => {
@@ -169,12 +219,20 @@ impl Process {
     }
 }
 
+pub fn all() -> Vec<&'static Process> {
+    PROCESSES.lock().clone()
+}
+
+/// The process of the device that has this number.
+pub fn of_device(device: i32) -> Option<&'static Process> {
+    PROCESSES.lock().iter().copied().find(|process| process.device == device)
+}
+
 /// Runs the destructors of the strict devices' images, and checks the canaries of the remaining blocks.
 pub fn finish() {
-    let processes = PROCESSES.lock().clone();
     protocol::flush_output();
     // One that has ended has been reported already.
-    processes.iter().for_each(|process| _ = process.call(&Request::Finish));
+    all().iter().for_each(|process| _ = process.call(&Request::Finish));
 }
 
 /// Beside the library that holds this code.
@@ -182,17 +240,16 @@ fn executable() -> PathBuf {
     objects::locate(executable as *const () as usize).unwrap_or_default().0.with_file_name(EXECUTABLE)
 }
 
-/// Gives the control socket.
-fn spawn(path: &Path) -> io::Result<UnixStream> {
-    let (ours, theirs) = UnixStream::pair()?;
+fn spawn(path: &Path) -> io::Result<&'static Shared> {
+    let (shared, file) = Shared::create()?;
     let mut command = Command::new(path);
-    command.stdin(OwnedFd::from(theirs)).env("OMP_TOOL", "disabled");
+    command.stdin(file).env("OMP_TOOL", "disabled");
     for name in UNSET {
         command.env_remove(name);
     }
     // It forks and exits at once, so the program's `wait` never meets it. The program may reap it first.
     let _ = command.spawn()?.wait();
-    Ok(ours)
+    Ok(shared)
 }
 
 /// The files that the program has loaded for `RUNTIME_LIBRARIES`.
@@ -208,30 +265,34 @@ pub fn runtime_libraries() -> Vec<CString> {
 extern "C" fn before_fork() {
     FORKING.lock();
     for process in PROCESSES.lock().iter() {
-        let control =
-            process.connection().and_then(|connection| protocol::send_socket(&connection.control, Purpose::Fork).ok());
-        *process.connection_for_child.lock() = control.filter(|mut control| control.read_exact(&mut [0]).is_ok());
+        // No request is half posted in the child.
+        mem::forget(process.blocks.lock());
+        *process.shared_for_child.lock() = Shared::create().ok().map(|(shared, file)| {
+            // If this fails, the child finds that its kernel process has ended.
+            let _ = process.call(&Request::Fork { path: channel::path_of(&file) });
+            shared
+        });
     }
+}
+
+/// `settle` gets each process and the memory that was made for the child.
+fn after_fork(settle: impl Fn(&Process, Option<&'static Shared>)) {
+    for process in PROCESSES.lock().iter() {
+        settle(process, process.shared_for_child.lock().take());
+        // SAFETY: `before_fork` locked it, and forgot the guard.
+        unsafe { process.blocks.force_unlock() };
+    }
+    // SAFETY: `before_fork` locked it.
+    unsafe { FORKING.unlock() };
 }
 
 extern "C" fn in_parent() {
-    PROCESSES.lock().iter().for_each(|process| *process.connection_for_child.lock() = None);
-    // SAFETY: `before_fork` locked it.
-    unsafe { FORKING.unlock() };
+    // SAFETY: only the child uses it.
+    after_fork(|_, shared| _ = shared.inspect(|shared| unsafe { shared.unmap() }));
 }
 
 extern "C" fn in_child() {
-    for process in PROCESSES.lock().iter() {
-        if let Some(inherited) = process.connection() {
-            // SAFETY: the parent's connection is never used or dropped here. Left open, it would keep its process
-            // alive.
-            unsafe { libc::close(inherited.control.as_raw_fd()) };
-        }
-        process.connection.store(
-            process.connection_for_child.lock().take().map_or(ptr::null_mut(), Connection::leak),
-            Ordering::Release,
-        );
-    }
-    // SAFETY: `before_fork` locked it.
-    unsafe { FORKING.unlock() };
+    after_fork(|process, shared| {
+        process.connection.store(shared.map_or(ptr::null_mut(), Connection::leak), Ordering::Release);
+    });
 }

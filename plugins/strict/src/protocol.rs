@@ -1,20 +1,7 @@
 //! The messages between the program and its kernel process.
-//!
-//! The control socket hands over further sockets. Each of those is a channel, with one request in flight at a time.
 
-use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::{
-    ffi::CString,
-    io::{self, IoSlice, IoSliceMut, Read},
-    mem::MaybeUninit,
-    ops::Range,
-    os::{
-        fd::{AsFd, AsRawFd, RawFd},
-        unix::net::UnixStream,
-    },
-    time::{Duration, Instant},
-};
+use serde::{Deserialize, Serialize};
+use std::{ffi::CString, ops::Range};
 
 /// The kernel process's first request.
 #[derive(Serialize, Deserialize)]
@@ -39,6 +26,7 @@ pub struct Symbol {
 #[derive(Serialize, Deserialize)]
 pub struct LaunchRequest {
     pub kernel: usize,
+    pub device: i32,
     pub flags: u32,
     pub arguments: Vec<u64>,
     pub teams: [u32; 3],
@@ -53,6 +41,10 @@ pub struct LaunchRequest {
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Start(Setup),
+    /// The kernel process forks, and its child serves the program's child through this file.
+    Fork {
+        path: String,
+    },
     /// The image's bytes follow. Gives the module, then each symbol's address or kernel, or 0.
     Load {
         image: Range<usize>,
@@ -73,6 +65,11 @@ pub enum Request {
         address: usize,
         size: usize,
     },
+    /// Moves a block's pages into the program's file.
+    Expose {
+        path: String,
+        pages: Range<usize>,
+    },
     Free {
         block: usize,
     },
@@ -81,7 +78,7 @@ pub enum Request {
         to: usize,
         size: usize,
     },
-    /// The bytes come before the reply.
+    /// The bytes follow a reply that is no failure.
     Read {
         from: usize,
         size: usize,
@@ -89,12 +86,51 @@ pub enum Request {
     Launch(LaunchRequest),
     /// Runs the destructors of the images that are still loaded, and checks the canaries of the remaining blocks.
     Finish,
+    /// Only makes room for more posted requests.
+    CatchUp,
+}
+
+/// A request that cannot fail, and has no reply.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Posted {
+    /// The bytes follow, and lie in a block.
+    Write { to: usize, size: usize },
+    /// Frees a block, and keeps its pages.
+    Retire { block: usize },
+    /// Makes a block in the pages of a retired one.
+    Reuse { block: usize, size: usize },
+}
+
+impl Posted {
+    /// In a pipe, with its length.
+    pub const MAX_BYTES: usize = 32;
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Reply {
     pub values: Result<Vec<usize>, Failure>,
     pub violations: Vec<Violation>,
+    /// Those that were found only when a block was freed or the program ended.
+    pub late_violations: Vec<Violation>,
+    pub limits: Limits,
+}
+
+bitflags::bitflags! {
+    /// The ways in which the device has checked less than everything.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+    pub struct Limits: u8 {
+        /// A launch was not traced, or only a sample of its accesses was recorded for races.
+        const SAMPLED = 1;
+        /// A traced launch has let accesses pass without any check.
+        const ACCESSES = 1 << 1;
+        /// An image's code cannot be traced.
+        const UNTRACEABLE = 1 << 2;
+        /// An image's teams and threads are libomp's.
+        const ON_LIBOMP = 1 << 3;
+        const REUSED_BLOCKS = 1 << 4;
+        const UNGUARDED_BLOCKS = 1 << 5;
+        const UNPOISONED_BLOCKS = 1 << 6;
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -128,128 +164,36 @@ pub enum ViolationKind {
     Unwritten { block: usize },
     /// It read stale bytes of a variable, and continued.
     Stale,
+    /// It used a retired block, and continued.
+    Freed,
+    Race(Race),
     /// It touched memory that the device does not have, and ended.
     Fault,
     /// It used a value that is not a valid address, and ended.
     WildPointer,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+/// The access conflicts with an earlier one by another team or thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Race {
+    pub other_code: Option<CodeLocation>,
+    pub is_other_write: bool,
+    /// For this access and the other: whether an atomic read or write would have the same instruction.
+    pub may_be_atomic: [bool; 2],
+    pub is_between_teams: bool,
+    /// This access writes what its thread has read before.
+    pub is_update: bool,
+    /// The address is that of a variable of the kernel's own.
+    pub is_on_stack: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct CodeLocation {
     /// Where the image's bytes are in the program.
     pub image: usize,
     pub image_size: usize,
     /// From the image's load address.
     pub offset: usize,
-}
-
-/// The purpose of a socket that is sent over the control socket.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Channel,
-    /// The kernel process forks, and this is its child's control socket. One byte comes back on it.
-    Fork,
-}
-
-const BUFFER_BYTES: usize = 2 << 20;
-
-/// Makes a socket, and gives its other end to the kernel process.
-pub fn send_socket(control: &UnixStream, purpose: Purpose) -> io::Result<UnixStream> {
-    let (ours, theirs) = UnixStream::pair()?;
-    for socket in [&ours, &theirs] {
-        // A large copy then takes fewer turns. The system may grant less.
-        net::sockopt::set_socket_send_buffer_size(socket, BUFFER_BYTES)?;
-    }
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut ancillary, sockets) = (SendAncillaryBuffer::new(&mut space), [theirs.as_fd()]);
-    ancillary.push(SendAncillaryMessage::ScmRights(&sockets));
-    let text = [purpose as u8];
-    rustix::io::retry_on_intr(|| {
-        net::sendmsg(control, &[IoSlice::new(&text)], &mut ancillary, net::SendFlags::NOSIGNAL)
-    })?;
-    Ok(ours)
-}
-
-/// `None` once the program has ended.
-pub fn receive_socket(control: &UnixStream) -> Option<(Purpose, UnixStream)> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let (mut ancillary, mut text) = (RecvAncillaryBuffer::new(&mut space), [0]);
-    rustix::io::retry_on_intr(|| {
-        net::recvmsg(control, &mut [IoSliceMut::new(&mut text)], &mut ancillary, net::RecvFlags::CMSG_CLOEXEC)
-    })
-    .ok()?;
-    let RecvAncillaryMessage::ScmRights(mut sockets) = ancillary.drain().next()? else { return None };
-    let purpose = if text[0] == Purpose::Fork as u8 { Purpose::Fork } else { Purpose::Channel };
-    Some((purpose, sockets.next()?.into()))
-}
-
-const LENGTH_BYTES: usize = size_of::<u64>();
-
-pub fn send(channel: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    let mut frame = postcard::to_extend(message, vec![0; LENGTH_BYTES]).map_err(io::Error::other)?;
-    let length = (frame.len() - LENGTH_BYTES) as u64;
-    frame[..LENGTH_BYTES].copy_from_slice(&length.to_ne_bytes());
-    send_memory(channel, frame.as_ptr() as usize, frame.len()).map(drop)
-}
-
-pub fn receive<T: DeserializeOwned>(mut channel: &UnixStream) -> io::Result<T> {
-    poll_briefly(channel);
-    let mut length = [0; LENGTH_BYTES];
-    channel.read_exact(&mut length)?;
-    let mut frame = vec![0; u64::from_ne_bytes(length) as usize];
-    channel.read_exact(&mut frame)?;
-    postcard::from_bytes(&frame).map_err(io::Error::other)
-}
-
-/// Polls before blocking, as waking a thread takes longer than most requests do.
-fn poll_briefly(channel: &UnixStream) {
-    const SPIN_TIME: Duration = Duration::from_micros(15);
-    let start = Instant::now();
-    let flags = net::RecvFlags::PEEK | net::RecvFlags::DONTWAIT;
-    while net::recv(channel, &mut [0_u8], flags).is_err() && start.elapsed() < SPIN_TIME {
-        std::hint::spin_loop();
-    }
-}
-
-/// Sends `size` bytes, and tells whether all were readable. Zeros stand in for those that were not.
-pub fn send_memory(channel: &UnixStream, address: usize, size: usize) -> io::Result<bool> {
-    // SAFETY: the system checks the range, and only reads it.
-    stream(channel, address, size, |socket, at, size| unsafe { libc::send(socket, at as _, size, libc::MSG_NOSIGNAL) })
-}
-
-/// Receives `size` bytes, and tells whether all could be stored.
-///
-/// # Safety
-/// Whatever is writable in the range may be overwritten.
-pub unsafe fn receive_memory(channel: &UnixStream, address: usize, size: usize) -> io::Result<bool> {
-    // SAFETY: the range may be overwritten by this function's contract, and the system refuses what is not writable.
-    stream(channel, address, size, |socket, at, size| unsafe { libc::recv(socket, at as _, size, 0) })
-}
-
-/// Moves exactly `size` bytes even past a bad address, so that the two sides stay in step.
-fn stream(
-    channel: &UnixStream,
-    address: usize,
-    size: usize,
-    call: impl Fn(RawFd, usize, usize) -> isize,
-) -> io::Result<bool> {
-    let (mut done, mut filler) = (0, Vec::<u8>::new());
-    while done < size {
-        let (at, length) = match filler.len() {
-            0 => (address.wrapping_add(done), size - done),
-            room => (filler.as_mut_ptr() as usize, room.min(size - done)),
-        };
-        match call(channel.as_raw_fd(), at, length) {
-            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            moved @ 1.. => done += moved as usize,
-            _ => match io::Error::last_os_error() {
-                error if error.raw_os_error() == Some(libc::EFAULT) => filler.resize(1 << 16, 0),
-                error if error.kind() == io::ErrorKind::Interrupted => {}
-                error => return Err(error),
-            },
-        }
-    }
-    Ok(filler.is_empty())
 }
 
 /// Each process does this before the other runs, which keeps their output in order.

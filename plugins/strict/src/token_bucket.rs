@@ -16,7 +16,7 @@ impl TokenBucket {
         Self { tokens: capacity, capacity, interval, refilled_at: Instant::now() }
     }
 
-    pub fn tokens(&mut self) -> usize {
+    fn tokens(&mut self) -> usize {
         let added = self.refilled_at.elapsed().as_nanos() / self.interval.as_nanos();
         if added > 0 {
             self.refilled_at = Instant::now();
@@ -32,14 +32,5 @@ impl TokenBucket {
             self.tokens -= count;
         }
         has_enough
-    }
-
-    /// Takes the tokens, or as many as there are.
-    pub fn take_up_to(&mut self, count: usize) {
-        self.tokens = self.tokens.saturating_sub(count);
-    }
-
-    pub fn fill(&mut self) {
-        self.tokens = self.capacity;
     }
 }

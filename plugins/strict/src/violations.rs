@@ -1,12 +1,12 @@
 //! The data that the checker and the device exchange outside the plugin interface.
 
-use crate::Violation;
+use crate::{Limits, Violation};
 use omptarget_sdk::support::lock::Lock;
 use std::{
     cell::Cell,
     mem::{self, ManuallyDrop},
     ops::Range,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::atomic::{AtomicBool, AtomicU8, Ordering},
 };
 
 /// Bounds the lists when there is no checker to empty them.
@@ -49,6 +49,22 @@ pub(crate) fn keep_late(device: i32, violations: Vec<Violation>) {
 /// The violations that were found only when a block was freed or the program ended, each with its device's number.
 pub fn take_late_violations() -> Vec<(i32, Violation)> {
     if HAS_LATE.swap(false, Ordering::Acquire) { mem::take(&mut LATE.lock()) } else { Vec::new() }
+}
+
+static LIMITS: AtomicU8 = AtomicU8::new(0);
+static TAKEN_LIMITS: AtomicU8 = AtomicU8::new(0);
+
+pub(crate) fn note_limits(limits: Limits) {
+    if limits.bits() & !LIMITS.load(Ordering::Relaxed) != 0 {
+        LIMITS.fetch_or(limits.bits(), Ordering::Relaxed);
+    }
+}
+
+/// The limits that the devices have met, and that no earlier call has given.
+pub fn take_new_limits() -> Limits {
+    let met = LIMITS.load(Ordering::Relaxed);
+    let is_new = met != TAKEN_LIMITS.load(Ordering::Relaxed);
+    Limits::from_bits_retain(if is_new { met & !TAKEN_LIMITS.fetch_or(met, Ordering::Relaxed) } else { 0 })
 }
 
 /// Asks this thread's next launch to look for reads of these device bytes, which belong to `declare target` variables.

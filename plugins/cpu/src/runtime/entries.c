@@ -33,6 +33,10 @@
 FORK(omptarget_cpu_fork_teams, omptarget_cpu_teams)
 FORK(omptarget_cpu_fork_call, omptarget_cpu_parallel)
 FORK(omptarget_cpu_fork_call_on_libomp, omptarget_cpu_parallel_on_libomp)
+FORK(omptarget_cpu_observed_fork_teams, omptarget_cpu_observed_teams)
+FORK(omptarget_cpu_observed_fork_teams_on_libomp, omptarget_cpu_observed_teams_on_libomp)
+FORK(omptarget_cpu_observed_fork_call, omptarget_cpu_observed_parallel)
+FORK(omptarget_cpu_observed_fork_call_on_libomp, omptarget_cpu_observed_parallel_on_libomp)
 
 /* Without -g all loops have one location, so only the return address tells them apart. */
 #define DISPATCH_INIT(suffix, Bound, Step)                                                                        \

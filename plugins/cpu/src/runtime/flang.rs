@@ -5,11 +5,12 @@
 use super::{
     Function, Location, no_op, parallel,
     schedule::Member,
-    shared_variables, task,
-    teams::{self, TeamsClauses},
+    shared_variables,
+    task::{self, Group},
+    teams::{self, Spread, TeamsClauses},
 };
 use smallvec::SmallVec;
-use std::{ops::Range, slice, sync::atomic::Ordering::Relaxed};
+use std::{mem, ops::Range, slice, sync::atomic::Ordering::Relaxed};
 
 /// What each of Flang's kernels calls first.
 pub const KERNEL_PROLOGUE: &[u8] = b"__kmpc_target_init";
@@ -18,24 +19,23 @@ pub const ENVIRONMENT_SUFFIX: &[u8] = b"_kernel_environment";
 /// Each team needs a share of its own, because any team's threads may add to a reduction's original variable.
 pub const MAX_TEAMS: u32 = 1024;
 
-pub fn run_teams(function: usize, kernel: &(dyn Fn() + Sync)) {
-    let task = task::current();
-    let clauses = task.group.clauses;
-    let program = task.group.program;
+#[inline]
+pub fn teams_clauses(Group { program, clauses, .. }: &Group<'_>) -> TeamsClauses {
     // Flang drops the chunk of `dist_schedule`. Code that asks for its team's number would notice, so it gets one team.
     let stays_alone = program.imports.asks_for_team_number && program.controls.teams.load(Relaxed) == 0;
     let teams = if clauses.teams == 0 { stays_alone.into() } else { clauses.teams.min(MAX_TEAMS) };
-    teams::run(
-        task,
-        TeamsClauses { min_teams: teams, max_teams: teams, thread_limit: clauses.threads },
-        function,
-        false,
-        kernel,
-    );
+    TeamsClauses { min_teams: teams, max_teams: teams, thread_limit: clauses.threads }
+}
+
+pub fn run_teams(function: usize, kernel: &(dyn Fn() + Sync)) {
+    let task = task::current();
+    teams::run(task, teams_clauses(task.group), Spread::default(), function, false, kernel);
 }
 
 /// The source of the threads: this runtime, or libomp.
 pub trait Threads {
+    const IS_LIBOMP: bool = false;
+
     /// `threads` is 0 without a clause. The first two arguments are for the thread's numbers.
     ///
     /// # Safety
@@ -47,9 +47,15 @@ pub trait Threads {
 
     /// Runs the thread's chunks of a loop.
     fn share_loop(trips: u64, chunk: u64, run: impl Fn(Range<u64>));
+
+    /// The address at which to call a loop's body.
+    #[inline]
+    fn substitute(function: usize) -> usize {
+        function
+    }
 }
 
-struct OwnThreads;
+pub struct OwnThreads;
 
 impl Threads for OwnThreads {
     #[inline]
@@ -126,17 +132,19 @@ impl Counter for u64 {
 type Body<T> = extern "C" fn(T, usize);
 
 #[inline]
-fn iterate<T: Counter>(chunk: Range<u64>, body: Body<T>, closure: usize) {
+fn iterate<R: Threads, T: Counter>(chunk: Range<u64>, body: Body<T>, closure: usize) {
+    // SAFETY: a substitute has the type of the function that it stands in for.
+    let body = unsafe { mem::transmute::<usize, Body<T>>(R::substitute(body as usize)) };
     chunk.for_each(|iteration| body(T::from_iteration(iteration), closure));
 }
 
 extern "C" fn for_loop<R: Threads, T: Counter>(_: Location, body: Body<T>, closure: usize, trips: T, _: T, chunk: T) {
-    R::share_loop(trips.into(), chunk.into(), |chunk| iterate(chunk, body, closure));
+    R::share_loop(trips.into(), chunk.into(), |chunk| iterate::<R, T>(chunk, body, closure));
 }
 
 extern "C" fn distribute_loop<R: Threads, T: Counter>(_: Location, body: Body<T>, closure: usize, trips: T, chunk: T) {
     let trips = trips.into();
-    R::distribute(trips, false).chunks(trips, chunk.into()).for_each(|chunk| iterate(chunk, body, closure));
+    R::distribute(trips, false).chunks(trips, chunk.into()).for_each(|chunk| iterate::<R, T>(chunk, body, closure));
 }
 
 extern "C" fn distribute_for_loop<R: Threads, T: Counter>(
@@ -150,7 +158,7 @@ extern "C" fn distribute_for_loop<R: Threads, T: Counter>(
 ) {
     let trips = trips.into();
     for Range { start, end } in R::distribute(trips, true).chunks(trips, team_chunk.into()) {
-        let run = |chunk: Range<u64>| iterate(start + chunk.start..start + chunk.end, body, closure);
+        let run = |chunk: Range<u64>| iterate::<R, T>(start + chunk.start..start + chunk.end, body, closure);
         R::share_loop(end - start, thread_chunk.into(), run);
     }
 }

@@ -1,6 +1,6 @@
 //! Works out from an image's imports which features its kernels use, and whether they need libomp.
 
-use super::flang;
+use super::{flang, observed};
 use crate::{
     bindings::{self, without_fortran_suffix},
     elf::{Elf, Import},
@@ -56,6 +56,10 @@ pub struct Imports {
     /// Whether its code can learn which team or thread it is, or how many there are.
     pub asks_for_numbers: bool,
     pub asks_for_team_number: bool,
+    pub asks_for_max_threads: bool,
+    /// Whether a dynamic loop may hand its chunks to whichever thread comes first.
+    pub may_follow_timing: bool,
+    pub catches_exceptions: bool,
     /// Whether its code can tell that it runs within a parallel region of the host's, or asks for a count of threads.
     pub notices_nesting: bool,
 }
@@ -90,6 +94,10 @@ impl Imports {
         let counts = ["__kmpc_push_num_threads", "__kmpc_parallel_", "omp_set_num_threads", "omp_get_thread_limit"];
         Self {
             asks_for_team_number: has(&["omp_get_team_num"]),
+            asks_for_max_threads: has(&["omp_get_max_threads"]),
+            // What an observer finds must not depend on timing.
+            may_follow_timing: !observed::has_observer(),
+            catches_exceptions: has(&["__cxa_end_catch"]),
             notices_nesting: has(&levels) || has(&counts),
             libomp,
             has_flang_kernels,

@@ -267,7 +267,8 @@ fn may_follow_timing(task: &Task<'_>, team: &Team<'_>, site: usize) -> bool {
     if task.number == 0 {
         team.shared.last_dynamic_loop.store(site, Relaxed);
     }
-    !task.group.program.imports.has_reductions || team.shared.unreduced_loop == site
+    let imports = &task.group.program.imports;
+    imports.may_follow_timing && (!imports.has_reductions || team.shared.unreduced_loop == site)
 }
 
 fn take_chunk(team: &Team<'_>, trips: u64, base: u64, min_chunk: u64, is_guided: bool) -> Option<Range<u64>> {

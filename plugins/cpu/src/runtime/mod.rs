@@ -8,6 +8,7 @@ mod flang;
 mod imports;
 mod loops;
 mod memory;
+mod observed;
 mod on_libomp;
 mod parallel;
 mod queries;
@@ -20,6 +21,7 @@ mod teams;
 pub use controls::Controls;
 pub use flang::ENVIRONMENT_SUFFIX as FLANG_ENVIRONMENT_SUFFIX;
 pub use imports::Imports;
+pub use observed::{Observer, RegionKind, RunMember, Synchronisation, set_observer};
 pub use on_libomp::push_num_teams as push_num_teams_on_libomp;
 
 use crate::{libomp::Location, threads::Histories};
@@ -77,7 +79,10 @@ impl Program {
 
     /// The address to which the image's import of this name is bound, unless the loader is to find it.
     pub fn bind(&self, name: &[u8]) -> Option<usize> {
-        if self.imports.libomp.is_some() {
+        let is_on_libomp = self.imports.libomp.is_some();
+        if let Some(function) = observed::has_observer().then(|| observed::find(name, is_on_libomp)).flatten() {
+            Some(function as usize)
+        } else if is_on_libomp {
             on_libomp::find(name, &self.imports).map(|function| function as usize)
         } else {
             find(name)

@@ -276,9 +276,11 @@ unsafe extern "C" fn static_init<T: Bound, const INDEX: usize>(
     }
 }
 
-struct Libomp;
+pub struct Libomp;
 
 impl Threads for Libomp {
+    const IS_LIBOMP: bool = true;
+
     unsafe fn parallel(location: Location, threads: u32, proc_bind: i32, function: usize, arguments: &mut [u64]) {
         let thread = libomp::global_thread_number();
         if threads > 0 {

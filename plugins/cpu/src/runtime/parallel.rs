@@ -197,7 +197,7 @@ unsafe extern "C" fn end_serialized() {
 }
 
 /// Gives 0, which tells a caller that can be cancelled to go on.
-extern "C" fn barrier() -> i32 {
+pub extern "C" fn barrier() -> i32 {
     task::current().team.inspect(|team| team.barrier());
     0
 }
@@ -213,7 +213,7 @@ extern "C" fn masked(_: Location, _thread: i32, filter: i32) -> i32 {
 
 /// # Safety
 /// `copy` takes this thread's `data` and that of the thread that ran the `single`.
-unsafe extern "C" fn copyprivate(
+pub unsafe extern "C" fn copyprivate(
     _: Location,
     _thread: i32,
     _size: usize,

@@ -13,13 +13,13 @@ use std::{cell::Cell, ffi::c_void, sync::atomic::AtomicU32};
 
 /// What `__kmpc_reduce` tells its caller to do with the private copies.
 const NOTHING: i32 = 0;
-const ADD_TO_ORIGINAL: i32 = 1;
+pub const ADD_TO_ORIGINAL: i32 = 1;
 const ADD_ATOMICALLY: i32 = 2;
 /// In an `ident_t`'s flags.
 const HAS_ATOMIC_FORM: i32 = 0x10;
 
 /// Adds the second list of copies to the first.
-type Combiner = unsafe extern "C" fn(*mut c_void, *mut c_void);
+pub type Combiner = unsafe extern "C" fn(*mut c_void, *mut c_void);
 
 /// The copies of a share's first team, to which the share's other teams add theirs.
 #[derive(Clone, Copy)]
@@ -94,7 +94,7 @@ impl Task<'_> {
 
 /// # Safety
 /// The arguments are a compiler's.
-unsafe extern "C" fn reduce(
+pub unsafe extern "C" fn reduce(
     location: Location,
     thread: i32,
     _count: i32,
@@ -127,7 +127,7 @@ unsafe extern "C" fn reduce(
 }
 
 /// It has no barrier, unlike libomp's. Where a construct needs one, the compilers emit a separate call.
-extern "C" fn end_reduce(_: Location, thread: i32, lock: &AtomicU32) {
+pub extern "C" fn end_reduce(_: Location, thread: i32, lock: &AtomicU32) {
     if thread != ALONE {
         end_reduction_turn(lock);
     }

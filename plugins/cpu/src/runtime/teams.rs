@@ -33,6 +33,14 @@ pub struct TeamsClauses {
     pub thread_limit: u32,
 }
 
+/// More teams and threads than the processors call for, as far as the clauses allow. 0 asks for no more.
+#[derive(Clone, Copy, Default)]
+pub struct Spread {
+    pub teams: u32,
+    /// In each team.
+    pub threads: u32,
+}
+
 #[derive(Clone, Copy)]
 pub struct Geometry {
     pub teams: u32,
@@ -43,6 +51,11 @@ pub struct Geometry {
 }
 
 impl Geometry {
+    #[inline]
+    fn with(self, Spread { threads, .. }: Spread) -> Self {
+        Self { threads: self.threads.max(threads.min(self.thread_limit)), ..self }
+    }
+
     pub fn thread_limit(self) -> u32 {
         self.thread_limit.min(MAX_THREADS / self.teams).max(self.threads)
     }
@@ -234,15 +247,16 @@ impl League<'_> {
 /// Runs `body`, which calls `function`, as each team. With `may_fold`, a reduction can be folded along a share's teams.
 // Inlining saves 33 instructions a launch.
 #[inline(always)]
-pub fn run(encountering: &Task<'_>, request: TeamsClauses, function: usize, may_fold: bool, body: &(dyn Fn() + Sync)) {
+pub fn run(encountering: &Task<'_>, request: TeamsClauses, spread: Spread, function: usize, may_fold: bool, body: &(dyn Fn() + Sync)) {
     let outer = encountering.group;
     let (total_threads, history) = (outer.program.controls.total_threads(), outer.program.histories.of(function));
-    let count = outer.team_count(request, total_threads);
-    let mut planned = outer.geometry(count.unwrap_or(total_threads), request, total_threads);
+    let count = outer.team_count(request, total_threads.max(spread.teams));
+    let mut planned =
+        outer.geometry(count.unwrap_or(total_threads.max(spread.teams)), request, total_threads).with(spread);
     let mut is_decided = count.is_some() || history.behaviour().contains(Behaviour::DISTRIBUTES);
     let mut for_chunks = None;
     if outer.program.imports.asks_for_team_number && !history.behaviour().contains(Behaviour::DISTRIBUTES) {
-        match outer.geometry_for_chunks(request, total_threads) {
+        match outer.geometry_for_chunks(request, total_threads).map(|geometry| geometry.with(spread)) {
             Some(geometry) if history.behaviour().contains(Behaviour::DISTRIBUTES_CHUNKS) => planned = geometry,
             Some(geometry) => (for_chunks, is_decided) = (Some(geometry), false),
             None => {}
@@ -283,7 +297,7 @@ unsafe extern "C" fn omptarget_cpu_teams(_: Location, function: usize, arguments
     set_thread_number(arguments, &ALONE);
     let arguments = &*arguments;
     // SAFETY: the compiler made the function for these arguments.
-    run(task, task.num_teams.take(), function, true, &move || unsafe { call(function, arguments) });
+    run(task, task.num_teams.take(), Spread::default(), function, true, &move || unsafe { call(function, arguments) });
 }
 
 extern "C" fn push_num_teams(location: Location, thread: i32, teams: i32, thread_limit: i32) {

@@ -15,9 +15,6 @@ impl Context<'_> {
 
 #[cfg(target_arch = "x86_64")]
 impl Context<'_> {
-    /// Whether a thread can be made to run one instruction, which watches need.
-    pub const CAN_STEP: bool = true;
-
     pub fn instruction(&self) -> usize {
         self.0.gregs[libc::REG_RIP as usize] as usize
     }
@@ -29,18 +26,10 @@ impl Context<'_> {
     pub fn is_write(&self) -> bool {
         self.0.gregs[libc::REG_ERR as usize] & 2 != 0
     }
-
-    pub fn set_stepping(&mut self, is_stepping: bool) {
-        const TRAP_FLAG: i64 = 0x100;
-        let flags = &mut self.0.gregs[libc::REG_EFL as usize];
-        *flags = if is_stepping { *flags | TRAP_FLAG } else { *flags & !TRAP_FLAG };
-    }
 }
 
 #[cfg(target_arch = "aarch64")]
 impl Context<'_> {
-    pub const CAN_STEP: bool = false;
-
     pub fn instruction(&self) -> usize {
         self.0.pc as usize
     }
@@ -54,15 +43,11 @@ impl Context<'_> {
         // SAFETY: the instruction was fetched, as it faulted on its data.
         self.0.fault_address != self.0.pc && unsafe { (self.0.pc as *const u32).read() } & 1 << 22 == 0
     }
-
-    pub fn set_stepping(&mut self, _: bool) {}
 }
 
 /// Here a fault is only reported.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 impl Context<'_> {
-    pub const CAN_STEP: bool = false;
-
     pub fn instruction(&self) -> usize {
         let _ = &self.0;
         usize::MAX
@@ -73,6 +58,4 @@ impl Context<'_> {
     pub fn is_write(&self) -> bool {
         false
     }
-
-    pub fn set_stepping(&mut self, _: bool) {}
 }

@@ -1,11 +1,7 @@
 //! The images and their kernels, which an ordinary CPU device in this process loads and runs.
 
-use crate::{
-    context::Context,
-    instruction::{self, Instruction},
-    memory::MEMORY,
-};
-use omptarget_cpu::Cpus;
+use crate::{launches, trace::Translator};
+use omptarget_cpu::{Cpus, Kernel};
 use omptarget_sdk::{
     adapter::Adapter,
     ffi,
@@ -16,10 +12,9 @@ use omptarget_sdk::{
 };
 use omptarget_strict::{
     CodeLocation,
-    protocol::{LaunchRequest, Setup, Symbol},
+    protocol::{Setup, Symbol},
 };
 use std::{
-    collections::BTreeSet,
     ffi::{CStr, CString},
     ops::Range,
     slice,
@@ -32,27 +27,30 @@ struct Loaded {
     table: usize,
     /// The start of the image, with offset 0.
     origin: CodeLocation,
-    text: Text,
+    segments: Segments,
+    /// `None` if its code cannot be traced.
+    translator: Option<Translator>,
     /// The host's and the device's address of each `indirect` function.
     functions: Vec<(usize, usize)>,
     /// The device's table points into these.
     _symbols: Vec<Symbol>,
 }
 
-/// An object's executable segment.
-#[derive(Clone, Default)]
-struct Text {
+#[derive(Default)]
+struct Segments {
     load_address: usize,
-    range: Range<usize>,
+    all: Range<usize>,
+    text: Range<usize>,
+    /// From the first writable one to the last.
+    data: Range<usize>,
 }
 
 pub struct Images {
     loaded: Vec<Loaded>,
-    launched_kernels: BTreeSet<usize>,
 }
 
 /// Never held while device code runs, so a signal handler may take it.
-static IMAGES: Lock<Images> = Lock::new(Images { loaded: Vec::new(), launched_kernels: BTreeSet::new() });
+static IMAGES: Lock<Images> = Lock::new(Images { loaded: Vec::new() });
 /// Held while an image loads, so that the newest object is that image.
 static LOADING: Lock<()> = Lock::new(());
 
@@ -123,58 +121,63 @@ pub fn load(
     let functions =
         holders.map(|(symbol, holder)| (symbol.host_address, unsafe { *(holder as *const usize) })).collect();
     let (origin, table) = (CodeLocation { image, image_size: bytes.len(), offset: 0 }, &raw const *table as usize);
-    let text = newest_image();
-    IMAGES.lock().loaded.push(Loaded { table, origin, text, functions, _symbols: symbols });
+    let segments = newest_image();
+    let is_kernel = |symbol: &Symbol| symbol.size == 0 && symbol.flags & (ffi::TGT_ENTRY_INDIRECT | ffi::TGT_ENTRY_VTABLE) == 0;
+    let mut kernels = symbols.iter().zip(values.clone()).filter(|&(symbol, handle)| is_kernel(symbol) && handle != 0);
+    // SAFETY: the handle is a kernel's, and the image is loaded.
+    let catches = kernels.next().is_some_and(|(_, handle)| unsafe { kernel(handle) }.imports().catches_exceptions);
+    // SAFETY: the segments are the image's, and `unload` drops the translator with it.
+    let translator = (!catches).then(|| unsafe { Translator::new(segments.text.clone(), segments.all.clone()) }).flatten();
+    IMAGES.lock().loaded.push(Loaded { table, origin, segments, translator, functions, _symbols: symbols });
     Ok([table].into_iter().chain(values).collect())
 }
 
-fn newest_image() -> Text {
-    let text = |object: &Object<'_>| {
-        let range = object.segments(libc::PF_X).next().filter(|_| omptarget_cpu::is_image_path(object.name))?;
-        Some(Text { load_address: object.bias, range })
+fn newest_image() -> Segments {
+    let segments = |object: &Object<'_>| {
+        let text = object.segments(libc::PF_X).next().filter(|_| omptarget_cpu::is_image_path(object.name))?;
+        let data = object.segments(libc::PF_W).reduce(|all, next| all.start..next.end).unwrap_or_default();
+        Some(Segments { load_address: object.bias, all: object.span(), text, data })
     };
-    objects::filter_map(text).pop().unwrap_or_default()
+    objects::filter_map(segments).pop().unwrap_or_default()
 }
 
 pub fn unload(table: usize) -> Result<(), String> {
     // SAFETY: the table came from `load`, and the runtime unloads it once.
     let unloaded = succeeded(unsafe { CPUS.unload_binary(DEVICE, table as _) });
     IMAGES.lock().loaded.retain(|image| image.table != table);
+    launches::forget_kernels();
     unloaded
 }
 
-pub fn launch(request: LaunchRequest) -> Result<(), String> {
-    let LaunchRequest { kernel, flags, mut arguments, teams, threads, trips, info_flags, mut stale } = request;
-    CPUS.set_info_flag(info_flags);
-    let is_first = IMAGES.lock().launched_kernels.insert(kernel);
-    // The runtime lists `indirect` functions among the variables.
-    stale.retain(|bytes| IMAGES.lock().loaded.iter().all(|image| !image.text.range.contains(&bytes.start)));
-    MEMORY.lock().before_launch(is_first, stale);
-    let mut launch = ffi::__tgt_launch {
-        size: size_of::<ffi::__tgt_launch>() as u32,
-        flags,
-        arguments: arguments.as_mut_ptr(),
-        count: arguments.len() as u32,
-        environment_index: -1,
-        teams,
-        threads,
-        trips,
-        ..Default::default()
-    };
-    // SAFETY: the handle came from `load`, and the arguments are the runtime's for that kernel.
-    let status = unsafe { CPUS.run_kernel(DEVICE, kernel as _, &mut launch, &mut Default::default()) };
-    MEMORY.lock().after_launch(&arguments);
-    succeeded(status)
+/// # Safety
+/// The handle is a kernel's from `load`, and its image stays loaded for `'a`.
+pub unsafe fn kernel<'a>(handle: usize) -> &'a Kernel {
+    // SAFETY: the SDK makes a kernel's address its handle, and keeps the kernel until the image is unloaded.
+    unsafe { &*(handle as *const Kernel) }
 }
 
-/// A thread's next instruction and its location, if it is in an image.
-pub fn instruction_of(context: &Context<'_>) -> Option<(CodeLocation, Instruction)> {
-    let (address, images) = (context.instruction(), IMAGES.lock());
-    let image = images.loaded.iter().find(|image| image.text.range.contains(&address))?;
-    let length = instruction::MAX_BYTES.min(image.text.range.end - address);
-    // SAFETY: the bytes lie in the executable segment of a loaded image.
-    let bytes = unsafe { slice::from_raw_parts(address as *const u8, length) };
-    Some((CodeLocation { offset: address - image.text.load_address, ..image.origin }, Instruction::decode(bytes)))
+/// The variables of a kernel's image.
+pub fn data_of(kernel: &Kernel) -> Range<usize> {
+    IMAGES.lock().holding(kernel.address()).map_or(0..0, |image| image.segments.data.clone())
+}
+
+/// The instrumented copy of an image's code, or `None` if there can be none. Other code stands for itself.
+pub fn copy_of(address: usize) -> Option<usize> {
+    IMAGES.lock().holding(address).map_or(Some(address), |image| image.translator.as_mut()?.translate(address))
+}
+
+/// The location of an instruction that is in an image, or in the copy of one.
+pub fn location_of(address: usize) -> Option<CodeLocation> {
+    IMAGES.lock().loaded.iter().find_map(|Loaded { origin, segments, translator, .. }| {
+        let original = if segments.text.contains(&address) { address } else { translator.as_ref()?.original(address)? };
+        Some(CodeLocation { offset: original - segments.load_address, ..*origin })
+    })
+}
+
+impl Images {
+    fn holding(&mut self, code: usize) -> Option<&mut Loaded> {
+        self.loaded.iter_mut().find(|image| image.segments.text.contains(&code))
+    }
 }
 
 /// The device's version of an `indirect` function.

@@ -1,56 +1,39 @@
-//! The device's memory: where blocks lie, and which of them are watched and checked at a launch.
+//! The device's memory: where blocks lie, and which of them are checked after a launch.
 
-use crate::{
-    block::{Block, Watch},
-    variables::Variables,
-};
-use omptarget_sdk::support::lock::Lock;
+use crate::block::{Block, MAX_POISONED_BYTES};
+use omptarget_sdk::support::{lock::Lock, objects::{self, Object}};
 use omptarget_strict::{
-    TokenBucket, Violation,
-    pages::{self, map_over},
+    Limits, Violation, channel,
+    pages::{self, ALIGNMENT, map_over},
 };
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io, mem,
+    collections::BTreeMap,
+    io,
     ops::Range,
-    os::fd::AsRawFd,
-    sync::LazyLock,
-    time::Duration,
+    os::{fd::AsRawFd, unix::fs::FileExt},
+    slice,
 };
 
-/// A guarded block takes up to six of the 65530 mappings that Linux gives a process.
+/// A guarded block takes two of the 65530 mappings that Linux gives a process.
 const MAX_GUARDED_BLOCKS: usize = 8000;
 /// The guard on each side is this plus the block's size, so that a bad index seldom reaches the next block.
 const MIN_GUARD_BYTES: usize = 128 << 10;
-/// The alignment of a block that mirrors no host data, as on GPUs. Unguarded blocks keep the host's alignment up to
-/// this.
-const ALIGNMENT: usize = 256;
-const MAX_ALIGNMENT: usize = 2 << 20;
 const UNGUARDED_CANARY_BYTES: usize = 64;
-/// With more exposed blocks than this, a launch checks the canaries of only those that its arguments point into. The
+/// With more blocks than this, a traced launch checks the canaries of only those that its arguments point into. The
 /// others are checked when they are freed, or at the end.
 const MAX_CHECKED_BLOCKS: usize = 64;
-/// Following one access takes about ten microseconds, so later launches spend a tenth of the time on it.
-const STEP_INTERVAL: Duration = Duration::from_micros(100);
-/// How many accesses may be followed in a kernel's first launch.
-const FIRST_LAUNCH_STEPS: usize = 10_000;
-/// A later launch is watched only when there are enough tokens for a whole watch.
-const LATER_LAUNCH_STEPS: usize = 2500;
-const MAX_VIOLATIONS: usize = 64;
+/// Any other launch checks this much of each canary of its arguments.
+const NEAR_CANARY_BYTES: usize = 64;
+const MAX_LATE_VIOLATIONS: usize = 256;
 
-pub static MEMORY: LazyLock<Lock<Memory>> = LazyLock::new(|| {
-    Lock::new(Memory {
-        arena: 0..0,
-        next: 0,
-        guarded_count: 0,
-        blocks: BTreeMap::new(),
-        shared: BTreeMap::new(),
-        exposed: BTreeSet::new(),
-        variables: Variables::default(),
-        steps: TokenBucket::new(FIRST_LAUNCH_STEPS, STEP_INTERVAL),
-        violations: Vec::with_capacity(MAX_VIOLATIONS),
-    })
+pub static MEMORY: Lock<Memory> = Lock::new(Memory {
+    arena: 0..0,
+    next: 0,
+    guarded_count: 0,
+    blocks: BTreeMap::new(),
+    shared: BTreeMap::new(),
+    late_violations: Vec::new(),
+    limits: Limits::empty(),
 });
 
 pub struct Memory {
@@ -62,12 +45,9 @@ pub struct Memory {
     blocks: BTreeMap<usize, Block>,
     /// The sizes of the blocks that are also mapped in the program, by address.
     shared: BTreeMap<usize, usize>,
-    /// The guarded blocks that have been accessible since they were last watched.
-    exposed: BTreeSet<usize>,
-    pub variables: Variables,
-    pub steps: TokenBucket,
-    /// For the next launch that ends. Its capacity is reserved up front, as signal handlers add to it.
-    pub violations: Vec<Violation>,
+    /// Overruns that no launch has reported, for the next reply.
+    pub late_violations: Vec<Violation>,
+    pub limits: Limits,
 }
 
 impl Memory {
@@ -77,9 +57,12 @@ impl Memory {
         }
         let is_guarded = self.guarded_count < MAX_GUARDED_BLOCKS;
         let (start, extent) = if is_guarded { self.take_pages(size, host)? } else { take_heap(size, host)? };
-        if is_guarded {
-            self.guarded_count += 1;
-            self.exposed.insert(extent.start);
+        match is_guarded {
+            true => self.guarded_count += 1,
+            false => self.limits |= Limits::UNGUARDED_BLOCKS,
+        }
+        if size > MAX_POISONED_BYTES {
+            self.limits |= Limits::UNPOISONED_BLOCKS;
         }
         // SAFETY: the extent is new and writable, and has room for the data.
         self.blocks.insert(extent.start, unsafe { Block::new(start..start + size, extent, is_guarded) });
@@ -87,11 +70,9 @@ impl Memory {
     }
 
     fn take_pages(&mut self, size: usize, host: usize) -> Result<(usize, Range<usize>), String> {
-        let page = pages::page_size();
-        let offset = if host == 0 { size.next_multiple_of(ALIGNMENT).wrapping_neg() % page } else { host % page };
+        let (page, (offset, alignment)) = (pages::page_size(), pages::placement(size, host));
         let length = (offset + size.max(1)).next_multiple_of(page);
         let guard = (MIN_GUARD_BYTES + size).next_multiple_of(page);
-        let alignment = if host == 0 { page } else { (1 << host.trailing_zeros()).clamp(page, MAX_ALIGNMENT) };
         let needed = length + 2 * guard + alignment;
         let room = (self.find_room(self.next.max(self.arena.start), needed))
             .or_else(|| self.find_room(self.arena.start, needed))
@@ -117,7 +98,7 @@ impl Memory {
     }
 
     pub fn share(&mut self, path: &str, address: usize, size: usize) -> io::Result<()> {
-        let file = File::options().read(true).write(true).open(path)?;
+        let file = channel::open(path)?;
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED_NOREPLACE);
         // SAFETY: MAP_FIXED_NOREPLACE fails if the range is in use.
         if unsafe { libc::mmap(address as _, size, access, flags, file.as_raw_fd(), 0) } == libc::MAP_FAILED {
@@ -127,17 +108,46 @@ impl Memory {
         Ok(())
     }
 
-    /// Gives the block's overruns that no launch has reported.
-    pub fn free(&mut self, address: usize) -> Result<Vec<Violation>, String> {
+    /// Moves a block's pages into a file that the program maps too.
+    pub fn expose(&mut self, path: &str, pages: Range<usize>) -> io::Result<()> {
+        self.block_at(pages.start).filter(|block| block.extent == pages).ok_or(io::ErrorKind::NotFound)?;
+        let file = channel::open(path)?;
+        // SAFETY: the pages are a block's. A kernel that writes them meanwhile faults, waits for the lock on `self`, and
+        // tries again.
+        unsafe {
+            libc::mprotect(pages.start as _, pages.len(), libc::PROT_READ);
+            let copied = file.write_all_at(slice::from_raw_parts(pages.start as *const u8, pages.len()), 0);
+            let moved = copied.and_then(|()| pages::map_file_over(&pages, &file));
+            libc::mprotect(pages.start as _, pages.len(), libc::PROT_READ | libc::PROT_WRITE);
+            moved
+        }
+    }
+
+    pub fn retire(&mut self, address: usize) {
+        if let Some(block) = self.block_at(address) {
+            block.is_retired = true;
+            let overruns = block.check_canaries(usize::MAX);
+            self.note_late(overruns);
+        }
+    }
+
+    pub fn reuse(&mut self, data: Range<usize>) {
+        if let Some(block) = self.block_at(data.start).filter(|block| block.is_retired && data.end <= block.extent.end) {
+            // SAFETY: the extent holds the data, and passes from the retired block to the new one.
+            *block = unsafe { Block::new(data, block.extent.clone(), true) };
+        }
+    }
+
+    pub fn free(&mut self, address: usize) -> Result<(), String> {
         if let Some(size) = self.shared.remove(&address) {
             // SAFETY: `share` mapped it.
             unsafe { libc::munmap(address as _, size) };
-            return Ok(Vec::new());
+            return Ok(());
         }
         let block = self.block_at(address).filter(|block| block.data.start == address);
         let block = block.ok_or("it is not a live block")?;
-        let (key, is_guarded, overruns) = (block.extent.start, block.is_guarded, block.check_canaries().collect());
-        self.exposed.remove(&key);
+        let (key, is_guarded, overruns) = (block.extent.start, block.is_guarded, block.check_canaries(usize::MAX));
+        self.note_late(overruns);
         self.blocks.remove(&key);
         if is_guarded {
             self.release_pages(key).map_err(|error| error.to_string())?;
@@ -145,7 +155,7 @@ impl Memory {
             // SAFETY: `take_heap` allocated it.
             unsafe { libc::free(key as _) };
         }
-        Ok(overruns)
+        Ok(())
     }
 
     /// Clears the whole gap between a freed block's neighbours, which also frees the page tables there.
@@ -163,96 +173,68 @@ impl Memory {
         self.blocks.range_mut(..=address).next_back().map(|(_, block)| block).filter(|b| address < b.extent.end)
     }
 
-    /// Like `block_at`, for a block that is about to become accessible.
-    pub fn exposed_block_at(&mut self, address: usize) -> Option<&mut Block> {
-        let block = self.block_at(address)?;
-        if block.is_guarded {
-            let key = block.extent.start;
-            self.exposed.insert(key);
-        }
-        self.block_at(address)
-    }
-
-    /// Readies bytes for a copy, until `unpin`. Those in no block may be an image's variables, or from `malloc`.
-    /// Gives false for bytes that are plainly not the device's.
-    pub fn pin(&mut self, bytes: &Range<usize>, is_write: bool) -> bool {
-        let is_in_arena = self.arena.contains(&bytes.start);
-        match self.exposed_block_at(bytes.start) {
-            Some(block) if block.data.start <= bytes.start && bytes.end <= block.data.end => {
-                block.expose(bytes);
-                block.pins += 1;
-                if is_write {
-                    block.note_written(bytes);
+    pub fn check_canaries_after_launch(&mut self, arguments: &[u64], is_traced: bool, violations: &mut Vec<Violation>) {
+        let mut check = |block: &mut Block| {
+            let depth = if is_traced { usize::MAX } else { NEAR_CANARY_BYTES };
+            for overrun in block.check_canaries(depth).filter(|_| !block.is_retired) {
+                if !violations.iter().any(|known| known.kind == overrun.kind && known.is_write) {
+                    violations.push(overrun);
                 }
-                true
             }
-            None if !is_in_arena => {
-                self.variables.end();
-                self.variables.pins += 1;
-                true
-            }
-            _ => false,
-        }
-    }
-
-    pub fn unpin(&mut self, bytes: &Range<usize>) {
-        let pins = match self.block_at(bytes.start) {
-            Some(block) => &mut block.pins,
-            None => &mut self.variables.pins,
         };
-        *pins = pins.saturating_sub(1);
-    }
-
-    pub fn watch_at(&mut self, address: usize) -> Option<&mut Watch> {
-        let block = self.blocks.range_mut(..=address).next_back().map(|(_, block)| block);
-        let mut watches = block.into_iter().flat_map(|block| &mut block.watches).chain(&mut self.variables.watches);
-        watches.find(|watch| watch.pages.contains(&address))
-    }
-
-    pub fn before_launch(&mut self, is_first: bool, stale: Vec<Range<usize>>) {
-        if is_first {
-            self.steps.fill();
-        } else if self.steps.tokens() < LATER_LAUNCH_STEPS {
-            return;
+        if is_traced && self.blocks.len() <= MAX_CHECKED_BLOCKS {
+            self.blocks.values_mut().for_each(check);
+        } else {
+            arguments.iter().for_each(|&word| self.block_at(word as usize).into_iter().for_each(&mut check));
         }
-        self.variables.watch(stale);
-        for key in mem::take(&mut self.exposed) {
-            match self.blocks.get_mut(&key) {
-                Some(block) if block.pins == 0 => {
-                    let watches = block.watch();
-                    // Setting a watch costs about as much as a step.
-                    self.steps.take_up_to(if is_first { 0 } else { watches });
-                }
-                _ => _ = self.exposed.insert(key),
+    }
+
+    pub fn check_all_canaries(&mut self) {
+        let live = self.blocks.values_mut().filter(|block| !block.is_retired);
+        let overruns: Vec<_> = live.flat_map(|block| block.check_canaries(usize::MAX)).collect();
+        self.note_late(overruns.into_iter());
+    }
+
+    fn note_late(&mut self, overruns: impl Iterator<Item = Violation>) {
+        self.late_violations.extend(overruns.take(MAX_LATE_VIOLATIONS - self.late_violations.len()));
+    }
+}
+
+/// Whether the bytes are all the device's. Those in no block may be an image's variables, or from `malloc`.
+pub fn begin_copy(bytes: &Range<usize>, is_write: bool) -> bool {
+    let mut memory = MEMORY.lock();
+    let is_in_arena = memory.arena.contains(&bytes.start);
+    match memory.block_at(bytes.start) {
+        Some(block) if !block.is_retired && block.data.start <= bytes.start && bytes.end <= block.data.end => {
+            if is_write {
+                block.note_written(bytes);
             }
+            true
         }
+        None if !is_in_arena => {
+            drop(memory);
+            is_accessible(bytes, is_write)
+        }
+        _ => false,
     }
+}
 
-    pub fn after_launch(&mut self, arguments: &[u64]) {
-        self.variables.end();
-        let few = self.exposed.len() <= MAX_CHECKED_BLOCKS;
-        let mut keys: Vec<usize> = if few { self.exposed.iter().copied().collect() } else { Vec::new() };
-        if !few || self.blocks.len() > self.guarded_count {
-            keys.extend(arguments.iter().filter_map(|&word| Some(self.exposed_block_at(word as usize)?.extent.start)));
-        }
-        for key in keys {
-            let overruns = self.blocks.get_mut(&key).map(Block::check_canaries);
-            overruns.into_iter().flatten().for_each(|overrun| self.note(overrun));
-        }
-    }
-
-    /// Gives the overruns of all blocks that no launch has reported.
-    pub fn check_all_canaries(&mut self) -> Vec<Violation> {
-        self.blocks.values_mut().flat_map(Block::check_canaries).collect()
-    }
-
-    /// Keeps the first of each kind.
-    pub fn note(&mut self, violation: Violation) {
-        let is_known = self.violations.iter().any(|s| s.kind == violation.kind && s.is_write == violation.is_write);
-        if !is_known && self.violations.len() < MAX_VIOLATIONS {
-            self.violations.push(violation);
-        }
-    }
+/// Whether this process has memory at each of the addresses, and may write it if that is needed.
+fn is_accessible(bytes: &Range<usize>, is_write: bool) -> bool {
+    let is_in_object = |object: &Object<'_>| {
+        let mut segments = object.segments(if is_write { libc::PF_W } else { libc::PF_R });
+        segments.any(|segment| segment.start <= bytes.start && bytes.end <= segment.end)
+            && (!is_write || object.is_writable(bytes.start))
+    };
+    let can_read = |address: usize| {
+        let mut byte = 0_u8;
+        let local = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
+        // SAFETY: the destination is `byte`, and the system checks the source.
+        unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &libc::iovec { iov_base: address as _, ..local }, 1, 0) == 1 }
+    };
+    objects::at(bytes.start, is_in_object).unwrap_or_else(|| {
+        bytes.is_empty() || bytes.clone().step_by(pages::page_size()).chain([bytes.end - 1]).all(can_read)
+    })
 }
 
 fn take_heap(size: usize, host: usize) -> Result<(usize, Range<usize>), String> {

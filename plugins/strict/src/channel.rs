@@ -1,0 +1,342 @@
+//! The memory through which the program and its kernel process talk. Neither side keeps a descriptor for it, as programs
+//! close descriptors, and a short exchange needs no system call.
+
+use rustix::{
+    fs::{self, FlockOperation, MemfdFlags},
+    thread::futex,
+};
+use serde::{Serialize, de::DeserializeOwned};
+use std::{
+    cell::UnsafeCell,
+    fs::File,
+    hint, io,
+    mem::MaybeUninit,
+    os::fd::AsRawFd,
+    ptr,
+    sync::atomic::{
+        AtomicU32,
+        Ordering::{Acquire, Relaxed, SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+/// How many of the program's threads can wait for a device at once.
+pub const MAX_CHANNELS: usize = 256;
+/// A power of two.
+const PIPE_BYTES: usize = 128 << 10;
+/// Most messages fit, and so need no allocation. A signal handler relies on that.
+const SHORT_MESSAGE_BYTES: usize = 512;
+/// Longer than waking a sleeping processor takes, or the two sides would keep putting each other to sleep.
+const SPIN_TIME: Duration = Duration::from_micros(100);
+/// How often a sleeper looks whether the other side has ended.
+const SLEEP_TIME: futex::Timespec = futex::Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+/// It is valid when all zeros, except for `server`.
+#[repr(C)]
+pub struct Shared {
+    /// A robust mutex that the kernel process holds, so the system marks it when that process ends.
+    server: UnsafeCell<libc::pthread_mutex_t>,
+    /// Requests that need no reply. They are carried out before any later request of any channel.
+    pub posted: Pipe,
+    pub channels: [Channel; MAX_CHANNELS],
+}
+
+// SAFETY: the mutex is made for threads to share, and each pipe has one writer and one reader at a time.
+unsafe impl Sync for Shared {}
+
+/// It has one request in flight at a time.
+#[repr(C)]
+pub struct Channel {
+    pub requests: Pipe,
+    pub replies: Pipe,
+}
+
+/// A count of bytes that one side raises and the other waits for.
+#[repr(C, align(128))]
+struct Counter {
+    value: AtomicU32,
+    has_sleeper: AtomicU32,
+    /// Where it was last raised, plus one.
+    processor: AtomicU32,
+}
+
+#[repr(C)]
+pub struct Pipe {
+    written: Counter,
+    read: Counter,
+    ring: UnsafeCell<[u8; PIPE_BYTES]>,
+}
+
+// SAFETY: the counters give each byte of the ring to either the writer or the reader.
+unsafe impl Sync for Pipe {}
+
+/// A file in memory.
+pub fn new_file(bytes: usize) -> io::Result<File> {
+    let file = File::from(fs::memfd_create(c"omptarget-strict", MemfdFlags::CLOEXEC)?);
+    file.set_len(bytes as u64)?;
+    Ok(file)
+}
+
+/// The path by which the kernel process can open one of the program's files.
+pub fn path_of(file: &File) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
+}
+
+pub fn open(path: &str) -> io::Result<File> {
+    File::options().read(true).write(true).open(path)
+}
+
+impl Shared {
+    /// The file stays locked as long as it is mapped here, which tells the kernel process when the program has ended.
+    pub fn create() -> io::Result<(&'static Self, File)> {
+        let file = new_file(size_of::<Self>())?;
+        fs::flock(&file, FlockOperation::LockExclusive)?;
+        let (shared, mut attributes) = (Self::map(&file)?, MaybeUninit::uninit());
+        // SAFETY: the attributes are initialised first, and nobody else has the mutex yet.
+        unsafe {
+            libc::pthread_mutexattr_init(attributes.as_mut_ptr());
+            libc::pthread_mutexattr_setpshared(attributes.as_mut_ptr(), libc::PTHREAD_PROCESS_SHARED);
+            libc::pthread_mutexattr_setrobust(attributes.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
+            libc::pthread_mutex_init(shared.server.get(), attributes.as_ptr());
+        }
+        Ok((shared, file))
+    }
+
+    pub fn is_in(file: &File) -> bool {
+        file.metadata().is_ok_and(|metadata| metadata.len() == size_of::<Self>() as u64)
+    }
+
+    pub fn map(file: &File) -> io::Result<&'static Self> {
+        if !Self::is_in(file) {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the system picks an unused range.
+        let start = unsafe { libc::mmap(ptr::null_mut(), size_of::<Self>(), access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+        // SAFETY: the mapping has the type's size, and any bytes are valid for it.
+        if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(unsafe { &*start.cast() }) }
+    }
+
+    /// A child that inherited the mapping would keep the kernel process alive.
+    pub fn hide_from_children(&self) {
+        // SAFETY: the range is this mapping, and the advice changes no byte.
+        unsafe { libc::madvise(ptr::from_ref(self).cast_mut().cast(), size_of::<Self>(), libc::MADV_DONTFORK) };
+    }
+
+    /// # Safety
+    /// Nothing in this process uses it again.
+    pub unsafe fn unmap(&self) {
+        // SAFETY: `map` mapped it, and it is unused by this function's contract.
+        unsafe { libc::munmap(ptr::from_ref(self).cast_mut().cast(), size_of::<Self>()) };
+    }
+
+    /// For a thread of the kernel process that lasts as long as the process.
+    pub fn announce_server(&self) {
+        // SAFETY: `create` has initialised the mutex.
+        unsafe { libc::pthread_mutex_lock(self.server.get()) };
+    }
+
+    pub fn has_server(&self) -> bool {
+        // SAFETY: `create` has initialised the mutex, and it is unlocked only if this thread has got it.
+        unsafe {
+            let status = libc::pthread_mutex_trylock(self.server.get());
+            if status == 0 || status == libc::EOWNERDEAD {
+                libc::pthread_mutex_unlock(self.server.get());
+            }
+            status == libc::EBUSY
+        }
+    }
+}
+
+fn this_processor() -> u32 {
+    // SAFETY: it has no precondition.
+    (unsafe { libc::sched_getcpu() } + 1) as u32
+}
+
+impl Counter {
+    fn raise(&self, value: u32) {
+        self.processor.store(this_processor(), Relaxed);
+        self.value.store(value, SeqCst);
+        if self.has_sleeper.load(SeqCst) != 0 {
+            let _ = futex::wake(&self.value, futex::Flags::empty(), 1);
+        }
+    }
+
+    /// Waits until the value is no longer `old`. Spinning would only delay a partner on the same processor.
+    fn wait(&self, old: u32, is_alive: &impl Fn() -> bool) -> io::Result<()> {
+        let has_changed = || self.value.load(Acquire) != old;
+        let began = Instant::now();
+        while self.processor.load(Relaxed) != this_processor() && began.elapsed() < SPIN_TIME {
+            for _ in 0..32 {
+                if has_changed() {
+                    return Ok(());
+                }
+                hint::spin_loop();
+            }
+        }
+        self.has_sleeper.store(1, SeqCst);
+        while self.value.load(SeqCst) == old {
+            let slept = futex::wait(&self.value, futex::Flags::empty(), old, Some(&SLEEP_TIME));
+            if slept.is_err() && !has_changed() && !is_alive() && !has_changed() {
+                return Err(io::ErrorKind::BrokenPipe.into());
+            }
+        }
+        self.has_sleeper.store(0, Relaxed);
+        Ok(())
+    }
+}
+
+impl Pipe {
+    /// The contiguous part of `count` bytes at a position.
+    fn piece(&self, position: u32, count: usize) -> *mut [u8] {
+        let start = position as usize % PIPE_BYTES;
+        ptr::slice_from_raw_parts_mut(self.ring.get().cast::<u8>().wrapping_add(start), count.min(PIPE_BYTES - start))
+    }
+
+    /// For the writer.
+    pub fn room(&self) -> usize {
+        PIPE_BYTES - self.written.value.load(Relaxed).wrapping_sub(self.read.value.load(Acquire)) as usize
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.written.value.load(Acquire) == self.read.value.load(Acquire)
+    }
+
+    /// `is_alive` tells whether the other side is still there.
+    ///
+    /// # Safety
+    /// The pipe has no other writer meanwhile.
+    pub unsafe fn writer<F: Fn() -> bool>(&self, is_alive: F) -> Writer<'_, F> {
+        Writer { pipe: self, position: self.written.value.load(Relaxed), is_alive }
+    }
+
+    /// # Safety
+    /// The pipe has no other reader meanwhile.
+    pub unsafe fn reader<F: Fn() -> bool>(&self, is_alive: F) -> Reader<'_, F> {
+        Reader { pipe: self, position: self.read.value.load(Relaxed), is_alive }
+    }
+}
+
+/// What it writes becomes visible at `flush`, or when the pipe is full.
+pub struct Writer<'a, F> {
+    pipe: &'a Pipe,
+    position: u32,
+    is_alive: F,
+}
+
+impl<F: Fn() -> bool> Writer<'_, F> {
+    /// `fill` gets each piece with its offset.
+    pub fn stream(&mut self, size: usize, mut fill: impl FnMut(usize, &mut [u8])) -> io::Result<()> {
+        let mut done = 0;
+        while done < size {
+            let read = self.pipe.read.value.load(Acquire);
+            let room = PIPE_BYTES - self.position.wrapping_sub(read) as usize;
+            if room == 0 {
+                self.flush();
+                self.pipe.read.wait(read, &self.is_alive)?;
+                continue;
+            }
+            // Halves let both sides copy at once.
+            // SAFETY: the reader has finished with these bytes, and this is the only writer.
+            let piece = unsafe { &mut *self.pipe.piece(self.position, room.min(size - done).min(PIPE_BYTES / 2)) };
+            fill(done, piece);
+            (done, self.position) = (done + piece.len(), self.position.wrapping_add(piece.len() as u32));
+            if size > PIPE_BYTES {
+                self.flush();
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream(bytes.len(), |offset, piece| piece.copy_from_slice(&bytes[offset..][..piece.len()]))
+    }
+
+    pub fn send(&mut self, message: &impl Serialize) -> io::Result<()> {
+        let (mut short, long) = ([0; SHORT_MESSAGE_BYTES], &mut Vec::new());
+        let bytes = match postcard::to_slice(message, &mut short) {
+            Ok(bytes) => bytes,
+            Err(_) => {
+                *long = postcard::to_allocvec(message).map_err(io::Error::other)?;
+                long
+            }
+        };
+        self.write(&bytes.len().to_ne_bytes())?;
+        self.write(bytes)
+    }
+
+    pub fn flush(&mut self) {
+        self.pipe.written.raise(self.position);
+    }
+}
+
+pub struct Reader<'a, F> {
+    pipe: &'a Pipe,
+    position: u32,
+    is_alive: F,
+}
+
+impl<F: Fn() -> bool> Reader<'_, F> {
+    /// `take` gets each piece with its offset.
+    pub fn stream(&mut self, size: usize, mut take: impl FnMut(usize, &[u8])) -> io::Result<()> {
+        let mut done = 0;
+        while done < size {
+            let available = self.pipe.written.value.load(Acquire).wrapping_sub(self.position) as usize;
+            if available == 0 {
+                self.pipe.written.wait(self.position, &self.is_alive)?;
+                continue;
+            }
+            // SAFETY: the writer has finished with these bytes, and leaves them alone until the counter is raised.
+            let piece = unsafe { &*self.pipe.piece(self.position, available.min(size - done).min(PIPE_BYTES / 2)) };
+            take(done, piece);
+            (done, self.position) = (done + piece.len(), self.position.wrapping_add(piece.len() as u32));
+            self.pipe.read.raise(self.position);
+        }
+        Ok(())
+    }
+
+    pub fn read(&mut self, into: &mut [u8]) -> io::Result<()> {
+        self.stream(into.len(), |offset, piece| into[offset..][..piece.len()].copy_from_slice(piece))
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        let (mut length, mut short, mut long) = ([0; size_of::<usize>()], [0; SHORT_MESSAGE_BYTES], Vec::new());
+        self.read(&mut length)?;
+        let length = usize::from_ne_bytes(length);
+        let bytes = short.get_mut(..length).unwrap_or_else(|| {
+            long.resize(length, 0);
+            &mut long
+        });
+        self.read(bytes)?;
+        postcard::from_bytes(bytes).map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_of_any_length_arrive_whole_and_in_order() {
+        let (shared, _file) = Shared::create().unwrap();
+        let messages = || [0, 1, 600, PIPE_BYTES - 3, 3 * PIPE_BYTES].map(|length| vec![length as u8; length]);
+        // SAFETY: the test has one writer and one reader.
+        let (mut writer, mut reader) = unsafe { (shared.posted.writer(|| true), shared.posted.reader(|| true)) };
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                messages().iter().for_each(|message| writer.send(message).unwrap());
+                writer.flush();
+            });
+            messages().iter().for_each(|message| assert_eq!(&reader.receive::<Vec<u8>>().unwrap(), message));
+        });
+    }
+
+    #[test]
+    fn a_wait_ends_when_the_server_has_ended() {
+        let (shared, _file) = Shared::create().unwrap();
+        std::thread::spawn(|| shared.announce_server()).join().unwrap();
+        // SAFETY: it is the only reader.
+        let received = unsafe { shared.posted.reader(|| shared.has_server()) }.receive::<u8>();
+        assert_eq!(received.unwrap_err().kind(), io::ErrorKind::BrokenPipe);
+    }
+}
