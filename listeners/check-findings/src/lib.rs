@@ -65,6 +65,7 @@ pub enum Kind {
     UseAfterFree,
     WrongDevice,
     UninitialisedRead,
+    DataRace,
     KernelFailed,
     HostAccess,
     BadFree,
@@ -75,6 +76,9 @@ pub enum Kind {
     BadDevice,
     DiscardedResult,
     StaleData,
+    StaleHostRead,
+    UnwrittenResult,
+    PossibleRace,
     NeverReleased,
     CompilerFault,
     /// Some checks do not apply to this program or device.
@@ -95,7 +99,13 @@ pub enum Severity {
 impl Kind {
     pub fn severity(self) -> Severity {
         match self {
-            Self::DiscardedResult | Self::StaleData | Self::NeverReleased | Self::CompilerFault => Severity::Warning,
+            Self::DiscardedResult
+            | Self::StaleData
+            | Self::StaleHostRead
+            | Self::UnwrittenResult
+            | Self::PossibleRace
+            | Self::NeverReleased
+            | Self::CompilerFault => Severity::Warning,
             Self::FewerChecks | Self::PartialChecks => Severity::Note,
             _ => Severity::Error,
         }

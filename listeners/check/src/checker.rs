@@ -6,8 +6,10 @@ use crate::{
     current::{CURRENT, Current},
     explain::{self, Explainer},
     faults,
-    issue::Issue,
+    issue::{Issue, Limit},
+    mpi,
     output::Output,
+    races::Statements,
     tracker::Tracker,
     trap,
 };
@@ -26,6 +28,7 @@ struct State {
     output: Lock<Output>,
     call_sites: CallSites,
     callers: Callers,
+    statements: Statements,
 }
 
 impl State {
@@ -36,6 +39,7 @@ impl State {
             output: Lock::default(),
             call_sites: CallSites::default(),
             callers: Callers::new(runtime),
+            statements: Statements::default(),
         }))
     }
 }
@@ -76,19 +80,22 @@ impl Checker {
         let (current, tracker) = (CURRENT.get(), || self.tracker().lock());
         match kind {
             EventKind::DeviceStarted { flags, requires } => self.start_device(device, flags, requires),
-            EventKind::ImageLoaded(variables) => tracker().add_variables(device, &variables),
+            EventKind::ImageLoaded(variables) => {
+                mpi::redirect_calls();
+                tracker().add_variables(device, &variables);
+            }
             EventKind::ImageUnloaded(variables) => {
                 tracker().remove_variables(device, &variables);
                 self.state().call_sites.forget_addresses();
+                self.state().statements.forget_addresses();
                 self.state().output.lock().forget_addresses(&self.channel);
             }
             EventKind::ConstructBegan(kind) => {
-                CURRENT.set(Current {
-                    device,
-                    at: self.call_site(caller),
-                    enters_data: kind == ConstructKind::EnterData,
-                    ..current
-                });
+                let at = self.call_site(caller);
+                if kind == ConstructKind::ExitData {
+                    tracker().note_exit(at);
+                }
+                CURRENT.set(Current { device, at, enters_data: kind == ConstructKind::EnterData, ..current });
             }
             EventKind::Miscompiled { fault, variable } => {
                 self.report(Issue::Miscompiled { at: current.at, fault, variable })
@@ -116,10 +123,16 @@ impl Checker {
             }
             EventKind::CopyEnded(copy) => {
                 CURRENT.set(Current { copy: None, ..current });
+                if self.is_strict(copy.from.device)
+                    && let Some((region, unwritten)) = { tracker().find_unwritten(&copy) }
+                {
+                    let at = if caller.is_construct() { current.at } else { self.call_site(caller) };
+                    self.report(Issue::UnwrittenResult { region, at, unwritten });
+                }
                 tracker().end_copy(&copy, caller.is_construct().then_some(current.at));
             }
             EventKind::LaunchBegan(launching) => {
-                if self.strict_devices.load(Ordering::Relaxed) & bit(device) != 0 {
+                if self.is_strict(device) {
                     omptarget_strict::watch_stale(tracker().stale_variables(device));
                 }
                 // A kernel-language launch is a call, with no construct around it.
@@ -155,6 +168,10 @@ impl Checker {
         &self.state().tracker
     }
 
+    fn is_strict(&self, device: i32) -> bool {
+        self.strict_devices.load(Ordering::Relaxed) & bit(device) != 0
+    }
+
     fn call_site(&self, caller: &Caller) -> CallSite {
         self.state().call_sites.of(caller, self.runtime)
     }
@@ -165,9 +182,10 @@ impl Checker {
         let is_unified = requires & ffi::TGT_REQUIRES_UNIFIED_SHARED_MEMORY != 0;
         let is_strict = flags & ffi::TGT_DEVICE_CPU != 0 && flags & ffi::TGT_DEVICE_EXACT_BLOCKS != 0;
         if is_strict && !is_unified {
+            mpi::redirect_calls();
             self.strict_devices.fetch_or(bit(device), Ordering::Relaxed);
         } else {
-            self.report(Issue::FewerChecks { is_unified });
+            self.report(Issue::Limited(if is_unified { Limit::UnifiedMemory } else { Limit::OtherDevice }));
         }
     }
 
@@ -189,15 +207,27 @@ impl Checker {
 
     /// Reports the violations of this thread's launch.
     fn report_violations(&self, device: i32) {
+        let mut suspects = Vec::new();
         for violation in omptarget_strict::take_violations() {
-            if matches!(violation.kind, ViolationKind::Fault | ViolationKind::WildPointer) {
-                self.has_explained_crash.store(true, Ordering::Relaxed);
+            match violation.kind {
+                ViolationKind::Fault | ViolationKind::WildPointer => {
+                    self.has_explained_crash.store(true, Ordering::Relaxed)
+                }
+                ViolationKind::Unwritten { .. } => self.tracker().lock().note_spread_poison(device),
+                ViolationKind::Race(race) => {
+                    suspects.extend(faults::suspect_of_race(&mut self.tracker().lock(), device, violation, race));
+                }
+                _ => {}
             }
             self.report_from(|tracker| faults::issue_of_violation(tracker, device, tracker.launch(), violation));
+        }
+        if !suspects.is_empty() {
+            self.state().statements.judge(suspects).into_iter().for_each(|issue| self.report(issue));
         }
     }
 
     fn report_late_violations(&self) {
+        omptarget_strict::take_new_limits().iter().for_each(|limit| self.report(Issue::Limited(Limit::Device(limit))));
         for (device, violation) in omptarget_strict::take_late_violations() {
             self.report_from(|tracker| faults::issue_of_violation(tracker, device, None, violation));
         }
@@ -224,9 +254,11 @@ impl Checker {
     }
 
     fn after_fork(&self) {
-        let State { tracker, output, call_sites, callers } = self.state();
+        let State { tracker, output, call_sites, callers, statements } = self.state();
         match (tracker.try_lock(), output.try_lock()) {
-            (Some(mut tracker), Some(mut output)) if !call_sites.is_locked() && !callers.is_locked() => {
+            (Some(mut tracker), Some(mut output))
+                if !call_sites.is_locked() && !callers.is_locked() && !statements.is_locked() =>
+            {
                 tracker.inherit();
                 *output = Output::default();
             }

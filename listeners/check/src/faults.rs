@@ -3,12 +3,13 @@
 use crate::{
     current::Current,
     issue::{Access, Issue, Pointer, Refusal, Target},
+    races::Suspect,
     region::{Region, Source},
     tracker::{Launch, Tracker},
 };
 use omptarget_listener::{Cause, DeviceAddress, HOST, Name, Transfer};
 use omptarget_sdk::ffi;
-use omptarget_strict::{Violation, ViolationKind};
+use omptarget_strict::{Race, Violation, ViolationKind};
 
 /// An address this close to a region, or closer than the region's size, is taken to be meant for it.
 const NEAR_BYTES: usize = 128 << 10;
@@ -38,7 +39,8 @@ pub fn issue_of_violation(
             let region = owner(address)?;
             return Some(Issue::Stale { region, offset: address - region.address, at: launch?.at, last_copy: None });
         }
-        ViolationKind::Fault => target_of(tracker, device, address),
+        ViolationKind::Race(_) => return None,
+        ViolationKind::Fault | ViolationKind::Freed => target_of(tracker, device, address),
         ViolationKind::WildPointer => Target::Wild,
     };
     Some(kernel_access(launch, Access { address, is_write: Some(is_write), code }, target))
@@ -47,12 +49,16 @@ pub fn issue_of_violation(
 fn kernel_access(launch: Option<&Launch>, access: Access, target: Target) -> Issue {
     let region = target.region();
     let at = launch.map(|launch| region.map_or(launch.at, |region| launch.blamed(region)));
-    // A block is known only by the pointer that the kernel was given.
-    let argument = launch.zip(region).and_then(|(launch, region)| {
-        let mut pointers = launch.items.iter().filter(|item| item.reference == 0);
-        pointers.find(|item| region.bytes().contains(&item.base)).map(|item| item.name)
-    });
+    let argument = launch.zip(region).map(|(launch, region)| launch.argument_for(region));
     Issue::Kernel { at, access, target, argument: argument.unwrap_or_default() }
+}
+
+/// `None` for data that the program has not named, such as the counters of a coverage build.
+pub fn suspect_of_race(tracker: &mut Tracker, device: i32, violation: Violation, race: Race) -> Option<Suspect> {
+    let region = if race.is_on_stack { None } else { Some(tracker.region_at(device, violation.address)?) };
+    let launch = tracker.launch()?;
+    let argument = region.map(|region| launch.argument_for(&region)).unwrap_or_default();
+    Some(Suspect { at: launch.at, violation, race, region, argument })
 }
 
 /// The live or recently released region that an address is in or close to.

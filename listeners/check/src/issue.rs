@@ -1,8 +1,11 @@
 //! A finding whose names and locations have not been looked up yet.
 
-use crate::region::{Names, Region};
+use crate::{
+    region::{Names, Region},
+    unwritten::Unwritten,
+};
 use omptarget_listener::{CallSite, CompilerFault, Name};
-use omptarget_strict::CodeLocation;
+use omptarget_strict::{CodeLocation, Limits, Race, Violation};
 use std::mem::{self, Discriminant};
 
 pub enum Issue {
@@ -43,18 +46,51 @@ pub enum Issue {
         at: CallSite,
         last_copy: Option<CallSite>,
     },
+    /// `at` is the entry that nothing has undone.
     NeverReleased {
         region: Region,
+        at: CallSite,
         entered_again: Option<CallSite>,
+        /// A kernel may have changed it since it was last copied.
+        may_hold_result: bool,
     },
     Miscompiled {
         at: CallSite,
         fault: CompilerFault,
         variable: Name,
     },
-    FewerChecks {
-        is_unified: bool,
+    Race(Box<Raced>),
+    /// A copy to the host has brought bytes that nothing has written.
+    UnwrittenResult {
+        region: Region,
+        at: CallSite,
+        unwritten: Unwritten,
     },
+    Limited(Limit),
+}
+
+pub struct Raced {
+    pub at: CallSite,
+    pub violation: Violation,
+    pub race: Race,
+    pub region: Option<Region>,
+    pub argument: Name,
+    /// The variable, as the statement that writes it has it.
+    pub target: Option<String>,
+    /// A `reduction` clause writes it, but on too narrow a construct.
+    pub is_reduction: bool,
+    pub is_certain: bool,
+}
+
+/// Why less than everything has been checked.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Limit {
+    UnifiedMemory,
+    OtherDevice,
+    /// It has one flag.
+    Device(Limits),
+    Comparisons,
+    RaceWithoutSource,
 }
 
 pub struct Access {
@@ -133,12 +169,24 @@ pub struct Key {
     pub at: CallSite,
     names: Names,
     argument: Name,
+    limit: Option<Limit>,
+    /// For a variable that has no region.
+    code: Option<CodeLocation>,
 }
 
 impl Issue {
     pub fn key(&self) -> Key {
         let issue = mem::discriminant(self);
-        let key = |at, names| Key { issue, target: None, refusal: None, at, names, argument: Name::default() };
+        let key = |at, names| Key {
+            issue,
+            target: None,
+            refusal: None,
+            at,
+            names,
+            argument: Name::default(),
+            limit: None,
+            code: None,
+        };
         match self {
             Self::Kernel { at, target, argument, .. } => {
                 let names = target.region().map(|region| region.names).unwrap_or_default();
@@ -154,10 +202,17 @@ impl Issue {
             Self::Refused { at, variable, refusal, .. } => {
                 Key { refusal: Some(mem::discriminant(refusal)), argument: *variable, ..key(*at, Names::default()) }
             }
-            Self::Discarded { region, .. } | Self::NeverReleased { region, .. } => key(region.created, region.names),
-            Self::Overwritten { region, at } | Self::Stale { region, at, .. } => key(*at, region.names),
+            Self::Discarded { region, .. } => key(region.created, region.names),
+            Self::Overwritten { region, at }
+            | Self::Stale { region, at, .. }
+            | Self::NeverReleased { region, at, .. }
+            | Self::UnwrittenResult { region, at, .. } => key(*at, region.names),
             Self::Miscompiled { at, variable, .. } => Key { argument: *variable, ..key(*at, Names::default()) },
-            Self::FewerChecks { .. } => key(CallSite::UNKNOWN, Names::default()),
+            Self::Race(raced) => match raced.region {
+                Some(region) => Key { argument: raced.argument, ..key(raced.at, region.names) },
+                None => Key { code: raced.violation.code, ..key(raced.at, Names::default()) },
+            },
+            Self::Limited(limit) => Key { limit: Some(*limit), ..key(CallSite::UNKNOWN, Names::default()) },
         }
     }
 }

@@ -10,10 +10,13 @@ mod current;
 mod explain;
 mod faults;
 mod issue;
+mod mpi;
 mod output;
+mod races;
 mod region;
 mod tracker;
 mod trap;
+mod unwritten;
 
 use omptarget_strict::{ELF_MACHINE, Strict};
 

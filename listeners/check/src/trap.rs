@@ -1,6 +1,6 @@
 //! Catches the host touching device memory, which faults.
 
-use crate::{checker::Checker, faults, issue::Issue, region::Region};
+use crate::{checker::Checker, faults, issue::Issue, mpi, region::Region};
 use omptarget_sdk::support::objects;
 use std::{
     ffi::{c_int, c_void},
@@ -48,15 +48,18 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
     // The checker itself never touches the strict device's addresses, but another fault may be its own.
     let tracker = if is_strict { Some(tracker.lock()) } else { tracker.try_lock() };
     let region = tracker.and_then(|tracker| faults::nearest(&tracker, address));
-    if is_strict && region.is_some_and(|region| region.holds(address) && expose_descriptor(checker, &region)) {
-        return;
-    }
     if is_strict || region.is_some_and(|region| region.holds(address) && region.released.is_none()) {
         // SAFETY: the array has `MAX_FRAMES` elements.
         let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MAX_FRAMES as c_int) } as usize;
         // All but the first are return addresses, which lie after their calls.
         let callers = frames[..count].iter().skip(OWN_FRAMES).enumerate();
-        let stack = callers.map(|(depth, &frame)| frame as usize - depth.min(1)).collect();
+        let stack: Vec<_> = callers.map(|(depth, &frame)| frame as usize - depth.min(1)).collect();
+        let is_allowed =
+            stack.iter().any(|&code| mpi::holds(code)) || region.is_some_and(|it| is_descriptor(checker, &it));
+        if is_allowed && region.is_some_and(|region| region.holds(address)) && omptarget_strict::expose_to_host(address)
+        {
+            return;
+        }
         // The runtime's own handler reports a device pointer that a clause names as the host's.
         let object = |address| objects::at(address, |object| object.position);
         let is_in_runtime = object(frames[OWN_FRAMES] as usize) == object(checker.runtime.find_location as usize);
@@ -82,7 +85,7 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, context: *mut 
 }
 
 /// For `use_device_addr` of an allocatable or a pointer, Flang's host code reads the device's copy of the descriptor.
-fn expose_descriptor(checker: &Checker, region: &Region) -> bool {
+fn is_descriptor(checker: &Checker, region: &Region) -> bool {
     if region.host == 0 || region.released.is_some() || !DESCRIPTOR_BYTES.contains(&region.size) {
         return false;
     }
@@ -90,5 +93,5 @@ fn expose_descriptor(checker: &Checker, region: &Region) -> bool {
     // SAFETY: the region is a mapping that has not been released, as checked above.
     let is_read = unsafe { checker.runtime.read_device(region.device, region.address, &mut bytes) };
     let version = u32::from_ne_bytes(bytes.as_chunks().0[4]);
-    is_read && DESCRIPTOR_VERSIONS.contains(&version) && omptarget_strict::expose_to_host(region.address, &bytes)
+    is_read && DESCRIPTOR_VERSIONS.contains(&version)
 }

@@ -49,8 +49,9 @@ impl Kernel {
     pub unsafe fn launch_observed(&self, launch: Launch<'_>) -> Result<()> {
         let (takes_array, arguments) = (self.takes_array(&launch)?, &*launch.arguments);
         // SAFETY: as in `launch`. The observer's copy of a function takes the same arguments.
-        let kernel =
-            |address| unsafe { if takes_array { call_with_array(address, arguments) } else { call(address, arguments) } };
+        let kernel = |address| unsafe {
+            if takes_array { call_with_array(address, arguments) } else { call(address, arguments) }
+        };
         self.program.launch_observed(Clauses::of(&launch, self.is_flang), self.address, self.is_flang, &kernel)
     }
 

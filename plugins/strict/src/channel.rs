@@ -112,7 +112,8 @@ impl Shared {
         }
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the system picks an unused range.
-        let start = unsafe { libc::mmap(ptr::null_mut(), size_of::<Self>(), access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
+        let start =
+            unsafe { libc::mmap(ptr::null_mut(), size_of::<Self>(), access, libc::MAP_SHARED, file.as_raw_fd(), 0) };
         // SAFETY: the mapping has the type's size, and any bytes are valid for it.
         if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(unsafe { &*start.cast() }) }
     }

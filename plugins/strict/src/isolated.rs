@@ -171,7 +171,9 @@ impl Isolated {
         let (request, payload) = match direction {
             Direction::ToDevice => {
                 let mut blocks = self.process.blocks.lock();
-                if blocks.holds(to, size) && self.process.post(&mut blocks, Posted::Write { to, size }, from..from + size) {
+                if blocks.holds(to, size)
+                    && self.process.post(&mut blocks, Posted::Write { to, size }, from..from + size)
+                {
                     return Ok(());
                 }
                 (Request::Write { to, size }, Payload::Send(from..from + size))

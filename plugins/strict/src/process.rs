@@ -174,7 +174,8 @@ impl Process {
         let Some(connection) = self.connection().filter(has_room).filter(|_| !self.has_ended()) else { return false };
         // SAFETY: the caller holds the lock that each writer of this pipe takes.
         let (mut writer, mut is_complete) = (unsafe { connection.shared.posted.writer(|| true) }, true);
-        let fill = |offset, piece: &mut [u8]| is_complete &= host_memory::read(connection.own_id, host.start + offset, piece);
+        let fill =
+            |offset, piece: &mut [u8]| is_complete &= host_memory::read(connection.own_id, host.start + offset, piece);
         let is_posted = writer.send(&posted).and_then(|()| writer.stream(host.len(), fill)).is_ok() && is_complete;
         if is_posted {
             writer.flush();

@@ -159,9 +159,13 @@ pub struct Violation {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ViolationKind {
     /// The kernel accessed memory before or after this block, and continued.
-    Outside { block: usize },
+    Outside {
+        block: usize,
+    },
     /// It read bytes of this block that nothing had written, and continued.
-    Unwritten { block: usize },
+    Unwritten {
+        block: usize,
+    },
     /// It read stale bytes of a variable, and continued.
     Stale,
     /// It used a retired block, and continued.

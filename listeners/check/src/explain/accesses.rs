@@ -1,11 +1,11 @@
 //! Memory that a kernel or the host should not have touched.
 
-use super::{Draft, Explainer, Subject, bytes, instruction};
+use super::{Draft, Explainer, Subject, bytes, device_place, instruction};
 use crate::{
     issue::{Access, Pointer, Target},
     region::{Region, Source},
 };
-use omptarget_check_findings::{Instruction, Kind, Place};
+use omptarget_check_findings::{Kind, Place};
 use omptarget_listener::{CallSite, Name};
 use omptarget_sdk::ffi;
 
@@ -67,20 +67,12 @@ impl Explainer {
             }
             Target::Host { pointer, mapping, is_null } => {
                 let memory = if is_null { "through a null pointer" } else { "host memory" };
-                self.host_memory(at, &format!("{blamed} {verb} {memory}"), pointer, mapping, is_null)
+                self.host_memory(at, &format!("{blamed} {verb} {memory}"), pointer, mapping, is_null, access.is_write)
             }
             Target::Wild => draft(Kind::UnmappedAccess, "uses a pointer that leads to no memory".into())
                 .fix("map the pointer with `to`, or attach it by mapping the section that it points to"),
         };
-        let in_image = access.code.and_then(|code| {
-            let Instruction { object, address: start, .. } = instruction(code.image)?;
-            Some(Instruction {
-                object,
-                image: Some(start..start + code.image_size as u64),
-                address: code.offset as u64,
-            })
-        });
-        draft.finding.notes.insert(0, (Place::Code(Vec::from_iter(in_image)), format!("the {noun} is here")));
+        draft.finding.notes.insert(0, (device_place(access.code), format!("the {noun} is here")));
         draft.history(region)
     }
 
@@ -91,13 +83,17 @@ impl Explainer {
         pointer: Option<Pointer>,
         mapping: Option<Region>,
         is_null: bool,
+        is_write: Option<bool>,
     ) -> Draft<'_> {
         let draft = |message| self.draft(Kind::UnmappedAccess, at, message);
         // Clang passes a kernel's location whenever it passes names, and Flang never does.
         let is_fortran = matches!(at, CallSite::Directive(_));
+        // The kernel ended at this access, so it may have gone on to write what it read.
+        let (way, otherwise) =
+            if is_write == Some(false) { ("to", " (tofrom if the kernel changes it)") } else { ("tofrom", "") };
         let section = |pointer: &str| match is_fortran {
-            true if pointer != "..." => format!("map(tofrom: {pointer})"),
-            _ => format!("map(tofrom: {pointer}[0:COUNT])"),
+            true if pointer != "..." => format!("map({way}: {pointer}){otherwise}"),
+            _ => format!("map({way}: {pointer}[0:COUNT]){otherwise}"),
         };
         let draft = match pointer {
             Some(Pointer::Argument { name, is_literal }) => {

@@ -1,6 +1,8 @@
 //! Puts an issue into words: what happened, where the data came from, and what would fix it.
 
 mod accesses;
+mod limits;
+mod races;
 mod refusals;
 mod warnings;
 
@@ -11,6 +13,7 @@ use crate::{
 use omptarget_check_findings::{Finding, Instruction, Kind, Place};
 use omptarget_listener::{CallSite, Name, Runtime};
 use omptarget_sdk::support::objects;
+use omptarget_strict::CodeLocation;
 
 pub struct Explainer {
     pub runtime: &'static Runtime,
@@ -78,6 +81,15 @@ pub fn instruction(address: usize) -> Option<Instruction> {
     Some(Instruction { object: path.to_string_lossy().into_owned().into(), image: None, address })
 }
 
+pub fn device_instruction(code: CodeLocation) -> Option<Instruction> {
+    let Instruction { object, address: start, .. } = instruction(code.image)?;
+    Some(Instruction { object, image: Some(start..start + code.image_size as u64), address: code.offset as u64 })
+}
+
+fn device_place(code: Option<CodeLocation>) -> Place {
+    Place::Code(Vec::from_iter(code.and_then(device_instruction)))
+}
+
 impl Explainer {
     pub fn explain(&self, issue: Issue) -> Finding {
         let draft = match issue {
@@ -89,9 +101,13 @@ impl Explainer {
             Issue::Discarded { region, offset } => self.discarded(region, offset),
             Issue::Overwritten { region, at } => self.overwritten(region, at),
             Issue::Stale { region, offset, at, last_copy } => self.stale(region, offset, at, last_copy),
-            Issue::NeverReleased { region, entered_again } => self.never_released(region, entered_again),
+            Issue::NeverReleased { region, at, entered_again, may_hold_result } => {
+                self.never_released(region, at, entered_again, may_hold_result)
+            }
             Issue::Miscompiled { at, fault, variable } => self.miscompiled(at, fault, variable),
-            Issue::FewerChecks { is_unified } => self.fewer_checks(is_unified),
+            Issue::Race(raced) => self.race(*raced),
+            Issue::UnwrittenResult { region, at, unwritten } => self.unwritten_result(region, at, unwritten),
+            Issue::Limited(limit) => self.limited(limit),
         };
         draft.finding
     }

@@ -1,7 +1,10 @@
 //! Behaviour that OpenMP allows, but that is seldom intended.
 
 use super::{Draft, Explainer, Subject, bytes};
-use crate::region::Region;
+use crate::{
+    region::{Region, Source},
+    unwritten::Unwritten,
+};
 use omptarget_check_findings::Kind;
 use omptarget_listener::{CallSite, CompilerFault, Name};
 
@@ -16,9 +19,16 @@ impl Explainer {
             ),
             None => (format!("a kernel used {name}, but neither it nor any other result is copied back"), "from"),
         };
-        let fix = match region.released == Some(region.created) {
+        let to_keep = match region.released == Some(region.created) {
             true => format!("map({clause}: {item})"),
-            false => format!("map(from: {item}) where it is unmapped, or target update from({item}) before that"),
+            false => format!("map(from: {item}) where it is unmapped"),
+        };
+        let fix = match offset {
+            Some(_) => format!(
+                "{to_keep} if the host needs the result. A work array needs no copy: map(alloc: {item}) or private, \
+                 or firstprivate if the kernel reads the host's values"
+            ),
+            None => format!("{to_keep} if the host needs the result"),
         };
         (self.draft(Kind::DiscardedResult, region.created, message).about(&subject))
             .note(region.last_kernel, "the last kernel to use it is here")
@@ -48,15 +58,41 @@ impl Explainer {
             .fix(format!("target update to({item}) before the kernel, or map(always, to: {item})"))
     }
 
-    pub(super) fn never_released(&self, region: Region, entered_again: Option<CallSite>) -> Draft<'_> {
+    pub(super) fn unwritten_result(&self, region: Region, at: CallSite, unwritten: Unwritten) -> Draft<'_> {
+        let subject = self.subject(&region);
+        let (name, item, Unwritten { offset, bytes: count }) = (&subject.noun, subject.item(), unwritten);
+        let message = format!(
+            "{} of {name} that nothing has written on the device replace the host's data, the first at offset {offset}",
+            bytes(count)
+        );
+        let fix = match region.source {
+            Source::Block => "copy only the bytes that have been written, or fill the block first".into(),
+            _ if region.last_kernel.is_none() => {
+                format!("no kernel uses {name}: leave the clause out, or use map(alloc: {item})")
+            }
+            _ if at == region.created => format!("map(tofrom: {item}), or map only the section that the kernel writes"),
+            _ => format!("map(to: {item}) where it is mapped, or copy back only the section that kernels write"),
+        };
+        (self.draft(Kind::UnwrittenResult, at, message).about(&subject))
+            .note(region.last_kernel, "the last kernel to use it is here")
+            .history(region)
+            .fix(fix)
+    }
+
+    pub(super) fn never_released(
+        &self,
+        region: Region,
+        at: CallSite,
+        entered_again: Option<CallSite>,
+        may_hold_result: bool,
+    ) -> Draft<'_> {
         let subject = self.subject(&region);
         let message = format!("{} ({}) is still mapped when the program ends", subject.noun, bytes(region.size));
-        (self.draft(Kind::NeverReleased, region.created, message).about(&subject))
+        let otherwise =
+            if may_hold_result { "; map(from: ...) if the host needs what kernels have left in it" } else { "" };
+        (self.draft(Kind::NeverReleased, at, message).about(&subject))
             .note(entered_again, "it was mapped again here, which only raised its count")
-            .fix(format!(
-                "one target exit data map(from: {0}) or map(release: {0}) for each enter data",
-                subject.item()
-            ))
+            .fix(format!("one target exit data map(release: {}) for each enter data{otherwise}", subject.item()))
     }
 
     pub(super) fn miscompiled(&self, at: CallSite, fault: CompilerFault, variable: Name) -> Draft<'_> {
@@ -73,13 +109,5 @@ impl Explainer {
             ),
         };
         self.draft(Kind::CompilerFault, at, message).about(&subject).fix(fix)
-    }
-
-    pub(super) fn fewer_checks(&self, is_unified: bool) -> Draft<'_> {
-        let cause = match is_unified {
-            true => "the program requires unified shared memory, so its kernels run in its own process",
-            false => "kernels run on a device other than the strict CPU device",
-        };
-        self.draft(Kind::FewerChecks, CallSite::UNKNOWN, format!("{cause}, and their memory accesses are not checked"))
     }
 }

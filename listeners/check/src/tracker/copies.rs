@@ -1,7 +1,11 @@
 //! How copies change the host and device sides of a mapping.
 
 use super::{Tracked, Tracker};
-use crate::issue::Issue;
+use crate::{
+    issue::Issue,
+    region::Region,
+    unwritten::{self, Unwritten},
+};
 use omptarget_listener::{CallSite, DeviceAddress, HOST, Transfer};
 use std::{ops::Range, slice};
 
@@ -27,6 +31,20 @@ impl Tracker {
         is_lost.then_some(Issue::Overwritten { region: tracked.region, at })
     }
 
+    /// Finds poison in what a strict device has just copied to the host.
+    pub fn find_unwritten(&mut self, copy: &Transfer) -> Option<(Region, Unwritten)> {
+        let tracked = self.owner(copy.from).filter(|tracked| copy.to.device == HOST && tracked.may_be_unwritten)?;
+        let start = copy.from.address - tracked.region.address;
+        let found = copy.runs().find_map(|run| {
+            // SAFETY: the runtime has just copied these host bytes, so they are readable.
+            let bytes = unsafe { slice::from_raw_parts((copy.to.address + run.start) as *const u8, run.len()) };
+            let found = unwritten::find(bytes, copy.from.address + run.start)?;
+            Some((tracked.region, Unwritten { offset: start + run.start + found.offset, ..found }))
+        });
+        tracked.may_be_unwritten = found.is_some() || copy.size() < tracked.region.size;
+        found
+    }
+
     /// `at` is `None` for a routine's copy.
     pub fn end_copy(&mut self, copy: &Transfer, at: Option<CallSite>) {
         if copy.attaches {
@@ -35,6 +53,9 @@ impl Tracker {
         if copy.from.device != HOST && copy.to.device == HOST {
             self.last_download = self.launch_count;
             self.unread.clear();
+        }
+        if let Some(tracked) = self.owner(copy.to).filter(|tracked| copy.size() == tracked.region.size) {
+            tracked.may_be_unwritten &= copy.from.device != HOST;
         }
         for (side, other) in [(copy.to, copy.from), (copy.from, copy.to)] {
             let Some(tracked) = self.owner(side).filter(|tracked| tracked.region.host != 0) else { continue };

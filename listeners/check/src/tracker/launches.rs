@@ -2,10 +2,10 @@
 
 use super::Tracker;
 use crate::{
-    issue::Issue,
+    issue::{Issue, Limit},
     region::{Region, Source},
 };
-use omptarget_listener::{CallSite, Clauses, DeviceAddress, Item};
+use omptarget_listener::{CallSite, Clauses, DeviceAddress, Item, Name};
 use omptarget_sdk::ffi;
 use std::mem;
 
@@ -23,6 +23,12 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// A block is known only by the pointer that the kernel was given.
+    pub fn argument_for(&self, region: &Region) -> Name {
+        let mut pointers = self.items.iter().filter(|item| item.reference == 0);
+        pointers.find(|item| region.bytes().contains(&item.base)).map(|item| item.name).unwrap_or_default()
+    }
+
     /// The kernel to blame for an access to the region. A device reports violations to the first launch that ends,
     /// which may not be the one that caused them.
     pub fn blamed(&self, region: &Region) -> CallSite {
@@ -73,18 +79,28 @@ impl Tracker {
 
             let region = tracked.region;
             let is_just_sent = earlier_launch == 0 && region.created == at;
-            if !is_just_sent
-                && region.source != Source::DeclareTarget
-                && !tracked.contents.has_never_been_copied()
-                && self.comparison_budget.take(tracked.comparison_cost())
-                && let Some(offset) = tracked.first_host_change(self.runtime, &(0..region.size))
-            {
+            if is_just_sent || region.source == Source::DeclareTarget || tracked.contents.has_never_been_copied() {
+                continue;
+            }
+            if !self.comparison_budget.take(tracked.comparison_cost()) {
+                self.has_skipped_comparison = true;
+            } else if let Some(offset) = tracked.first_host_change(self.runtime, &(0..region.size)) {
                 issues.push(Issue::Stale { region, offset, at, last_copy: tracked.last_copy });
             }
+        }
+        if self.has_skipped_comparison && !mem::replace(&mut self.has_reported_skip, true) {
+            issues.push(Issue::Limited(Limit::Comparisons));
         }
         let oldest_concurrent = self.launches.values().map(|running| running.number).fold(number, u64::min);
         self.launches.insert(this_thread(), Launch { at, items: items.to_vec(), reached, number, oldest_concurrent });
         issues
+    }
+
+    /// This thread's launch has read poison, and may have passed it on to whatever it has written.
+    pub fn note_spread_poison(&mut self, device: i32) {
+        for address in self.launch().map(|launch| launch.reached.clone()).unwrap_or_default() {
+            self.live.entry((device, address)).and_modify(|tracked| tracked.may_be_unwritten = false);
+        }
     }
 
     pub fn end_launch(&mut self) {

@@ -14,7 +14,7 @@ use crate::{
 use omptarget_listener::{CallSite, Clauses, DeviceAddress, Item, Name, Runtime};
 use omptarget_sdk::ffi;
 use omptarget_strict::TokenBucket;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Range,
@@ -24,6 +24,7 @@ use std::{
 /// How many released regions are remembered, to tell where a dangling pointer came from.
 const MAX_RELEASED: usize = 16384;
 const MAX_UNREAD: usize = 64;
+const MAX_ENTRIES: usize = 8;
 /// Comparing one KiB takes under half a microsecond, so at this interval comparisons take a tenth of a long run.
 const COMPARISON_INTERVAL: Duration = Duration::from_micros(5);
 const MAX_COMPARED_KIB: usize = 128 << 10;
@@ -35,8 +36,10 @@ struct Tracked {
     region: Region,
     contents: Digests,
     last_copy: Option<CallSite>,
-    /// The last `enter data` or `target data` that found it mapped already.
-    entered_again: Option<CallSite>,
+    /// The last few `enter data` and `target data` constructs that found it mapped already, the latest last.
+    entered_again: Vec<CallSite>,
+    /// No copy has covered all of it yet.
+    may_be_unwritten: bool,
     /// The addresses of the regions that its pointers have been attached to, by the pointer's offset.
     pointees: BTreeMap<usize, usize>,
     /// Whether all of it has been copied since the last launch that could reach it.
@@ -89,6 +92,10 @@ pub struct Tracker {
     /// Mappings that a kernel used and that were released without ever being copied. Any download clears the list.
     unread: Vec<Region>,
     comparison_budget: TokenBucket,
+    has_skipped_comparison: bool,
+    has_reported_skip: bool,
+    /// The constructs that have ended mappings. One that also begins them is `target data`, which is balanced.
+    exits: FxHashSet<CallSite>,
 }
 
 impl Tracker {
@@ -103,6 +110,9 @@ impl Tracker {
             last_download: 0,
             unread: Vec::new(),
             comparison_budget: TokenBucket::new(MAX_COMPARED_KIB, COMPARISON_INTERVAL),
+            has_skipped_comparison: false,
+            has_reported_skip: false,
+            exits: FxHashSet::default(),
         }
     }
 
@@ -118,6 +128,11 @@ impl Tracker {
     /// The live region that begins at the address.
     pub fn region(&self, device: i32, address: usize) -> Option<&Region> {
         self.live.get(&(device, address)).map(|tracked| &tracked.region)
+    }
+
+    /// The live region that holds the address.
+    pub fn region_at(&mut self, device: i32, address: usize) -> Option<Region> {
+        self.owner(DeviceAddress { device, address }).map(|tracked| tracked.region)
     }
 
     pub fn is_attached(&self, region: &Region, offset: usize) -> bool {
@@ -146,7 +161,8 @@ impl Tracker {
             },
             contents: Digests::new(size),
             last_copy: None,
-            entered_again: None,
+            entered_again: Vec::new(),
+            may_be_unwritten: source != Source::DeclareTarget,
             pointees: BTreeMap::new(),
             is_synchronised: true,
             is_inherited: false,
@@ -173,10 +189,16 @@ impl Tracker {
                     at,
                 );
             } else if is_data && let Some(tracked) = self.live.get_mut(&(device, reference.address)) {
-                tracked.entered_again = Some(at);
+                tracked.entered_again.retain(|&known| known != at);
+                tracked.entered_again.drain(..tracked.entered_again.len().saturating_sub(MAX_ENTRIES));
+                tracked.entered_again.push(at);
             }
         }
         self.describe_by_members(device, clauses);
+    }
+
+    pub fn note_exit(&mut self, at: CallSite) {
+        self.exits.insert(at);
     }
 
     /// The item that spans a struct's members has no name and no direction of its own.
@@ -236,6 +258,12 @@ impl Tracker {
     pub fn end_program(&mut self) -> Vec<Issue> {
         let unread = self.unread.drain(..).map(|region| Issue::Discarded { region, offset: None });
         let left = self.live.values().filter(|t| matches!(t.region.source, Source::Map(_)) && !t.is_inherited);
-        unread.chain(left.map(|t| Issue::NeverReleased { region: t.region, entered_again: t.entered_again })).collect()
+        let never_released = |Tracked { region, entered_again, is_synchronised, .. }: &Tracked| {
+            let mut entries = [&region.created].into_iter().chain(entered_again).filter(|at| !self.exits.contains(at));
+            let at = *entries.next().unwrap_or(&region.created);
+            let entered_again = entries.next_back().copied();
+            Issue::NeverReleased { region: *region, at, entered_again, may_hold_result: !is_synchronised }
+        };
+        unread.chain(left.map(never_released)).collect()
     }
 }

@@ -38,6 +38,7 @@ impl Tracker {
         let mut stale = Vec::new();
         for tracked @ Tracked { region, .. } in variables {
             if !self.comparison_budget.take(tracked.comparison_cost()) {
+                self.has_skipped_comparison = true;
                 break;
             }
             let changes = tracked.host_changes(self.runtime, &(0..region.size), MAX_STALE_RUNS).into_iter();

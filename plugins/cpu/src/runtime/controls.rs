@@ -1,6 +1,9 @@
 //! A device's internal control variables (ICVs), and the environment variables that set them.
 
-use super::{observed, schedule::{Kind, Schedule}};
+use super::{
+    observed,
+    schedule::{Kind, Schedule},
+};
 use crate::threads;
 use omptarget_sdk::support::setting::{self, Setting, or_warn};
 use std::sync::atomic::AtomicU32;
@@ -38,7 +41,10 @@ impl Controls {
             |variable, min| or_warn(setting::number(name(variable), min..=i32::MAX as u64)).map(|count| count as u32);
         let mut threads = or_warn(thread_counts(name("OMP_NUM_THREADS"))).unwrap_or_default();
         // One thread has no races to find.
-        if observed::has_observer() && threads.len() <= 1 && threads.first().copied().unwrap_or_else(threads::processors) == 1 {
+        if observed::has_observer()
+            && threads.len() <= 1
+            && threads.first().copied().unwrap_or_else(threads::processors) == 1
+        {
             threads = [2].into();
         }
         let is_nested = or_warn(setting::switch(name("OMP_NESTED"))).unwrap_or(threads.len() > 1);

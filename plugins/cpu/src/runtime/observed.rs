@@ -133,7 +133,9 @@ fn run_teams(
         (true, _, _) => Spread { teams: 0, threads: 2 },
         (_, false, _) => Spread::default(),
         (_, _, 0) => Spread { teams: DEFAULT_MEMBERS, threads: 2 },
-        (_, _, trips) => Spread { teams: (trips / TRIPS_PER_TEAM).clamp(SMALL_LOOP_TEAMS, MAX_TEAMS) as u32, threads: 2 },
+        (_, _, trips) => {
+            Spread { teams: (trips / TRIPS_PER_TEAM).clamp(SMALL_LOOP_TEAMS, MAX_TEAMS) as u32, threads: 2 }
+        }
     };
     let body = || run_member(task::current().group.team_number, call);
     teams::run(task, request, spread, function, may_fold, &body);
@@ -314,7 +316,9 @@ extern "C" fn fence<const INDEX: usize>(a: usize, b: usize, c: usize, d: usize) 
     // SAFETY: `find_fence` stored the function before any image was bound to this one. None takes more than four
     // words, and the calling conventions let a function ignore the registers that it does not take.
     let result = unsafe {
-        mem::transmute::<usize, extern "C" fn(usize, usize, usize, usize) -> usize>(FENCED[INDEX].load(Relaxed))(a, b, c, d)
+        mem::transmute::<usize, extern "C" fn(usize, usize, usize, usize) -> usize>(FENCED[INDEX].load(Relaxed))(
+            a, b, c, d,
+        )
     };
     observer().synchronise(Synchronisation::Fence);
     result

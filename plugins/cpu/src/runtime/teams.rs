@@ -247,7 +247,14 @@ impl League<'_> {
 /// Runs `body`, which calls `function`, as each team. With `may_fold`, a reduction can be folded along a share's teams.
 // Inlining saves 33 instructions a launch.
 #[inline(always)]
-pub fn run(encountering: &Task<'_>, request: TeamsClauses, spread: Spread, function: usize, may_fold: bool, body: &(dyn Fn() + Sync)) {
+pub fn run(
+    encountering: &Task<'_>,
+    request: TeamsClauses,
+    spread: Spread,
+    function: usize,
+    may_fold: bool,
+    body: &(dyn Fn() + Sync),
+) {
     let outer = encountering.group;
     let (total_threads, history) = (outer.program.controls.total_threads(), outer.program.histories.of(function));
     let count = outer.team_count(request, total_threads.max(spread.teams));

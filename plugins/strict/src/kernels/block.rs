@@ -61,7 +61,10 @@ impl Block {
     /// Up to `depth` bytes on each side of the data.
     fn canaries(&self, depth: usize) -> [Range<usize>; 2] {
         let Self { data, extent, .. } = self;
-        [extent.start.max(data.start.saturating_sub(depth))..data.start, data.end..extent.end.min(data.end.saturating_add(depth))]
+        [
+            extent.start.max(data.start.saturating_sub(depth))..data.start,
+            data.end..extent.end.min(data.end.saturating_add(depth)),
+        ]
     }
 
     /// Gives a violation for each canary that is damaged within `depth` bytes of the data, and repairs it.
@@ -129,7 +132,8 @@ impl Block {
             Some(start) => {
                 let end = words.iter().rposition(is_poison).unwrap_or(start) + 1;
                 // The words next to these may be unwritten in part.
-                (first + start * WORD - WORD).max(self.unwritten.start)..(first + end * WORD + WORD).min(self.unwritten.end)
+                (first + start * WORD - WORD).max(self.unwritten.start)
+                    ..(first + end * WORD + WORD).min(self.unwritten.end)
             }
         };
     }

@@ -122,12 +122,14 @@ pub fn load(
         holders.map(|(symbol, holder)| (symbol.host_address, unsafe { *(holder as *const usize) })).collect();
     let (origin, table) = (CodeLocation { image, image_size: bytes.len(), offset: 0 }, &raw const *table as usize);
     let segments = newest_image();
-    let is_kernel = |symbol: &Symbol| symbol.size == 0 && symbol.flags & (ffi::TGT_ENTRY_INDIRECT | ffi::TGT_ENTRY_VTABLE) == 0;
+    let is_kernel =
+        |symbol: &Symbol| symbol.size == 0 && symbol.flags & (ffi::TGT_ENTRY_INDIRECT | ffi::TGT_ENTRY_VTABLE) == 0;
     let mut kernels = symbols.iter().zip(values.clone()).filter(|&(symbol, handle)| is_kernel(symbol) && handle != 0);
     // SAFETY: the handle is a kernel's, and the image is loaded.
     let catches = kernels.next().is_some_and(|(_, handle)| unsafe { kernel(handle) }.imports().catches_exceptions);
     // SAFETY: the segments are the image's, and `unload` drops the translator with it.
-    let translator = (!catches).then(|| unsafe { Translator::new(segments.text.clone(), segments.all.clone()) }).flatten();
+    let translator =
+        (!catches).then(|| unsafe { Translator::new(segments.text.clone(), segments.all.clone()) }).flatten();
     IMAGES.lock().loaded.push(Loaded { table, origin, segments, translator, functions, _symbols: symbols });
     Ok([table].into_iter().chain(values).collect())
 }
@@ -169,7 +171,8 @@ pub fn copy_of(address: usize) -> Option<usize> {
 /// The location of an instruction that is in an image, or in the copy of one.
 pub fn location_of(address: usize) -> Option<CodeLocation> {
     IMAGES.lock().loaded.iter().find_map(|Loaded { origin, segments, translator, .. }| {
-        let original = if segments.text.contains(&address) { address } else { translator.as_ref()?.original(address)? };
+        let original =
+            if segments.text.contains(&address) { address } else { translator.as_ref()?.original(address)? };
         Some(CodeLocation { offset: original - segments.load_address, ..*origin })
     })
 }

@@ -21,6 +21,15 @@ const FIRST_LAUNCHES: u32 = 2;
 const FIRST_ALLOWANCE: Duration = Duration::from_millis(10);
 const SHARE_OF_RUN: u32 = 20;
 
+/// Launches that are alike.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Key {
+    kernel: usize,
+    /// A loop of one iteration shows no race.
+    magnitude_of_trips: u32,
+    stale_ranges: usize,
+}
+
 #[derive(Default)]
 struct Traced {
     count: u32,
@@ -28,8 +37,7 @@ struct Traced {
 }
 
 pub struct Launches {
-    /// By kernel and the magnitude of its loop, since a loop of one iteration shows no race.
-    traced: FxHashMap<(usize, u32), Traced>,
+    traced: FxHashMap<Key, Traced>,
     traced_count: u64,
     budget: TimeBudget,
 }
@@ -51,7 +59,7 @@ pub fn forget_kernels() {
 
 impl Launches {
     /// The launch's number, if it is to be traced.
-    fn begin(&mut self, key: (usize, u32)) -> Option<u64> {
+    fn begin(&mut self, key: Key) -> Option<u64> {
         let traced = self.traced.entry(key).or_default();
         (traced.count < FIRST_LAUNCHES || self.budget.allows(traced.last_time)).then(|| {
             self.traced_count += 1;
@@ -59,7 +67,7 @@ impl Launches {
         })
     }
 
-    fn end(&mut self, key: (usize, u32), time: Duration) {
+    fn end(&mut self, key: Key, time: Duration) {
         let traced = self.traced.entry(key).or_default();
         if traced.count >= FIRST_LAUNCHES {
             self.budget.spend(time);
@@ -68,9 +76,17 @@ impl Launches {
     }
 }
 
-pub fn launch(request: LaunchRequest, violations: &mut Vec<Violation>, limits: &mut Limits) -> omptarget_sdk::Result<()> {
+pub fn launch(
+    request: LaunchRequest,
+    violations: &mut Vec<Violation>,
+    limits: &mut Limits,
+) -> omptarget_sdk::Result<()> {
     let LaunchRequest { kernel, device, flags, mut arguments, teams, threads, trips, info_flags, stale } = request;
-    let key = (kernel, if trips < 2 { 0 } else { 1 + trips.ilog(64) });
+    let key = Key {
+        kernel,
+        magnitude_of_trips: if trips < 2 { 0 } else { 1 + trips.ilog(64) },
+        stale_ranges: stale.len().min(8),
+    };
     // SAFETY: the runtime launches only the kernels of images that are loaded.
     let kernel = unsafe { images::kernel(kernel) };
     if info_flags & info::LAUNCH != 0 {

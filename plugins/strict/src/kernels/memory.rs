@@ -1,7 +1,10 @@
 //! The device's memory: where blocks lie, and which of them are checked after a launch.
 
 use crate::block::{Block, MAX_POISONED_BYTES};
-use omptarget_sdk::support::{lock::Lock, objects::{self, Object}};
+use omptarget_sdk::support::{
+    lock::Lock,
+    objects::{self, Object},
+};
 use omptarget_strict::{
     Limits, Violation, channel,
     pages::{self, ALIGNMENT, map_over},
@@ -132,7 +135,8 @@ impl Memory {
     }
 
     pub fn reuse(&mut self, data: Range<usize>) {
-        if let Some(block) = self.block_at(data.start).filter(|block| block.is_retired && data.end <= block.extent.end) {
+        if let Some(block) = self.block_at(data.start).filter(|block| block.is_retired && data.end <= block.extent.end)
+        {
             // SAFETY: the extent holds the data, and passes from the retired block to the new one.
             *block = unsafe { Block::new(data, block.extent.clone(), true) };
         }
@@ -230,7 +234,10 @@ fn is_accessible(bytes: &Range<usize>, is_write: bool) -> bool {
         let mut byte = 0_u8;
         let local = libc::iovec { iov_base: (&raw mut byte).cast(), iov_len: 1 };
         // SAFETY: the destination is `byte`, and the system checks the source.
-        unsafe { libc::process_vm_readv(libc::getpid(), &local, 1, &libc::iovec { iov_base: address as _, ..local }, 1, 0) == 1 }
+        unsafe {
+            libc::process_vm_readv(libc::getpid(), &local, 1, &libc::iovec { iov_base: address as _, ..local }, 1, 0)
+                == 1
+        }
     };
     objects::at(bytes.start, is_in_object).unwrap_or_else(|| {
         bytes.is_empty() || bytes.clone().step_by(pages::page_size()).chain([bytes.end - 1]).all(can_read)

@@ -1,6 +1,10 @@
 //! Serves the program's requests, each channel on a thread of its own, so that kernels can run side by side.
 
-use crate::{images, launches, memory::{self, MEMORY}, trace, traps};
+use crate::{
+    images, launches,
+    memory::{self, MEMORY},
+    trace, traps,
+};
 use omptarget_sdk::support::lock::Lock;
 use omptarget_strict::{
     Limits, Violation, ViolationKind,

@@ -91,17 +91,25 @@ impl Running<'_> {
             let starts = state.stale.iter().map(|bytes| bytes.start).filter(|&start| start > address);
             let ends = state.stale.iter().map(|bytes| bytes.end).filter(|&end| end <= address);
             let data = &self.trace.data;
-            return Found { safe: ends.fold(data.start, usize::max)..starts.fold(data.end, usize::min), owner: Some(MemberId::ROOT) };
+            return Found {
+                safe: ends.fold(data.start, usize::max)..starts.fold(data.end, usize::min),
+                owner: Some(MemberId::ROOT),
+            };
         }
         let mut memory = MEMORY.lock();
         let is_in_arena = memory.arena.contains(&address);
-        let outside_arena = if address < memory.arena.start { 0..memory.arena.start } else { memory.arena.end..usize::MAX };
+        let outside_arena =
+            if address < memory.arena.start { 0..memory.arena.start } else { memory.arena.end..usize::MAX };
         let Some(block) = memory.block_at(address) else {
             // In the arena the access faults. Elsewhere it is to constants, or to memory from `malloc`.
             return Found { safe: if is_in_arena { 0..0 } else { outside_arena }, owner: None };
         };
         if block.is_retired || !block.data.contains(&address) {
-            let kind = if block.is_retired { ViolationKind::Freed } else { ViolationKind::Outside { block: block.data.start } };
+            let kind = if block.is_retired {
+                ViolationKind::Freed
+            } else {
+                ViolationKind::Outside { block: block.data.start }
+            };
             note(kind, site.writes);
             return Found { safe: block.extent.clone(), owner: None };
         }
@@ -139,7 +147,8 @@ impl Running<'_> {
             unsafe { ptr::copy_nonoverlapping(address as *const u8, value.as_mut_ptr(), width) };
             let value = u64::from_ne_bytes(value);
             let access = Access { instruction: site.address, is_write, may_be_atomic: site.may_be_atomic, value };
-            if let Some(Conflict { earlier, between, is_update }) = state.races.access(member, (owner, address), access) {
+            if let Some(Conflict { earlier, between, is_update }) = state.races.access(member, (owner, address), access)
+            {
                 let race = Race {
                     other_code: images::location_of(earlier.instruction),
                     is_other_write: earlier.is_write,

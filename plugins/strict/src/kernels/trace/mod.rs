@@ -94,7 +94,8 @@ pub fn run(
     stale: Vec<Range<usize>>,
     launch: impl FnOnce(),
 ) -> (Vec<Violation>, Limits) {
-    let state = State { races: Races::new(), recorded_accesses: 0, stale, violations: Vec::new(), limits: Limits::empty() };
+    let state =
+        State { races: Races::new(), recorded_accesses: 0, stale, violations: Vec::new(), limits: Limits::empty() };
     let trace = Trace { number, data, looks_for_races, state: Lock::new(state) };
     run_as(Some(&Running::new(&trace, MemberId::ROOT, true, None)), launch);
     let State { violations, limits, .. } = trace.state.into_inner();

@@ -107,7 +107,8 @@ impl Members {
 
 impl Races {
     pub fn new() -> Self {
-        let region = Region { id: 0, kind: RegionKind::Teams, encountered: Epoch { member: MemberId::ROOT, barriers: 0 } };
+        let region =
+            Region { id: 0, kind: RegionKind::Teams, encountered: Epoch { member: MemberId::ROOT, barriers: 0 } };
         let root = Member { region, depth: 0, barriers: 0, synchronised_at: 0 };
         Self { members: Members(vec![root]), histories: FxHashMap::default(), regions: 0, time: 0 }
     }
@@ -220,7 +221,10 @@ mod tests {
     fn successive_regions_and_equal_values_do_not_conflict() {
         let races = &mut Races::new();
         let [first, second] = [(); 2].map(|()| region_of_two(races, MemberId::ROOT, RegionKind::Parallel));
-        assert_eq!([(first[0], 1), (first[1], 1), (second[0], 2)].map(|(by, value)| write(races, by, value)), [None; 3]);
+        assert_eq!(
+            [(first[0], 1), (first[1], 1), (second[0], 2)].map(|(by, value)| write(races, by, value)),
+            [None; 3]
+        );
     }
 
     #[test]

@@ -53,7 +53,15 @@ impl Site {
             _ => CAUTIOUS_BYTES,
         });
         let may_be_atomic = reads != writes && width <= size_of::<u64>();
-        Some(Self { address: instruction.ip() as usize, width, reads, writes, is_locked, may_be_atomic, evidence_bytes })
+        Some(Self {
+            address: instruction.ip() as usize,
+            width,
+            reads,
+            writes,
+            is_locked,
+            may_be_atomic,
+            evidence_bytes,
+        })
     }
 }
 

@@ -192,8 +192,10 @@ impl<'a> Assembler<'a> {
         let instruction = &original.instruction;
         let base = instruction.memory_base();
         let is_own_frame = base == Register::RSP || has_frame && base == Register::RBP;
-        let is_constant = base == Register::RIP && self.translator.text.contains(&(instruction.memory_displacement64() as _));
-        let Some(site) = Site::of(instruction, next, &mut self.factory).filter(|_| !is_own_frame && !is_constant) else {
+        let is_constant =
+            base == Register::RIP && self.translator.text.contains(&(instruction.memory_displacement64() as _));
+        let Some(site) = Site::of(instruction, next, &mut self.factory).filter(|_| !is_own_frame && !is_constant)
+        else {
             return self.add_unchanged(original);
         };
         let slot = (2 * self.translator.probes.len() + usize::from(site.writes)) % SLOTS;
