@@ -10,8 +10,9 @@ use crate::{
     mpi,
     output::Output,
     races::Statements,
+    signals,
     tracker::Tracker,
-    trap,
+    watch,
 };
 use omptarget_check_findings::Record;
 use omptarget_listener::{
@@ -19,7 +20,10 @@ use omptarget_listener::{
 };
 use omptarget_sdk::{ffi, support::lock::Lock};
 use omptarget_strict::ViolationKind;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering};
+use std::{
+    cell::Cell,
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering},
+};
 
 /// No name or location is looked up under these locks. That would take the loader's lock, whose holder may be
 /// offloading.
@@ -54,6 +58,10 @@ pub struct Checker {
     strict_devices: AtomicU64,
 }
 
+thread_local! {
+    static IS_CHECKING: Cell<bool> = const { Cell::new(false) };
+}
+
 /// A device's bit in a set. Devices from 64 on have none.
 fn bit(device: i32) -> u64 {
     1_u64.checked_shl(device as u32).unwrap_or(0)
@@ -63,15 +71,35 @@ impl Listener for Checker {
     fn start(runtime: &'static Runtime) -> Option<Self> {
         let channel = Channel::connect()?;
         omptarget_strict::remember_processors();
+        watch::start(runtime.find_location as usize);
         let state = AtomicPtr::new(State::leak(runtime));
         Some(Self { runtime, channel, state, has_explained_crash: false.into(), strict_devices: 0.into() })
     }
 
     fn on_event(&'static self, event: &Event<'_>) {
+        // A signal handler of the program's has interrupted the checker, which may hold a lock. If it calls `exit`,
+        // the command reports that the checks at exit were not made.
+        if IS_CHECKING.replace(true) {
+            return;
+        }
+        watch::enter_runtime();
         self.channel.before(event);
         self.check(event);
         self.state().callers.follow(event);
         self.channel.after(event);
+        let returns_to_program = match event.kind {
+            EventKind::ConstructEnded(_) => true,
+            EventKind::Allocated { .. }
+            | EventKind::Freed { .. }
+            | EventKind::CopyEnded(_)
+            | EventKind::Filled { .. }
+            | EventKind::AddressQueried { .. } => !event.caller.is_construct(),
+            _ => false,
+        };
+        if returns_to_program && self.strict_devices.load(Ordering::Relaxed) != 0 {
+            watch::leave_runtime(self);
+        }
+        IS_CHECKING.set(false);
     }
 }
 
@@ -142,11 +170,12 @@ impl Checker {
             }
             EventKind::LaunchEnded(_) => {
                 self.report_violations(device);
-                tracker().end_launch();
+                tracker().end_launch(self.is_strict(device).then_some(device));
             }
             EventKind::Failed { cause, variable, message } => self.fail(caller, cause, variable, message.as_str()),
             EventKind::Forked => self.after_fork(),
             EventKind::ProgramEnded => {
+                watch::end_program(self);
                 omptarget_strict::finish();
                 self.report_late_violations();
                 self.report_from(Tracker::end_program);
@@ -178,7 +207,7 @@ impl Checker {
 
     fn start_device(&'static self, device: i32, flags: u32, requires: u32) {
         self.channel.send(&Record::DeviceStarted);
-        trap::install(self);
+        signals::install(self);
         let is_unified = requires & ffi::TGT_REQUIRES_UNIFIED_SHARED_MEMORY != 0;
         let is_strict = flags & ffi::TGT_DEVICE_CPU != 0 && flags & ffi::TGT_DEVICE_EXACT_BLOCKS != 0;
         if is_strict && !is_unified {
@@ -201,7 +230,7 @@ impl Checker {
         }
         // After a routine's failure the program goes on.
         CURRENT.set(Current { copy: None, ..current });
-        self.tracker().lock().end_launch();
+        self.tracker().lock().end_launch(None);
         self.flush();
     }
 
@@ -254,6 +283,7 @@ impl Checker {
     }
 
     fn after_fork(&self) {
+        watch::after_fork();
         let State { tracker, output, call_sites, callers, statements } = self.state();
         match (tracker.try_lock(), output.try_lock()) {
             (Some(mut tracker), Some(mut output))

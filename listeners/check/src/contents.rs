@@ -71,6 +71,20 @@ impl Digests {
         self.digests.is_empty()
     }
 
+    /// Whether a change in any part would show.
+    pub fn is_all_known(&self) -> bool {
+        !self.digests.is_empty() && !self.digests.contains(&UNKNOWN)
+    }
+
+    /// False if the part at the offset holds a pointer, or `bytes_of` shows that it has changed.
+    pub fn is_unchanged<'a>(&self, offset: usize, bytes_of: impl FnOnce(Range<usize>) -> &'a [u8]) -> bool {
+        let index = offset / self.part_bytes;
+        match self.digests.get(index) {
+            None | Some(&UNKNOWN) => true,
+            Some(&known) => known != POINTER && known == digest(bytes_of(self.part(index))),
+        }
+    }
+
     /// The changed runs of parts in the range. `fetch` reads the copy to compare, and gives false on failure. The
     /// search stops as soon as it has `max` runs, so the last may be cut short.
     pub fn changes(

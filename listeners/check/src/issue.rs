@@ -2,6 +2,7 @@
 
 use crate::{
     region::{Names, Region},
+    tracker::StaleRead,
     unwritten::Unwritten,
 };
 use omptarget_listener::{CallSite, CompilerFault, Name};
@@ -59,6 +60,12 @@ pub enum Issue {
         fault: CompilerFault,
         variable: Name,
     },
+    /// `stack` is as for `HostAccess`.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    StaleHostRead {
+        stack: Vec<usize>,
+        read: StaleRead,
+    },
     Race(Box<Raced>),
     /// A copy to the host has brought bytes that nothing has written.
     UnwrittenResult {
@@ -77,6 +84,7 @@ pub struct Raced {
     pub argument: Name,
     /// The variable, as the statement that writes it has it.
     pub target: Option<String>,
+    pub is_one_line: bool,
     /// A `reduction` clause writes it, but on too narrow a construct.
     pub is_reduction: bool,
     pub is_certain: bool,
@@ -90,6 +98,9 @@ pub enum Limit {
     /// It has one flag.
     Device(Limits),
     Comparisons,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    HostWatch,
+    NoHostWatch,
     RaceWithoutSource,
 }
 
@@ -208,6 +219,10 @@ impl Issue {
             | Self::NeverReleased { region, at, .. }
             | Self::UnwrittenResult { region, at, .. } => key(*at, region.names),
             Self::Miscompiled { at, variable, .. } => Key { argument: *variable, ..key(*at, Names::default()) },
+            // The innermost frames may be the C library's, whichever line has called it.
+            Self::StaleHostRead { stack, read } => {
+                key(CallSite::Call(stack.iter().take(4).fold(0, |all, code| all ^ code)), read.region.names)
+            }
             Self::Race(raced) => match raced.region {
                 Some(region) => Key { argument: raced.argument, ..key(raced.at, region.names) },
                 None => Key { code: raced.violation.code, ..key(raced.at, Names::default()) },

@@ -14,9 +14,12 @@ mod mpi;
 mod output;
 mod races;
 mod region;
+mod signals;
 mod tracker;
 mod trap;
 mod unwritten;
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_watch.rs")]
+mod watch;
 
 use omptarget_strict::{ELF_MACHINE, Strict};
 

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 /// What the source says of an access.
 #[derive(Clone)]
 struct Statement {
+    line: (String, u32),
     is_atomic: bool,
     /// The variable that it assigns.
     target: Option<String>,
@@ -76,6 +77,7 @@ impl Statements {
                     region,
                     argument,
                     target,
+                    is_one_line: matches!(&statements, [Some(one), Some(other)] if one.line == other.line),
                     is_reduction,
                     is_certain,
                 })));
@@ -110,6 +112,7 @@ fn read(code: CodeLocation, symbols: &mut Symbols) -> Option<Statement> {
     let text = source::text_of(&line.file, line.line)?;
     let reduced = source::reduced_variable(&text);
     Some(Statement {
+        line: (line.file.clone(), line.line),
         is_atomic: source::is_atomic(&line.file, line.line),
         is_reduction: reduced.is_some(),
         target: reduced.or_else(|| source::assigned_variable(&text, line.column)).map(String::from),

@@ -23,11 +23,16 @@ pub fn find(bytes: &[u8], address: usize) -> Option<Unwritten> {
     let count = words.iter().filter(|&&word| word == POISON).count();
     let offsets = || (skipped..).step_by(WORD).zip(words).filter(|word| *word.1 == POISON).map(|word| word.0);
     let first = (count > 0).then(|| offsets().next())??;
-    let is_padding = offsets().all(|offset| (address + offset) % 8 == WORD)
-        && match count {
-            1 => bytes.len() <= if first + WORD == bytes.len() { SMALL_STRUCT_BYTES } else { STRUCT_BYTES },
-            _ => offsets().zip(offsets().skip(1)).all(|(one, next)| next - one > 8),
-        };
+    let is_poison = |offset: usize| words.get(offset.wrapping_sub(skipped) / WORD) == Some(&POISON);
+    let is_alone = |&offset: &usize| {
+        (address + offset) % 8 == WORD && ![WORD, 8].iter().any(|&back| is_poison(offset.wrapping_sub(back)))
+    };
+    let alone = offsets().filter(is_alone).count();
+    let is_padding = match count {
+        1 => alone == 1 && bytes.len() <= if first + WORD == bytes.len() { SMALL_STRUCT_BYTES } else { STRUCT_BYTES },
+        // One `char` in 256 makes a word of poison together with its padding.
+        _ => count - alone <= alone / 16,
+    };
     (!is_padding).then_some(Unwritten { offset: first, bytes: count * WORD })
 }
 

@@ -19,6 +19,10 @@ impl TimeBudget {
         self.spent + cost <= self.allowance + self.began.elapsed() / self.share_of_run
     }
 
+    pub fn grant(&mut self, time: Duration) {
+        self.allowance += time;
+    }
+
     pub fn spend(&mut self, time: Duration) {
         self.spent += time;
     }

@@ -1,11 +1,11 @@
 //! Memory that a kernel or the host should not have touched.
 
-use super::{Draft, Explainer, Subject, bytes, device_place, instruction};
+use super::{Draft, Explainer, Subject, bytes, device_place, stack_place};
 use crate::{
     issue::{Access, Pointer, Target},
     region::{Region, Source},
 };
-use omptarget_check_findings::{Kind, Place};
+use omptarget_check_findings::Kind;
 use omptarget_listener::{CallSite, Name};
 use omptarget_sdk::ffi;
 
@@ -141,7 +141,7 @@ impl Explainer {
         let subject = region.map_or(Subject::new(None, format!("{address:#x}")), |region| self.subject(&region));
         let message = format!("the host touches device memory: {}", subject.noun);
         let mut draft = self.draft(Kind::HostAccess, CallSite::UNKNOWN, message).about(&subject).history(region);
-        draft.finding.place = Place::Code(stack.iter().copied().filter_map(instruction).collect());
+        draft.finding.place = stack_place(stack);
         draft.fix(match region {
             Some(Region { host: 1.., .. }) => {
                 format!(

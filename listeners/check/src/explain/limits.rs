@@ -44,6 +44,12 @@ impl Explainer {
                 (PartialChecks, "races and bad reads were looked for in a sample of the launches or iterations")
             }
             Limit::Comparisons => (PartialChecks, "stale data was looked for before a sample of the launches"),
+            Limit::HostWatch => (PartialChecks, "the host's reads of old copies were watched for only part of the run"),
+            Limit::NoHostWatch => (
+                PartialChecks,
+                "the host's reads of old copies were not watched: that needs x86-64, no debugger, and protection keys \
+                 if the program has threads",
+            ),
             Limit::RaceWithoutSource => (
                 PartialChecks,
                 "threads share data through accesses that may be atomic or a race: only -g and the source file can tell",

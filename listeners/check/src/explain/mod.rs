@@ -86,6 +86,10 @@ pub fn device_instruction(code: CodeLocation) -> Option<Instruction> {
     Some(Instruction { object, image: Some(start..start + code.image_size as u64), address: code.offset as u64 })
 }
 
+fn stack_place(stack: &[usize]) -> Place {
+    Place::Code(stack.iter().copied().filter_map(instruction).collect())
+}
+
 fn device_place(code: Option<CodeLocation>) -> Place {
     Place::Code(Vec::from_iter(code.and_then(device_instruction)))
 }
@@ -105,6 +109,7 @@ impl Explainer {
                 self.never_released(region, at, entered_again, may_hold_result)
             }
             Issue::Miscompiled { at, fault, variable } => self.miscompiled(at, fault, variable),
+            Issue::StaleHostRead { stack, read } => self.stale_host_read(&stack, read),
             Issue::Race(raced) => self.race(*raced),
             Issue::UnwrittenResult { region, at, unwritten } => self.unwritten_result(region, at, unwritten),
             Issue::Limited(limit) => self.limited(limit),

@@ -9,7 +9,7 @@ const SCALAR_BYTES: usize = 8;
 
 impl Explainer {
     pub(super) fn race(&self, raced: Raced) -> Draft<'_> {
-        let Raced { at, violation, race, region, argument, target, is_reduction, is_certain } = raced;
+        let Raced { at, violation, race, region, argument, target, is_one_line, is_reduction, is_certain } = raced;
         let subject = match region.map(|region| self.subject_or(&region, argument)) {
             Some(subject) if subject.variable.is_some() || target.is_none() => subject,
             _ => Subject::new(target, "a local variable"),
@@ -51,7 +51,7 @@ impl Explainer {
             .finding
             .notes
             .push((device_place(violation.code), format!("one {member} {} it here", verb(violation.is_write))));
-        if race.other_code != violation.code {
+        if !is_one_line {
             draft
                 .finding
                 .notes

@@ -1,8 +1,9 @@
 //! Behaviour that OpenMP allows, but that is seldom intended.
 
-use super::{Draft, Explainer, Subject, bytes};
+use super::{Draft, Explainer, Subject, bytes, stack_place};
 use crate::{
     region::{Region, Source},
+    tracker::StaleRead,
     unwritten::Unwritten,
 };
 use omptarget_check_findings::Kind;
@@ -56,6 +57,17 @@ impl Explainer {
             .note(last_copy.filter(|&copy| copy != region.created), "it was last copied here")
             .history(region)
             .fix(format!("target update to({item}) before the kernel, or map(always, to: {item})"))
+    }
+
+    pub(super) fn stale_host_read(&self, stack: &[usize], StaleRead { region, offset }: StaleRead) -> Draft<'_> {
+        let subject = self.subject(&region);
+        let message =
+            format!("the host reads its old copy of {} at offset {offset}, which a kernel has changed", subject.noun);
+        let mut draft = (self.draft(Kind::StaleHostRead, CallSite::UNKNOWN, message).about(&subject))
+            .note(region.last_kernel, "the last kernel to use it is here")
+            .history(region);
+        draft.finding.place = stack_place(stack);
+        draft.fix(format!("target update from({}) before the read", subject.item()))
     }
 
     pub(super) fn unwritten_result(&self, region: Region, at: CallSite, unwritten: Unwritten) -> Draft<'_> {

@@ -103,7 +103,15 @@ impl Tracker {
         }
     }
 
-    pub fn end_launch(&mut self) {
-        self.launches.remove(&this_thread());
+    /// `strict_device` is the launch's device, if that is a strict one.
+    pub fn end_launch(&mut self, strict_device: Option<i32>) {
+        let Some((launch, device)) = self.launches.remove(&this_thread()).zip(strict_device) else { return };
+        self.host_watches.note_launch(launch.at);
+        let variables = self.variables.range((device, 0)..=(device, usize::MAX)).take(MAX_FOLLOWED).copied();
+        for key in variables.chain(launch.reached.into_iter().map(|address| (device, address))) {
+            if let Some(tracked) = self.live.get_mut(&key) {
+                self.host_watches.note_used(tracked);
+            }
+        }
     }
 }

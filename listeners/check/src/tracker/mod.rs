@@ -1,16 +1,21 @@
 //! Tracks live and recently released device memory, and finds the warnings that follow from its history.
 
 mod copies;
+mod host_reads;
 mod launches;
 mod variables;
 
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_imports))]
+pub use host_reads::{HostAccess, StaleRead};
 pub use launches::Launch;
 
 use crate::{
     contents::Digests,
     issue::Issue,
     region::{Names, Region, Source},
+    watch,
 };
+use host_reads::{HostWatch, HostWatches};
 use omptarget_listener::{CallSite, Clauses, DeviceAddress, Item, Name, Runtime};
 use omptarget_sdk::ffi;
 use omptarget_strict::TokenBucket;
@@ -46,6 +51,7 @@ struct Tracked {
     is_synchronised: bool,
     /// Inherited through `fork`, so the parent reports it if it is never released.
     is_inherited: bool,
+    host_watch: HostWatch,
 }
 
 impl Tracked {
@@ -94,6 +100,7 @@ pub struct Tracker {
     comparison_budget: TokenBucket,
     has_skipped_comparison: bool,
     has_reported_skip: bool,
+    host_watches: HostWatches,
     /// The constructs that have ended mappings. One that also begins them is `target data`, which is balanced.
     exits: FxHashSet<CallSite>,
 }
@@ -112,6 +119,7 @@ impl Tracker {
             comparison_budget: TokenBucket::new(MAX_COMPARED_KIB, COMPARISON_INTERVAL),
             has_skipped_comparison: false,
             has_reported_skip: false,
+            host_watches: HostWatches::default(),
             exits: FxHashSet::default(),
         }
     }
@@ -166,6 +174,7 @@ impl Tracker {
             pointees: BTreeMap::new(),
             is_synchronised: true,
             is_inherited: false,
+            host_watch: HostWatch::default(),
         };
         self.live.insert((device, address), tracked);
     }
@@ -224,13 +233,21 @@ impl Tracker {
         }
     }
 
+    fn remove(&mut self, key: Key) -> Option<Tracked> {
+        let tracked = self.live.remove(&key)?;
+        if self.host_watches.remove(&tracked.region) {
+            watch::release(self, tracked.region.host_bytes());
+        }
+        Some(tracked)
+    }
+
     /// Ends a region. Gives an issue if a kernel's result is lost with it.
     pub fn release(&mut self, device: i32, address: usize, at: CallSite) -> Option<Issue> {
         // The runtime releases a failed launch's mappings before it reports the failure.
         if self.launch().is_some() {
             return None;
         }
-        let mut tracked = self.live.remove(&(device, address))?;
+        let mut tracked = self.remove((device, address))?;
         tracked.region.released = Some(at);
         let region = tracked.region;
         if self.released.len() == MAX_RELEASED {

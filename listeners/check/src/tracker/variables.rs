@@ -50,7 +50,7 @@ impl Tracker {
 
     pub fn remove_variables(&mut self, device: i32, variables: &[Variable]) {
         for variable in variables {
-            self.live.remove(&(device, variable.address));
+            self.remove((device, variable.address));
             self.variables.remove(&(device, variable.address));
         }
     }
