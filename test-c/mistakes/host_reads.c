@@ -1,8 +1,9 @@
-// The host uses bytes that are not the kernel's result. The second run of a case has no protection keys.
+// The host uses bytes that are not the kernel's result.
 // FLAGS: -g -O0
 // NEEDS: checker
 // EXIT: 4
 #include "cases.h"
+#include "keys.h"
 #include <fcntl.h>
 #include <unistd.h>
 

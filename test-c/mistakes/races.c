@@ -6,7 +6,7 @@
 #include "cases.h"
 
 #pragma omp declare target
-static int visits;
+static volatile int visits;
 __attribute__((noinline)) void pause_here(void) { __asm__ volatile("" ::: "memory"); }
 __attribute__((noinline)) void add_to(double *sum, double value) { *sum += value; }
 #pragma omp end declare target
@@ -110,7 +110,7 @@ CASE(neighbours_meet_only_where_the_loop_is_split) {
 // STDERR: {here} && write 'visits'
 CASE(global_counter) {
 #pragma omp target teams distribute // HERE
-  for (int i = 0; i < 10; i++) visits++, pause_here();
+  for (int i = 0; i < 10; i++) visits++;
 }
 
 // STDERR: {here} && write 'sum'

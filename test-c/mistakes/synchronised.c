@@ -96,7 +96,7 @@ CASE(reductions_at_each_level_and_lastprivate) {
     for (int i = 0; i < 20; i++) sum += i;
     total += sum;
   }
-#pragma omp target teams distribute parallel for reduction(+ : bins) lastprivate(last)
+#pragma omp target teams distribute parallel for reduction(+ : bins) lastprivate(last) map(last)
   for (int i = 0; i < N; i++) bins[i % 4]++, last = i;
   EXPECT(total + bins[3] + last, 20 * 190 + N / 4 + N - 1);
 }

@@ -3,6 +3,7 @@
 // NEEDS: checker
 #define _GNU_SOURCE
 #include "cases.h"
+#include "keys.h"
 #include <errno.h>
 #include <pthread.h>
 #include <setjmp.h>

@@ -36,6 +36,18 @@ class Mistakes(Checked):
         return mismatch(case.stderr, findings) or mismatch([ANY_LINES, *case.stdout], lines)
 
 
+class WithoutKeys(Mistakes):
+    """The programs that include keys.h, run as on a processor without protection keys."""
+
+    name = "without-keys"
+
+    def applies(self, program: Program, case: Case) -> bool:
+        return super().applies(program, case) and '"keys.h"' in program.path.read_text()
+
+    def environment(self, build: Build) -> dict[str, str]:
+        return super().environment(build) | {"WITHOUT_KEYS": "1"}
+
+
 class Correct(Checked):
     """A test of the map rules may well leave data behind on purpose, so warnings are allowed."""
 
@@ -55,4 +67,4 @@ class Correct(Checked):
 
 
 if __name__ == "__main__":
-    sys.exit(runner.main(lambda runtime: [Mistakes(runtime), Correct(runtime)], __doc__))
+    sys.exit(runner.main(lambda runtime: [Mistakes(runtime), WithoutKeys(runtime), Correct(runtime)], __doc__))

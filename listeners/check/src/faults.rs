@@ -53,9 +53,8 @@ fn kernel_access(launch: Option<&Launch>, access: Access, target: Target) -> Iss
     Issue::Kernel { at, access, target, argument: argument.unwrap_or_default() }
 }
 
-/// `None` for data that the program has not named, such as the counters of a coverage build.
 pub fn suspect_of_race(tracker: &mut Tracker, device: i32, violation: Violation, race: Race) -> Option<Suspect> {
-    let region = if race.is_on_stack { None } else { Some(tracker.region_at(device, violation.address)?) };
+    let region = tracker.region_at(device, violation.address);
     let launch = tracker.launch()?;
     let argument = region.map(|region| launch.argument_for(&region)).unwrap_or_default();
     Some(Suspect { at: launch.at, violation, race, region, argument })

@@ -37,6 +37,8 @@ pub struct Suspect {
 pub struct Statements {
     /// `None` where the source is not to be had.
     known: Lock<FxHashMap<CodeLocation, Option<Statement>>>,
+    /// Whether each address in an image's data is in one of the program's variables.
+    variables: Lock<FxHashMap<CodeLocation, bool>>,
 }
 
 impl Statements {
@@ -45,6 +47,10 @@ impl Statements {
         suspects.sort_by_key(|it| (!it.violation.is_write, !it.race.is_other_write));
         let (mut symbols, mut issues, mut reported) = (Symbols::default(), Vec::new(), Vec::new());
         for Suspect { at, violation, race, region, argument } in suspects {
+            // The counters of a coverage build are no variables of the program's.
+            if region.is_none() && !race.is_on_stack && !violation.code.zip(race.offset_in_image).is_some_and(|(code, offset)| self.is_variable(CodeLocation { offset, ..code })) {
+                continue;
+            }
             let statements = [violation.code, race.other_code].map(|code| self.at(code?, &mut symbols));
             let is_plain = |side: usize| match race.may_be_atomic[side] {
                 true => statements[side].as_ref().map(|statement| !statement.is_atomic),
@@ -95,14 +101,24 @@ impl Statements {
         statement
     }
 
+    fn is_variable(&self, data: CodeLocation) -> bool {
+        let known = self.variables.lock().get(&data).copied();
+        known.unwrap_or_else(|| {
+            let is_variable = explain::device_instruction(data).is_some_and(|it| omptarget_symbols::is_in_variable(&it.object, it.image, it.address));
+            self.variables.lock().insert(data, is_variable);
+            is_variable
+        })
+    }
+
     /// A library has gone, and another may take its addresses.
     pub fn forget_addresses(&self) {
         self.known.lock().clear();
+        self.variables.lock().clear();
     }
 
     /// If this is true in a forked child, the lock is never released.
     pub fn is_locked(&self) -> bool {
-        self.known.try_lock().is_none()
+        self.known.is_locked() || self.variables.is_locked()
     }
 }
 

@@ -3,7 +3,7 @@
 pub mod source;
 
 use gimli::{EndianArcSlice, NativeEndian};
-use object::{Object, ObjectSection, ObjectSegment};
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use std::{
     collections::HashMap,
     fs,
@@ -49,7 +49,7 @@ impl Symbols {
     }
 
     fn context(&mut self, object: &Path, image: Option<Range<u64>>) -> Option<&Context> {
-        self.contexts.entry((object.into(), image.clone())).or_insert_with(|| read(object, image)).as_ref()
+        self.contexts.entry((object.into(), image.clone())).or_insert_with(|| with_file(object, image, read)).as_ref()
     }
 
     fn find(&mut self, object: &Path, image: Option<Range<u64>>, address: u64) -> Option<Vec<Line>> {
@@ -71,7 +71,16 @@ pub fn fortran_procedure(symbol: &str) -> &str {
     symbol.strip_prefix("_Q").and_then(|scopes| scopes.rsplit(char::is_uppercase).next()).unwrap_or(symbol)
 }
 
-fn read(object: &Path, image: Option<Range<u64>>) -> Option<Context> {
+/// Whether the address is in a variable that has a symbol, and not one of a compiler's instrumentation.
+pub fn is_in_variable(object: &Path, image: Option<Range<u64>>, address: u64) -> bool {
+    let holds = |symbol: object::Symbol<'_, '_>| {
+        address.wrapping_sub(symbol.address()) < symbol.size()
+            && symbol.name().is_ok_and(|name| !name.starts_with("__llvm_") && !name.starts_with("__prof"))
+    };
+    with_file(object, image, |file| Some(file.symbols().any(holds))) == Some(true)
+}
+
+fn with_file<T>(object: &Path, image: Option<Range<u64>>, work: impl FnOnce(&object::File<'_>) -> Option<T>) -> Option<T> {
     // The path may come from an old profile, and be a pipe or a device by now.
     let bytes = object.is_file().then(|| fs::read(object))?.ok()?;
     let mut file = object::File::parse(&*bytes).ok()?;
@@ -79,6 +88,10 @@ fn read(object: &Path, image: Option<Range<u64>>) -> Option<Context> {
         let image = file.segments().find_map(|segment| segment.data_range(start, end - start).ok()?)?;
         file = object::File::parse(image).ok()?;
     }
+    work(&file)
+}
+
+fn read(file: &object::File<'_>) -> Option<Context> {
     file.section_by_name(".debug_line")?;
     let section = |id: gimli::SectionId| {
         let data = file.section_by_name(id.name()).and_then(|section| section.uncompressed_data().ok());

@@ -21,11 +21,13 @@ const MAX_RETIRED_BYTES: usize = 64 << 20;
 /// This many retired blocks of a size stay unused, so that a traced launch can still find a use of them.
 const QUARANTINE: usize = 2;
 
+#[derive(Clone)]
 struct Live {
     size: usize,
     is_exposed: bool,
 }
 
+#[derive(Clone)]
 pub struct Blocks {
     /// By address. It has only the blocks in the arena.
     live: BTreeMap<usize, Live>,

@@ -16,7 +16,7 @@ use omptarget_sdk::{
 };
 use std::{
     ffi::CString,
-    io, mem,
+    io,
     ops::Range,
     path::{Path, PathBuf},
     process::Command,
@@ -108,7 +108,8 @@ pub struct Process {
     pub device: i32,
     /// Replaced in a forked child, which gets a forked kernel process of its own. Null if that failed.
     connection: AtomicPtr<Connection>,
-    shared_for_child: Lock<Option<&'static Shared>>,
+    /// During a fork: the child's connection, and the blocks as its kernel process has them.
+    for_child: Lock<Option<(&'static Shared, Blocks)>>,
     has_ended: AtomicBool,
     /// Its holder may also post requests.
     pub blocks: Lock<Blocks>,
@@ -135,7 +136,7 @@ impl Process {
         let process: &'static Self = Box::leak(Box::new(Self {
             device: identity.number,
             connection: AtomicPtr::new(Connection::leak(shared)),
-            shared_for_child: Lock::default(),
+            for_child: Lock::default(),
             has_ended: false.into(),
             blocks: Lock::new(Blocks::new()),
         }));
@@ -266,34 +267,36 @@ pub fn runtime_libraries() -> Vec<CString> {
 extern "C" fn before_fork() {
     FORKING.lock();
     for process in PROCESSES.lock().iter() {
-        // No request is half posted in the child.
-        mem::forget(process.blocks.lock());
-        *process.shared_for_child.lock() = Shared::create().ok().map(|(shared, file)| {
+        // It is released before the core's handler runs, which waits for threads that may need it.
+        let blocks = process.blocks.lock();
+        *process.for_child.lock() = Shared::create().ok().map(|(shared, file)| {
             // If this fails, the child finds that its kernel process has ended.
             let _ = process.call(&Request::Fork { path: channel::path_of(&file) });
-            shared
+            (shared, blocks.clone())
         });
     }
 }
 
-/// `settle` gets each process and the memory that was made for the child.
-fn after_fork(settle: impl Fn(&Process, Option<&'static Shared>)) {
-    for process in PROCESSES.lock().iter() {
-        settle(process, process.shared_for_child.lock().take());
-        // SAFETY: `before_fork` locked it, and forgot the guard.
-        unsafe { process.blocks.force_unlock() };
+extern "C" fn in_parent() {
+    for (shared, _) in PROCESSES.lock().iter().filter_map(|process| process.for_child.lock().take()) {
+        // SAFETY: only the child uses it.
+        unsafe { shared.unmap() };
     }
     // SAFETY: `before_fork` locked it.
     unsafe { FORKING.unlock() };
 }
 
-extern "C" fn in_parent() {
-    // SAFETY: only the child uses it.
-    after_fork(|_, shared| _ = shared.inspect(|shared| unsafe { shared.unmap() }));
-}
-
 extern "C" fn in_child() {
-    after_fork(|process, shared| {
-        process.connection.store(shared.map_or(ptr::null_mut(), Connection::leak), Ordering::Release);
-    });
+    // SAFETY: the child has one thread, and no holder of these locks was changing the list. The blocks may have been
+    // left half changed, so they are replaced without being dropped. `before_fork` locked `FORKING`.
+    unsafe {
+        PROCESSES.force_unlock();
+        for process in PROCESSES.lock().iter() {
+            let (shared, blocks) = process.for_child.lock().take().unzip();
+            process.connection.store(shared.map_or(ptr::null_mut(), Connection::leak), Ordering::Release);
+            process.blocks.data_ptr().write(blocks.unwrap_or_else(Blocks::new));
+            process.blocks.force_unlock();
+        }
+        FORKING.unlock();
+    }
 }

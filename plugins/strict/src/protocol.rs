@@ -187,8 +187,10 @@ pub struct Race {
     pub is_between_teams: bool,
     /// This access writes what its thread has read before.
     pub is_update: bool,
-    /// The address is that of a variable of the kernel's own.
+    /// The address is that of a variable on the kernel's stack.
     pub is_on_stack: bool,
+    /// For an address in the image's data: the address, from the image's load address.
+    pub offset_in_image: Option<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+#[derive(Clone)]
 pub struct TokenBucket {
     tokens: usize,
     capacity: usize,

@@ -79,6 +79,8 @@ struct Watch {
     budget: Lock<TimeBudget>,
     /// The core's and the checker's.
     runtime_code: [Range<usize>; 2],
+    /// The runtime calls it for its thread-local variables.
+    loader: Range<usize>,
     c_library: Range<usize>,
 }
 
@@ -97,6 +99,7 @@ pub fn start(runtime: usize) {
     WATCH.get_or_init(|| Watch {
         budget: Lock::new(TimeBudget::new(FIRST_ALLOWANCE, SHARE_OF_RUN)),
         runtime_code: [runtime, start as *const () as usize].map(span),
+        loader: span(objects::symbol(c"__tls_get_addr").unwrap_or(0)),
         c_library: span(objects::symbol(c"gnu_get_libc_version").unwrap_or(0)),
     });
     // A debugger would stop at each of the faults.
@@ -323,12 +326,14 @@ impl Watch {
     fn on_fault(&self, checker: &Checker, address: usize, context: &mut Context<'_>) -> u8 {
         let (code, page) = (context.instruction(), page_at(address));
         if self.runtime_code.iter().any(|runtime| runtime.contains(&code)) {
-            if !IS_LEAVING_RUNTIME.load(Relaxed) {
+            // It is most likely a construct, which opens the pages in a moment anyway.
+            if !IS_LEAVING_RUNTIME.load(Relaxed) && !self.budget.lock().allows(FIRST_ALLOWANCE * 3 / 4) {
+                HAS_MISSED.store(true, Relaxed);
                 return OPEN;
             }
         } else {
             let is_in_c_library = self.c_library.contains(&code);
-            IS_LEAVING_RUNTIME.fetch_and(is_in_c_library, Relaxed);
+            IS_LEAVING_RUNTIME.fetch_and(is_in_c_library || self.loader.contains(&code), Relaxed);
             let read = address..address.saturating_add(context.bytes_read(is_in_c_library));
             let written = address..address + usize::from(context.is_write());
             self.check(checker, HostAccess { read, written, may_be_allocator: is_in_c_library }, code);

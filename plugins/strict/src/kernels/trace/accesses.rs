@@ -149,7 +149,9 @@ impl Running<'_> {
             let access = Access { instruction: site.address, is_write, may_be_atomic: site.may_be_atomic, value };
             if let Some(Conflict { earlier, between, is_update }) = state.races.access(member, (owner, address), access)
             {
+                let code = images::location_of(site.address).filter(|_| self.trace.data.contains(&address));
                 let race = Race {
+                    offset_in_image: code.map(|code| address - (site.address - code.offset)),
                     other_code: images::location_of(earlier.instruction),
                     is_other_write: earlier.is_write,
                     may_be_atomic: [access.may_be_atomic, earlier.may_be_atomic],
