@@ -16,6 +16,28 @@ CASE(to_where_tofrom_was_needed) {
   velocity[0] *= 3;
 }
 
+// STDERR: {here} && a kernel changed 'work'
+// STDOUT: fix: a work array needs no copy: map\(alloc: work\) or private
+CASE(a_work_array_is_sent_and_dropped) {
+  int work[8] = {0}, sum = 0;
+#pragma omp target map(to : work) map(sum) // HERE
+  for (int i = 0; i < 8; i++) sum += work[i] = i;
+}
+
+// STDERR: {here} && 'table' \(32 bytes\) is still mapped
+// STDOUT: fix: one target exit data map\(release: table\) for each enter data$
+CASE(only_the_inner_entry_is_unbalanced) {
+  static int table[8];
+  int first = 1;
+#pragma omp target data map(to : table)
+  {
+#pragma omp target enter data map(to : table) // HERE
+#pragma omp target data map(to : table)
+#pragma omp target map(first)
+    first = table[0];
+  }
+}
+
 // STDERR: {here} && a kernel changed 'values\[0:1000000\]'
 // STDOUT: it is unmapped here
 CASE(deleted_with_one_result_in_it) {

@@ -42,7 +42,7 @@ class WithoutKeys(Mistakes):
     name = "without-keys"
 
     def applies(self, program: Program, case: Case) -> bool:
-        return super().applies(program, case) and '"keys.h"' in program.path.read_text()
+        return super().applies(program, case) and '"keys.h"' in program.source.read_text()
 
     def environment(self, build: Build) -> dict[str, str]:
         return super().environment(build) | {"WITHOUT_KEYS": "1"}

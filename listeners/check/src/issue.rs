@@ -36,6 +36,8 @@ pub enum Issue {
     Discarded {
         region: Region,
         offset: Option<usize>,
+        /// Something else has been copied back since its last kernel, so it may be a work array.
+        has_other_result: bool,
     },
     Overwritten {
         region: Region,

@@ -48,7 +48,13 @@ impl Statements {
         let (mut symbols, mut issues, mut reported) = (Symbols::default(), Vec::new(), Vec::new());
         for Suspect { at, violation, race, region, argument } in suspects {
             // The counters of a coverage build are no variables of the program's.
-            if region.is_none() && !race.is_on_stack && !violation.code.zip(race.offset_in_image).is_some_and(|(code, offset)| self.is_variable(CodeLocation { offset, ..code })) {
+            if region.is_none()
+                && !race.is_on_stack
+                && !violation
+                    .code
+                    .zip(race.offset_in_image)
+                    .is_some_and(|(code, offset)| self.is_variable(CodeLocation { offset, ..code }))
+            {
                 continue;
             }
             let statements = [violation.code, race.other_code].map(|code| self.at(code?, &mut symbols));
@@ -104,7 +110,8 @@ impl Statements {
     fn is_variable(&self, data: CodeLocation) -> bool {
         let known = self.variables.lock().get(&data).copied();
         known.unwrap_or_else(|| {
-            let is_variable = explain::device_instruction(data).is_some_and(|it| omptarget_symbols::is_in_variable(&it.object, it.image, it.address));
+            let is_variable = explain::device_instruction(data)
+                .is_some_and(|it| omptarget_symbols::is_in_variable(&it.object, it.image, it.address));
             self.variables.lock().insert(data, is_variable);
             is_variable
         })

@@ -12,6 +12,8 @@ use std::{
 
 const MAX_FRAMES: usize = 32;
 const TAKEN: [c_int; 3] = [libc::SIGSEGV, libc::SIGTRAP, libc::SIGSYS];
+/// These must reach the main thread whenever watched pages are closed to it.
+pub const NEEDED: u64 = bit(libc::SIGSEGV) | bit(libc::SIGTRAP) | bit(libc::SIGSYS);
 /// Marks a signal that has been here, in a field that Linux does not use. The program's handler may pass it back.
 const PASSED: c_int = -1;
 
@@ -21,6 +23,22 @@ static REPLACED: Lock<[Option<[libc::sigaction; 2]>; 3]> = Lock::new([None; 3]);
 
 pub const fn bit(signal: c_int) -> u64 {
     1 << (signal - 1)
+}
+
+/// The first 64 signals of a set, which are all that the system has.
+pub fn bits(set: &mut libc::sigset_t) -> &mut u64 {
+    // SAFETY: a `sigset_t` begins with those bits.
+    unsafe { &mut *ptr::from_mut(set).cast() }
+}
+
+/// Sets this thread's signal mask, and gives the old one. The C library's function would leave its own signals out.
+pub fn swap_blocked(new: u64) -> u64 {
+    let mut old = 0_u64;
+    // SAFETY: both sets have the size that is passed.
+    unsafe {
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const new, &raw mut old, size_of::<u64>())
+    };
+    old
 }
 
 pub fn install(checker: &'static Checker) {
@@ -50,6 +68,7 @@ pub fn take_over(signal: c_int) {
         unsafe {
             let mut action: libc::sigaction = mem::zeroed();
             (action.sa_sigaction, action.sa_flags) = (own, libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_NODEFER);
+            *bits(&mut action.sa_mask) = !NEEDED;
             libc::sigaction(signal, &action, ptr::null_mut());
         }
     }
@@ -127,7 +146,7 @@ unsafe extern "C" fn on_signal(signal: c_int, info: *mut libc::siginfo_t, contex
 /// As for `on_signal`.
 unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void, is_passed_back: bool) {
     let Some([first, last]) = replaced(signal) else { return };
-    let action = if is_passed_back { first } else { last };
+    let mut action = if is_passed_back { first } else { last };
     // SAFETY: the program or the core has set the action, and a handler ignores the arguments that it does not take.
     unsafe {
         if action.sa_sigaction <= libc::SIG_IGN {
@@ -136,6 +155,10 @@ unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
         } else {
             if action.sa_flags & libc::SA_RESETHAND != 0 {
                 libc::signal(signal, libc::SIG_DFL);
+            }
+            if let Some(interrupted) = context.cast::<libc::ucontext_t>().as_mut() {
+                let own = if action.sa_flags & libc::SA_NODEFER == 0 { bit(signal) } else { 0 };
+                swap_blocked(*bits(&mut interrupted.uc_sigmask) | *bits(&mut action.sa_mask) | own);
             }
             let handler: extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void) = mem::transmute(action.sa_sigaction);
             handler(signal, info, context);

@@ -80,7 +80,11 @@ pub fn is_in_variable(object: &Path, image: Option<Range<u64>>, address: u64) ->
     with_file(object, image, |file| Some(file.symbols().any(holds))) == Some(true)
 }
 
-fn with_file<T>(object: &Path, image: Option<Range<u64>>, work: impl FnOnce(&object::File<'_>) -> Option<T>) -> Option<T> {
+fn with_file<T>(
+    object: &Path,
+    image: Option<Range<u64>>,
+    work: impl FnOnce(&object::File<'_>) -> Option<T>,
+) -> Option<T> {
     // The path may come from an old profile, and be a pipe or a device by now.
     let bytes = object.is_file().then(|| fs::read(object))?.ok()?;
     let mut file = object::File::parse(&*bytes).ok()?;

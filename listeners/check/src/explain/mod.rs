@@ -102,7 +102,7 @@ impl Explainer {
             Issue::Refused { at, routine, variable, message, refusal } => {
                 self.refusal(at, routine, variable, &message, refusal)
             }
-            Issue::Discarded { region, offset } => self.discarded(region, offset),
+            Issue::Discarded { region, offset, has_other_result } => self.discarded(region, offset, has_other_result),
             Issue::Overwritten { region, at } => self.overwritten(region, at),
             Issue::Stale { region, offset, at, last_copy } => self.stale(region, offset, at, last_copy),
             Issue::NeverReleased { region, at, entered_again, may_hold_result } => {

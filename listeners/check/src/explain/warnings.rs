@@ -10,7 +10,7 @@ use omptarget_check_findings::Kind;
 use omptarget_listener::{CallSite, CompilerFault, Name};
 
 impl Explainer {
-    pub(super) fn discarded(&self, region: Region, offset: Option<usize>) -> Draft<'_> {
+    pub(super) fn discarded(&self, region: Region, offset: Option<usize>, has_other_result: bool) -> Draft<'_> {
         let subject = self.subject(&region);
         let (name, item) = (&subject.noun, subject.item());
         let (message, clause) = match offset {
@@ -20,16 +20,15 @@ impl Explainer {
             ),
             None => (format!("a kernel used {name}, but neither it nor any other result is copied back"), "from"),
         };
-        let to_keep = match region.released == Some(region.created) {
-            true => format!("map({clause}: {item})"),
-            false => format!("map(from: {item}) where it is unmapped"),
-        };
-        let fix = match offset {
-            Some(_) => format!(
-                "{to_keep} if the host needs the result. A work array needs no copy: map(alloc: {item}) or private, \
-                 or firstprivate if the kernel reads the host's values"
+        let fix = match (has_other_result, region.released == Some(region.created)) {
+            (true, _) => format!(
+                "a work array needs no copy: map(alloc: {item}) or private, or firstprivate if the kernel reads the \
+                 host's values. If the host needs the result, copy it back with `from`"
             ),
-            None => format!("{to_keep} if the host needs the result"),
+            (false, true) => format!("map({clause}: {item})"),
+            (false, false) => {
+                format!("map(from: {item}) where it is unmapped, or target update from({item}) before that")
+            }
         };
         (self.draft(Kind::DiscardedResult, region.created, message).about(&subject))
             .note(region.last_kernel, "the last kernel to use it is here")

@@ -49,8 +49,8 @@ struct Tracked {
     pointees: BTreeMap<usize, usize>,
     /// Whether all of it has been copied since the last launch that could reach it.
     is_synchronised: bool,
-    /// Inherited through `fork`, so the parent reports it if it is never released.
-    is_inherited: bool,
+    /// A data construct of this process has made it, so it is this process's to release.
+    must_be_released: bool,
     host_watch: HostWatch,
 }
 
@@ -173,7 +173,7 @@ impl Tracker {
             may_be_unwritten: source != Source::DeclareTarget,
             pointees: BTreeMap::new(),
             is_synchronised: true,
-            is_inherited: false,
+            must_be_released: false,
             host_watch: HostWatch::default(),
         };
         self.live.insert((device, address), tracked);
@@ -197,6 +197,7 @@ impl Tracker {
                     source,
                     at,
                 );
+                self.live.entry((device, reference.address)).and_modify(|new| new.must_be_released = is_data);
             } else if is_data && let Some(tracked) = self.live.get_mut(&(device, reference.address)) {
                 tracked.entered_again.retain(|&known| known != at);
                 tracked.entered_again.drain(..tracked.entered_again.len().saturating_sub(MAX_ENTRIES));
@@ -262,24 +263,36 @@ impl Tracker {
             self.unread.push(region);
         }
         let offset = tracked.first_result(self.runtime, &(0..region.size));
-        offset.map(|offset| Issue::Discarded { region, offset: Some(offset) })
+        offset.map(|offset| Issue::Discarded {
+            region,
+            offset: Some(offset),
+            has_other_result: self.last_download >= region.last_launch,
+        })
     }
 
     pub fn inherit(&mut self) {
-        self.live.values_mut().for_each(|tracked| tracked.is_inherited = true);
+        self.live.values_mut().for_each(|tracked| tracked.must_be_released = false);
         self.unread.clear();
         // The child does not have the threads that ran them.
         self.launches.clear();
     }
 
     pub fn end_program(&mut self) -> Vec<Issue> {
-        let unread = self.unread.drain(..).map(|region| Issue::Discarded { region, offset: None });
-        let left = self.live.values().filter(|t| matches!(t.region.source, Source::Map(_)) && !t.is_inherited);
-        let never_released = |Tracked { region, entered_again, is_synchronised, .. }: &Tracked| {
+        let unread =
+            self.unread.drain(..).map(|region| Issue::Discarded { region, offset: None, has_other_result: false });
+        let left = self.live.values().filter(|t| t.must_be_released);
+        let never_released = |tracked @ Tracked { region, entered_again, is_synchronised, contents, .. }: &Tracked| {
+            let is_unchanged =
+                || contents.is_all_known() && tracked.first_device_change(self.runtime, &(0..region.size)).is_none();
             let mut entries = [&region.created].into_iter().chain(entered_again).filter(|at| !self.exits.contains(at));
             let at = *entries.next().unwrap_or(&region.created);
             let entered_again = entries.next_back().copied();
-            Issue::NeverReleased { region: *region, at, entered_again, may_hold_result: !is_synchronised }
+            Issue::NeverReleased {
+                region: *region,
+                at,
+                entered_again,
+                may_hold_result: !is_synchronised && !is_unchanged(),
+            }
         };
         unread.chain(left.map(never_released)).collect()
     }

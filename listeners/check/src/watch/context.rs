@@ -1,6 +1,7 @@
 //! The registers of a thread that a signal has interrupted.
 
 use super::pages;
+use crate::signals;
 use iced_x86::{Decoder, Instruction, Mnemonic, Register};
 use std::{
     arch::x86_64::__cpuid_count,
@@ -99,17 +100,19 @@ impl Context<'_> {
         )
     }
 
-    /// Makes that call in the thread's place.
+    /// Makes that call in the thread's place, and under its signal mask.
     ///
     /// # Safety
     /// It does the same from a signal handler.
     pub unsafe fn make_system_call(&mut self) {
         let (number, [a, b, c, d, e, f]) = self.system_call();
-        // SAFETY: the program has asked for the call, and `errno` is the thread's own.
+        let own_mask = signals::swap_blocked(self.blocked_signals());
+        // SAFETY: the program has asked for the call.
         self.0.uc_mcontext.gregs[libc::REG_RAX as usize] = match unsafe { libc::syscall(number, a, b, c, d, e, f) } {
             -1 => -i64::from(std::io::Error::last_os_error().raw_os_error().unwrap_or(0)),
             result => result,
         };
+        *signals::bits(&mut self.0.uc_sigmask) = signals::swap_blocked(own_mask);
     }
 
     /// Lets the thread make that call itself.
@@ -117,9 +120,7 @@ impl Context<'_> {
         self.0.uc_mcontext.gregs[libc::REG_RIP as usize] -= SYSTEM_CALL_BYTES;
     }
 
-    /// The first 64 signals that the thread blocks when it goes on, which is all that the system's set has.
-    pub fn blocked_signals(&mut self) -> &mut u64 {
-        // SAFETY: a `sigset_t` begins with those bits.
-        unsafe { &mut *(&raw mut self.0.uc_sigmask).cast() }
+    pub fn blocked_signals(&mut self) -> u64 {
+        *signals::bits(&mut self.0.uc_sigmask)
     }
 }

@@ -1,7 +1,7 @@
 //! Intercepts the main thread's system calls while watched pages are closed to it. A call that was given such a page
 //! would otherwise fail.
 
-use crate::signals::{self, bit};
+use crate::signals::{self, NEEDED, bit};
 use std::{
     mem, ptr,
     sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed},
@@ -13,8 +13,6 @@ const DISPATCH_ON: usize = 1;
 const RESTORER_BYTES: usize = 16;
 /// The program's own handlers also run on it.
 const SIGNAL_STACK_BYTES: usize = 8 << 20;
-/// The signals that must reach the thread whenever the pages are closed.
-pub const NEEDED: u64 = bit(libc::SIGSEGV) | bit(libc::SIGTRAP) | bit(libc::SIGSYS);
 
 /// The system reads it at each call. It has a page to itself, which is never watched.
 #[repr(align(4096))]
@@ -30,12 +28,8 @@ pub fn set_intercepting(is_intercepting: bool) {
 /// Readies this thread and the program's handlers, as they now are. Gives false if the system is older than Linux 5.11,
 /// or the thread blocks a signal that is needed.
 pub fn prepare() -> bool {
-    // SAFETY: all zeros are a valid set, and the call only fills it in.
-    let blocked = unsafe {
-        let mut blocked: libc::sigset_t = mem::zeroed();
-        libc::pthread_sigmask(libc::SIG_BLOCK, ptr::null(), &mut blocked);
-        *(&raw const blocked).cast::<u64>()
-    };
+    let blocked = signals::swap_blocked(u64::MAX);
+    signals::swap_blocked(blocked);
     if blocked & NEEDED != 0 || !ensure_signal_stack() {
         return false;
     }
@@ -73,8 +67,7 @@ fn ensure_signal_stack() -> bool {
 /// A handler may touch a watched page or make a system call, and the system cannot put its frame on such a page.
 fn adapt_handler(signal: i32) {
     let mut action = signals::action(signal);
-    // SAFETY: a `sigset_t` begins with the bits of the first 64 signals.
-    let blocked = unsafe { &mut *(&raw mut action.sa_mask).cast::<u64>() };
+    let blocked = signals::bits(&mut action.sa_mask);
     if action.sa_sigaction > libc::SIG_IGN && (*blocked & NEEDED != 0 || action.sa_flags & libc::SA_ONSTACK == 0) {
         *blocked &= !NEEDED;
         action.sa_flags |= libc::SA_ONSTACK;

@@ -56,12 +56,10 @@ const OPEN: u8 = 1;
 const CLOSED: u8 = 2;
 /// Open for one instruction.
 const STEPPING: u8 = 3;
-/// Open while the C library blocks all signals, as it does to start a thread. A pending `SIGTRAP` ends that.
+/// Open until a `SIGTRAP` comes. One is left pending while the C library blocks all signals to start a thread.
 const SUSPENDED: u8 = 4;
 
 static STATE: AtomicU8 = AtomicU8::new(OFF);
-/// The main thread is closing the pages, and may fault on its stack meanwhile.
-static IS_CLOSING: AtomicBool = AtomicBool::new(false);
 static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
 /// The pages have all been given up, and the tracker has not heard of it.
 static WAS_ENDED: AtomicBool = AtomicBool::new(false);
@@ -157,11 +155,16 @@ pub fn leave_runtime(checker: &Checker) {
         return end();
     }
     IS_LEAVING_RUNTIME.store(true, Relaxed);
-    STATE.store(CLOSED, Relaxed);
-    IS_CLOSING.store(true, Relaxed);
-    pages::set_closed(true);
-    IS_CLOSING.store(false, Relaxed);
-    dispatch::set_intercepting(STATE.load(Relaxed) == CLOSED);
+    if pages::has_key() {
+        STATE.store(CLOSED, Relaxed);
+        dispatch::set_intercepting(true);
+        pages::set_closed(true);
+    } else {
+        // The handler closes them: its stack is not among them, and no handler of the program's interrupts it.
+        STATE.store(SUSPENDED, Relaxed);
+        // SAFETY: `dispatch::prepare` has made the signal `on_signal`'s.
+        unsafe { std::arch::asm!("int3") };
+    }
 }
 
 impl Watch {
@@ -291,7 +294,14 @@ pub unsafe fn on_signal(checker: &Checker, signal: i32, info: &libc::siginfo_t, 
         }
         (libc::SIGTRAP, SUSPENDED) if pages::can_close() => CLOSED,
         (libc::SIGTRAP, SUSPENDED) => OFF,
-        (libc::SIGSYS, _) if info.si_code == SYS_USER_DISPATCH => watch.on_system_call(checker, &mut context),
+        (libc::SIGSYS, CLOSED | STEPPING) if info.si_code == SYS_USER_DISPATCH => {
+            watch.on_system_call(checker, &mut context)
+        }
+        // A handler of the program's has interrupted `enter_runtime`.
+        (libc::SIGSYS, _) if info.si_code == SYS_USER_DISPATCH => {
+            context.repeat_system_call();
+            state
+        }
         _ => {
             if state != OFF {
                 // The program's handler may do anything.
@@ -310,7 +320,7 @@ pub unsafe fn on_signal(checker: &Checker, signal: i32, info: &libc::siginfo_t, 
     context.resume_closed(state == CLOSED);
     if is_main_thread() {
         // The calls that close the pages must not be intercepted.
-        dispatch::set_intercepting(matches!(state, CLOSED | STEPPING) && !IS_CLOSING.load(Relaxed));
+        dispatch::set_intercepting(matches!(state, CLOSED | STEPPING));
     }
     true
 }
@@ -420,22 +430,19 @@ impl Watch {
     fn on_mask(&self, checker: &Checker, how: i32, set: usize, context: &mut Context<'_>) -> u8 {
         let mut bytes = [0; size_of::<u64>()];
         let set = checker.runtime.read_host(set, &mut bytes).then_some(u64::from_ne_bytes(bytes));
-        let is_harmless = set.is_some_and(|set| how == libc::SIG_UNBLOCK || set & dispatch::NEEDED == 0);
+        let is_harmless = set.is_some_and(|set| how == libc::SIG_UNBLOCK || set & signals::NEEDED == 0);
         if !is_harmless && set != Some(u64::MAX) {
             context.repeat_system_call();
             return OFF;
         }
-        // SAFETY: this handler blocks no signal of its own, so the call sees the thread's mask, and the new one is
-        // carried over to the thread. The raised signal is blocked, and is for `on_signal`.
-        unsafe {
-            context.make_system_call();
-            let blocked = context.blocked_signals();
-            libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_BLOCK, 0, &raw mut *blocked, size_of::<u64>());
-            if *blocked & bit(libc::SIGTRAP) == 0 {
-                return CLOSED;
-            }
-            libc::raise(libc::SIGTRAP);
+        // SAFETY: `make_system_call` carries the new mask over to the thread.
+        unsafe { context.make_system_call() };
+        if context.blocked_signals() & bit(libc::SIGTRAP) == 0 {
+            return CLOSED;
         }
+        signals::swap_blocked(u64::MAX);
+        // SAFETY: the signal stays blocked until the thread lets it through, and is then `on_signal`'s.
+        unsafe { libc::raise(libc::SIGTRAP) };
         SUSPENDED
     }
 }

@@ -96,7 +96,7 @@ pub fn set_closed(is_closed: bool) {
             asm!("wrpkru", in("eax") rights, in("ecx") 0, in("edx") 0, options(nostack));
         }
     } else if is_closed || IS_CLOSED.load(Relaxed) {
-        // This loop may fault on its own stack. The handler then runs it whole, and this one goes on afterwards.
+        // While it opens them, this loop may fault on its own stack. The handler then runs it whole.
         IS_CLOSED.store(true, Relaxed);
         for pages in (0..range_count()).map(range) {
             // SAFETY: `add` was given readable and writable pages, and the checker handles the faults on closed ones.
