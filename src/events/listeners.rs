@@ -8,11 +8,12 @@ use crate::base::{
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use omptarget_listener::{self as listener, Callback, Connect, RawLocation, Reply, Runtime, Text};
 use omptarget_support::{message, setting};
-use once_cell::race::OnceBox;
+use once_cell::race::{OnceBool, OnceBox};
 use std::{error::Error, mem::ManuallyDrop, ptr, slice};
 
 /// Each listener's name, and the variable that asks for it.
-const KNOWN: [(&str, &str); 2] = [("check", "LIBOMPTARGET_CHECK"), ("profile", PROFILE)];
+const KNOWN: [(&str, &str); 2] = [("check", CHECK), ("profile", PROFILE)];
+const CHECK: &str = "LIBOMPTARGET_CHECK";
 const PROFILE: &str = "LIBOMPTARGET_PROFILE";
 
 static CONNECTED: OnceBox<Vec<Callback>> = OnceBox::new();
@@ -50,11 +51,12 @@ fn connect(name: &str) -> Result<Option<Callback>, String> {
 
 /// Whether the profiler is on, which counts the waits that run-ahead would remove.
 pub fn counts_waits() -> bool {
-    exist() && is_wanted(PROFILE)
+    CONNECTED.get().is_some() && is_wanted(PROFILE)
 }
 
-pub fn exist() -> bool {
-    CONNECTED.get().is_some()
+pub fn has_checker() -> bool {
+    static ANSWER: OnceBool = OnceBool::new();
+    CONNECTED.get().is_some() && ANSWER.get_or_init(|| is_wanted(CHECK))
 }
 
 pub fn listen(event: &Event<'_>) {

@@ -15,10 +15,6 @@ const _: () = assert!(
         && MapType::MAPPER_SPAN.bits() as u64 == api::Item::MAPPER_SPAN
 );
 
-fn list<T, U>(values: &[T], convert: impl Fn(&T) -> U) -> SmallVec<[U; 16]> {
-    values.iter().map(convert).collect()
-}
-
 fn name(name: Name) -> api::Name {
     api::Name(name.address())
 }
@@ -74,7 +70,10 @@ fn cause(cause: &Cause) -> api::Cause<'_> {
 }
 
 fn with_clauses(items: &[Item], references: &[Reference], then: &dyn Fn(api::Clauses<'_>)) {
-    let (mut api_items, mut api_references) = (list(items, item), list(references, reference));
+    // They are filled in place, since moving them costs more than most constructs' conversion.
+    let (mut api_items, mut api_references) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 16]>::new());
+    items.iter().for_each(|it| api_items.push(item(it)));
+    references.iter().for_each(|it| api_references.push(reference(it)));
     for (index, descriptor) in items.iter().enumerate().filter(|(_, item)| item.kind.contains(MapType::DESCRIPTOR)) {
         // The item before a descriptor is its data, which listeners know as a pointee.
         if let Some(data) = index.checked_sub(1) {
@@ -93,7 +92,7 @@ pub fn with_event(event: &Event<'_>, deliver: &dyn Fn(&api::Event<'_>)) {
         deliver(&api::Event { device, caller: api::Caller { site, routine, is_deferred: caller.nowait }, kind });
     };
     let (unknown, variables, message) = (Caller::default(), OnceCell::new(), OnceCell::new());
-    let keep = |mappings| variables.get_or_init(|| list(mappings, variable))[..].into();
+    let keep = |mappings| variables.get_or_init(|| Vec::from_iter(<[_]>::iter(mappings).map(variable)))[..].into();
     let (device, caller, kind) = match *event {
         Event::DeviceStarted { device, flags, requires } => (device, unknown, Kind::DeviceStarted { flags, requires }),
         Event::ImageLoaded { device, variables, .. } => (device, unknown, Kind::ImageLoaded(keep(variables))),

@@ -14,7 +14,8 @@ use omptarget_listener::{CompilerFault, ConstructKind};
 
 pub fn listen(event: &Event<'_>) {
     let Event::ConstructBegan { device, caller, kind, items } = *event else { return };
-    let Some(table) = device_table::ready(device).filter(|_| events::listeners::exist()).map(|it| it.table()) else {
+    let Some(table) = device_table::ready(device).filter(|_| events::listeners::has_checker()).map(|it| it.table())
+    else {
         return;
     };
     let is_present = |address| table.view().contains(address);

@@ -34,6 +34,11 @@ fn is_in_drivers_range(value: usize) -> bool {
     (1 << 32..1 << 57).contains(&(value as isize).unsigned_abs())
 }
 
+/// A looser test of a word's upper half, which the compiler can vectorise. Most arrays of numbers have no such word.
+fn may_begin_address(upper_half: u32) -> bool {
+    (upper_half != 0) & (upper_half.wrapping_add(1 << 25) < 1 << 26)
+}
+
 fn heap_end() -> usize {
     // SAFETY: with 0, `sbrk` changes nothing.
     unsafe { libc::sbrk(0) as usize }
@@ -66,9 +71,15 @@ impl Addresses for Mover<'_> {
         if copy.size < WORD || check_host_range(copy.host, copy.size).is_err() {
             return;
         }
-        let clusters = [copy.device, heap_end(), libc::sbrk as *const () as usize];
         let first = copy.host.next_multiple_of(WORD);
-        for index in 0..(copy.host + copy.size.min(SEARCHED_BYTES) - first) / WORD {
+        let count = (copy.host + copy.size.min(SEARCHED_BYTES) - first) / WORD;
+        // SAFETY: the words are aligned, and lie in a range that the program has named for a copy.
+        let upper_halves = (0..count).map(|index| (unsafe { (first as *const usize).add(index).read() } >> 32) as u32);
+        if !upper_halves.fold(false, |any, half| any | may_begin_address(half)) {
+            return;
+        }
+        let clusters = [copy.device, heap_end(), libc::sbrk as *const () as usize];
+        for index in 0..count {
             // SAFETY: the word is aligned, and lies in a range that the program has named for a copy.
             let word = unsafe { ptr::read_volatile((first as *const usize).add(index)) };
             if is_in_drivers_range(word) && clusters.iter().any(|near| near.abs_diff(word) < CLUSTER_BYTES) {
