@@ -65,7 +65,7 @@ impl Node {
     }
 
     /// A short node is searched and shifted in one loop, which beats a search and a `memmove`.
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, pair: Pair) {
         let mut at = self.len % WIDTH;
         if at > SHORT {
@@ -82,7 +82,7 @@ impl Node {
     }
 
     /// The key must be there.
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, key: usize) {
         if self.len > SHORT {
             let at = self.place(key);
@@ -114,7 +114,7 @@ pub struct Index {
 
 impl Index {
     /// The pair with the greatest key that is at most `key`.
-    #[inline]
+    #[inline(always)]
     pub fn floor(&self, key: usize) -> Option<Pair> {
         let key = key.min(UNUSED.0 - 1);
         let leaf = if self.height == 0 { self.nodes.first()? } else { &self.nodes[self.leaf_for(key)] };

@@ -127,9 +127,11 @@ impl Device {
     /// Frees the storage of mappings that have ended.
     #[inline]
     pub(crate) fn free(&self, arena: usize, storage: impl Iterator<Item = Storage>) {
-        if !self.tracker.has_nodes() {
-            return self.free_now(arena, storage);
-        }
+        if self.tracker.has_nodes() { self.free_tracked(arena, storage) } else { self.free_now(arena, storage) }
+    }
+
+    #[inline(never)]
+    fn free_tracked(&self, arena: usize, storage: impl Iterator<Item = Storage>) {
         let (hidden, mut exposed) = self.tracker.forget(storage);
         let unguarded = exposed.extract_if(.., |_| !self.driver.can_synchronize_device());
         self.free_now(arena, hidden.into_iter().chain(unguarded));

@@ -42,9 +42,11 @@ impl Plan {
     fn reuse(&mut self, mapping: &mut Mapping, id: Id, item: &Item, index: usize) -> Result<Claim, Stop> {
         (mapping.state, mapping.name) = (State::Ready, item.name);
         (mapping.dynamic_count, mapping.hold_count, mapping.pins) = (0, 0, 0);
-        let claim = self.count(mapping, id, item.kind, index, Flags::CREATED | Flags::STORED | Flags::RECENT);
         self.flags |= Flags::CREATED | Flags::STORED;
-        claim
+        let (number, reference) =
+            self.count(mapping, id, item.kind, index, Flags::CREATED | Flags::STORED | Flags::RECENT)?;
+        // The same range, but now the compiler knows that a copy of the item needs no clipping.
+        Ok((number, Reference { begin: item.begin, end: item.end(), ..reference }))
     }
 }
 
@@ -61,8 +63,8 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// After an error the caller must `undo_claim`.
     #[inline(always)]
     pub fn claim(&mut self, is_launch: bool) -> Result<(), Stop> {
-        for index in 0..self.items.count() {
-            let kind = self.items.kind(index);
+        for index in 0.. {
+            let Some(kind) = self.items.try_kind(index) else { break };
             if kind.intersects(MapType::UNMAPPED | MapType::SPARSE) {
                 match kind.intersects(MapType::PRIVATE | MapType::ENCLOSING | MapType::SPARSE) {
                     true => self.claim_unusual(index, is_launch)?,

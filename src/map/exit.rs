@@ -20,8 +20,9 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// Finds and pins the mappings to release. After an error the caller must `unpin_all`.
     #[inline(always)]
     pub fn locate(&mut self) -> Result<(), Stop> {
-        for index in 0..self.items.count() {
-            if self.items.kind(index).intersects(MapType::UNMAPPED) {
+        for index in 0.. {
+            let Some(kind) = self.items.try_kind(index) else { break };
+            if kind.intersects(MapType::UNMAPPED) {
                 self.items.set_reference(index, 0);
                 continue;
             }
@@ -83,12 +84,12 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
                 _ => pin_and_release(reference, &mut self.view, device_is_idle),
             };
             match released {
-                Ok(Fate::Released) => {}
-                Ok(Fate::Cached) => has_departures = true,
-                Ok(Fate::Unfinished) => (has_departures, is_unfinished) = (true, true),
-                Err(stop) => {
+                Fate::Released => {}
+                Fate::Cached => has_departures = true,
+                Fate::Unfinished => (has_departures, is_unfinished) = (true, true),
+                Fate::Busy | Fate::InUse => {
                     self.take_back_from_cache();
-                    return Err(stop);
+                    return Err(if let Fate::Busy = released { Stop::Busy } else { Stop::InUse });
                 }
             }
         }
@@ -156,17 +157,15 @@ enum Fate {
     Cached,
     /// It is left for `finish`.
     Unfinished,
+    /// These two are `Stop`'s. A `Result` would cost each reference seven instructions.
+    Busy,
+    InUse,
 }
 
 /// `flags` are the reference's.
 #[inline(always)]
-fn release_one(
-    reference: &mut Reference,
-    flags: Flags,
-    view: &mut View<'_>,
-    device_is_idle: bool,
-) -> Result<Fate, Stop> {
-    let mapping = view.try_record(reference.id)?;
+fn release_one(reference: &mut Reference, flags: Flags, view: &mut View<'_>, device_is_idle: bool) -> Fate {
+    let Ok(mapping) = view.try_record(reference.id) else { return Fate::Busy };
     let counts = counts_after(flags, mapping);
     let leaves = counts.0 == 0 && counts.1 == 0;
     if !leaves && !flags.contains(Flags::ALWAYS_FROM) {
@@ -175,22 +174,24 @@ fn release_one(
         if device_is_idle {
             reference.unpin(mapping);
         }
-        return Ok(Fate::Released);
+        return Fate::Released;
     }
     let is_anothers = mapping.state != State::Ready && !flags.contains(Flags::IN_FLIGHT);
     if is_anothers || leaves && mapping.pins > 1 {
-        return Err(Stop::InUse);
+        return Fate::InUse;
     }
     if leaves && mapping.is_ready_for_cache() && !flags.contains(Flags::IN_FLIGHT) {
         mapping.set_cached();
         reference.flags = flags | Flags::LEAVING | Flags::CACHED;
-        return Ok(Fate::Cached);
+        return Fate::Cached;
     }
     if leaves {
         reference.flags |= if mapping.origin == Origin::Unified { Flags::LEAVING_UNIFIED } else { Flags::LEAVING };
-        view.try_hold_range(reference.begin, reference.end)?;
+        if view.try_hold_range(reference.begin, reference.end).is_err() {
+            return Fate::Busy;
+        }
     }
-    Ok(Fate::Unfinished)
+    Fate::Unfinished
 }
 
 fn is_copied_out(&Reference { flags, .. }: &Reference, item: &Item) -> bool {
@@ -198,37 +199,39 @@ fn is_copied_out(&Reference { flags, .. }: &Reference, item: &Item) -> bool {
 }
 
 #[inline(always)]
-fn pin_and_release(reference: &mut Reference, view: &mut View<'_>, device_is_idle: bool) -> Result<Fate, Stop> {
+fn pin_and_release(reference: &mut Reference, view: &mut View<'_>, device_is_idle: bool) -> Fate {
     reference.flags.remove(ENDING);
     if reference.flags.contains(Flags::PRIVATE) {
-        return Ok(Fate::Unfinished);
+        return Fate::Unfinished;
     }
-    match reference.flags.contains(Flags::PINNED) || pin_again(reference, view)? {
-        true => release_one(reference, reference.flags, view, device_is_idle),
-        false => Ok(Fate::Released),
+    if !reference.flags.contains(Flags::PINNED)
+        && let Err(fate) = pin_again(reference, view)
+    {
+        return fate;
     }
+    release_one(reference, reference.flags, view, device_is_idle)
 }
 
-/// A construct that had to wait has let go meanwhile. Gives false if it has no count to lower, or if another construct
+/// A construct that had to wait has let go meanwhile. The reference is `Released` if it has no count to lower, or if another construct
 /// has removed the mapping since.
 #[cold]
-fn pin_again(reference: &mut Reference, view: &mut View<'_>) -> Result<bool, Stop> {
+fn pin_again(reference: &mut Reference, view: &mut View<'_>) -> Result<(), Fate> {
     if !reference.flags.intersects(Flags::COUNTED) {
-        return Ok(false);
+        return Err(Fate::Released);
     }
     // The shard may have shrunk, too.
-    let record = view.held.try_get(reference.id.shard())?.records.get_mut(reference.id.slot());
+    let record = view.held.try_get(reference.id.shard()).or(Err(Fate::Busy))?.records.get_mut(reference.id.slot());
     let is_same = |it: &Mapping| (it.begin, it.end, it.device) == (reference.begin, reference.end, reference.device());
     let Some(mapping) = record.filter(|mapping| is_same(mapping) && mapping.is_live()) else {
         reference.flags = Flags::empty();
-        return Ok(false);
+        return Err(Fate::Released);
     };
     if mapping.state != State::Ready {
-        return Err(Stop::InUse);
+        return Err(Fate::InUse);
     }
     mapping.pins += 1;
     reference.flags |= Flags::PINNED;
-    Ok(true)
+    Ok(())
 }
 
 fn lower_counts(reference: &mut Reference, mapping: &mut Mapping) {
@@ -239,9 +242,8 @@ fn lower_counts(reference: &mut Reference, mapping: &mut Mapping) {
 #[inline(always)]
 fn counts_after(flags: Flags, mapping: &Mapping) -> (u32, u32) {
     let lower = |count: u32, counted: Flags, deleted: Flags| match count {
-        _ if !flags.contains(counted) || count == INFINITE => count,
-        _ if flags.contains(deleted) => 0,
-        _ => count.saturating_sub(1),
+        1..INFINITE if flags.contains(counted) => if flags.contains(deleted) { 0 } else { count - 1 },
+        _ => count,
     };
     (
         lower(mapping.dynamic_count, Flags::DYNAMIC, Flags::DELETE_DYNAMIC),

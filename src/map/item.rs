@@ -113,6 +113,12 @@ pub trait Items {
         self.get(index).kind
     }
 
+    /// `None` past the last item. A loop that ends by this needs no second check of the index.
+    #[inline(always)]
+    fn try_kind(&self, index: usize) -> Option<MapType> {
+        (index < self.count()).then(|| self.kind(index))
+    }
+
     /// For an item that is not `UNMAPPED`. It may lack its name.
     fn get_range(&self, index: usize) -> Item {
         self.get(index)

@@ -73,10 +73,9 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// Copies the contiguous items that have the direction, and that `moves` picks.
     #[inline(always)]
     pub(super) fn copy_items(&mut self, direction: Direction, moves: impl Fn(&Reference, &Item) -> bool) {
-        for index in 0..self.items.count() {
-            if self.items.kind(index) & (direction.map_type() | MapType::UNMAPPED | MapType::STRIDED)
-                == direction.map_type()
-            {
+        for index in 0.. {
+            let Some(kind) = self.items.try_kind(index) else { break };
+            if kind & (direction.map_type() | MapType::UNMAPPED | MapType::STRIDED) == direction.map_type() {
                 let item = self.items.get_range(index);
                 if self.is_moved(&item, direction, &moves) {
                     self.copy_item(direction, &item, index);

@@ -154,6 +154,7 @@ impl<'a, I: Items, M: Memory> Planner<'a, I, M> {
     }
 
     /// A range of size 0 stands for the byte at `begin`.
+    #[inline(always)]
     pub(super) fn find(&mut self, begin: usize, size: usize) -> Result<Found, Busy> {
         if let Some(id) = self.find_in_last(begin, size) {
             return Ok(Found::Within(id));

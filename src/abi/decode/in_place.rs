@@ -96,14 +96,14 @@ impl Items for InPlace<'_> {
     fn get(&self, index: usize) -> Item {
         let raw = RawItem { name: self.name(index), ..self.raw(index) };
         // SAFETY: the item is a compiler's.
-        Item { reference: self.references[index % MOST_IN_PLACE].into(), ..unsafe { raw.with_pointer() } }
+        Item { reference: self.references[index].into(), ..unsafe { raw.with_pointer() } }
     }
 
     #[inline(always)]
     fn get_range(&self, index: usize) -> Item {
         let raw = self.raw(index);
         let item = RawItem { bits: raw.bits & !(ffi::TGT_MAP_LITERAL | ffi::TGT_MAP_ATTACH), ..raw }.plain_item();
-        Item { reference: self.references[index % MOST_IN_PLACE].into(), ..item }
+        Item { reference: self.references[index].into(), ..item }
     }
 
     #[inline(always)]
@@ -114,6 +114,6 @@ impl Items for InPlace<'_> {
     }
 
     fn set_reference(&mut self, index: usize, reference: u32) {
-        self.references[index % MOST_IN_PLACE] = reference as u8;
+        self.references[index] = reference as u8;
     }
 }

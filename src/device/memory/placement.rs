@@ -63,6 +63,7 @@ fn minimal_request_for(begin: usize, size: usize, base: usize) -> Request {
     Request { size, offset: begin & (alignment - 1), alignment, host: begin }
 }
 
+#[inline(always)]
 fn request_among(live_blocks: usize, begin: usize, size: usize, base: usize, layout: Layout) -> Request {
     let is_one_of_many = live_blocks >= MANY_BLOCKS && size < PAGE;
     let request =

@@ -265,7 +265,7 @@ impl<S: Source> Allocator<'_, S> {
         Ok((address + offset, Block(slab << ARENA_BITS | LARGE as u32)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, Storage { device, size, block }: Storage) {
         let arena = (block.0 & ((1 << ARENA_BITS) - 1)) as usize;
         let wasted = self.lock(arena).free_piece(block.0 >> ARENA_BITS, device, size);
