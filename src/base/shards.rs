@@ -44,7 +44,7 @@ impl<T> Shards<T> {
 }
 
 /// One of `places`, a power of two, for a number. Evenly spaced numbers get places far apart.
-#[inline(always)]
+#[inline]
 pub fn spread(number: usize, places: usize) -> usize {
     const GOLDEN_RATIO: u32 = 0x9e37_79b9;
     ((number as u32).wrapping_mul(GOLDEN_RATIO) >> (u32::BITS - places.ilog2())) as usize
@@ -74,7 +74,7 @@ pub struct Held<'a, T> {
 
 impl<T> Held<'_, T> {
     /// Adds a shard to those held, which all stay held.
-    #[inline(always)]
+    #[inline]
     pub fn try_get(&mut self, index: usize) -> Result<&mut T, Busy> {
         let index = index % COUNT;
         if self.mask & (1 << index) == 0 {
@@ -103,7 +103,7 @@ impl<T> Held<'_, T> {
     }
 
     /// A shard, whatever it takes: if it was not held, the others may be let go of.
-    #[inline(always)]
+    #[inline]
     pub fn get(&mut self, index: usize) -> &mut T {
         if self.try_get(index).is_err() {
             self.take_only(1 << (index % COUNT));

@@ -242,7 +242,13 @@ fn lower_counts(reference: &mut Reference, mapping: &mut Mapping) {
 #[inline(always)]
 fn counts_after(flags: Flags, mapping: &Mapping) -> (u32, u32) {
     let lower = |count: u32, counted: Flags, deleted: Flags| match count {
-        1..INFINITE if flags.contains(counted) => if flags.contains(deleted) { 0 } else { count - 1 },
+        _ if (1..INFINITE).contains(&count) && flags.contains(counted) => {
+            if flags.contains(deleted) {
+                0
+            } else {
+                count - 1
+            }
+        }
         _ => count,
     };
     (

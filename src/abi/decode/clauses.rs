@@ -48,19 +48,19 @@ pub struct RawItem {
 }
 
 impl RawClauses {
-    #[inline(always)]
+    #[inline]
     pub fn of(arguments: &ffi::__tgt_kernel_arguments_v1) -> &Self {
         // SAFETY: the type is transparent.
         unsafe { &*ptr::from_ref(arguments).cast() }
     }
 
     /// Compilers mean it to have a sign.
-    #[inline(always)]
+    #[inline]
     pub(super) fn count(&self) -> i32 {
         self.0.count as i32
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_mappers(&self) -> bool {
         !self.0.mappers.is_null()
     }
@@ -72,7 +72,7 @@ impl RawClauses {
 
     /// # Safety
     /// As for `decode`, and there is at least one item.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn is_flangs(&self, site: Site) -> bool {
         // SAFETY: the first name is that of a running construct.
         !self.0.names.is_null() && unsafe { fortran::is_flangs(self.name(0), site) }
@@ -201,7 +201,7 @@ impl RawClauses {
         is_parent.then(|| structs::span(&parent, members)).flatten()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_arrays(&self) -> bool {
         // Four comparisons would become vector loads, which stall on the words that the program has just stored.
         let ffi::__tgt_kernel_arguments_v1 { bases, begins, sizes, types, .. } = self.0;
@@ -210,7 +210,7 @@ impl RawClauses {
 
     /// # Safety
     /// As for `decode`, and `index` is below the count.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn nameless_item(&self, index: usize) -> RawItem {
         // SAFETY: the arrays are a compiler's, and the index is below their count.
         unsafe {
@@ -226,7 +226,7 @@ impl RawClauses {
 
     /// # Safety
     /// As for `nameless_item`.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn item(&self, index: usize) -> RawItem {
         // SAFETY: the index is below the count.
         unsafe { RawItem { name: self.name(index), ..self.nameless_item(index) } }
@@ -234,7 +234,7 @@ impl RawClauses {
 
     /// # Safety
     /// As for `nameless_item`.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn mapper(&self, index: usize) -> Option<Mapper> {
         // SAFETY: the array, if there is one, holds this index.
         if self.has_mappers() { unsafe { *self.0.mappers.add(index) } } else { None }
@@ -242,7 +242,7 @@ impl RawClauses {
 
     /// # Safety
     /// As for `nameless_item`.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn name(&self, index: usize) -> Name {
         // SAFETY: the array, if there is one, holds this index.
         if self.0.names.is_null() { Name::default() } else { unsafe { Name::new(*self.0.names.add(index)) } }
@@ -271,19 +271,19 @@ impl RawItem {
     }
 
     /// Whether it has any of these bits.
-    #[inline(always)]
+    #[inline]
     pub(super) fn has(&self, bits: u64) -> bool {
         self.bits & bits != 0
     }
 
     /// The index of the item that it is a member of.
-    #[inline(always)]
+    #[inline]
     pub(super) fn parent(&self) -> Option<usize> {
         ((self.bits >> ffi::TGT_MAP_MEMBER_OF.trailing_zeros()) as usize).checked_sub(1)
     }
 
     /// Empty if the size is negative.
-    #[inline(always)]
+    #[inline]
     pub(super) fn range(&self) -> Range<usize> {
         self.begin..self.begin.saturating_add(self.size.max(0) as usize)
     }
@@ -293,7 +293,7 @@ impl RawItem {
         Self { base: self.begin, bits: self.bits & !ffi::TGT_MAP_PTR_AND_OBJ, ..*self }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn check_bits(&self) -> Result<()> {
         if self.bits & !KNOWN_BITS == 0 {
             return Ok(());
@@ -303,17 +303,17 @@ impl RawItem {
     }
 
     /// Whether `plain_item` is all that it takes.
-    #[inline(always)]
+    #[inline]
     fn is_simple(&self) -> bool {
         self.bits & !SIMPLE_BITS == 0 && (self.has_valid_range() || self.bits & ffi::TGT_MAP_LITERAL != 0)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn has_valid_range(&self) -> bool {
         self.size >= 0 && self.begin.checked_add(self.size as usize).is_some()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn plain_item(&self) -> Item {
         let mut kind = MapType::from_bits_retain((self.bits & SHARED_BITS) as u32);
         kind.set(MapType::MEMBER, self.bits & ffi::TGT_MAP_MEMBER_OF != 0);
@@ -323,7 +323,7 @@ impl RawItem {
 
     /// # Safety
     /// As for `RawClauses::decode`.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn item(&self) -> Result<Item> {
         self.plain_item().check_range()?;
         // SAFETY: the item is a compiler's.
@@ -334,7 +334,7 @@ impl RawItem {
     ///
     /// # Safety
     /// As for `item`.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn with_pointer(&self) -> Item {
         let mut item = self.plain_item();
         if self.bits & HAS_POINTER == 0 {

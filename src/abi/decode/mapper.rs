@@ -28,7 +28,7 @@ pub struct Expansion<'a> {
 }
 
 /// The specification applies the clause's modifiers to the mapper's clauses; compilers do not pass them on.
-#[inline(always)]
+#[inline]
 pub(super) fn inherit(item: &mut Item, whole: &Item) {
     const INHERITED: MapType = MapType::ALWAYS.union(MapType::CLOSE).union(MapType::HOLD).union(MapType::DELETE);
     item.kind = (item.kind - (MapType::ARGUMENT | MapType::RETURNED)) | (whole.kind & INHERITED);

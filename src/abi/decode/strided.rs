@@ -83,7 +83,7 @@ fn read_section(known: Option<Dialect>, size: u64, record: impl Fn(usize) -> Rec
 
 impl Section {
     /// Folds dimensions that continue each other, so that a copy moves as much as it can.
-    #[inline(always)]
+    #[inline]
     fn simplified(mut self) -> Self {
         self.dimensions.retain(|dimension| dimension.0 != 1);
         while let Some(&(count, _)) = self.dimensions.last().filter(|dimension| dimension.1 == self.element) {
@@ -114,7 +114,7 @@ impl Section {
     }
 
     /// Adds items like `whole` for the elements, the first of which is at `first`.
-    #[inline(always)]
+    #[inline]
     pub fn push_rows(self, first: usize, whole: Item, clauses: &mut Clauses) -> Result<()> {
         let mut section = self.simplified();
         let width = section.element;
@@ -125,7 +125,7 @@ impl Section {
             .filter(|rows| rows.pitch >= width);
         section.dimensions.truncate(section.dimensions.len() - usize::from(rows.is_some()));
         section.for_each_offset(
-            #[inline(always)]
+            #[inline]
             |offset| {
                 let (size, kind) = rows.map_or((width, whole.kind), |rows| {
                     ((rows.count - 1) * rows.pitch + width, whole.kind | MapType::STRIDED)
@@ -138,7 +138,7 @@ impl Section {
     }
 
     /// Calls `each` with the offset of every index of the dimensions that are left.
-    #[inline(always)]
+    #[inline]
     pub fn for_each_offset(&self, mut each: impl FnMut(usize) -> Result<()>) -> Result<()> {
         if self.dimensions.is_empty() {
             return each(0);

@@ -63,7 +63,7 @@ pub(super) unsafe fn is_absent_optional(raws: &[RawItem], pair: &Pair) -> bool {
 }
 
 impl Decoder<'_> {
-    #[inline(always)]
+    #[inline]
     unsafe fn part(&self, raws: &[RawItem], pair: &Pair) -> Result<Part> {
         let raw = &raws[pair.data];
         // SAFETY: the descriptor is the running construct's.
@@ -124,7 +124,7 @@ impl Decoder<'_> {
     }
 
     /// Pushes the item that the descriptor is attached to. `held` spans the members that lie in the data.
-    #[inline(always)]
+    #[inline]
     pub(super) unsafe fn data(
         &mut self,
         raws: &[RawItem],

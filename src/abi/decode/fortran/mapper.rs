@@ -47,7 +47,7 @@ struct Joiner<F> {
 }
 
 impl<F: FnMut(RawItem)> Joiner<F> {
-    #[inline(always)]
+    #[inline]
     fn take(&mut self, raw: RawItem) {
         let is_inside = self.span.start <= raw.begin && raw.range().end <= self.span.end;
         let begins_parent = self.parent.is_none_or(|parent| parent.begin == raw.begin && parent.size >= raw.size);

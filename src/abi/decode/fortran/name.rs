@@ -22,7 +22,7 @@ pub fn forget_names() {
 ///
 /// # Safety
 /// The name is null, or that of a running construct.
-#[inline(always)]
+#[inline]
 pub unsafe fn is_flangs(name: Name, site: Site) -> bool {
     let slot = &JUDGED[name.address() / 16 % JUDGED.len()];
     match slot.load(Ordering::Relaxed).wrapping_sub(name.address() << 1) {
