@@ -68,7 +68,11 @@ impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
 
     #[inline(always)]
     pub fn update(&mut self) -> Outcome {
-        self.until_planned(Self::unpin_all, |planner| planner.locate_for_update())?;
+        self.until_planned(
+            Self::unpin_all,
+            #[inline(always)]
+            |planner| planner.locate_for_update(),
+        )?;
         self.0.update(Direction::ToDevice);
         self.0.update(Direction::ToHost);
         let mut moved = Ok(());

@@ -114,13 +114,14 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
 
     /// Finds and pins what `target update` moves, so that an error comes before any copy. After an error the caller
     /// must `unpin_all`.
-    #[inline]
+    #[inline(always)]
     pub fn locate_for_update(&mut self) -> Result<(), Stop> {
         let mut turn = 0;
-        for index in 0..self.items.count() {
-            let item = self.items.get(index);
-            turn += usize::from(item.kind.contains(MapType::STRIDED));
-            let reference = if item.kind.intersects(MapType::UNMAPPED) {
+        for index in 0.. {
+            let Some(kind) = self.items.try_kind(index) else { break };
+            let item = self.items.get_range(index);
+            turn += usize::from(kind.contains(MapType::STRIDED));
+            let reference = if kind.intersects(MapType::UNMAPPED) {
                 0
             } else if item.kind.contains(MapType::STRIDED)
                 && matches!(self.find(item.begin, item.size)?, Found::Partly(_))
@@ -134,11 +135,11 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn locate_range(&mut self, item: &Item, index: usize) -> Result<u32, Stop> {
         match self.find_item(item)? {
             Some((id, _)) => self.pin(id, index),
-            None => self.rules.allow_absent(item, true).map(|()| 0),
+            None => self.rules.allow_absent(&Item { name: self.items.name(index), ..*item }, true).map(|()| 0),
         }
     }
 

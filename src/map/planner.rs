@@ -183,6 +183,7 @@ impl<'a, I: Items, M: Memory> Planner<'a, I, M> {
     }
 
     /// Pins a mapping without counting it. Gives the reference's index.
+    #[inline(always)]
     pub(super) fn pin(&mut self, id: Id, item: usize) -> Result<u32, Stop> {
         Ok(self.plan.pin(self.view.try_record(id)?, id, item, Flags::empty())?.0)
     }
