@@ -12,7 +12,7 @@ use omptarget_listener::Wait;
 use std::ptr;
 
 /// A struct shows its first pointers within this many bytes, and so does an array of structs or pointers.
-const SEARCHED_BYTES: usize = 4 << 10;
+const SEARCHED_BYTES: usize = 32 << 10;
 /// A process's addresses lie in a few clusters, each much smaller than this.
 const CLUSTER_BYTES: usize = 1 << 42;
 /// Where a program that is not position-independent is loaded. Its heap follows it.
