@@ -76,6 +76,11 @@ CASE(arrays_of_variable_length) {
 #define DECLARE(x) volatile int seed##x = ++next; int value##x = seed##x, array##x[1] = {++next};
 #define USE(x) ordered &= value##x == ++seen, ordered &= array##x[0]++ == ++seen;
 #define VERIFY(x) EXPECT(array##x[0], next += 2);
+#ifdef __AMDGPU__ // for which Clang 19 cannot compile the builtin
+#define STACK_MISALIGNMENT 0
+#else
+#define STACK_MISALIGNMENT (uintptr_t)__builtin_frame_address(0) % 16
+#endif
 
 // Mapped arrays and values in turn. Odd and even counts differ in how the stack is aligned.
 CASE(any_number_of_arguments) {
@@ -92,13 +97,13 @@ CASE(any_number_of_arguments) {
   int a = next, b = 2, c = 3, d = 4, e = 5;
   uintptr_t stack[4] = {0};
 #pragma omp target map(tofrom : stack[0:1])
-  stack[0] = (uintptr_t)__builtin_frame_address(0) % 16 + a + b + c;
+  stack[0] = STACK_MISALIGNMENT + a + b + c;
 #pragma omp target map(tofrom : stack[1:1])
-  stack[1] = (uintptr_t)__builtin_frame_address(0) % 16 + a + b + c + d;
+  stack[1] = STACK_MISALIGNMENT + a + b + c + d;
 #pragma omp target map(tofrom : stack[2:1])
-  stack[2] = (uintptr_t)__builtin_frame_address(0) % 16 + a + b + c + d + e;
+  stack[2] = STACK_MISALIGNMENT + a + b + c + d + e;
 #pragma omp target map(tofrom : stack[3:1]) map(to : unchanged)
-  stack[3] = (uintptr_t)__builtin_frame_address(0) % 16 + a + b + c + d + e + unchanged++;
+  stack[3] = STACK_MISALIGNMENT + a + b + c + d + e + unchanged++;
   CHECK(stack[0] == a + 5u && stack[1] == a + 9u && stack[2] == a + 14u && stack[3] == a + 14u && !unchanged);
 }
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tools import ROOT
-from tools.amdgpu.toolchain import ROCR_5, ROCR_6, ROCRS, Rocr, build_for_gpu
+from tools.amdgpu.toolchain import ROCR_5, ROCR_6, ROCR_UNSTABLE, ROCRS, Rocr, build_for_gpu
 from tools.gpu.borrowed import REFERENCE
 from tools.gpu.platform import Proxied
 from tools.harness import runner
 from tools.harness.programs import Case, Program
 from tools.harness.runner import Build, Platform, Result
-from tools.installers.toolchain import SYSTEM_RELEASE, Toolchain
+from tools.installers.toolchain import IN_UNSTABLE, SYSTEM_RELEASE, Toolchain
 
 OWN_TESTS = ROOT / "plugins/amdgpu/test-c"
 
@@ -50,7 +50,7 @@ class StandIn(Proxied):
 
 class Newer(StandIn):
     name = "amdgpu-rocr-6"
-    rocr = ROCR_6
+    rocr = ROCR_UNSTABLE if IN_UNSTABLE else ROCR_6
 
 
 class Differential(Newer):
@@ -66,6 +66,8 @@ class Differential(Newer):
 
 
 def platforms(runtime: Path) -> list[Platform]:
+    if IN_UNSTABLE:
+        return [Newer(runtime)]
     if ROCR_6 not in ROCRS:
         print("Without micromamba there is no ROCr 6, so its tests and the comparison with LLVM are left out.")
         return [StandIn(runtime)]

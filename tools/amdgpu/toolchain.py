@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tools.gpu.borrowed import REFERENCE, borrowed_runtime
 from tools.harness.compiler import Compiler
+from tools.installers import unstable
 from tools.installers.packages import CACHE, apt_install, apt_unpack, conda_install
 from tools.installers.toolchain import IN_UNSTABLE, SYSTEM_RELEASE, Toolchain, is_fortran
 
@@ -26,6 +27,8 @@ ROCR_5 = Rocr(5, DEBIAN / "usr/lib/x86_64-linux-gnu", DEBIAN / "usr/include")
 # Only this one knows gfx942, APUs and code objects of version 6, and has all the calls that LLVM's runtime needs.
 ROCR_6 = Rocr(6, CONDA / "lib", CONDA / "include")
 ROCRS = [ROCR_5, ROCR_6] if shutil.which("micromamba") else [ROCR_5]
+# Debian unstable has a later one of release 6, to go with its compilers.
+ROCR_UNSTABLE = Rocr(6, unstable.ROCR / "usr/lib/x86_64-linux-gnu", ROCR_6.include)
 SUPPORT = Path(__file__).resolve().parent / "support"
 # An MI250X's, unless a program's flags name another.
 PROCESSOR = "gfx90a"
@@ -52,8 +55,8 @@ def device_flags(compiler: Compiler, toolchain: Toolchain, source: Path, flags: 
     targets = named or [f"--offload-arch={PROCESSOR}"]
     # By the macro, a test program leaves out the cases that no GPU can compile.
     common = ["-nogpulib", *([] if is_fortran(source) else ["-DFOR_GPU"]), *([] if named else targets)]
-    # Debian's ROCr refuses the version that later releases emit.
-    if toolchain != REFERENCE and not any(flag.startswith("-mcode-object-version") for flag in flags):
+    # Debian 12's ROCr refuses the version that later releases emit.
+    if toolchain.version == SYSTEM_RELEASE and not any(flag.startswith("-mcode-object-version") for flag in flags):
         common.append("-mcode-object-version=5")
     return common + runtime_flags(compiler, toolchain, targets)
 

@@ -14,6 +14,8 @@ from tools.installers.packages import CACHE, SUDO, apt_install, as_root
 from tools.installers.toolchain import UNSTABLE_RELEASES
 
 TREE = CACHE / "unstable"
+# Within the tree. ROCr is unpacked here, so that only the tests that ask for it find it.
+ROCR = Path("/opt/rocr")
 # Arguments: the tree, USER:GROUP, the folders to share, `--` and the command. The mounts end with the namespace.
 ENTER = """tree=$1 user=$2; shift 2
 while [ "$1" != -- ]; do mkdir -p "$tree$1"; mount --rbind "$1" "$tree$1"; shift; done; shift
@@ -30,7 +32,7 @@ def is_installed(package: str) -> bool:
 
 
 def install() -> None:
-    installed = ["python3", "libc6-dev", "libomp5", "libze1", "spirv-tools"]
+    installed = ["python3", "libc6-dev", "libomp5", "libze1", "spirv-tools", "libdrm-amdgpu1", "libelf1t64", "libnuma1"]
     unpacked = []  # those of two releases conflict
     for release in UNSTABLE_RELEASES:
         installed += [f"{name}-{release}" for name in ("clang", "clang-tools", "flang", "lld", "llvm")]
@@ -50,6 +52,7 @@ def install() -> None:
         apt-get install -qqy --no-install-recommends {" ".join(installed)}
         cd /var/tmp
         for package in {" ".join(unpacked)}; do apt-get download -qq $package; dpkg -x ${{package}}_*.deb /; done
+        apt-get download -qq libhsa-runtime64-1 && dpkg -x libhsa-runtime64-1_*.deb {ROCR}
         touch /complete"""
     setting = output_of("apt-config", "dump", "Acquire::Check-Valid-Until")
     as_root("chroot", str(TREE), "sh", "-ec", script, "sh", setting)

@@ -37,37 +37,55 @@ static void wrap(Result (*&slot)(Arguments...), const char *function) {
   };
 }
 
-static decltype(&hsa_amd_memory_pool_allocate) allocate;
+// ROCr's own functions.
+static CoreApiTable core;
+static AmdExtTable extensions;
+
+// While it lives, this thread may touch the GPUs' memory.
+struct Exposure {
+  Exposure() { lock(), expose_vram(true), unlock(); }
+  ~Exposure() { lock(), expose_vram(false), unlock(); }
+};
 
 static hsa_status_t allocate_poisoned(hsa_amd_memory_pool_t pool, size_t size, uint32_t flags, void **block) {
-  hsa_status_t status = allocate(pool, size, flags, block);
-  if (status != HSA_STATUS_SUCCESS) return status;
-  lock();
-  expose_vram(true);
-  poison(*block, size);
-  expose_vram(false);
-  unlock();
+  hsa_status_t status = extensions.hsa_amd_memory_pool_allocate_fn(pool, size, flags, block);
+  if (status == HSA_STATUS_SUCCESS) Exposure(), poison(*block, size);
   return status;
 }
 
-static decltype(&hsa_signal_wait_scacquire) wait;
-
-// A wait that times out and is repeated counts once.
-static hsa_signal_value_t wait_counted(hsa_signal_t signal, hsa_signal_condition_t condition, hsa_signal_value_t value,
-                                       uint64_t ticks, hsa_wait_state_t state) {
-  hsa_signal_value_t found = (Waiting(signal), wait(signal, condition, value, ticks, state));
-  if (found != 0) enter(state == HSA_WAIT_STATE_ACTIVE ? "unfinished spin" : "unfinished sleep");
-  if (found == 0) enter("finished wait");
-  return found;
+static hsa_status_t notice_by_symbol(hsa_executable_t, hsa_executable_symbol_t symbol, void *) {
+  uint64_t address = 0;
+  // It is a kernel's descriptor too.
+  core.hsa_executable_symbol_get_info_fn(symbol, HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS, &address);
+  lock();
+  bool is_in_image = is_vram(address);
+  if (is_in_image) notice_image(address);
+  unlock();
+  return is_in_image ? HSA_STATUS_INFO_BREAK : HSA_STATUS_SUCCESS;
 }
 
-static decltype(&hsa_signal_load_scacquire) load;
+// From release 6.4 on, the CPU writes a small code object to the GPU's memory.
+static hsa_status_t freeze_and_notice(hsa_executable_t executable, const char *options) {
+  Exposure exposure;
+  hsa_status_t status = core.hsa_executable_freeze_fn(executable, options);
+  if (status == HSA_STATUS_SUCCESS) core.hsa_executable_iterate_symbols_fn(executable, notice_by_symbol, nullptr);
+  return status;
+}
+
+// A wait that times out and is repeated counts as finished once.
+static hsa_signal_value_t wait_counted(hsa_signal_t signal, hsa_signal_condition_t condition, hsa_signal_value_t value,
+                                       uint64_t ticks, hsa_wait_state_t state) {
+  Waiting waiting(signal);
+  hsa_signal_value_t found = core.hsa_signal_wait_scacquire_fn(signal, condition, value, ticks, state);
+  enter(found == 0 ? "finished wait" : state == HSA_WAIT_STATE_ACTIVE ? "unfinished spin" : "unfinished sleep");
+  return found;
+}
 
 // A thread that keeps reading one signal is waiting for it.
 static hsa_signal_value_t load_watched(hsa_signal_t signal) {
   static thread_local uint64_t last, repeats;
   repeats = signal.handle == last ? repeats + 1 : 0, last = signal.handle;
-  hsa_signal_value_t value = load(signal);
+  hsa_signal_value_t value = core.hsa_signal_load_scacquire_fn(signal);
   if (value > 0 && repeats > 3) repeats = 0, hurry();
   return value;
 }
@@ -76,11 +94,10 @@ static hsa_signal_value_t load_watched(hsa_signal_t signal) {
 #define WRAP_WAITING(table, name) wrap<__LINE__, true>(api->table->name##_fn, #name)
 
 extern "C" EXPORTED bool OnLoad(HsaApiTable *api, uint64_t, uint64_t, const char *const *) {
-  allocate = api->amd_ext_->hsa_amd_memory_pool_allocate_fn;
+  core = *api->core_, extensions = *api->amd_ext_;
   api->amd_ext_->hsa_amd_memory_pool_allocate_fn = allocate_poisoned;
-  wait = api->core_->hsa_signal_wait_scacquire_fn;
+  api->core_->hsa_executable_freeze_fn = freeze_and_notice;
   api->core_->hsa_signal_wait_scacquire_fn = wait_counted;
-  load = api->core_->hsa_signal_load_scacquire_fn;
   api->core_->hsa_signal_load_scacquire_fn = load_watched;
   WRAP(core_, hsa_signal_create);
   WRAP(core_, hsa_signal_wait_scacquire);

@@ -88,7 +88,5 @@ void run_blit(const struct dispatch *dispatch) {
     return;
   }
   REQUIRE(dispatch->packet.grid_size_x == 256u * compute_units(), "the packet's kernel is in no loaded image");
-  size_t size = words[(words[0] - words[1]) % 4 ? 4 : 8] - words[0];
-  copy(gpu, words[1], words[0], size);
-  if (is_vram(words[1]) && !is_vram(words[0])) notice_image(gpu, (char *)words[1], size);
+  copy(gpu, words[1], words[0], words[(words[0] - words[1]) % 4 ? 4 : 8] - words[0]);
 }

@@ -122,12 +122,12 @@ static const void *segment(const struct image *image, uint32_t type) {
   violation("the code object has no segment of type %u", type);
 }
 
-void notice_image(int gpu, char *start, size_t size) {
-  const Elf64_Ehdr *header = (const Elf64_Ehdr *)start;
-  if (size < sizeof *header || memcmp(start, ELFMAG, SELFMAG) != 0 || header->e_machine != EM_AMDGPU) return;
-  forget_images((uintptr_t)start, size);
+void notice_image(uint64_t address) {
+  char *start = (char *)(address & -PAGE);
+  while (memcmp(start, ELFMAG, SELFMAG) != 0) start -= PAGE;
+  forget_images((uintptr_t)start, address - (uintptr_t)start);
   struct image *image = zeroed(sizeof *image);
-  *image = (struct image){.next = images, .gpu = gpu, .start = start};
+  *image = (struct image){.next = images, .gpu = owner_of(address), .start = start};
   read_globals(image, segment(image, PT_DYNAMIC));
   read_kernels(image, segment(image, PT_NOTE));
   images = image;

@@ -99,7 +99,8 @@ void expose_vram(bool exposed) {
 
 bool is_vram_exposed(void) { return exposures > 0; }
 bool is_allocated(uint64_t address) { return block_at(address); }
-bool is_vram(uint64_t address) { return block_at(address) && block_at(address)->gpu >= 0; }
+int owner_of(uint64_t address) { return block_at(address) ? block_at(address)->gpu : -1; }
+bool is_vram(uint64_t address) { return owner_of(address) >= 0; }
 
 void *reach(int gpu, uint64_t address, size_t size, const char *what) {
   struct block *block = block_at(address);

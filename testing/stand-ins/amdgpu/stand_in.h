@@ -49,6 +49,8 @@ size_t free_bytes(int gpu);
 /* The host can touch a GPU's memory only between expose_vram(true) and expose_vram(false). */
 void expose_vram(bool exposed);
 bool is_vram_exposed(void);
+/* The GPU whose memory it is, or -1. */
+int owner_of(uint64_t address);
 bool is_vram(uint64_t address);
 bool is_allocated(uint64_t address);
 /* The host's address of a range, which the GPU must reach. */
@@ -161,8 +163,8 @@ struct image {
   bool is_constructed, is_destructed, has_checked_environment;
 };
 
-/* Takes note of a code object, if that is what ROCr has just copied here. */
-void notice_image(int gpu, char *start, size_t size);
+/* Takes note of a code object that ROCr has just loaded, by the address of any of its symbols. */
+void notice_image(uint64_t address);
 void forget_images(uint64_t start, size_t size);
 struct kernel *kernel_at(uint64_t object);
 struct kernel *kernel_named(const struct image *image, const char *name);
