@@ -1,6 +1,9 @@
 //! An image's calls of the host.
 
-use crate::code_object::KernelMetadata;
+use crate::{
+    code_object::{self, KernelMetadata},
+    references,
+};
 use omptarget_gpu::rpc;
 use omptarget_sdk::{Error, Result};
 
@@ -22,6 +25,18 @@ pub(crate) fn check(symbols: &[&[u8]], kernels: &[KernelMetadata]) -> Result<()>
             one.name, one.wavefront, other.name, other.wavefront
         ))),
         _ => Ok(()),
+    }
+}
+
+/// Tells whether a kernel of the image may call the host.
+pub(crate) fn by_kernel<'a>(image: &'a [u8], symbols: &[&[u8]]) -> impl Fn(&KernelMetadata) -> bool + 'a {
+    let has_client = rpc::has_client(symbols);
+    // A call through a pointer gives a kernel a dynamic stack, which the metadata tells from version 5 on.
+    let callers =
+        (has_client && code_object::version(image) >= 5).then(|| references::reaching_client(image)).flatten();
+    move |kernel| {
+        has_client
+            && (kernel.has_dynamic_stack || callers.as_ref().is_none_or(|names| names.contains(kernel.name.as_bytes())))
     }
 }
 

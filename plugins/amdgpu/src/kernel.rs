@@ -172,7 +172,6 @@ pub struct Kernel {
     pub(crate) function: Function,
     /// It shares a reduction buffer with its image's other kernels.
     pub(crate) exclusive: bool,
-    /// Its image has an RPC client. Nothing tells which kernels use that.
     pub(crate) calls_host: bool,
 }
 

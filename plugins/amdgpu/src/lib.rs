@@ -15,6 +15,7 @@ mod kernel;
 mod memory;
 mod module;
 mod packet_queue;
+mod references;
 mod signal;
 mod stream;
 mod target_id;

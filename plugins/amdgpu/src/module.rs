@@ -8,9 +8,7 @@ use crate::{
     hsa::*,
     kernel::{Function, Kernel},
 };
-use omptarget_gpu::{
-    Driver, Geometry, Global, Module as _, Queues, StartedImage, Symbols, process, rpc, words::damaged,
-};
+use omptarget_gpu::{Driver, Geometry, Global, Module as _, Queues, StartedImage, Symbols, process, words::damaged};
 use omptarget_sdk::{Entry, Error, Image, Launch, MemoryKind, Result};
 use std::{
     collections::HashMap,
@@ -182,7 +180,7 @@ impl Loaded<'_> {
         metadata: &MetadataByName<'_>,
     ) -> Result<HashMap<CString, Arc<Kernel>>> {
         let exclusive = omptarget_gpu::Kernel::share_reduction_buffer(symbols.names());
-        let (calls_host, mut kernels) = (rpc::has_client(symbols.names()), HashMap::new());
+        let (calls_host, mut kernels) = (host_calls::by_kernel(image.bytes, symbols.names()), HashMap::new());
         for entry in image.entries().filter(Entry::is_kernel) {
             let Some(function) = self.function(metadata, entry.name)? else { continue };
             let description =
@@ -190,6 +188,7 @@ impl Loaded<'_> {
                     Some(stored) => Ok(Some(stored.to_vec())),
                     None => self.value(name),
                 })?;
+            let calls_host = calls_host(metadata[entry.name.to_bytes()]);
             kernels.insert(entry.name.into(), Arc::new(Kernel { description, function, exclusive, calls_host }));
         }
         Ok(kernels)

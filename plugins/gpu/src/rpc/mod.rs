@@ -27,7 +27,7 @@ const FIELD_BYTES: [usize; 2] = [40, 48];
 
 pub const CLIENT: &CStr = c"__llvm_rpc_client";
 /// LLVM 19 names only this.
-const CLIENT_POINTER: &CStr = c"__llvm_libc_rpc_client";
+pub const CLIENT_POINTER: &CStr = c"__llvm_libc_rpc_client";
 
 /// Whether an image with these symbols may call the host.
 pub fn has_client(symbols: &[&[u8]]) -> bool {
