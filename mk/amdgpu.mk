@@ -20,11 +20,25 @@ $(BUILD)/test/amdgpu/stand_in_%.so: $(wildcard testing/stand-ins/amdgpu/* testin
 
 AMDGPU_TESTS = $(PYTHON) -m tools.amdgpu.tests --runtime $(LIB)
 
-.PHONY: setup-amdgpu check-amdgpu
+.PHONY: setup-amdgpu check-amdgpu amdgpu-bundle check-amdgpu-bundle
 setup-amdgpu:
 	$(PYTHON) -m tools.amdgpu.toolchain
 
+# Clang 19 cannot compile the RPC tests for AMD GPUs.
+AMDGPU_NEEDS_22 = plugins/gpu/test-c/rpc*.c plugins/gpu/test-c/images/launches.cpp plugins/amdgpu/test-c/profile.c \
+  $(addprefix plugins/amdgpu/test-c/stand-in/,extern_variables.c launches.cpp printing_*.c version_6.c)
+
 check-amdgpu: all $(AMDGPU_STAND_INS)
 	$(PYTHON) -m tools.amdgpu.header
-	$(AMDGPU_TESTS) --platform 'amdgpu$$' test-c
+	$(AMDGPU_TESTS) --platform 'amdgpu$$|run-ahead' test-c
 	$(AMDGPU_TESTS) plugins/amdgpu/test-c plugins/gpu/test-c/transfers.c plugins/gpu/test-c/images
+	$(AMDGPU_TESTS) --platform 'amdgpu$$' test-c/fortran --releases 22
+	$(AMDGPU_TESTS) $(AMDGPU_NEEDS_22) --releases 22
+
+# The processor of the GPU that is to run the bundle.
+AMDGPU ?= gfx942
+check-amdgpu-bundle: GPU_BUNDLE_FLAGS = --try
+amdgpu-bundle check-amdgpu-bundle: $(AMDGPU_STAND_INS)
+	$(PYTHON) -m tools.installers.toolchain --apt xz-utils
+	$(MAKE) all
+	$(PYTHON) -m tools.gpu.bundle $(LIB) --gpu '$(AMDGPU)' $(GPU_BUNDLE_FLAGS)

@@ -50,9 +50,9 @@ def runtime_flags(compiler: Compiler, toolchain: Toolchain, targets: Sequence[st
     return ["-Xoffload-linker", str(runtime), "-lomptarget"]
 
 
-def device_flags(compiler: Compiler, toolchain: Toolchain, source: Path, flags: Sequence[str]) -> list[str]:
+def device_flags(compiler: Compiler, toolchain: Toolchain, source: Path, flags: Sequence[str], processor: str) -> list[str]:
     named = [flag for flag in flags if flag.startswith("--offload-arch=")]
-    targets = named or [f"--offload-arch={PROCESSOR}"]
+    targets = named or [f"--offload-arch={processor}"]
     # By the macro, a test program leaves out the cases that no GPU can compile.
     common = ["-nogpulib", *([] if is_fortran(source) else ["-DFOR_GPU"]), *([] if named else targets)]
     # Debian 12's ROCr refuses the version that later releases emit.
@@ -62,10 +62,16 @@ def device_flags(compiler: Compiler, toolchain: Toolchain, source: Path, flags: 
 
 
 def build_for_gpu(
-    compiler: Compiler, toolchain: Toolchain, source: Path, name: str, flags: Sequence[str], runtime: Path
+    compiler: Compiler,
+    toolchain: Toolchain,
+    source: Path,
+    name: str,
+    flags: Sequence[str],
+    runtime: Path,
+    processor: str = PROCESSOR,
 ) -> Path:
     """Builds an executable or library for AMD GPUs. Raises BuildError."""
-    own = device_flags(compiler, toolchain, source, flags)
+    own = device_flags(compiler, toolchain, source, flags, processor)
     command = toolchain.command(source, *flags, *own, targets=None, runtime=runtime)
     return compiler.build(command, source, name, toolchain.search_path)
 

@@ -94,7 +94,8 @@ unsafe extern "C" fn on_system_event(event: *const hsa_amd_event_t, _: *mut c_vo
 pub(crate) extern "C" fn on_queue_error(status: hsa_status_t, _: *mut hsa_queue_t, _: *mut c_void) {
     let advice = match status {
         HSA_STATUS_ERROR_EXCEPTION => {
-            "A kernel trapped: look for a failed assert, or a malloc beyond LIBOMPTARGET_HEAP_SIZE. "
+            "A kernel trapped: look for a failed assert, or a malloc beyond LIBOMPTARGET_HEAP_SIZE (from LLVM 22 on, \
+             beyond 1 MiB). "
         }
         HSA_STATUS_ERROR_MEMORY_APERTURE_VIOLATION => {
             "Look for a wild pointer, or a stack above LIBOMPTARGET_STACK_SIZE. "

@@ -7,12 +7,16 @@ mod bindings {
 
 pub(crate) use bindings::*;
 use omptarget_gpu::{process, words};
-use omptarget_sdk::{Error, Result};
+use omptarget_sdk::{Error, Result, support::setting};
 use once_cell::sync::OnceCell;
 use std::{
     ffi::{CStr, c_void},
-    fmt, ptr,
+    fmt,
+    path::Path,
+    ptr,
 };
+
+const LIBRARY: &str = "libhsa-runtime64.so.1";
 
 static ROCR: OnceCell<Rocr> = OnceCell::new();
 
@@ -66,11 +70,26 @@ pub(crate) fn rocr() -> &'static Rocr {
     ROCR.get().expect("discovery opens ROCr before any other call")
 }
 
+/// ROCm's packages do not always put their folder on the loader's path.
+fn open() -> Result<Rocr> {
+    let folder = Path::new(&setting::text("ROCM_PATH").unwrap_or("/opt/rocm".into())).join("lib");
+    // SAFETY: the library of this name is ROCr, whose functions are as the header declares them.
+    let open = |path: &Path| unsafe { Rocr::new(path) };
+    let installed = folder.join(LIBRARY);
+    open(LIBRARY.as_ref()).or_else(|error| if installed.exists() { open(&installed) } else { Err(error) }).map_err(
+        |error| {
+            let cause = words::cannot_open("ROCm's HSA runtime", &error);
+            Error::new(format_args!(
+                "{cause}. It is looked for on the loader's path, then in {} (ROCM_PATH)",
+                folder.display()
+            ))
+        },
+    )
+}
+
 /// Opens and starts ROCr. It is never shut down, since exit handlers and HIP may still use it.
 pub(crate) fn start() -> Result<()> {
-    // SAFETY: the library of this name is ROCr, whose functions are as the header declares them.
-    let opened = ROCR.get_or_try_init(|| unsafe { Rocr::new("libhsa-runtime64.so.1") });
-    opened.map_err(|error| words::cannot_open("ROCm's HSA runtime", &error))?;
+    ROCR.get_or_try_init(open)?;
     // SAFETY: the call takes no argument.
     unsafe { call!(hsa_init()) }.map_err(|failure| {
         Error::new(format_args!("{failure}. It needs the amdgpu driver, and leave to open /dev/kfd and /dev/dri"))

@@ -149,7 +149,7 @@ static void start_device_runtime(const struct kernel *kernel, const struct runti
   const struct global *heap = find_global(image, "__omp_rtl_device_memory_pool", "");
   if (!image->has_checked_environment) {
     if (environment) check_device_environment(environment->address, environment->size, require_on_device);
-    if (heap) require_on_device(*(void **)heap->address, 1, "the heap");
+    if (heap && setting("HEAP", 1)) require_on_device(*(void **)heap->address, 1, "the heap");
   }
   image->has_checked_environment = true;
   check_launch_environment(launch, require_on_device);

@@ -101,10 +101,14 @@ CASE(fills_of_every_alignment) {
 // STDERR: OMPX_APU_MAPS="perhaps" is not valid
 CASE(zero_copy_on_request) { EXPECT(maps_in_place(), atoi(getenv("IN_PLACE"))); }
 
+// RELEASES: 19 22
+// ENV: LD_LIBRARY_PATH={runtime}:{llvm} ROCM_PATH={rocr}/..
+CASE(rocr_6_is_found_through_rocm_path) { offload(); }
+
 // ENV: OMP_TARGET_OFFLOAD=default
 // RUN: ROCR_VISIBLE_DEVICES=7
 // RUN: AMDGPU_STAND_IN_NO_DRIVER=1
-// RUN: LD_LIBRARY_PATH={runtime}:{llvm}
+// RUN: LD_LIBRARY_PATH={runtime}:{llvm} ROCM_PATH=/nowhere
 // STDERR: ...
 // PASSES-ON-HOST:
 CASE(without_a_gpu_regions_run_on_the_host) {

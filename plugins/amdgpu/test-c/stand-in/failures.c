@@ -23,8 +23,8 @@ CASE(overrun) {
 // STDERR: ...
 // RUN: AMDGPU_STAND_IN_NO_DRIVER=1
 // STDERR: hsa_init failed && /dev/kfd
-// RUN: LD_LIBRARY_PATH={runtime}:{llvm}
-// STDERR: ROCm's HSA runtime cannot be && libhsa-runtime64.so.1
+// RUN: LD_LIBRARY_PATH={runtime}:{llvm} ROCM_PATH=/nowhere
+// STDERR: ROCm's HSA runtime cannot be && libhsa-runtime64.so.1 && then in /nowhere/lib \(ROCM_PATH\)
 // RUN: AMDGPU_STAND_IN_ARCHITECTURE=90008
 // STDERR: has code for gfx90a, but the GPU \(Stand-in GPU\) is gfx908\S*: build it with --offload-arch=gfx908
 // RUN: AMDGPU_STAND_IN_FAIL=hsa_executable_load:0x1010
