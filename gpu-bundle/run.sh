@@ -1,6 +1,6 @@
 #!/bin/bash
-# Runs the benchmark and the tests on this machine's NVIDIA GPU, and writes a report. It needs the driver, and of the
-# system only bash, coreutils, tar, grep and awk.
+# Runs the benchmark and the tests on this machine's GPU, and writes a report. It needs NVIDIA's driver or ROCm, and of
+# the system only bash, coreutils, tar, grep and awk.
 set -u
 
 usage() {
@@ -66,16 +66,23 @@ command_for() {
   fi
 }
 
+built_for=$(<"$bundle/architecture")
+if [[ $built_for == gfx* ]]; then
+  export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${ROCM_PATH:-/opt/rocm}/lib
+  # ROCr needs the machine's C++ library, which may be newer than the bundle's.
+  [[ $oldest_libc == "$(<"$bundle/system/version")" ]] && rm "$work"/common/lib{stdc++.so.6,gcc_s.so.1}
+fi
+
 while read -r name; do ln -s libomptarget.so "$work/lib/$name"; done <"$work/lib/names"
 command_for lib
 facts=$("${command[@]}" "$work/raw" describe 2>&1) || give_up "the driver does not start: $facts"
 { read -r driver && read -r version && read -r gpus && read -r gpu && read -r architecture; } <<<"$facts"
 # LLVM opens the name without a version.
-ln -s "$(realpath "$driver")" "$work/llvm-22/libcuda.so"
+ln -s "$(realpath "$driver")" "$work/llvm-22/$(basename "$driver" .1)"
 
-say "# omptarget-rs on $gpu" "" "$gpus GPU(s), $architecture, a driver for CUDA $version, $(nproc) cores, $(uname -sr)." \
+say "# omptarget-rs on $gpu" "" "$gpus GPU(s), $architecture, $version, $(nproc) cores, $(uname -sr)." \
   "Bundle: $(<"$bundle/version")."
-[[ $architecture == sm_90 ]] || give_up "the programs are built for sm_90."
+[[ $architecture == "$built_for" ]] || give_up "the programs are built for $built_for."
 
 # Without persistence mode, each program would otherwise wake the GPU anew.
 exec 3> >(limit=$((seconds + 60)) && command_for lib && "${command[@]}" "$work/raw" hold)
@@ -127,17 +134,17 @@ for entry in launch:20000 roundtrip:5000 startup:1 resident:20000 bulk:4 halo:10
   ours=$(measure lib overhead-22 "$workload" "$count")
   llvm=$(measure llvm-22 overhead-22 "$workload" "$count")
   older=$(measure lib overhead-19 "$workload" "$count")
-  [[ $workload =~ ^(startup|launch|roundtrip|bulk)$ ]] && raw=$(measure lib raw "$workload" "$count" "$work/raw.cubin")
+  [[ $workload =~ ^(startup|launch|roundtrip|bulk)$ ]] && raw=$(measure lib raw "$workload" "$count" "$work/raw.image")
   add_row "$workload"
   case $workload in
     launch)
       over_raw=$(ratio "$ours" "$raw")
-      time_run_ahead "$(measure lib raw launch-async $((5 * count)) "$work/raw.cubin")"
+      time_run_ahead "$(measure lib raw launch-async $((5 * count)) "$work/raw.image")"
       ahead_over_raw=$(ratio "$ours" "$raw") ahead_over_llvm=$(ratio "$llvm" "$ours")
       ;;
     resident) time_run_ahead - ;;
     roundtrip) over_llvm=$(ratio "$llvm" "$ours") ;;
-    bulk) say "| bulk, pinned | - | - | - | - | $(microseconds "$(measure lib raw bulk-pinned "$count" "$work/raw.cubin")") |" ;;
+    bulk) say "| bulk, pinned | - | - | - | - | $(microseconds "$(measure lib raw bulk-pinned "$count" "$work/raw.image")") |" ;;
   esac
 done
 say "" "- An empty launch takes $over_raw times the raw driver's. The goal, at most 1.1: $(verdict "$over_raw" '<= 1.1')." \

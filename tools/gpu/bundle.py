@@ -1,4 +1,4 @@
-"""Builds a folder that runs the tests and the benchmark on a machine with only an sm_90 GPU and its driver."""
+"""Builds a folder that runs the tests and the benchmark on a machine with only a GPU and its driver."""
 
 import argparse
 import hashlib
@@ -14,16 +14,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tools import ROOT
-from tools.cuda.tests import OWN_TESTS, StandIn
-from tools.cuda.toolchain import CUDA
 from tools.gpu.borrowed import REFERENCE
+from tools.gpu.vendors import SOURCES, Amd, Nvidia, Vendor
 from tools.harness import programs, runner
 from tools.harness.programs import ANY_LINES, Case, Program
 from tools.harness.runner import Build
 from tools.installers.packages import CACHE
 from tools.installers.toolchain import SYSTEM_RELEASE, Toolchain
 
-SOURCES = ROOT / "gpu-bundle"
 LIMIT_BYTES = 60 << 20
 PEER = Toolchain(SYSTEM_RELEASE)
 # It offloads from ELF destructors, when the driver may be gone. The report says what happened, without counting it.
@@ -67,8 +65,8 @@ def add_system(folder: Path) -> None:
     (folder / "version").write_text(output_of("getconf", "GNU_LIBC_VERSION"))
 
 
-def add_runtime(folder: Path, runtime: Path) -> None:
-    copy_into(folder, {name: runtime / name for name in ("libomptarget.so", "libomptarget.rtl.cuda.so")})
+def add_runtime(folder: Path, runtime: Path, plugin: str) -> None:
+    copy_into(folder, {name: runtime / name for name in ("libomptarget.so", f"libomptarget.rtl.{plugin}.so")})
     output_of("strip", *folder.iterdir())
     (folder / "names").write_text("".join(f"{link.name}\n" for link in sorted(runtime.glob("libomptarget.so.*"))))
 
@@ -91,33 +89,31 @@ def peer_archive() -> Path:
     return archive
 
 
-def add_benchmark(folder: Path, platform: StandIn) -> None:
+def add_benchmark(folder: Path, vendor: Vendor) -> None:
     # The stand-in takes the first proxy that fits, and only the peer's loads on both runtimes.
     for toolchain in PEER, REFERENCE:
-        built = platform.compile(toolchain, ROOT / "bench/overhead.c", "overhead", ["-O2", "-pthread"])
+        built = vendor.platform.compile(toolchain, ROOT / "bench/overhead.c", "overhead", ["-O2", "-pthread"])
         shutil.copy(built, folder / f"overhead-{toolchain.version}")
-    driver = platform.driver_folder / "libcuda.so.1"
-    includes = ["-Iffi", "-Itesting/stand-ins/cuda"]
-    output_of("cc", "-O2", "-Wall", "-Werror", *includes, SOURCES / "raw.c", driver, "-o", folder / "raw")
-    output_of(CUDA / "bin/ptxas", "-arch", "sm_90", SOURCES / "raw.ptx", "-o", folder / "raw.cubin")
+    vendor.add_baseline(folder)
 
 
-def suits_hardware(platform: StandIn, program: Program, case: Case) -> bool:
+def suits_hardware(vendor: Vendor, program: Program, case: Case) -> bool:
     """It needs nothing of the stand-in, nor of this machine."""
-    steers_stand_in = any(name.startswith("CUDA_STAND_IN_") for name in case.env)
+    steers_stand_in = any(name.startswith(vendor.prefix) for name in case.env)
     return (
-        platform.applies(program, case)
+        vendor.platform.applies(program, case)
         and REFERENCE.version in case.releases
-        and (program.source.parent == OWN_TESTS / "portable" or not steers_stand_in)
+        and (program.source.parent == vendor.tests[0] or not steers_stand_in)
         and not case.command
         and not any("{" in value for value in case.env.values())
     )
 
 
-def shell_lines(build: Build, cases: Iterable[Case], home: str) -> Iterator[str]:
+def shell_lines(vendor: Vendor, build: Build, cases: Iterable[Case], home: str) -> Iterator[str]:
     """Calls of run.sh's `test_case`."""
     for case in cases:
         env = {"OMP_WAIT_POLICY": "passive", "TEST_LIBRARY": f"./{home}/library.so"} | case.env
+        env |= vendor.unified_memory if "unified" in case.needs else {}
         title = " ".join(filter(None, [str(build.program.source.relative_to(ROOT)), case.name, case.label]))
         arrays = {
             "settings": [f"{name}={value}" for name, value in env.items()],
@@ -131,32 +127,33 @@ def shell_lines(build: Build, cases: Iterable[Case], home: str) -> Iterator[str]
         yield "test_case"
 
 
-def add_tests(folder: Path, platform: StandIn) -> None:
+def add_tests(folder: Path, vendor: Vendor) -> None:
     def add(program: Program) -> list[str]:
-        cases = [case for case in program.cases if suits_hardware(platform, program, case)]
+        cases = [case for case in program.cases if suits_hardware(vendor, program, case)]
         if not cases:
             return []
-        build = next(runner.builds(platform, program, REFERENCE, [REFERENCE.version]))
+        build = next(runner.builds(vendor.platform, program, REFERENCE, [REFERENCE.version]))
         home = f"tests/{program.source.parent.name}-{program.source.stem}"
         copy_into(folder / home, {file.name: file for file in (build.executable, build.library) if file})
-        return list(shell_lines(build, cases, home))
+        return list(shell_lines(vendor, build, cases, home))
 
     # Those that say most about the plugin come first, in case time runs out.
-    found = programs.find([OWN_TESTS / "portable", OWN_TESTS / "images", runner.TESTS])
+    found = programs.find([*vendor.tests, ROOT / "plugins/gpu/test-c/images", runner.TESTS])
     with ThreadPoolExecutor(2) as pool:
         (folder / "cases.sh").write_text("".join(f"{line}\n" for lines in pool.map(add, found) for line in lines))
 
 
-def build_bundle(bundle: Path, platform: StandIn) -> None:
+def build_bundle(bundle: Path, vendor: Vendor) -> None:
     shutil.rmtree(bundle, ignore_errors=True)
     copy_into(bundle, {"run.sh": SOURCES / "run.sh", "LICENSE": ROOT / "LICENSE"})
     described = subprocess.run(["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, check=False)
     (bundle / "version").write_bytes(described.stdout or b"unknown\n")
+    (bundle / "architecture").write_text(vendor.architecture)
     add_system(bundle / "system")
-    add_runtime(bundle / "lib", platform.runtime)
+    add_runtime(bundle / "lib", vendor.platform.runtime, vendor.plugin)
     with tempfile.TemporaryDirectory() as scratch:
-        add_benchmark(Path(scratch), platform)
-        add_tests(Path(scratch), platform)
+        add_benchmark(Path(scratch), vendor)
+        add_tests(Path(scratch), vendor)
         pack(Path(scratch), bundle / "programs.tar.xz")
     shutil.copy(peer_archive(), bundle / "llvm-22.tar.xz")
     size = sum(file.stat().st_size for file in bundle.rglob("*"))
@@ -165,14 +162,9 @@ def build_bundle(bundle: Path, platform: StandIn) -> None:
     print(f"{bundle} has {size / (1 << 20):.1f} MiB. Copy it to the GPU's machine and run: bash {bundle.name}/run.sh")
 
 
-def try_over_stand_in(bundle: Path, platform: StandIn) -> int:
-    """Managed memory fails, since the default run must do without it."""
-    env = os.environ | {
-        "LD_LIBRARY_PATH": str(platform.driver_folder),
-        "CUDA_STAND_IN_PROXIES": ":".join(map(str, platform.proxies.values())),
-        "CUDA_STAND_IN_FAIL": "cuMemAllocManaged:801",
-    }
-    report = platform.driver_folder.parent / "report.md"
+def try_over_stand_in(bundle: Path, vendor: Vendor) -> int:
+    env = os.environ | vendor.stand_in()
+    report = bundle.parent / f"test/{vendor.plugin}/report.md"
     command = ["bash", str(bundle / "run.sh"), "--quick", "--jobs", "2", str(report)]
     return subprocess.run(command, env=env, check=False).returncode
 
@@ -181,11 +173,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runtime", type=Path, help="the folder of libomptarget.so; the bundle goes beside it")
     parser.add_argument("--try", dest="trial", action="store_true", help="then run it over the stand-in driver")
+    parser.add_argument("--gpu", default="sm_90", help="sm_90, or an AMD processor such as gfx90a or gfx942")
     options = parser.parse_args()
-    platform = StandIn(options.runtime.resolve())
-    bundle = platform.runtime.parent / "gpu-bundle"
-    build_bundle(bundle, platform)
-    return try_over_stand_in(bundle, platform) if options.trial else 0
+    runtime, gpu = options.runtime.resolve(), options.gpu.strip().lower()
+    if gpu != "sm_90" and not (REFERENCE.lib / f"libomptarget-amdgpu-{gpu}.bc").exists():
+        parser.error(f"{gpu} is neither sm_90 nor an AMD processor for which LLVM {REFERENCE.version} has a runtime")
+    vendor = Nvidia(runtime) if gpu == "sm_90" else Amd(runtime, gpu)
+    bundle = runtime.parent / "gpu-bundle"
+    build_bundle(bundle, vendor)
+    return try_over_stand_in(bundle, vendor) if options.trial else 0
 
 
 if __name__ == "__main__":
