@@ -10,6 +10,10 @@
 // The stand-in's twin touches the page after the array's.
 // ENV: HSA_DISABLE_FRAGMENT_ALLOCATOR=1
 // EXIT: abort
+// RUN: LIBOMPTARGET_RUN_AHEAD=1
+// STDERR: touched the page at 0x\w+000, && kernels in flight: __omp_offloading_\w+_overrun_l\d+ && {here}
+// STDERR: failure of work that the program has not waited for
+// RUN: LIBOMPTARGET_RUN_AHEAD=0
 // STDERR: __omp_offloading_\w+_overrun_l\d+ && {here} && \bpressure\b && touched the page at 0x\w+000, && an index past
 // STDERR: {fatal}
 CASE(overrun) {
