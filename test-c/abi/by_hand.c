@@ -118,6 +118,8 @@ CASE(a_cpu_refuses_a_kernel_language_launch) {
 }
 
 // NEEDS: mock
+// RUN: LIBOMPTARGET_RUN_AHEAD=0
+// RUN: LIBOMPTARGET_RUN_AHEAD=all
 CASE(a_kernel_language_launch) {
   __tgt_dim3 grid, block;
   size_t shared;
@@ -132,10 +134,11 @@ CASE(a_kernel_language_launch) {
     long amount;
   } values = {ROUTINE(omp_get_mapped_ptr)(&x, DEVICE), 30};
   __tgt_packed_arguments packed = {sizeof values, &values, (void *[]){&values.target, &values.amount}};
+  add(&x, 100);
   EXPECT(RUNTIME(llvmLaunchKernel)(KERNEL, (__tgt_dim3){1, 1, 1}, (__tgt_dim3){1, 1, 1}, &packed, 0, NULL), 0);
-  EXPECT(x, 1);
+  CHECK(x == 1 && *values.target == 131);
   __tgt_target_data_end(-1, X(TGT_MAP_FROM));
-  EXPECT(x, 31);
+  EXPECT(x, 131);
 }
 
 static void count_call(omp_interop_t object, void *calls) { ++*(int *)calls; }

@@ -6,6 +6,7 @@
 #include "cases.h"
 #include "mock.h"
 #include <pthread.h>
+#include <semaphore.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -137,6 +138,13 @@ CASE(kernels_on_memory_that_the_host_reaches_wait) {
   }
 }
 
+// ENV: MOCK_SEES_HOST=1
+CASE(a_device_that_sees_the_host_may_follow_any_pointer) {
+  int *a = zeroed_ints(N);
+  increment_at(a);
+  EXPECT(a[0], 1);
+}
+
 // ENV: MOCK_ZERO_COPY=1
 CASE(kernels_on_zero_copy_memory_wait) {
   int *a = resident();
@@ -183,12 +191,13 @@ CASE(work_on_a_block_of_the_programs_waits) {
 }
 
 CASE(a_new_block_has_no_queued_work) {
-  int *a = resident();
-  increment(a);
-#pragma omp target exit data map(delete : a[0:N])
-  int *block = memset(omp_target_alloc(N * sizeof(int), 0), 0, N * sizeof(int));
+  enum { LARGE = 1 << 18 };
+  int *a = zeroed_ints(LARGE);
+#pragma omp target teams distribute map(alloc : a[0:LARGE])
+  for (int i = 0; i < LARGE; i++) a[i] = 1;
+  int *block = memset(omp_target_alloc(LARGE * sizeof(int), 0), 0, LARGE * sizeof(int));
   fetched(resident());
-  EXPECT(block[0], 0);
+  EXPECT(block[LARGE / 2], 0);
 }
 
 typedef struct {
@@ -208,20 +217,33 @@ static Holder *attached_to(int *a) {
   return holder;
 }
 
-CASE(a_held_address_is_followed_through_attached_pointers) {
-  int *early = resident(), *late = zeroed_ints(N), *inner = zeroed_ints(N), *address = address_of(early);
-  Holder *holders[] = {attached_to(early), attached_to(late), attached_to(inner)};
-#if __clang_major__ < 22 // It attaches a pointer only if one side is new.
-  increment_through(holders[0]);
+CASE(a_struct_that_leads_to_a_held_address_is_waited_for) {
+  int *early = resident(), *late = zeroed_ints(N), *address = address_of(early);
+  Holder first = {early}, *second = attached_to(late);
+#pragma omp target enter data map(to : first, first.values[0:N])
+  increment_through(&first);
   EXPECT(address[0], 1);
-#endif
-  EXPECT(GROWTH(waits(), increment_through(holders[1])), 0);
+  EXPECT(GROWTH(waits(), increment_through(second)), 0);
   address = address_of(late);
-  increment_through(holders[1]);
+  increment_through(second);
   EXPECT(address[0], 2);
-  address = ((Holder *)ROUTINE(omp_get_mapped_ptr)(holders[2], 0))->values;
-  increment(inner);
-  EXPECT(address[0], 1);
+}
+
+CASE(what_a_held_struct_leads_to_is_held) {
+  int *early = zeroed_ints(N), *late = zeroed_ints(N), *third = zeroed_ints(N);
+  Holder *address = ROUTINE(omp_get_mapped_ptr)(attached_to(early), 0), second = {late}, associated = {third};
+  increment(early);
+  EXPECT(address->values[0], 1);
+#pragma omp target enter data map(to : second)
+  address = ROUTINE(omp_get_mapped_ptr)(&second, 0);
+#pragma omp target enter data map(to : second.values[0:N])
+  increment(late);
+  EXPECT(address->values[0], 1);
+  address = omp_target_alloc(sizeof(Holder), 0);
+  omp_target_associate_ptr(&associated, address, sizeof(Holder), 0, 0);
+#pragma omp target enter data map(to : associated.values[0:N])
+  increment(third);
+  EXPECT(address->values[0], 1);
 }
 
 CASE(a_pinned_original_does_not_make_its_copy_visible) {
@@ -253,6 +275,13 @@ CASE(an_address_that_a_kernel_stores_is_followed) {
   int *address = address_of(a);
   increment_through(&by_serial);
   EXPECT(address[0], 1);
+  Holder *on_host = (Holder *)pinned();
+  int *b = resident();
+#pragma omp target is_device_ptr(on_host) map(tofrom : b[0:N])
+  on_host->values = b;
+  b[0] = 5;
+#pragma omp target update to(b[0:N])
+  EXPECT(on_host->values[0], 5);
 }
 
 CASE(an_address_that_a_kernel_sends_back_is_held) {
@@ -283,6 +312,27 @@ CASE(with_all_work_on_blocks_is_queued_too) {
   increment_at(two);
   omp_target_memcpy(two, two, 2 * sizeof(int), sizeof(int), 0, 0, 0);
   EXPECT(two[1], 107);
+}
+
+// ENV: LIBOMPTARGET_RUN_AHEAD=all
+CASE(with_all_a_block_may_lead_to_pinned_memory) {
+  Holder holder = {pinned()}, *block = omp_target_alloc(sizeof holder, 0);
+  omp_target_memcpy(block, &holder, sizeof holder, 0, 0, 0, HOST);
+#pragma omp target teams distribute is_device_ptr(block)
+  for (int i = 0; i < N; i++) block->values[i]++;
+  EXPECT(holder.values[0], 1);
+}
+
+// ENV: LIBOMPTARGET_RUN_AHEAD=all
+CASE(with_all_use_device_ptr_synchronises) {
+  int *a = resident(), *b = zeroed_ints(N), *block = memset(omp_target_alloc(N * sizeof(int), 0), 0, N * sizeof(int));
+  omp_target_associate_ptr(b, block, N * sizeof(int), 0, 0);
+  for (int round = 1; round <= 2; round++) {
+    EXPECT(GROWTH(waits(), increment(a)), 0);
+    EXPECT(address_of(a)[0], round);
+    increment(b);
+    EXPECT(address_of(b)[0], round);
+  }
 }
 
 // ENV: LIBOMPTARGET_RUN_AHEAD=all
@@ -372,6 +422,31 @@ CASE(threads_take_the_queue_from_each_other) {
   for (int i = 0; i < 4; i++) pthread_join(threads[i], NULL);
 }
 
+static sem_t is_waiting, may_go_on;
+
+static void block_first_wait(const char *call) {
+  static bool has_blocked;
+  if (strcmp(call, "synchronize") == 0 && !__atomic_exchange_n(&has_blocked, true, __ATOMIC_RELAXED))
+    sem_post(&is_waiting), sem_wait(&may_go_on);
+}
+
+static void *fetch(void *a) { return fetched(a), NULL; }
+
+// RUN: KERNELS=0
+// RUN: KERNELS=1
+CASE(work_follows_a_queue_that_another_thread_has_taken) {
+  int *a = resident(), *other = resident(), kernels = atoi(getenv("KERNELS"));
+  increment(a);
+  sem_init(&is_waiting, 0, 0), sem_init(&may_go_on, 0, 0);
+  MOCK(set_hook)(block_first_wait);
+  pthread_t thread;
+  pthread_create(&thread, NULL, fetch, other);
+  sem_wait(&is_waiting);
+  if (kernels) increment(a);
+  EXPECT(fetched(a), 1 + kernels);
+  sem_post(&may_go_on), pthread_join(thread, NULL);
+}
+
 static int *watched;
 
 static void expect_finished(void) {
@@ -417,6 +492,16 @@ CASE(a_late_fault_names_the_kernels_in_flight) {
 // STDERR: kernels in flight: .*fail_late
 // STDERR: fatal error 1: failure of work
 CASE(a_late_fault_is_reported_at_exit) { fail_late(resident()); }
+
+// EXIT: abort
+// STDERR: kernels in flight: .*fail_late
+// STDERR: fatal error 1: failure of work
+CASE(a_late_fault_is_reported_when_a_block_is_freed) {
+  void *block = omp_target_alloc(1 << 20, 0);
+  fail_late(resident());
+  omp_target_free(block, 0);
+  _exit(0);
+}
 
 // EXIT: abort
 // STDERR: omp_target_memcpy: .* kernels in flight: .*fail_late

@@ -64,6 +64,16 @@ class OwnTests(Mock):
         return super().expand(text.replace("{mocks}", str(self.folder.parent)), toolchain)
 
 
+class RunningAhead(Mock):
+    """With run-ahead. It also has the programs whose libraries share variables."""
+
+    features = Mock.features | {"loader"}
+
+    def applies(self, program: Program, case: Case) -> bool:
+        shares_variables = program.source.stem in ("shared_variables", "extern_variables")
+        return case.needs <= self.features if shares_variables else super().applies(program, case)
+
+
 class Reduced(Mock):
     """The mock without some symbols, or without the pool. It leaves out unified memory and the large cases."""
 
@@ -151,8 +161,8 @@ def platforms(runtime: Path) -> list[Platform]:
         Mock(runtime, "deferred"),
         Mock(runtime, "staging", MOCK_STAGING_BYTES="64K", MOCK_PEERS="0"),
         Mock(runtime, "pinned", MOCK_STAGING_BYTES="16K", MOCK_PINNED_COPIES="1", MOCK_PEERS="0"),
-        Mock(runtime, "run-ahead", LIBOMPTARGET_RUN_AHEAD="1", MOCK_PINNED_COPIES="1", **like_a_gpu),
-        Mock(runtime, "run-ahead-all", LIBOMPTARGET_RUN_AHEAD="all", **like_a_gpu),
+        RunningAhead(runtime, "run-ahead", LIBOMPTARGET_RUN_AHEAD="1", MOCK_PINNED_COPIES="1", **like_a_gpu),
+        RunningAhead(runtime, "run-ahead-all", LIBOMPTARGET_RUN_AHEAD="all", **like_a_gpu),
         Reduced(runtime, "exact", MOCK_EXACT_BLOCKS="1"),
         Reduced(runtime, "llvm-14", "llvm-14"),
         Reduced(runtime, "required-only", "required-only"),

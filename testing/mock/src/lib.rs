@@ -44,6 +44,7 @@ impl Plugin for Mock {
             staging_bytes: setting::bytes("MOCK_STAGING_BYTES")?.unwrap_or(0),
             flags: flag("MOCK_EXACT_BLOCKS", ffi::TGT_DEVICE_EXACT_BLOCKS)?
                 | flag("MOCK_CPU", ffi::TGT_DEVICE_CPU)?
+                | flag("MOCK_SEES_HOST", ffi::TGT_DEVICE_SEES_HOST)?
                 | flag("MOCK_PINNED_COPIES", ffi::TGT_DEVICE_PINNED_COPIES)?
                 | flag("MOCK_ZERO_COPY", ffi::TGT_DEVICE_ZERO_COPY | ffi::TGT_DEVICE_SEES_HOST)?,
             peers: setting::switch("MOCK_PEERS")?.unwrap_or(true),
