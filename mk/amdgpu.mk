@@ -31,7 +31,7 @@ AMDGPU_NEEDS_22 = plugins/gpu/test-c/rpc*.c plugins/gpu/test-c/images/launches.c
 check-amdgpu: all $(AMDGPU_STAND_INS)
 	$(PYTHON) -m tools.amdgpu.header
 	$(AMDGPU_TESTS) --platform 'amdgpu$$|run-ahead' test-c
-	$(AMDGPU_TESTS) plugins/amdgpu/test-c plugins/gpu/test-c/transfers.c plugins/gpu/test-c/images
+	$(AMDGPU_TESTS) plugins/amdgpu/test-c $(addprefix plugins/gpu/test-c/,bitcode.c transfers.c images)
 	$(AMDGPU_TESTS) --platform 'amdgpu$$' test-c/fortran --releases 22
 	$(AMDGPU_TESTS) $(AMDGPU_NEEDS_22) --releases 22
 

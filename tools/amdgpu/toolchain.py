@@ -55,10 +55,11 @@ def device_flags(compiler: Compiler, toolchain: Toolchain, source: Path, flags: 
     targets = named or [f"--offload-arch={processor}"]
     # By the macro, a test program leaves out the cases that no GPU can compile.
     common = ["-nogpulib", *([] if is_fortran(source) else ["-DFOR_GPU"]), *([] if named else targets)]
+    versions = [flag for flag in flags if flag.startswith("-mcode-object-version")]
     # Debian 12's ROCr refuses the version that later releases emit.
-    if toolchain.version == SYSTEM_RELEASE and not any(flag.startswith("-mcode-object-version") for flag in flags):
+    if toolchain.version == SYSTEM_RELEASE and not versions:
         common.append("-mcode-object-version=5")
-    return common + runtime_flags(compiler, toolchain, targets)
+    return common + runtime_flags(compiler, toolchain, [*targets, *versions])
 
 
 def build_for_gpu(

@@ -2,7 +2,7 @@
 // FLAGS: -fopenmp-target-jit
 // RELEASES: 19
 // EXIT: abort
-// STDERR: only LLVM bitcode && --offload-arch=sm_90 and without -fopenmp-target-jit
+// STDERR: only LLVM bitcode && --offload-arch=(sm_90|gfx90a) and without -fopenmp-target-jit
 // STDERR: ...
 int main(void) {
   int value = 0;
