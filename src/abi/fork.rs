@@ -1,9 +1,9 @@
 //! `fork`.
 //!
-//! The forking thread first finishes what run-ahead has left queued, and waits until no other thread is opening a plugin, starting a device, or loading an image
-//! (`base::fork`). Then it takes every lock of the core, so the child finds each structure whole. The child forgets the
-//! constructs that other threads were in. It keeps the devices whose state is the process's memory, and refuses the
-//! rest.
+//! The forking thread first finishes what run-ahead has left queued. It waits until no other thread is opening a plugin,
+//! starting a device, or loading an image (`base::fork`). Then it takes every lock of the core, so the child finds each
+//! structure whole. The child forgets the constructs that other threads were in. It keeps the devices whose state is the
+//! process's memory, and refuses the rest.
 //!
 //! If the wait times out, the child loads an unfinished image again. After an unfinished start it starts no device.
 
@@ -14,6 +14,7 @@ use crate::{
     events::{self, Event},
     exec,
 };
+use omptarget_support::objects;
 use std::{any::Any, cell::Cell, mem::ManuallyDrop};
 
 pub fn watch() {
@@ -34,6 +35,7 @@ extern "C" fn lock_all() {
     guards.extend(devices.iter().map(|device| device.freeze()));
     guards.extend(devices.iter().map(|device| device.freeze_pools()));
     guards.push(Box::new((registry::freeze(), exec::freeze_workspaces(), exec::interop::freeze(), ompt::freeze())));
+    guards.push(Box::new(objects::freeze()));
     GUARDS.set(ManuallyDrop::new(guards));
 }
 

@@ -1,6 +1,6 @@
 //! The executable and the libraries that the process has loaded.
 
-use crate::page;
+use crate::{lock::Backoff, page};
 use std::{
     env,
     ffi::{CStr, CString, OsStr, c_int, c_void},
@@ -9,6 +9,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::PathBuf,
     slice,
+    sync::atomic::{AtomicUsize, Ordering},
 };
 
 /// A loaded object. It borrows the loader's records.
@@ -55,6 +56,31 @@ impl Object<'_> {
     }
 }
 
+/// The calls of `find_map` in progress in this library, or `FROZEN`.
+static SEARCHES: AtomicUsize = AtomicUsize::new(0);
+const FROZEN: usize = usize::MAX;
+
+fn change_searches(change: fn(usize) -> Option<usize>) {
+    let mut backoff = Backoff::default();
+    while SEARCHES.fetch_update(Ordering::AcqRel, Ordering::Acquire, change).is_err() {
+        backoff.pause();
+    }
+}
+
+pub struct Frozen(());
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        SEARCHES.store(0, Ordering::Release);
+    }
+}
+
+/// Keeps this library's other threads out of `find_map`, for `fork`. glibc does not reset that lock in a child.
+pub fn freeze() -> Frozen {
+    change_searches(|count| (count == 0).then_some(FROZEN));
+    Frozen(())
+}
+
 /// The first answer that `visit` gives, in the order of loading. `visit` runs under the loader's lock, so it must not
 /// open or close a library.
 pub fn find_map<T>(mut visit: impl FnMut(&Object<'_>) -> Option<T>) -> Option<T> {
@@ -72,8 +98,10 @@ pub fn find_map<T>(mut visit: impl FnMut(&Object<'_>) -> Option<T>) -> Option<T>
         position += 1;
         answer.is_some()
     };
+    change_searches(|count| count.checked_add(1));
     // SAFETY: `step` outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(take_step), (&raw mut step).cast()) };
+    SEARCHES.fetch_sub(1, Ordering::Release);
     answer
 }
 

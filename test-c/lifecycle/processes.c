@@ -104,4 +104,33 @@ CASE(fork_while_other_threads_offload) {
   start_busy_threads();
   for (int i = 0; i < 30 && !failures; i++) EXPECT(status_of_child(offload), 0);
 }
+
+static int start_other_devices(void) {
+  int wrong = 0;
+  for (int device = omp_get_num_devices() - 1; device > 0; device--) {
+#pragma omp target map(wrong) device(device)
+    wrong += omp_is_initial_device();
+  }
+  return wrong;
+}
+
+static void *start_devices_in_thread(void *unused) { return EXPECT(start_other_devices(), 0), unused; }
+
+// Each start and the first count of the devices happen once in a process, so each attempt has its own.
+static int fork_during_starts(void) {
+  pthread_t thread;
+  int wrong = offload();
+  pthread_create(&thread, NULL, start_devices_in_thread, NULL);
+  for (int i = 0; i < 4; i++) {
+    if (fork() == 0) alarm(10), _exit(start_other_devices());
+  }
+  for (int status; wait(&status) > 0;) wrong |= status != 0;
+  pthread_join(thread, NULL);
+  return wrong || failures;
+}
+
+// NEEDS: fork devices
+CASE(fork_while_another_thread_starts_devices) {
+  for (int i = 0; i < 20 && !failures; i++) EXPECT(status_of_child(fork_during_starts), 0);
+}
 #endif

@@ -7,6 +7,7 @@ mod work;
 
 use crate::{
     abi::libomp,
+    base::fork,
     events::{self, Event},
 };
 use omptarget_ffi as ffi;
@@ -111,7 +112,7 @@ pub fn connect() {
 pub fn connect_on_query() {
     static HAS_ASKED: AtomicBool = AtomicBool::new(false);
     if !HAS_ASKED.load(Ordering::Relaxed) && !HAS_ASKED.swap(true, Ordering::Relaxed) && !libomp::has_threads() {
-        connect();
+        fork::postponed(connect);
     }
 }
 

@@ -34,7 +34,7 @@ impl Reader for Compilers {
         let (address, met) = (name.address(), name.epoch());
         let is_current = met == epoch::current() || registry::at(address).is_some_and(|binary| binary.opened <= met);
         let read = |object: &Object<'_>| (is_current || object.position == 0).then(|| text_in(object, address))?;
-        fork::postponed(|| objects::at(address, read))?
+        objects::at(address, read)?
     }
 
     fn parse<'a>(&self, text: &'a str) -> Variable<'a> {
