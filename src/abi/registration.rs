@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 static AT_LOAD: extern "C" fn() = {
     extern "C" fn at_load() {
         READER.get_or_init(|| &(&source::Compilers as _));
-        events::connect(&(&device_table::AllDevices as _), &SINKS);
+        events::connect(&(&device_table::AllDevices as _), &(send_to_sinks as _));
     }
     at_load
 };
@@ -29,9 +29,20 @@ pub fn start() {
     }
 }
 
-/// In the order in which they hear each event.
-const SINKS: &[events::Sink] =
-    &[set_up, events::info::listen, ompt::listen, events::listeners::listen, decode::miscompiled::listen];
+/// Most runs have one sink, so the others are not even called.
+fn send_to_sinks(event: &Event<'_>) {
+    set_up(event);
+    if events::info::flags() != 0 {
+        events::info::listen(event);
+    }
+    if ompt::is_listening() {
+        ompt::listen(event);
+    }
+    events::listeners::listen(event);
+    if matches!(event, Event::ConstructBegan { .. }) && events::listeners::has_checker() {
+        decode::miscompiled::listen(event);
+    }
+}
 
 /// Does the set-up that a program needs only once it uses a device.
 fn set_up(event: &Event<'_>) {

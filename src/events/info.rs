@@ -69,9 +69,9 @@ enum Counting {
     Untouched,
 }
 
+#[inline(never)]
 pub fn listen(event: &Event<'_>) {
     match *event {
-        _ if flags() == 0 => {}
         Event::ConstructBegan { device, caller, kind, items } if wants(info::KERNEL_ARGUMENTS) => {
             arguments(device, caller, kind, items)
         }

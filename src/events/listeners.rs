@@ -61,7 +61,7 @@ pub fn has_checker() -> bool {
 
 pub fn listen(event: &Event<'_>) {
     if let Some(connected) = CONNECTED.get() {
-        to_abi::with_event(event, &|event| connected.iter().for_each(|hear| hear(event)));
+        to_abi::send(event, connected);
     }
 }
 

@@ -137,15 +137,15 @@ pub trait Devices: Sync {
 }
 
 static DEVICES: OnceRef<'static, &dyn Devices> = OnceRef::new();
-static SINKS: OnceRef<'static, &[Sink]> = OnceRef::new();
+static SINK: OnceRef<'static, Sink> = OnceRef::new();
 
 fn devices() -> &'static dyn Devices {
     *DEVICES.get().expect("sinks run only after `connect`")
 }
 
-pub fn connect(devices: &'static &dyn Devices, sinks: &'static &[Sink]) {
+pub fn connect(devices: &'static &dyn Devices, sink: &'static Sink) {
     DEVICES.get_or_init(|| devices);
-    SINKS.get_or_init(|| sinks);
+    SINK.get_or_init(|| sink);
 }
 
 /// Activates the sinks that the environment asks for.
@@ -165,5 +165,5 @@ pub fn emit<'a>(event: impl FnOnce() -> Event<'a>) {
 #[cold]
 #[inline(never)]
 pub fn send(event: &Event<'_>) {
-    SINKS.get().into_iter().copied().flatten().for_each(|sink| sink(event));
+    SINK.get().inspect(|sink| sink(event));
 }

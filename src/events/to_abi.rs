@@ -7,7 +7,6 @@ use crate::{
 };
 use omptarget_listener::{self as api, EventKind as Kind, HOST};
 use smallvec::SmallVec;
-use std::cell::OnceCell;
 
 const _: () = assert!(
     MapType::MEMBER.bits() as u64 == api::Item::MEMBER
@@ -69,6 +68,7 @@ fn cause(cause: &Cause) -> api::Cause<'_> {
     }
 }
 
+#[inline(never)]
 fn with_clauses(items: &[Item], references: &[Reference], then: &dyn Fn(api::Clauses<'_>)) {
     // They are filled in place, since moving them costs more than most constructs' conversion.
     let (mut api_items, mut api_references) = (SmallVec::<[_; 16]>::new(), SmallVec::<[_; 16]>::new());
@@ -85,18 +85,23 @@ fn with_clauses(items: &[Item], references: &[Reference], then: &dyn Fn(api::Cla
     then(api::Clauses { items: api_items[..].into(), references: api_references[..].into() });
 }
 
-/// Calls `deliver` with the converted event, unless listeners do not get that kind.
-pub fn with_event(event: &Event<'_>, deliver: &dyn Fn(&api::Event<'_>)) {
+/// Gives the listeners the converted event, unless they do not get that kind.
+pub fn send(event: &Event<'_>, listeners: &[api::Callback]) {
     let send = |device: i32, caller: Caller, kind: Kind<'_>| {
         let (site, routine) = (api::Site(caller.site.address()), caller.routine.unwrap_or_default().into());
-        deliver(&api::Event { device, caller: api::Caller { site, routine, is_deferred: caller.nowait }, kind });
+        let event = api::Event { device, caller: api::Caller { site, routine, is_deferred: caller.nowait }, kind };
+        listeners.iter().for_each(|hear| hear(&event));
     };
-    let (unknown, variables, message) = (Caller::default(), OnceCell::new(), OnceCell::new());
-    let keep = |mappings| variables.get_or_init(|| Vec::from_iter(<[_]>::iter(mappings).map(variable)))[..].into();
+    let unknown = Caller::default();
+    let convert = |mappings: &[Mapping]| Vec::from_iter(mappings.iter().map(variable));
     let (device, caller, kind) = match *event {
         Event::DeviceStarted { device, flags, requires } => (device, unknown, Kind::DeviceStarted { flags, requires }),
-        Event::ImageLoaded { device, variables, .. } => (device, unknown, Kind::ImageLoaded(keep(variables))),
-        Event::ImageUnloaded { device, variables, .. } => (device, unknown, Kind::ImageUnloaded(keep(variables))),
+        Event::ImageLoaded { device, variables, .. } => {
+            return send(device, unknown, Kind::ImageLoaded(convert(variables)[..].into()));
+        }
+        Event::ImageUnloaded { device, variables, .. } => {
+            return send(device, unknown, Kind::ImageUnloaded(convert(variables)[..].into()));
+        }
         Event::ConstructBegan { device, caller, kind, .. } => (device, caller, Kind::ConstructBegan(kind)),
         Event::Miscompiled { device, caller, fault, variable } => {
             (device, caller, Kind::Miscompiled { fault, variable: name(variable) })
@@ -129,8 +134,8 @@ pub fn with_event(event: &Event<'_>, deliver: &dyn Fn(&api::Event<'_>)) {
         Event::Filled { device, caller, address, size } => (device, caller, Kind::Filled { address, size }),
         Event::AddressQueried { device, caller, address } => (device, caller, Kind::AddressQueried { address }),
         Event::Failed { caller, error } => {
-            let message = message.get_or_init(|| error.to_string()).as_str().into();
-            (HOST, caller, Kind::Failed { cause: cause(&error.0.cause), variable: name(error.0.variable), message })
+            let (cause, variable, message) = (cause(&error.0.cause), name(error.0.variable), error.to_string());
+            return send(HOST, caller, Kind::Failed { cause, variable, message: message.as_str().into() });
         }
         Event::Forked => (HOST, unknown, Kind::Forked),
         Event::ProgramEnded => (HOST, unknown, Kind::ProgramEnded),

@@ -97,6 +97,7 @@ impl Journal {
     }
 
     /// The data starts as zeros.
+    #[cold]
     pub fn add<T: Pod>(&mut self, label: &impl Serialize) -> Slot<T> {
         let mut label = serde_json::to_vec(label).expect("a label has only text and numbers");
         label.resize(label.len().next_multiple_of(ALIGNMENT), b' ');

@@ -3,7 +3,7 @@
 use omptarget_listener::{HOST, Runtime, Transfer};
 use smallvec::SmallVec;
 use std::slice;
-use xxhash_rust::xxh3::xxh3_64;
+use twox_hash::XxHash3_64;
 
 /// Device memory is read back in pieces of this size.
 const PIECE_BYTES: usize = 1 << 20;
@@ -41,5 +41,5 @@ pub unsafe fn on_device(copy: &Transfer, runtime: &Runtime) -> Option<u64> {
 
 /// A seed would make xxh3 derive a new secret for each piece.
 fn fold(hash: u64, piece: &[u8]) -> u64 {
-    hash.rotate_left(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ xxh3_64(piece)
+    hash.rotate_left(1).wrapping_mul(0x9e37_79b9_7f4a_7c15) ^ XxHash3_64::oneshot(piece)
 }

@@ -1,6 +1,8 @@
 //! The profiler: the listener that `LIBOMPTARGET_PROFILE` loads. `omptarget profile` prints what it writes.
 
+mod clock;
 mod contents;
+mod index;
 mod output;
 mod recorder;
 mod repeats;

@@ -1,6 +1,6 @@
 //! The profiler's settings, and its files.
 
-use crate::totals::Log;
+use crate::{clock::Clock, totals::Log};
 use omptarget_profile_file::{
     Process, Profile, Streamed, file_name,
     journal::{self, Journal},
@@ -13,7 +13,7 @@ use std::{
     io::{self, BufWriter, Write},
     path::{self, PathBuf},
     process,
-    time::{Instant, SystemTime},
+    time::SystemTime,
 };
 
 #[derive(Clone)]
@@ -23,7 +23,8 @@ pub struct Output {
     is_forked: bool,
     shortest_span_nanoseconds: u64,
     pub has_timeline: bool,
-    began: Instant,
+    /// A forked child keeps its parent's.
+    pub clock: &'static Clock,
     began_microseconds: u64,
 }
 
@@ -35,18 +36,13 @@ impl Output {
             is_forked: false,
             shortest_span_nanoseconds: microseconds.unwrap_or(0) * 1000,
             has_timeline: microseconds != Some(u32::MAX.into()),
-            began: Instant::now(),
+            clock: Box::leak(Box::new(Clock::start())),
             began_microseconds: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
         })
     }
 
     pub fn for_forked_child(&self) -> Self {
         Self { is_forked: true, ..self.clone() }
-    }
-
-    /// Nanoseconds on the timeline.
-    pub fn now(&self) -> u64 {
-        self.began.elapsed().as_nanos() as u64
     }
 
     fn path(&self) -> PathBuf {

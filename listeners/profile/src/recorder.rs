@@ -19,6 +19,7 @@ use omptarget_profile_file::{
     recording::{NONE, Span},
 };
 use omptarget_support::lock::{Backoff, Guard, Lock, RawLock};
+use smallvec::SmallVec;
 use std::{
     cell::Cell,
     sync::atomic::{AtomicBool, Ordering, compiler_fence},
@@ -105,7 +106,16 @@ impl Recorder {
         });
     }
 
+    #[inline]
     fn state(&self) -> Option<Locked<'_>> {
+        self.state
+            .try_lock()
+            .and_then(|guard| Guard::try_map(guard, Option::as_mut).ok())
+            .or_else(|| self.wait_for_state())
+    }
+
+    #[cold]
+    fn wait_for_state(&self) -> Option<Locked<'_>> {
         let mut backoff = Backoff::default();
         loop {
             if let Some(guard) = self.state.try_lock() {
@@ -181,7 +191,7 @@ impl<'a> Handler<'a> {
     }
 
     fn now(&self) -> u64 {
-        self.recorder.output.now()
+        self.recorder.output.clock.now()
     }
 
     /// Reading the clock is much of a small construct's cost.
@@ -336,7 +346,8 @@ impl<'a> Handler<'a> {
 
     fn free(&self, address: usize) -> Option<()> {
         let mut state = self.recorder.state()?;
-        let (bytes, doubtful) = state.free(self.at(address))?;
+        let mut doubtful = SmallVec::new();
+        let bytes = state.free(self.at(address), &mut doubtful)?;
         state.log.change_memory(self.event.device, -(bytes as i64), NONE, self.time_for_timeline());
         drop(state);
         for copied in &doubtful {

@@ -25,6 +25,9 @@ impl<K: Hash + Eq, V> Recent<K, V> {
     }
 
     pub fn set(&mut self, key: K, value: V) {
+        if let Some(old) = self.newer.get_mut(&key) {
+            return *old = value;
+        }
         if self.newer.len() == MAX_REMEMBERED {
             mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
@@ -87,6 +90,7 @@ impl Repeats {
     }
 
     /// Notes a range that is new or has been displaced. Gives the rows of the ranges that it overlaps.
+    #[cold]
     pub fn displace(&mut self, new: HostRange, row: u32) -> Vec<u32> {
         let HostRange { device, host_address: begin, size } = new;
         let below_end = self.ranges.range((device, 0)..(device, begin + size)).rev();

@@ -104,19 +104,19 @@ impl State {
         self.usage.add(at, origin, Reach::Direct);
     }
 
-    /// Gives the storage's size, and the copies whose bytes the caller is to look for in it, for `note_intact`.
-    pub fn free(&mut self, at: DeviceAddress) -> Option<(u64, SmallVec<[Copied; 1]>)> {
+    /// Gives the storage's size. `doubtful` gets the copies whose bytes the caller is to look for in it, for
+    /// `note_intact`.
+    pub fn free(&mut self, at: DeviceAddress, doubtful: &mut SmallVec<[Copied; 1]>) -> Option<u64> {
         let changes = self.usage.changes;
         let storage = self.usage.remove(at, &mut self.log)?;
         self.repeats.allocations.get(&storage.origin.key).into_iter().for_each(|history| history.freed += 1);
-        let mut doubtful = SmallVec::new();
         for copied in &storage.copied {
             match copied.changes == changes && storage.reach != Reach::External {
                 true => self.repeats.transfers.get(&copied.data).into_iter().for_each(|last| last.was_intact = true),
                 false => doubtful.push(*copied),
             }
         }
-        Some((storage.origin.sample.bytes, doubtful))
+        Some(storage.origin.sample.bytes)
     }
 
     pub fn note_intact(&mut self, copied: &Copied) {

@@ -57,6 +57,7 @@ impl Timeline {
         Self { shortest_nanoseconds, spans, levels, period_nanoseconds: 1 }
     }
 
+    #[inline(never)]
     pub fn add(&mut self, journal: &mut Journal, span: Span) {
         if span.nanoseconds < self.shortest_nanoseconds {
             return;
@@ -71,6 +72,7 @@ impl Timeline {
         }
     }
 
+    #[inline(never)]
     pub fn add_level(&mut self, journal: &mut Journal, level: Level) {
         self.levels.push(journal, level);
         if self.levels.length == MAX_LEVELS {

@@ -1,7 +1,7 @@
 //! Time, bytes and counts by place and variable, in the journal. They grow with the program's text, not with its run.
 
 use crate::timeline::Timeline;
-use omptarget_listener::{CallSite, ConstructKind, Name, Runtime, Wait};
+use omptarget_listener::{CallSite, ConstructKind, Name, Runtime, Site, Wait};
 use omptarget_profile_file::{
     Cost, Operation, Part, Place, Process, Subject, WaitCause, WaitSubject, WasteKind,
     journal::{Journal, Slot},
@@ -9,7 +9,7 @@ use omptarget_profile_file::{
 };
 use omptarget_support::objects;
 use rustc_hash::FxHashMap;
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 
 fn place_of(call_site: CallSite, runtime: &Runtime) -> Option<Place> {
     match call_site {
@@ -33,8 +33,16 @@ pub trait Key: Copy + Eq + Hash + 'static {
     fn entries(log: &mut Log) -> (&mut Entries<Self>, &mut Journal);
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RowKey(pub CallSite, pub Name, pub Operation, pub Option<Part>);
+
+/// One word, since a small construct looks up many rows.
+impl Hash for RowKey {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let (CallSite::Construct(Site(site)) | CallSite::Directive(site) | CallSite::Call(site)) = self.0;
+        hasher.write_usize(site.rotate_left(24) ^ self.1.0.rotate_left(3) ^ self.2 as usize);
+    }
+}
 
 impl Key for RowKey {
     type Subject = Subject;
@@ -173,6 +181,7 @@ impl Log {
         K::entries(self).0.by_key.get(&key).copied()
     }
 
+    #[cold]
     pub fn add<K: Key>(&mut self, key: K, subject: K::Subject) -> u32 {
         let (Entries { slots, by_key, by_subject }, journal) = K::entries(self);
         let number = *by_subject.entry(subject).or_insert_with_key(|subject| {
@@ -200,10 +209,11 @@ impl Log {
     }
 
     pub fn add_span(&mut self, span: Span) {
-        self.timeline.add(&mut self.journal, span);
-        let progress = &mut self.journal[self.progress];
-        progress.nanoseconds = span.began + span.nanoseconds;
-        progress.shortest_span_nanoseconds = self.timeline.shortest_nanoseconds;
+        self.journal[self.progress].nanoseconds = span.began + span.nanoseconds;
+        if span.nanoseconds >= self.timeline.shortest_nanoseconds {
+            self.timeline.add(&mut self.journal, span);
+            self.journal[self.progress].shortest_span_nanoseconds = self.timeline.shortest_nanoseconds;
+        }
     }
 
     pub fn add_operation(&mut self, span: Span) -> Sample {

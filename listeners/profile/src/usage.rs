@@ -1,12 +1,13 @@
 //! Which device memory no kernel has used. Where a kernel could have reached it, it counts as used.
 
 use crate::{
+    index::Index,
     repeats::{AllocationKey, HostRange},
     totals::{Log, Sample},
 };
 use omptarget_listener::{DeviceAddress, Transfer};
 use omptarget_profile_file::WasteKind;
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
 
 /// How many copies of one storage are followed. Further ones count as needed.
 const MAX_PENDING: usize = 16;
@@ -121,8 +122,8 @@ impl Storage {
 
 #[derive(Default)]
 pub struct Usage {
-    /// Indices into `storages`, by device and address.
-    live: BTreeMap<(i32, usize), usize>,
+    /// Of `storages`.
+    live: Index,
     /// A freed one stays, so that the next can use its lists.
     storages: Vec<Storage>,
     spare: Vec<usize>,
@@ -154,21 +155,15 @@ impl Usage {
         (storage.origin, storage.reach, storage.launches, storage.is_used) =
             (origin, reach, launches, origin.is_descriptor);
         storage.copied.clear();
-        self.spare.extend(self.live.insert((at.device, at.address), index));
+        self.live.insert(at, origin.sample.bytes as usize, index);
     }
 
     /// The storage that holds an address. There is none for a `declare target` variable.
     pub fn find(&mut self, at: DeviceAddress, log: &mut Log) -> Option<&mut Storage> {
         let launches = self.launches_on(at.device);
-        let key = (at.device, at.address);
-        let (&(device, start), &index) =
-            self.live.get_key_value(&key).or_else(|| self.live.range(..key).next_back())?;
-        let storage = &mut self.storages[index];
-        let holds = device == at.device && ((at.address - start) as u64) < storage.origin.sample.bytes;
-        holds.then(|| {
-            storage.note_indirect_use(launches, log);
-            storage
-        })
+        let storage = &mut self.storages[self.live.holding(at)?];
+        storage.note_indirect_use(launches, log);
+        Some(storage)
     }
 
     pub fn note_launch(&mut self, device: i32) {
@@ -182,7 +177,7 @@ impl Usage {
 
     /// The storage stays as it is until the next `add`.
     pub fn remove(&mut self, at: DeviceAddress, log: &mut Log) -> Option<&Storage> {
-        let (index, launches) = (self.live.remove(&(at.device, at.address))?, self.launches_on(at.device));
+        let (index, launches) = (self.live.remove(at)?, self.launches_on(at.device));
         self.spare.push(index);
         let storage = &mut self.storages[index];
         storage.note_indirect_use(launches, log);
@@ -192,8 +187,8 @@ impl Usage {
 
     /// Counts the waste in the storage that the program has not freed.
     pub fn finish(&mut self, log: &mut Log) {
-        while let Some(&(device, address)) = self.live.keys().next() {
-            self.remove(DeviceAddress { device, address }, log);
+        while let Some(at) = self.live.any() {
+            self.remove(at, log);
         }
     }
 }

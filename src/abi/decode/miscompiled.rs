@@ -12,12 +12,10 @@ use crate::{
 };
 use omptarget_listener::{CompilerFault, ConstructKind};
 
+#[inline(never)]
 pub fn listen(event: &Event<'_>) {
     let Event::ConstructBegan { device, caller, kind, items } = *event else { return };
-    let Some(table) = device_table::ready(device).filter(|_| events::listeners::has_checker()).map(|it| it.table())
-    else {
-        return;
-    };
+    let Some(table) = device_table::ready(device).map(|it| it.table()) else { return };
     let is_present = |address| table.view().contains(address);
     for parts in items.chunk_by(|a, b| a.name == b.name) {
         let fault = match (kind, parts) {

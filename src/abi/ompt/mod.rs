@@ -133,9 +133,8 @@ pub fn freeze() -> impl Any {
     (trace::freeze(), tasks::freeze())
 }
 
+#[inline(never)]
 pub fn listen(event: &Event<'_>) {
-    if is_listening() {
-        devices::listen(event);
-        work::listen(event);
-    }
+    devices::listen(event);
+    work::listen(event);
 }

@@ -9,7 +9,7 @@ use crate::{
     map::{Transfer, WORD},
 };
 use omptarget_listener::Wait;
-use std::ptr;
+use std::{ptr, slice};
 
 /// A struct shows its first pointers within this many bytes, and so does an array of structs or pointers.
 const SEARCHED_BYTES: usize = 32 << 10;
@@ -34,9 +34,23 @@ fn is_in_drivers_range(value: usize) -> bool {
     (1 << 32..1 << 57).contains(&(value as isize).unsigned_abs())
 }
 
-/// A looser test of a word's upper half, which the compiler can vectorise. Most arrays of numbers have no such word.
-fn may_begin_address(upper_half: u32) -> bool {
-    (upper_half != 0) & (upper_half.wrapping_add(1 << 25) < 1 << 26)
+/// A looser test, of the words' upper halves. Most arrays of numbers fail it.
+fn may_hold_address(words: &[usize]) -> bool {
+    const LANES: usize = 8;
+    let may_begin_address = |half: u32| (half != 0) & (half.wrapping_add(1 << 25) < 1 << 26);
+    // SAFETY: any bytes are valid integers.
+    let (groups, rest) = unsafe { words.align_to::<u32>() }.1.as_chunks::<LANES>();
+    // The compiler vectorises this only if it tests the lower halves too.
+    let mut found = [0_u32; LANES];
+    for group in groups {
+        found
+            .iter_mut()
+            .zip(group)
+            .for_each(|(found, &half)| *found |= u32::from(may_begin_address(half)).wrapping_neg());
+    }
+    let upper = usize::from(cfg!(target_endian = "little"));
+    let found = std::hint::black_box(found);
+    found.iter().skip(upper).step_by(2).any(|&lane| lane != 0) || rest.iter().any(|&half| may_begin_address(half))
 }
 
 fn heap_end() -> usize {
@@ -74,8 +88,7 @@ impl Addresses for Mover<'_> {
         let first = copy.host.next_multiple_of(WORD);
         let count = (copy.host + copy.size.min(SEARCHED_BYTES) - first) / WORD;
         // SAFETY: the words are aligned, and lie in a range that the program has named for a copy.
-        let upper_halves = (0..count).map(|index| (unsafe { (first as *const usize).add(index).read() } >> 32) as u32);
-        if !upper_halves.fold(false, |any, half| any | may_begin_address(half)) {
+        if !may_hold_address(unsafe { slice::from_raw_parts(first as *const usize, count) }) {
             return;
         }
         let clusters = [copy.device, heap_end(), libc::sbrk as *const () as usize];
