@@ -149,6 +149,15 @@ class Profile(Case):
             text = self.omptarget("profile", *options, "--", program(), "large_and_frequent").stderr
             self.assertEqual("'rare'" in text, is_listed)
 
+    def test_waits_that_run_ahead_would_remove_and_the_causes_of_the_others(self) -> None:
+        waits = self.profile("mapped_once")["waits"]
+        causes = [(it["cause"], it["name"], it["count"]) for it in waits["causes"]]
+        self.assertEqual((waits["removable"], waits["remaining"], causes), (6, 1, [("copy_back", OUT, 1)]))
+        causes = {(it["cause"], it["routine"], it["count"]) for it in self.profile("routines")["waits"]["causes"]}
+        self.assertEqual(causes, {("device_address", None, 5), ("device_address", "omp_target_memcpy", 5)})
+        text = self.omptarget("profile", "--", program(), "mapped_once").stderr
+        self.assertRegex(text, r"would remove 6 of 7 waits.*\n.*\n +1 .* out\[0:COUNT\] +a copy to the host")
+
     def test_imbalance_between_ranks(self) -> None:
         for rank in "01":
             launcher = {"OMPI_COMM_WORLD_RANK": rank, "OMPI_COMM_WORLD_LOCAL_RANK": rank}

@@ -145,15 +145,16 @@ impl<I: Items, B: HasQueue + Backend<I>> Backend<I> for RunAhead<'_, B> {
             let (is_timed, queue, mut seen) = (self.inner.is_observed(), &*self.inner.queue(), None);
             self.submission.decide(|visibility| {
                 let mut rules = Rules { visibility, queue, plan, items };
-                rules.note_storage_and_pointers();
+                let needed = rules.needed_by_host(self.kernel);
+                // For a listener the cause is only counted, and this one stands whatever the temporary mappings hold.
+                rules.note_storage_and_pointers(is_timed && needed.is_some() && self.kernel.is_some());
                 seen = match self.kernel {
                     Some(kernel) => rules.seen_by_kernel(kernel),
                     None => rules.seen_by_copies(),
                 };
                 let shared =
                     self.shares_memory.then_some(Reason { cause: Wait::HostMemory, variable: Name::default() });
-                self.reason =
-                    shared.or_else(|| rules.needed_by_host(self.kernel)).or(seen).or_else(|| rules.too_large());
+                self.reason = shared.or(needed).or(seen).or_else(|| rules.too_large());
                 self.reason.is_none() && !is_timed
             });
             if seen.is_some_and(|seen| seen.cause == Wait::OtherDevice) {
@@ -192,12 +193,15 @@ impl<Q: Addresses, I: Items> Rules<'_, Q, I> {
         Reason { cause, variable: self.items.name(item as usize) }
     }
 
-    fn note_storage_and_pointers(&mut self) {
+    fn note_storage_and_pointers(&mut self, skips_new_contents: bool) {
         let Plan { references, uploads, patches, .. } = self.plan;
         for new in references.iter().filter(|reference| reference.flags.contains(Flags::STORED)) {
             self.visibility.add(new.device()..new.device() + new.size());
         }
-        uploads.iter().for_each(|upload| note_upload(self.visibility, self.queue, upload));
+        let is_skipped = |upload: &Transfer| {
+            skips_new_contents && references[upload.reference as usize].flags.contains(Flags::STORED)
+        };
+        uploads.iter().filter(|it| !is_skipped(it)).for_each(|upload| note_upload(self.visibility, self.queue, upload));
         patches.iter().for_each(|patch| self.visibility.note_word(patch.device, None));
         for (holder, pointee) in self.plan.attachments(self.items) {
             let target =

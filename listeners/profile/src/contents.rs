@@ -2,13 +2,30 @@
 
 use omptarget_listener::{HOST, Runtime, Transfer};
 use smallvec::SmallVec;
-use std::slice;
+use std::{
+    slice,
+    sync::atomic::{AtomicU64, Ordering},
+};
 use twox_hash::XxHash3_64;
 
 /// Device memory is read back in pieces of this size.
 const PIECE_BYTES: usize = 1 << 20;
 /// Up to this size, they lie on the stack.
 const SMALL_BYTES: usize = 2048;
+
+/// A bit for each device whose memory is the process's own.
+static PLAIN_DEVICES: AtomicU64 = AtomicU64::new(0);
+
+/// Devices from 64 on have none.
+fn bit(device: i32) -> u64 {
+    1_u64.checked_shl(device as u32).unwrap_or(0)
+}
+
+pub fn note_device(device: i32, flags: u32) {
+    if flags & omptarget_ffi::TGT_DEVICE_PLAIN_MEMORY != 0 {
+        PLAIN_DEVICES.fetch_or(bit(device), Ordering::Relaxed);
+    }
+}
 
 /// Each piece's offset and size.
 fn pieces(copy: &Transfer) -> impl Iterator<Item = (usize, usize)> {
@@ -17,10 +34,10 @@ fn pieces(copy: &Transfer) -> impl Iterator<Item = (usize, usize)> {
 }
 
 /// # Safety
-/// `address` is the host's side of the copy, which the runtime is carrying out.
+/// `address` is a side of the copy that the process can read.
 pub unsafe fn on_host(copy: &Transfer, address: usize) -> u64 {
     pieces(copy).fold(0, |hash, (offset, size)| {
-        // SAFETY: the piece lies in the copy's host side, which is readable by this function's contract.
+        // SAFETY: the piece lies in that side, which is readable by this function's contract.
         fold(hash, unsafe { slice::from_raw_parts((address + offset) as *const u8, size) })
     })
 }
@@ -31,6 +48,10 @@ pub unsafe fn on_host(copy: &Transfer, address: usize) -> u64 {
 /// That memory has not been freed yet.
 pub unsafe fn on_device(copy: &Transfer, runtime: &Runtime) -> Option<u64> {
     let side = if copy.to.device == HOST { copy.from } else { copy.to };
+    if PLAIN_DEVICES.load(Ordering::Relaxed) & bit(side.device) != 0 {
+        // SAFETY: the process can read that device's memory, and this side is live by this function's contract.
+        return Some(unsafe { on_host(copy, side.address) });
+    }
     let mut buffer = SmallVec::<[u8; SMALL_BYTES]>::from_elem(0, PIECE_BYTES.min(copy.width));
     pieces(copy).try_fold(0, |hash, (offset, size)| {
         // SAFETY: the piece lies in the copy's device side, which is live by this function's contract.

@@ -157,6 +157,7 @@ impl<'a> Handler<'a> {
     fn handle(&self) -> Option<()> {
         let (recorder, device) = (self.recorder, self.event.device);
         match &self.event.kind {
+            EventKind::DeviceStarted { flags, .. } => contents::note_device(device, *flags),
             EventKind::ConstructBegan(kind) => self.begin_construct(*kind)?,
             EventKind::ConstructEnded(_) => self.end_construct()?,
             EventKind::Entered(clauses) => self.enter(clauses)?,
@@ -372,7 +373,7 @@ impl<'a> Handler<'a> {
     /// Equal bytes are no waste if the destination has changed in between, as when a program resets a device array.
     fn begin_copy(&self, copy: &Transfer) -> Option<()> {
         let before = match host_range_of(copy) {
-            Some(data) => self.recorder.state()?.before(copy, &data),
+            Some(data) => self.recorder.state()?.before(copy, &data, self.visit().serial),
             None => Before::Unknown,
         };
         self.thread.copies_descriptor.set(matches!(before, Before::Descriptor));
@@ -381,7 +382,7 @@ impl<'a> Handler<'a> {
         self.thread.overwritten.set(unsafe {
             match before {
                 Before::Unknown | Before::Descriptor => None,
-                Before::InOldStorage(hash) => Some(hash),
+                Before::Known(hash) => Some(hash),
                 Before::Perhaps(_) if copy.to.device == HOST => Some(contents::on_host(copy, copy.to.address)),
                 Before::Perhaps(last) => {
                     self.thread.sent.set(Some(contents::on_host(copy, copy.from.address)));

@@ -2,7 +2,11 @@
 
 use omptarget_listener::CallSite;
 use rustc_hash::FxHashMap;
-use std::{collections::BTreeMap, hash::Hash, mem};
+use std::{
+    collections::BTreeMap,
+    hash::{Hash, Hasher},
+    mem,
+};
 
 /// For each half of a `Recent`.
 const MAX_REMEMBERED: usize = 100_000;
@@ -19,15 +23,24 @@ impl<K, V> Default for Recent<K, V> {
     }
 }
 
-impl<K: Hash + Eq, V> Recent<K, V> {
+impl<K: Hash + Eq, V: Copy> Recent<K, V> {
     pub fn get(&mut self, key: &K) -> Option<&mut V> {
         self.newer.get_mut(key).or_else(|| self.older.get_mut(key))
     }
 
-    pub fn set(&mut self, key: K, value: V) {
-        if let Some(old) = self.newer.get_mut(&key) {
-            return *old = value;
+    /// Gives the old value.
+    #[inline]
+    pub fn update(&mut self, key: K, new: impl FnOnce(Option<V>) -> V) -> Option<V> {
+        if let Some(value) = self.newer.get_mut(&key) {
+            return Some(mem::replace(value, new(Some(*value))));
         }
+        let old = self.older.get(&key).copied();
+        self.insert(key, new(old));
+        old
+    }
+
+    #[inline(never)]
+    fn insert(&mut self, key: K, value: V) {
         if self.newer.len() == MAX_REMEMBERED {
             mem::swap(&mut self.newer, &mut self.older);
             self.newer.clear();
@@ -37,11 +50,18 @@ impl<K: Hash + Eq, V> Recent<K, V> {
 }
 
 /// Host bytes, and the device that they go to or come from.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct HostRange {
     pub device: i32,
     pub host_address: usize,
     pub size: usize,
+}
+
+/// One word, since each copy and mapping is looked up several times.
+impl Hash for HostRange {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_usize(self.host_address ^ self.size.rotate_left(32) ^ (self.device as usize).rotate_right(8));
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -99,7 +119,10 @@ impl Repeats {
         for &(host_address, size, _) in &overlapped {
             self.ranges.remove(&(device, host_address));
             let key = AllocationKey::Mapping(HostRange { device, host_address, size });
-            self.allocations.get(&key).into_iter().for_each(|history| history.is_displaced = true);
+            self.allocations
+                .get(&key)
+                .into_iter()
+                .for_each(|history| history.is_displaced = key != AllocationKey::Mapping(new));
         }
         if self.ranges.len() == MAX_REMEMBERED {
             self.ranges.clear();
@@ -118,7 +141,7 @@ mod tests {
     fn only_the_oldest_is_forgotten() {
         let mut recent = Recent::default();
         let count = 5 * MAX_REMEMBERED / 2;
-        (0..count).for_each(|key| recent.set(key, key));
+        (0..count).for_each(|key| _ = recent.update(key, |_| key));
         assert!(recent.newer.len() + recent.older.len() <= 2 * MAX_REMEMBERED);
         assert_eq!(recent.get(&0), None);
         assert!((count - MAX_REMEMBERED..count).all(|key| recent.get(&key).copied() == Some(key)));

@@ -31,8 +31,8 @@ pub enum Before {
     Unknown,
     /// The copy is not judged.
     Descriptor,
-    /// It is new, and its predecessor held bytes with this fingerprint.
-    InOldStorage(u64),
+    /// Bytes with this fingerprint. For new storage they are those of its predecessor.
+    Known(u64),
     /// The last copy had this fingerprint, but the destination may have changed since.
     Perhaps(u64),
 }
@@ -66,9 +66,10 @@ impl State {
     }
 
     pub fn allocate(&mut self, at: DeviceAddress, key: AllocationKey, reach: Reach, sample: Sample, visit: Visit) {
-        let (serial, past) = (self.new_serial(), self.repeats.allocations.get(&key).copied());
-        let freed = past.map_or(0, |past| past.freed);
-        let (row, thread) = (sample.row, visit.thread);
+        let (serial, row, thread) = (self.new_serial(), sample.row, visit.thread);
+        let freed = |past: Option<History>| past.map_or(0, |past| past.freed);
+        let history = |past| History { freed: freed(past).saturating_sub(1), serial, row, thread, is_displaced: false };
+        let past = self.repeats.allocations.update(key, history);
         if let AllocationKey::Mapping(range) = key {
             // Kept data would be found by the constructs that map an overlapping range, and by other threads.
             if past.is_none_or(|past| past.is_displaced) {
@@ -79,9 +80,6 @@ impl State {
             }
             past.inspect(|past| self.log.relate(past.row, row));
         }
-        self.repeats
-            .allocations
-            .set(key, History { freed: freed.saturating_sub(1), serial, row, thread, is_displaced: false });
         let predecessor = past.map(|past| past.serial);
         self.usage.add(
             at,
@@ -90,7 +88,7 @@ impl State {
                 sample,
                 serial,
                 predecessor,
-                is_repeated: freed > 0,
+                is_repeated: freed(past) > 0,
                 is_descriptor: false,
                 visit: visit.serial,
             },
@@ -127,20 +125,29 @@ impl State {
             .for_each(|last| last.was_intact = last.hash == copied.hash);
     }
 
-    pub fn before(&mut self, copy: &Transfer, data: &HostRange) -> Before {
+    pub fn before(&mut self, copy: &Transfer, data: &HostRange, visit: u64) -> Before {
         let storage = self.usage.find(if copy.to.device == HOST { copy.from } else { copy.to }, &mut self.log);
         if storage.as_ref().is_some_and(|storage| storage.origin.is_descriptor) {
             return Before::Descriptor;
         }
         let Some(&mut last) = self.repeats.transfers.get(data) else { return Before::Unknown };
         match storage {
+            // The construct has sent it itself, and the host has not run since.
+            Some(storage)
+                if copy.to.device == HOST
+                    && visit != 0
+                    && storage.origin.visit == visit
+                    && last.storage == Some(storage.origin.serial) =>
+            {
+                Before::Known(last.hash)
+            }
             _ if copy.to.device == HOST => Before::Perhaps(last.hash),
             None if last.storage.is_none() => Before::Perhaps(last.hash),
             Some(storage) if last.storage == Some(storage.origin.serial) => Before::Perhaps(last.hash),
             Some(storage)
                 if last.storage == storage.origin.predecessor && last.was_intact && storage.is_untouched() =>
             {
-                Before::InOldStorage(last.hash)
+                Before::Known(last.hash)
             }
             _ => Before::Unknown,
         }
@@ -161,13 +168,18 @@ impl State {
         usage.changes += u64::from(is_upload);
         let copied = Copied { data, copy: *copy, hash, changes: usage.changes };
         let storage = usage.find(if is_upload { copy.to } else { copy.from }, log);
-        let (origin, last) = (storage.as_ref().map(|it| it.origin), repeats.transfers.get(&data).copied());
-        let serial = origin.map(|origin| origin.serial);
+        let serial = storage.as_ref().map(|it| it.origin.serial);
+        let last = repeats.transfers.update(data, |_| LastTransfer {
+            hash,
+            was_upload: is_upload,
+            storage: serial,
+            was_intact: false,
+        });
         if let Some(last) = last.filter(|_| is_redundant) {
             let repeated = if last.was_upload { WasteKind::SentAgain } else { WasteKind::SentBack };
             log.add_waste(if is_upload { repeated } else { WasteKind::ReturnedUnchanged }, sample);
         }
-        if let Some(storage) = storage {
+        let origin = storage.map(|storage| {
             storage.note_copy(copied);
             if !is_upload {
                 storage.note_download(is_redundant, log);
@@ -175,8 +187,8 @@ impl State {
                 let end = copy.to.address + if copy.rows == 1 { copy.width } else { 0 };
                 storage.note_upload(copy.to.address..end, sample, log);
             }
-        }
-        repeats.transfers.set(data, LastTransfer { hash, was_upload: is_upload, storage: serial, was_intact: false });
+            &storage.origin
+        });
 
         let Some(kind) = visit.kind else { return };
         // A download with `always` counts as the end of its mapping too, which at worst adds a needless update.
