@@ -5,7 +5,10 @@
 #include <sys/mman.h>
 
 enum { POISONED_BYTES = 1 << 20 };
-static const size_t ARENA_BYTES = (size_t)1 << 40;
+#ifndef ARENA_BITS
+#define ARENA_BITS 40
+#endif
+static const size_t ARENA_BYTES = (size_t)1 << ARENA_BITS;
 
 static char *arena;
 static size_t arena_used;
