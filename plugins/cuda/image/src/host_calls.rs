@@ -21,11 +21,10 @@ const RPC_CLIENT: Name<'_> = b"__llvm_rpc_client";
 const RPC_CLIENT_POINTER: Name<'_> = b"__llvm_libc_rpc_client";
 /// What the device runtime prints just before it traps. The fault then has its own message.
 const RUNTIME_TEXTS: [&[u8]; 2] = [b"%s\0", b"Too many arguments in kmp_invoke_microtask, aborting execution.\n\0"];
-/// The callee of each call through a pointer. No symbol has this name.
-const ANY_TARGET: Name<'_> = b"\0";
 
 /// `.nv.callgraph` holds four lists of pairs, each after a pair of 0 and one of these. The first of a pair is a
-/// function's symbol. So is the second in the first and the last list.
+/// function's symbol. So is the second in the first and the last list. In the others it is a prototype, which is
+/// a text in the symbols' string table.
 const CALLS: i32 = -1;
 const ADDRESS_IS_TAKEN: i32 = -2;
 const CALLS_THROUGH_POINTER: i32 = -3;
@@ -80,6 +79,9 @@ fn callers<'a>(cubin: &Cubin<'a>) -> Option<HashSet<Name<'a>>> {
 /// `None` unless it accounts for each of the `imports`.
 fn read_graph<'a>(cubin: &Cubin<'a>, references: &References<'a>, imports: &[Name<'a>]) -> Option<CallGraph<Name<'a>>> {
     let name = |index: i32| cubin.symbol_by_index(SymbolIndex(index.try_into().ok()?)).ok()?.name_bytes().ok();
+    // A prototype stands for the callee of each call through such a pointer. No symbol's name begins as it does.
+    let strings = cubin.elf_symbol_table().strings();
+    let prototype = |offset: i32| strings.get(offset.try_into().ok()?).ok().filter(|text| text.starts_with(b"#"));
     let (words, _) = cubin.section_by_name(".nv.callgraph")?.data().ok()?.as_chunks();
     let (mut graph, mut list) = (CallGraph::default(), 0);
     let (mut targets, mut taken_in_code, mut called) = (Vec::new(), HashSet::new(), HashSet::new());
@@ -94,8 +96,8 @@ fn read_graph<'a>(cubin: &Cubin<'a>, references: &References<'a>, imports: &[Nam
                     graph.add(caller, callee);
                 }
             }
-            ADDRESS_IS_TAKEN => targets.push(name(first)?),
-            CALLS_THROUGH_POINTER => graph.add(name(first)?, ANY_TARGET),
+            ADDRESS_IS_TAKEN => targets.push((prototype(second)?, name(first)?)),
+            CALLS_THROUGH_POINTER => graph.add(name(first)?, prototype(second)?),
             TAKES_ADDRESS => {
                 graph.add(name(first)?, name(second)?);
                 taken_in_code.insert(name(second)?);
@@ -105,7 +107,10 @@ fn read_graph<'a>(cubin: &Cubin<'a>, references: &References<'a>, imports: &[Nam
     }
     // The body of a parallel region runs only in the kernels whose code takes its address.
     let is_region = |target| taken_in_code.contains(target) && is_outlined(target);
-    targets.into_iter().filter(|&target| !is_region(target)).for_each(|target| graph.add(ANY_TARGET, target));
+    targets
+        .into_iter()
+        .filter(|&(_, target)| !is_region(target))
+        .for_each(|(prototype, target)| graph.add(prototype, target));
     imports.iter().all(|import| called.contains(import)).then_some(graph)
 }
 
