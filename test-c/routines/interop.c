@@ -35,7 +35,10 @@ CASE(each_property_has_one_type) {
                              (omp_intptr_t)omp_get_interop_ptr(object, property, &codes[1]),
                              (omp_intptr_t)omp_get_interop_str(object, property, &codes[2])};
     for (int getter = 0; getter < 3; getter++) {
-      if (omp_irc_type_int - getter == type)
+      // A device that is a number comes as either. LLVM's runtime gives it only as a pointer.
+      if (property == omp_ipr_device && codes[0] == omp_irc_success)
+        CHECK(getter == 2 ? codes[2] == omp_irc_type_int : codes[getter] == omp_irc_success && values[getter] == values[0]);
+      else if (omp_irc_type_int - getter == type)
         CHECK(codes[getter] == omp_irc_success || (codes[getter] == omp_irc_no_value && !values[getter]));
       else
         CHECK((codes[getter] == type || codes[getter] == omp_irc_no_value) && !values[getter]);

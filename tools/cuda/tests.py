@@ -54,6 +54,17 @@ class StandIn(Proxied):
         }
 
 
+class RunAhead(StandIn):
+    name = "cuda-run-ahead"
+
+    def applies(self, program: Program, case: Case) -> bool:
+        # These count the calls of constructs that wait, or turn run-ahead on by themselves.
+        return program.source.name not in ("counts.c", "run_ahead.c") and super().applies(program, case)
+
+    def environment(self, build: Build) -> dict[str, str]:
+        return super().environment(build) | {"LIBOMPTARGET_RUN_AHEAD": "1"}
+
+
 class Lean(StandIn):
     """A driver without the calls that the plugin can do without."""
 
@@ -144,7 +155,7 @@ class Rewritten(Editing):
 
 
 def platforms(runtime: Path) -> list[Platform]:
-    return [StandIn(runtime), Lean(runtime), KernelLanguage(runtime), Differential(runtime), Rewritten(runtime)]
+    return [kind(runtime) for kind in (StandIn, RunAhead, Lean, KernelLanguage, Differential, Rewritten)]
 
 
 if __name__ == "__main__":
