@@ -2,13 +2,13 @@
 
 use super::{
     Device, MemoryKind,
-    memory::staging::{Content, Cursor, Runs},
+    memory::staging::{self, Content, Cursor, LARGEST_STAGED, Runs},
     plugin::Queue,
     run_ahead,
 };
 use crate::{
     base::{Cause, Error, Result, Span, host_memory},
-    map::{Items, Plan, Rows, StridedTransfer, Transfer, WORD},
+    map::{Items, Plan, Rows, Storage, StridedTransfer, Transfer, WORD},
 };
 use omptarget_ffi::{self as ffi, TGT_TO_DEVICE, TGT_TO_HOST};
 use std::{collections::VecDeque, mem, ops::Range, ptr};
@@ -34,6 +34,9 @@ pub struct Transfers {
     buffers: VecDeque<Buffer>,
     /// The unused part of the last buffer.
     room: Range<usize>,
+    /// A small buffer outside the ring, which is all that most constructs need, and its unused part.
+    small_buffer: Option<Storage>,
+    small_room: Range<usize>,
     /// The host's share of each download, the oldest first.
     deliveries: VecDeque<HostCopy>,
     /// The program goes on before the wait, so no copy may refer to its memory.
@@ -54,6 +57,7 @@ struct HostCopy {
 }
 
 impl HostCopy {
+    #[inline]
     fn run(&self, direction: u32) {
         let Rows { width, count, pitch } = self.rows;
         for row in 0..count {
@@ -91,6 +95,12 @@ pub fn check_host_range(begin: usize, size: usize) -> Result<()> {
     if is_bad { Err(Cause::BadHostMemory(Span(range)).into()) } else { Ok(()) }
 }
 
+/// A plugin does not say which copy of a batch failed.
+#[cold]
+fn name_if_alone(error: Error, transfers: &[Transfer], items: &dyn Items) -> Error {
+    if let [only] = transfers { error.about(items.get(only.item as usize).name) } else { error }
+}
+
 impl Mover<'_> {
     /// The size of a buffer for small transfers, or 0 if they are not staged.
     #[inline]
@@ -108,13 +118,29 @@ impl Mover<'_> {
         } else {
             (&plan.downloads, &plan.strided_downloads)
         };
+        match self.run_for_small_buffer(direction, plan) {
+            Some(run) => {
+                self.stage_at_once(direction, run, transfers).map_err(|error| name_if_alone(error, transfers, items))
+            }
+            None => self.transfer_each(direction, plan, transfers, strided, items),
+        }
+    }
+
+    #[inline(never)]
+    fn transfer_each(
+        &mut self,
+        direction: u32,
+        plan: &Plan,
+        transfers: &[Transfer],
+        strided: &[StridedTransfer],
+        items: &dyn Items,
+    ) -> Result<()> {
         let is_staged = self.staging_bytes() != 0;
         let about = |error: Error, transfer: &Transfer| error.about(items.get(transfer.item as usize).name);
         if plan.bytes >= SMALLEST_CHECKED || is_staged {
             transfers.iter().try_for_each(|it| check_host_range(it.host, it.size).map_err(|error| about(error, it)))?;
         }
-        // A plugin does not say which copy of a batch failed.
-        let name_if_alone = |error| if let [only] = &transfers[..] { about(error, only) } else { error };
+        let name_if_alone = |error| name_if_alone(error, transfers, items);
         if is_staged {
             self.staged(direction, plan).map_err(name_if_alone)?;
         } else {
@@ -207,6 +233,38 @@ impl Mover<'_> {
                 numbers.map(|row| copy_of(direction, host + row * rows.pitch, device + row * pitch, rows.width)),
             )
         })
+    }
+
+    #[inline]
+    fn run_for_small_buffer(&self, direction: u32, plan: &Plan) -> Option<Range<usize>> {
+        let room = if self.state.small_buffer.is_some() { self.state.small_room.len() } else { self.staging_bytes() };
+        if room == 0 { None } else { staging::single_run(plan, direction == TGT_TO_DEVICE, room) }
+    }
+
+    /// One copy for all the transfers. If they are downloads, no others follow before the wait.
+    #[inline]
+    fn stage_at_once(&mut self, direction: u32, run: Range<usize>, transfers: &[Transfer]) -> Result<()> {
+        if self.state.small_buffer.is_none() {
+            let (memory, bytes) = (self.device.memory(MemoryKind::Host), self.staging_bytes().min(LARGEST_STAGED));
+            let buffer = memory.pool.allocator(self.arena, &memory).allocate_own(bytes, CACHE_LINE)?;
+            (self.state.small_buffer, self.state.small_room) = (Some(buffer), buffer.device..buffer.device + bytes);
+        }
+        let buffer = self.state.small_room.start;
+        self.state.small_room.start = (buffer + run.len()).next_multiple_of(CACHE_LINE);
+        let copies = transfers.iter().map(|it| HostCopy {
+            host: it.host,
+            staged: buffer + (it.device - run.start),
+            rows: one_row(it.size),
+        });
+        if direction == TGT_TO_DEVICE {
+            copies.for_each(|copy| copy.run(TGT_TO_DEVICE));
+        } else {
+            copies.for_each(|copy| self.state.deliveries.push_back(copy));
+        }
+        let ffi::__tgt_copy { to, from, .. } = copy_of(direction, buffer, run.start, 0);
+        // SAFETY: the run lies in the plan's storage, and the buffer is kept until the wait.
+        unsafe { self.device.driver().copy(direction, to as usize, from as usize, run.len(), &mut self.state.queue) }
+            .inspect_err(|_| self.abandon())
     }
 
     #[inline(never)]
@@ -321,7 +379,7 @@ impl Mover<'_> {
     /// Whether all that was queued has reached its place.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.state.queue.queue as usize | self.state.buffers.len() == 0
+        self.state.queue.queue as usize | self.state.buffers.len() | self.state.small_room.end == 0
     }
 
     #[inline]
@@ -340,16 +398,24 @@ impl Mover<'_> {
                 outcome = outcome.and_then(|()| self.empty_buffer(index - 1).map(drop));
             }
         }
-        let (driver, Transfers { queue, deliveries, buffers, room, .. }) = (self.device.driver(), &mut *self.state);
+        let (driver, Transfers { queue, deliveries, buffers, room, small_buffer, small_room, .. }) =
+            (self.device.driver(), &mut *self.state);
         outcome = outcome.and(if self.is_deferred { driver.wait_quietly(queue) } else { driver.wait(queue) });
-        deliveries.drain(..).filter(|_| outcome.is_ok()).for_each(|delivery| delivery.run(TGT_TO_HOST));
+        while let Some(delivery) = deliveries.pop_front() {
+            if outcome.is_ok() {
+                delivery.run(TGT_TO_HOST);
+            }
+        }
         let memory = self.device.memory(MemoryKind::Host);
-        for buffer in buffers.drain(..) {
+        while let Some(buffer) = buffers.pop_front() {
             // SAFETY: the event is 0 or the buffer's own, and the buffer ends here.
             outcome = outcome.and(unsafe { driver.destroy_event(buffer.event) });
             memory.pool.allocator(self.arena, &memory).free_user(buffer.memory.start);
         }
-        *room = 0..0;
+        if let Some(buffer) = small_buffer.take() {
+            memory.pool.allocator(self.arena, &memory).free(buffer);
+        }
+        (*room, *small_room) = (0..0, 0..0);
         outcome
     }
 }

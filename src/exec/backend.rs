@@ -9,7 +9,7 @@ use crate::{
     base::Result,
     device::{MemoryKind, memory, transfer::Mover},
     events::Caller,
-    map::{Block, Direction, Item, Items, Memory, Plan, Storage},
+    map::{Block, Caching, Direction, Item, Items, Memory, Plan, Reference, Storage},
 };
 use omptarget_ffi as ffi;
 use std::ptr;
@@ -30,10 +30,20 @@ impl<const OBSERVED: bool> Memory for OnDevice<'_, OBSERVED> {
         if self.mover.device.properties().has_plain_memory && !OBSERVED { MOST_DIRECT_BYTES } else { 0 }
     }
 
-    /// Mappings that are packed side by side must be made together.
-    fn may_cache(&self) -> bool {
+    /// What is cached does not pass through the quarantine, so caching ends once the program has been given an address.
+    #[inline]
+    fn caching(&self) -> Caching {
         let device = self.mover.device;
-        device.layout().packed_bytes == 0 && device.memory(MemoryKind::Device).pool.allows_caching()
+        match (device.memory(MemoryKind::Device).pool.allows_caching(), device.driver().can_synchronize_device()) {
+            (true, false) => Caching::Always,
+            (true, true) if !device.tracker().has_nodes() => Caching::ThisTime,
+            _ => Caching::Never,
+        }
+    }
+
+    fn may_keep_storage(&mut self, references: &mut [Reference]) -> bool {
+        let device = self.mover.device;
+        memory::is_packed(device.memory(MemoryKind::Device).pool, device.layout(), references)
     }
 
     fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {

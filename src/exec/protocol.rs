@@ -121,7 +121,11 @@ impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
             #[inline(always)]
             |planner| planner.claim(is_launch),
         )?;
-        if self.0.lacks_storage || self.has_work_for_device() || self.0.has_more_to_write() {
+        if self.0.lacks_storage
+            || self.has_work_for_device()
+            || self.0.has_more_to_write()
+            || self.0.has_unchecked_storage()
+        {
             return Ok(self.complete_entry()?);
         }
         Ok(false)
@@ -129,9 +133,13 @@ impl<I: Items, B: Backend<I>> Construct<'_, I, B> {
 
     #[inline(never)]
     fn complete_entry(&mut self) -> Result<bool> {
+        if self.0.has_unchecked_storage() {
+            self.0.check_storage();
+        }
         let needs_driver = self.0.lacks_storage;
         if needs_driver {
             self.0.release_table();
+            self.free_unused();
             self.0.memory.allocate(self.0.plan, &self.0.items).inspect_err(|_| self.undo_claim())?;
             self.0.note_storage();
         }

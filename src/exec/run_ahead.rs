@@ -7,7 +7,7 @@ use super::protocol::{Backend, Step};
 use crate::{
     base::{Name, Result},
     device::run_ahead::{Addresses, GLOBALS, Launched, Queue, Shared, Submission, Visibility},
-    map::{Block, Direction, Flags, Item, Items, MapType, Memory, Plan, Reference, Storage, Transfer},
+    map::{Block, Caching, Direction, Flags, Item, Items, MapType, Memory, Plan, Reference, Storage, Transfer},
 };
 use omptarget_listener::Wait;
 use smallvec::SmallVec;
@@ -88,8 +88,12 @@ impl<B: HasQueue + Memory> Memory for RunAhead<'_, B> {
         0
     }
 
-    fn may_cache(&self) -> bool {
-        self.inner.may_cache()
+    fn caching(&self) -> Caching {
+        self.inner.caching()
+    }
+
+    fn may_keep_storage(&mut self, references: &mut [Reference]) -> bool {
+        self.inner.may_keep_storage(references)
     }
 
     fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {

@@ -4,11 +4,11 @@
 //! purpose a cached mapping is absent: a search that runs into one evicts it.
 
 use super::{
-    mapping::{Id, Mapping, Origin, State, Storage},
+    mapping::{Caching, Id, Mapping, Origin, State, Storage},
     shard::Shard,
     table::{Table, View, spans_granules},
 };
-use std::collections::VecDeque;
+use std::{collections::VecDeque, mem};
 
 /// Each shard caches up to this many bytes. A mapping counts for at least `SMALLEST`.
 const MOST_BYTES: usize = if cfg!(test) { 3 * SMALLEST } else { 256 << 10 };
@@ -27,7 +27,11 @@ pub(super) struct Cache {
 impl Mapping {
     /// Whether `set_cached` is all that it takes to end it.
     pub(super) fn is_ready_for_cache(&self) -> bool {
-        self.is_queued && !self.has_attachments && self.base == self.begin
+        self.caching == Caching::Always && self.is_plain()
+    }
+
+    fn is_plain(&self) -> bool {
+        !self.has_attachments && self.base == self.begin
     }
 
     /// It stays pinned, so that one test tells a mapping that is simply there from all others.
@@ -64,7 +68,7 @@ impl Shard {
         {
             cache.bytes -= bytes as usize;
             // The slot may have another mapping by now, which then merely loses its turn.
-            self.records[oldest.slot()].is_queued = false;
+            self.records[oldest.slot()].caching = Caching::Never;
             self.evict_if_cached(oldest, |_| false);
         }
     }
@@ -73,20 +77,33 @@ impl Shard {
 impl View<'_> {
     /// Ends a mapping that no other construct uses. Its storage, or that of the mappings that it pushes out of the
     /// cache, goes to `unused`.
+    #[inline]
+    pub(super) fn end_mapping(&mut self, id: Id, caching: Caching, unused: &mut Vec<Storage>) {
+        match self.record(id) {
+            mapping if caching != Caching::Never && mapping.caching == caching && mapping.is_plain() => {
+                mapping.set_cached()
+            }
+            _ => self.remove_or_cache(id, caching, unused),
+        }
+    }
+
     #[inline(never)]
-    pub(super) fn end_mapping(&mut self, id: Id, may_cache: bool, unused: &mut Vec<Storage>) {
+    fn remove_or_cache(&mut self, id: Id, caching: Caching, unused: &mut Vec<Storage>) {
         let shard = self.held.get(id.shard());
         let mapping = &shard.records[id.slot()];
-        let (&Mapping { begin, end, origin, is_queued, .. }, storage) = (mapping, mapping.storage());
-        if !(may_cache && storage.size <= LARGEST && origin == Origin::Clause && !spans_granules(begin, end)) {
+        let (&Mapping { begin, end, origin, .. }, storage) = (mapping, mapping.storage());
+        if !(caching != Caching::Never
+            && storage.size <= LARGEST
+            && origin == Origin::Clause
+            && !spans_granules(begin, end))
+        {
             self.remove(id, begin, end);
             return unused.push(storage);
         }
         shard.forget_pointers(id);
         let mapping = &mut shard.records[id.slot()];
         mapping.set_cached();
-        if !is_queued {
-            mapping.is_queued = true;
+        if mem::replace(&mut mapping.caching, caching) == Caching::Never {
             let (cache, bytes) = (shard.cache.get_or_insert_default(), storage.size.max(SMALLEST));
             cache.queue.push_back((id, bytes as u32));
             cache.bytes += bytes;

@@ -322,13 +322,39 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
         }
     }
 
+    /// Whether `check_storage` has anything to do.
+    #[inline]
+    pub fn has_unchecked_storage(&self) -> bool {
+        self.plan.flags.contains(Flags::STORED) && self.memory.direct_bytes() == 0
+    }
+
+    /// Cached mappings may lie apart, where new ones would travel as one. Their storage is then unused, and they lack
+    /// some.
+    pub fn check_storage(&mut self) {
+        let Plan { references, unused, .. } = &mut *self.plan;
+        if self.memory.may_keep_storage(references) {
+            return;
+        }
+        for reference in references.iter_mut().filter(|reference| reference.flags.contains(Flags::STORED)) {
+            unused.push(reference.storage());
+            reference.flags.remove(Flags::STORED);
+            (reference.block, reference.packed_in) = (Block::NONE, 0);
+            if reference.flags.contains(Flags::CREATED) {
+                let mapping = self.view.record(reference.id);
+                (mapping.device, mapping.block) = (0, Block::NONE);
+            }
+        }
+        self.lacks_storage = true;
+    }
+
     /// Releases the table's locks, and makes other constructs wait for all that this one has yet to write.
     pub fn release_table(&mut self) {
         if self.plan.flags.intersects(Flags::STORED | Flags::CREATED_UNIFIED) {
-            for index in 1..self.plan.references.len() {
-                if self.plan.references[index].flags.intersects(Flags::NEW) {
-                    self.mark_in_flight(index as u32);
-                }
+            let is_new = |it: &&mut Reference| it.flags.intersects(Flags::CREATED | Flags::CREATED_UNIFIED);
+            for reference in self.plan.references[1..].iter_mut().filter(is_new) {
+                self.view.record(reference.id).state = State::InFlight;
+                reference.flags |= Flags::IN_FLIGHT;
+                self.plan.flags |= Flags::IN_FLIGHT;
             }
         }
         if self.lacks_storage {

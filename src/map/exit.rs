@@ -5,7 +5,7 @@
 
 use super::{
     item::{Item, Items, MapType, WORD},
-    mapping::{INFINITE, Id, Mapping, Origin, State},
+    mapping::{Caching, INFINITE, Id, Mapping, Origin, State},
     plan::{Flags, Reference},
     planner::{Direction, Memory, Planner, Sharing, Stop},
     table::{Found, View},
@@ -115,7 +115,9 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// Lowers the remaining counts, makes other constructs wait for what is ending, and releases the table's locks.
     #[inline(never)]
     pub fn begin_departure(&mut self) {
-        for reference in self.plan.references.iter_mut().filter(|it| it.flags.intersects(Flags::COUNTED | ENDING)) {
+        let is_shared =
+            |it: &&mut Reference| it.flags.intersects(Flags::COUNTED | ENDING) && !it.flags.contains(Flags::UNSEEN);
+        for reference in self.plan.references[1..].iter_mut().filter(is_shared) {
             let mapping = self.view.record(reference.id);
             lower_counts(reference, mapping);
             if reference.flags.intersects(ENDING) {
@@ -129,14 +131,14 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// Ends what is leaving and lets go of the rest. The device has finished with all of it.
     #[inline(always)]
     pub fn finish(&mut self) {
-        let is_small = self.plan.references.len() <= MOST_CACHED;
+        let may_cache = self.plan.references.len() <= MOST_CACHED && self.rules.sharing == Sharing::Separate;
+        let caching = if may_cache { self.memory.caching() } else { Caching::Never };
         for reference in &mut self.plan.references[1..] {
             if reference.flags.contains(Flags::CACHED) {
                 continue;
             } else if reference.flags.contains(Flags::LEAVING) {
-                let is_recent = is_small && reference.flags.contains(Flags::RECENT);
-                let may_cache = is_recent && self.rules.sharing == Sharing::Separate && self.memory.may_cache();
-                self.view.end_mapping(reference.id, may_cache, &mut self.plan.unused);
+                let caching = if reference.flags.contains(Flags::RECENT) { caching } else { Caching::Never };
+                self.view.end_mapping(reference.id, caching, &mut self.plan.unused);
             } else if reference.flags.contains(Flags::LEAVING_UNIFIED) {
                 self.view.remove(reference.id, reference.begin, reference.end);
             } else if reference.flags.contains(Flags::PRIVATE) {
@@ -201,7 +203,10 @@ fn is_copied_out(&Reference { flags, .. }: &Reference, item: &Item) -> bool {
 #[inline(always)]
 fn pin_and_release(reference: &mut Reference, view: &mut View<'_>, device_is_idle: bool) -> Fate {
     reference.flags.remove(ENDING);
-    if reference.flags.contains(Flags::PRIVATE) {
+    if reference.flags.contains(Flags::UNSEEN) {
+        reference.flags |= Flags::LEAVING;
+    }
+    if reference.flags.intersects(Flags::FREES_STORAGE) {
         return Fate::Unfinished;
     }
     if !reference.flags.contains(Flags::PINNED)

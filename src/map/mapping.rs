@@ -57,6 +57,16 @@ pub(super) enum State {
     Cached,
 }
 
+/// Whether a mapping keeps its storage when it ends. See `cache`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Caching {
+    #[default]
+    Never,
+    /// The device is to be asked again next time.
+    ThisTime,
+    Always,
+}
+
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Mapping {
     /// `begin == end` in a vacant record.
@@ -75,8 +85,8 @@ pub struct Mapping {
     pub origin: Origin,
     pub(super) state: State,
     pub(super) has_attachments: bool,
-    /// Whether it has a place in its shard's cache queue.
-    pub(super) is_queued: bool,
+    /// `Never` unless it has a place in its shard's cache queue.
+    pub(super) caching: Caching,
 }
 
 impl Mapping {

@@ -21,7 +21,7 @@ mod shard;
 mod table;
 
 pub use item::{Item, Items, MapType, Rows, WORD};
-pub use mapping::{Block, INFINITE, Mapping, Origin, Storage};
+pub use mapping::{Block, Caching, INFINITE, Mapping, Origin, Storage};
 pub use plan::{Flags, Patch, Plan, Reference, StridedTransfer, Transfer};
 pub use planner::{Direction, Memory, Planner, Rules, Sharing, Stop};
 pub use table::{Table, View};

@@ -32,7 +32,9 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     #[inline(always)]
     fn copy_item(&mut self, direction: Direction, item: &Item, index: usize) {
         let reference = self.plan.references[item.reference as usize];
-        match !reference.flags.contains(Flags::CACHED) && self.view.record(reference.id).has_attachments {
+        let has_none = reference.flags.contains(Flags::CACHED)
+            || reference.flags.contains(Flags::UNSEEN) && self.plan.links.is_empty();
+        match !has_none && self.view.record(reference.id).has_attachments {
             true => self.copy_round_attachments(direction, item.range(), item.reference, index),
             false => self.copy(direction, item.range(), index, item.reference, &reference),
         }

@@ -38,6 +38,8 @@ bitflags::bitflags! {
         /// It is `LEAVING`, and is in the cache already.
         const CACHED = 1 << 14;
 
+        /// No other construct has been able to use the mapping, so its only counts are this one's.
+        const UNSEEN = Self::CREATED.bits() | Self::IN_FLIGHT.bits();
         const COUNTED = Self::DYNAMIC.bits() | Self::HOLD.bits();
         const NEEDS_STORAGE = Self::CREATED.bits() | Self::PRIVATE.bits();
         const FREES_STORAGE = Self::LEAVING.bits() | Self::PRIVATE.bits();
@@ -89,7 +91,7 @@ impl Reference {
         self.end - self.begin
     }
 
-    pub(super) fn storage(&self) -> Storage {
+    pub fn storage(&self) -> Storage {
         Storage { device: self.device(), size: self.size(), block: self.block }
     }
 

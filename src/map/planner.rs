@@ -5,7 +5,7 @@
 
 use super::{
     item::{Item, Items, MapType, WORD},
-    mapping::{Block, Id, State},
+    mapping::{Block, Caching, Id, State},
     plan::{Flags, Patch, Plan, Reference, Transfer},
     table::{Found, Table, View},
 };
@@ -96,8 +96,10 @@ impl Direction {
 pub trait Memory {
     /// How many bytes a construct may copy at once, on its way in and again on its way out.
     fn direct_bytes(&self) -> usize;
-    /// Whether an ended mapping may keep its storage.
-    fn may_cache(&self) -> bool;
+    fn caching(&self) -> Caching;
+    /// Whether the storage that these references got under the table's locks may stay theirs. Asked only if nothing may
+    /// be copied at once, of a construct that has some.
+    fn may_keep_storage(&mut self, references: &mut [Reference]) -> bool;
     fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)>;
     fn copy(&mut self, direction: Direction, host: usize, device: usize, size: usize);
     fn write_word(&mut self, device: usize, value: usize);

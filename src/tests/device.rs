@@ -8,11 +8,11 @@ use super::{
 use crate::{
     abi::decode::{Clauses, MOST_IN_PLACE},
     base::{Cause, Result, Site},
-    device::memory::staging::{Content, Cursor, Runs},
+    device::memory::staging::{self, Content, Cursor, Runs},
     exec::protocol::{Backend, Construct, Outcome},
     map::{
-        self, Block, Direction, Flags, Item, Items, MapType, Mapping, Memory, Origin, Patch, Plan, Planner, Rules,
-        Stop, StridedTransfer, Table, Transfer,
+        self, Block, Caching, Direction, Flags, Item, Items, MapType, Mapping, Memory, Origin, Patch, Plan, Planner,
+        Reference, Rules, Stop, StridedTransfer, Table, Transfer,
     },
 };
 pub use crate::{events::ConstructKind as Directive, map::WORD};
@@ -333,6 +333,14 @@ impl<'work> Device<'_, 'work> {
                 self.submit(move |machine| machine.copy(direction, host, device, size))?;
             }
             self.patch(patches)?;
+        } else if let Some(run) = staging::single_run(plan, direction == MapType::TO, buffer_bytes) {
+            let transfers = transfers.clone();
+            self.submit(move |machine| {
+                if direction == MapType::TO {
+                    machine.block_bytes(run.start, run.len()).fill(UNWRITTEN);
+                }
+                transfers.iter().for_each(|it| machine.copy(direction, it.host, it.device, it.size));
+            })?;
         } else {
             let mut runs = Runs::default();
             let group = if direction == MapType::TO { Runs::of_uploads } else { Runs::of_downloads };
@@ -354,14 +362,27 @@ impl Memory for Device<'_, '_> {
         if self.system.traits.is_observed { 0 } else { self.system.traits.direct_bytes }
     }
 
-    fn may_cache(&self) -> bool {
-        self.system.traits.staging_bytes == 0
+    fn caching(&self) -> Caching {
+        if self.system.traits.staging_bytes == 0 { Caching::Always } else { Caching::ThisTime }
+    }
+
+    fn may_keep_storage(&mut self, references: &mut [Reference]) -> bool {
+        if self.system.traits.staging_bytes == 0 {
+            return true;
+        }
+        let mut new: Vec<_> = references.iter_mut().filter(|it| it.flags.intersects(Flags::NEEDS_STORAGE)).collect();
+        let block = new[0].device() >> OFFSET_BITS;
+        let sharers = self.system.machine().live.iter().filter(|it| it.device >> OFFSET_BITS == block).count();
+        let is_packed =
+            sharers == new.len() && new.iter().all(|it| !it.lacks_storage() && it.device() >> OFFSET_BITS == block);
+        new.iter_mut().for_each(|it| it.packed_in = block << OFFSET_BITS);
+        is_packed
     }
 
     fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {
         const NEVER_POOLED: usize = 12;
         let private_to = item.kind.contains(MapType::PRIVATE).then(|| index_of(item.name));
-        (self.may_cache() && item.size != NEVER_POOLED)
+        (self.system.traits.staging_bytes == 0 && item.size != NEVER_POOLED)
             .then(|| self.system.machine().allocate([(item.begin..item.end(), private_to)])[0])
     }
 

@@ -12,7 +12,7 @@ use crate::{
         protocol::{Backend, Construct, Outcome},
         run_ahead::{HasQueue, KernelFacts, RunAhead},
     },
-    map::{Block, Direction, Item, Items, Memory, Plan, Planner, Storage, Transfer},
+    map::{Block, Caching, Direction, Item, Items, Memory, Plan, Planner, Reference, Storage, Transfer},
 };
 use omptarget_listener::Wait;
 use std::{
@@ -153,8 +153,12 @@ impl Memory for Queued<'_> {
         0
     }
 
-    fn may_cache(&self) -> bool {
-        false
+    fn caching(&self) -> Caching {
+        Caching::Never
+    }
+
+    fn may_keep_storage(&mut self, references: &mut [Reference]) -> bool {
+        self.device.may_keep_storage(references)
     }
 
     fn try_allocate(&mut self, item: &Item) -> Option<(usize, Block)> {

@@ -68,18 +68,19 @@ impl Context {
     /// Makes the context current unless it is known to be. With `keeps`, that is known until `leave`.
     #[inline]
     fn make_current(&self, keeps: bool) -> Result<()> {
-        KEPT.with(|kept| {
-            if kept.get() != self.handle.0 {
-                kept.set(ptr::null_mut());
-                driver::refuse_if_forked()?;
-                // SAFETY: the context is retained.
-                unsafe { call!(cuCtxSetCurrent(self.handle.0)) }?;
-                if keeps {
-                    kept.set(self.handle.0);
-                }
-            }
-            Ok(())
-        })
+        KEPT.with(|kept| if kept.get() == self.handle.0 { Ok(()) } else { self.set_current(kept, keeps) })
+    }
+
+    #[inline(never)]
+    fn set_current(&self, kept: &Cell<ffi::CUcontext>, keeps: bool) -> Result<()> {
+        kept.set(ptr::null_mut());
+        driver::refuse_if_forked()?;
+        // SAFETY: the context is retained.
+        unsafe { call!(cuCtxSetCurrent(self.handle.0)) }?;
+        if keeps {
+            kept.set(self.handle.0);
+        }
+        Ok(())
     }
 
     /// See [`status::release`].

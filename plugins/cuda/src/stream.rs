@@ -81,6 +81,7 @@ impl Stream {
 
     /// # Safety
     /// As for `copy`.
+    #[inline(never)]
     unsafe fn copy_rows(self, direction: Direction, copy: &Strided) -> Outcome {
         let mut plan = ffi::CUDA_MEMCPY2D {
             srcMemoryType: CUmemorytype::CU_MEMORYTYPE_DEVICE as u32,

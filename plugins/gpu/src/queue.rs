@@ -77,6 +77,9 @@ impl<D: Driver> Queue<D> {
             waited = server.end(waited, &pool.driver);
         }
         waited.inspect_err(|failure| self.failure = Some(failure.clone()))?;
+        if self.reads.is_empty() && self.environments.is_empty() {
+            return Ok(());
+        }
         // SAFETY: `Queues::copy` was promised both sides until now, and has seen that the host reaches them.
         self.reads.drain(..).for_each(|read| unsafe { copy_on_host(&read) });
         // SAFETY: the wait above was for each kernel that got one of the environments.

@@ -41,12 +41,17 @@ impl<D: Driver> Queues<D> {
     #[inline]
     fn take<'a>(&self, pending: &'a mut Pending<D>) -> Result<&'a mut Queue<D>> {
         self.driver().stay()?;
-        if let Some(queue) = pending {
-            return Ok(queue);
+        match pending {
+            Some(queue) => Ok(queue),
+            None => Ok(pending.insert(self.idle_or_new()?)),
         }
+    }
+
+    #[inline(never)]
+    fn idle_or_new(&self) -> Result<Box<Queue<D>>> {
         let idle = self.idle.lock().pop();
         let create = || self.driver().new_stream().map(|stream| Box::new(Queue::new(stream)));
-        Ok(pending.insert(idle.map_or_else(create, Ok).inspect_err(|_| self.driver().leave())?))
+        idle.map_or_else(create, Ok).inspect_err(|_| self.driver().leave())
     }
 
     /// The queue's stream, for a command that is to follow all its earlier work.

@@ -2,6 +2,7 @@
 
 use super::recent::Recent;
 use crate::base::index::Index;
+use std::ops::Range;
 
 /// Larger blocks get a slab each.
 pub const LARGEST_SMALL: usize = 256 << 10;
@@ -186,6 +187,15 @@ impl Arena {
         self.live_blocks += 1;
         self.peak = self.peak.max(self.total - self.spare);
         slab.first_block
+    }
+
+    #[inline]
+    pub fn block_around(&self, id: u32, address: usize) -> (Range<usize>, usize) {
+        let slab = &self.slabs[id as usize];
+        let block = slab.block_of(address);
+        let State::Pieces { count, .. } = slab.states[block] else { unreachable!("a mapping's block is live") };
+        let start = slab.first_block + block * slab.block_size;
+        (start..start + slab.block_size, count.into())
     }
 
     /// Returns the change in wasted bytes.

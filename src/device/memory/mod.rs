@@ -8,7 +8,7 @@ mod recent;
 pub mod staging;
 
 pub use arena::UserBlock;
-pub use placement::{Layout, store_all, try_store};
+pub use placement::{Layout, is_packed, store_all, try_store};
 pub use pool::{ARENAS, Pool, Source};
 pub use quarantine::{Freed, Quarantine};
 
@@ -67,8 +67,8 @@ impl Pools {
                 spare: SETTINGS.pool_bytes.unwrap_or(spare),
                 largest: SETTINGS.largest_pooled.unwrap_or(usize::MAX),
                 exact: properties.wants_exact_blocks,
-                // What is cached would not pass through the quarantine.
-                may_cache: !driver.can_synchronize_device(),
+                // Those would not pass through the quarantine.
+                keeps_recent_blocks: !driver.can_synchronize_device(),
             })
         }))
     }

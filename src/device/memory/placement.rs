@@ -3,7 +3,7 @@
 use super::pool::{Allocator, Pool, Request, Source};
 use crate::{
     base::Result,
-    map::{Block, Item, Items, MapType, Reference},
+    map::{Block, Flags, Item, Items, MapType, Reference},
 };
 
 /// What `malloc` gives.
@@ -84,6 +84,27 @@ fn request(reference: &Reference, items: &dyn Items, layout: Layout, live_blocks
 pub fn try_store(pool: &Pool, arena: usize, layout: Layout, item: &Item) -> Option<(usize, Block)> {
     let request = |live_blocks| request_among(live_blocks, item.begin, item.size, item.base, layout);
     if layout.packed_bytes == 0 { pool.try_allocate(arena, request) } else { None }
+}
+
+/// Whether the new small mappings lie as `store_all` would leave them: in one block, and with nothing else in it. Those
+/// that a loop has mapped before do.
+#[inline]
+pub fn is_packed(pool: &Pool, layout: Layout, references: &mut [Reference]) -> bool {
+    let largest = LARGEST_PACKED.min(layout.packed_bytes);
+    let (mut block, mut others) = (0..0, 0);
+    for reference in
+        references.iter_mut().filter(|it| it.flags.intersects(Flags::NEEDS_STORAGE) && it.size() <= largest)
+    {
+        if reference.lacks_storage() {
+            return false;
+        } else if block.is_empty() {
+            (block, others) = pool.block_around(reference.storage());
+        } else if !block.contains(&reference.device()) {
+            return false;
+        }
+        (reference.packed_in, others) = (block.start, others - 1);
+    }
+    others == 0
 }
 
 /// Stores each reference that lacks storage, up to the first failure.

@@ -8,7 +8,10 @@ use crate::{
     map::{Block, Storage},
 };
 use omptarget_support::lock::{Backoff, Guard, Lock};
-use std::sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize, Ordering};
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicIsize, AtomicU64, AtomicUsize, Ordering},
+};
 
 /// Threads beyond this many share arenas.
 pub const ARENAS: usize = 32;
@@ -37,8 +40,8 @@ pub struct Limits {
     pub largest: usize,
     /// Each block is one allocation of its exact size, which the source aligns.
     pub exact: bool,
-    /// Blocks may be reused without returning to the pool.
-    pub may_cache: bool,
+    /// The program's blocks may be reused without returning to their slabs.
+    pub keeps_recent_blocks: bool,
 }
 
 #[derive(Default)]
@@ -65,6 +68,11 @@ pub struct Request {
     pub offset: usize,
     pub alignment: usize,
     pub host: usize,
+}
+
+#[inline]
+fn arena_of(block: Block) -> usize {
+    (block.0 & ((1 << ARENA_BITS) - 1)) as usize
 }
 
 #[inline]
@@ -124,7 +132,7 @@ impl Pool {
     /// The limits must leave room for caches, whose few megabytes count as in use.
     #[inline]
     pub fn allows_caching(&self) -> bool {
-        self.limits.may_cache && self.min_share >= MAX_RECENT && self.limits.largest >= LARGEST_SMALL
+        self.min_share >= MAX_RECENT && self.limits.largest >= LARGEST_SMALL
     }
 
     /// Whether a freed block of this size is a small part of what may be held unused.
@@ -142,6 +150,12 @@ impl Pool {
 
     pub fn describe(&self, address: usize) -> Option<UserBlock> {
         self.arenas_in_use().find_map(|arena| self.arenas[arena].0.lock().describe(address))
+    }
+
+    /// The block that holds a mapping's storage, and how many mappings it holds.
+    #[inline]
+    pub fn block_around(&self, Storage { device, block, .. }: Storage) -> (Range<usize>, usize) {
+        self.arenas[arena_of(block)].0.lock().block_around(block.0 >> ARENA_BITS, device)
     }
 
     /// Frees all that is unused, and waits for what other threads are freeing.
@@ -208,6 +222,13 @@ impl<S: Source> Allocator<'_, S> {
         self.take(request, |_| State::Pieces { count, wasted: 0 })
     }
 
+    /// Storage for the runtime's own use. It is quicker to `free` than a block of the program's.
+    #[inline]
+    pub fn allocate_own(&mut self, size: usize, alignment: usize) -> Result<Storage> {
+        let (device, block) = self.allocate(Request { size, offset: 0, alignment, host: 0 }, 1)?;
+        Ok(Storage { device, size, block })
+    }
+
     #[inline]
     pub fn allocate_user(&mut self, size: usize, alignment: usize) -> Result<usize> {
         Ok(self.take(Request { size, offset: 0, alignment, host: 0 }, user_state(size))?.0)
@@ -267,7 +288,7 @@ impl<S: Source> Allocator<'_, S> {
 
     #[inline(always)]
     pub fn free(&mut self, Storage { device, size, block }: Storage) {
-        let arena = (block.0 & ((1 << ARENA_BITS) - 1)) as usize;
+        let arena = arena_of(block);
         let wasted = self.lock(arena).free_piece(block.0 >> ARENA_BITS, device, size);
         if wasted != 0 {
             self.pool.wasted.fetch_add(wasted, Ordering::Relaxed);
@@ -279,7 +300,7 @@ impl<S: Source> Allocator<'_, S> {
     /// pool's.
     #[inline]
     pub fn free_user(&mut self, address: usize) -> Option<UserBlock> {
-        let (own, may_keep) = (self.own, self.pool.allows_caching());
+        let (own, may_keep) = (self.own, self.pool.limits.keeps_recent_blocks && self.pool.allows_caching());
         let mut arenas = [own].into_iter().chain(self.pool.arenas_in_use());
         let (found, arena) =
             arenas.find_map(|it| Some((self.lock(it).free_user(address, may_keep && it == own)?, it)))?;
@@ -357,7 +378,7 @@ mod tests {
         }
     }
 
-    const LIMITS: Limits = Limits { spare: 8 << 20, largest: usize::MAX, exact: false, may_cache: true };
+    const LIMITS: Limits = Limits { spare: 8 << 20, largest: usize::MAX, exact: false, keeps_recent_blocks: true };
 
     #[test]
     fn blocks_are_disjoint_aligned_and_all_given_back() {

@@ -1,12 +1,15 @@
 //! Groups a plan's transfers into runs of device memory, each of which travels as one copy through a staging buffer.
 
-use crate::map::{Plan, Transfer, WORD};
+use crate::{
+    base::host_memory::NULL_PAGE,
+    map::{Plan, Transfer, WORD},
+};
 use std::ops::Range;
 
 /// Moving this many unwanted bytes takes about as long as one more driver call.
 const WIDEST_GAP: usize = 64 << 10;
 /// A transfer that is larger than this, and alone in its run, is not worth a copy on the host.
-const LARGEST_STAGED: usize = 64 << 10;
+pub const LARGEST_STAGED: usize = 64 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
@@ -117,6 +120,26 @@ impl Runs {
             _ => None,
         }
     }
+}
+
+/// The device range that one copy through a buffer would move, if that does for all of a direction's transfers. That is
+/// so for most small constructs, and saves sorting them into runs. A null pointer is left for the longer way to report.
+#[inline]
+pub fn single_run(plan: &Plan, is_upload: bool, buffer_bytes: usize) -> Option<Range<usize>> {
+    let (transfers, others) = match is_upload {
+        true => (&plan.uploads, plan.patches.len() + plan.strided_uploads.len()),
+        false => (&plan.downloads, plan.strided_downloads.len()),
+    };
+    let block_of = |transfer: &Transfer| plan.references[transfer.reference as usize].packed_in;
+    let (first, rest) = transfers.split_first().filter(|(first, _)| others == 0 && first.host >= NULL_PAGE)?;
+    let (block, mut run) = (block_of(first), first.device..first.device + first.size);
+    for transfer in rest {
+        if block == 0 || block_of(transfer) != block || transfer.host < NULL_PAGE {
+            return None;
+        }
+        run = run.start.min(transfer.device)..run.end.max(transfer.device + transfer.size);
+    }
+    (run.len() <= LARGEST_STAGED.min(buffer_bytes)).then_some(run)
 }
 
 fn share_block(plan: &Plan, one: &Piece, other: &Piece) -> bool {

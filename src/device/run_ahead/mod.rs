@@ -51,7 +51,7 @@ impl Tracker {
     }
 
     #[inline]
-    pub(super) fn has_nodes(&self) -> bool {
+    pub fn has_nodes(&self) -> bool {
         self.has_nodes.load(Ordering::Relaxed)
     }
 
