@@ -95,8 +95,17 @@ class StandIn(Proxied):
             return super().run(build, case, ZE_STAND_IN_TRACE=trace.name, **settings)
 
 
+class RunAhead(StandIn):
+    def __init__(self, runtime: Path, kind: str) -> None:
+        super().__init__(runtime, kind)
+        self.name += "-run-ahead"
+
+    def environment(self, build: Build) -> dict[str, str]:
+        return super().environment(build) | {"LIBOMPTARGET_RUN_AHEAD": "1"}
+
+
 def platforms(runtime: Path) -> list[Platform]:
-    stand_ins = [StandIn(runtime, kind) for kind in ("discrete", "integrated")]
+    stand_ins = [way(runtime, kind) for way in (StandIn, RunAhead) for kind in ("discrete", "integrated")]
     return [*stand_ins, *(IntelWithoutGpu(runtime, model) for model in INTEL_MODELS), Hardware(runtime)]
 
 
