@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     base::{Cause, Error, Result, Span, host_memory},
-    map::{Items, Plan, Rows, Storage, StridedTransfer, Transfer, WORD},
+    map::{Items, Plan, Rows, StridedTransfer, Transfer, WORD},
 };
 use omptarget_ffi::{self as ffi, TGT_TO_DEVICE, TGT_TO_HOST};
 use std::{collections::VecDeque, mem, ops::Range, ptr};
@@ -34,8 +34,8 @@ pub struct Transfers {
     buffers: VecDeque<Buffer>,
     /// The unused part of the last buffer.
     room: Range<usize>,
-    /// A small buffer outside the ring, which is all that most constructs need, and its unused part.
-    small_buffer: Option<Storage>,
+    /// A small buffer outside the ring, which is all that most constructs need, or 0; and its unused part.
+    small_buffer: usize,
     small_room: Range<usize>,
     /// The host's share of each download, the oldest first.
     deliveries: VecDeque<HostCopy>,
@@ -112,13 +112,24 @@ impl Mover<'_> {
     }
 
     /// The plan's addresses are valid while it has its pins, and the caller waits before it unpins them.
+    #[inline]
     pub fn transfer(&mut self, direction: u32, plan: &Plan, items: &dyn Items) -> Result<()> {
+        match direction {
+            TGT_TO_DEVICE => self.transfer_in::<TGT_TO_DEVICE>(plan, items),
+            _ => self.transfer_in::<TGT_TO_HOST>(plan, items),
+        }
+    }
+
+    #[inline(never)]
+    fn transfer_in<const DIRECTION: u32>(&mut self, plan: &Plan, items: &dyn Items) -> Result<()> {
+        let direction = DIRECTION;
         let (transfers, strided) = if direction == TGT_TO_DEVICE {
             (&plan.uploads, &plan.strided_uploads)
         } else {
             (&plan.downloads, &plan.strided_downloads)
         };
-        match self.run_for_small_buffer(direction, plan) {
+        let room = if self.state.small_buffer == 0 { self.staging_bytes() } else { self.state.small_room.len() };
+        match staging::single_run(plan, direction == TGT_TO_DEVICE, room) {
             Some(run) => {
                 self.stage_at_once(direction, run, transfers).map_err(|error| name_if_alone(error, transfers, items))
             }
@@ -235,19 +246,13 @@ impl Mover<'_> {
         })
     }
 
-    #[inline]
-    fn run_for_small_buffer(&self, direction: u32, plan: &Plan) -> Option<Range<usize>> {
-        let room = if self.state.small_buffer.is_some() { self.state.small_room.len() } else { self.staging_bytes() };
-        if room == 0 { None } else { staging::single_run(plan, direction == TGT_TO_DEVICE, room) }
-    }
-
     /// One copy for all the transfers. If they are downloads, no others follow before the wait.
-    #[inline]
+    #[inline(always)]
     fn stage_at_once(&mut self, direction: u32, run: Range<usize>, transfers: &[Transfer]) -> Result<()> {
-        if self.state.small_buffer.is_none() {
+        if self.state.small_buffer == 0 {
             let (memory, bytes) = (self.device.memory(MemoryKind::Host), self.staging_bytes().min(LARGEST_STAGED));
-            let buffer = memory.pool.allocator(self.arena, &memory).allocate_own(bytes, CACHE_LINE)?;
-            (self.state.small_buffer, self.state.small_room) = (Some(buffer), buffer.device..buffer.device + bytes);
+            let buffer = memory.pool.take_buffer(self.arena, bytes, CACHE_LINE, &memory)?;
+            (self.state.small_buffer, self.state.small_room) = (buffer, buffer..buffer + bytes);
         }
         let buffer = self.state.small_room.start;
         self.state.small_room.start = (buffer + run.len()).next_multiple_of(CACHE_LINE);
@@ -379,7 +384,7 @@ impl Mover<'_> {
     /// Whether all that was queued has reached its place.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.state.queue.queue as usize | self.state.buffers.len() | self.state.small_room.end == 0
+        self.state.queue.queue as usize | self.state.buffers.len() | self.state.small_buffer == 0
     }
 
     #[inline]
@@ -398,7 +403,7 @@ impl Mover<'_> {
                 outcome = outcome.and_then(|()| self.empty_buffer(index - 1).map(drop));
             }
         }
-        let (driver, Transfers { queue, deliveries, buffers, room, small_buffer, small_room, .. }) =
+        let (driver, Transfers { queue, deliveries, buffers, room, small_buffer, .. }) =
             (self.device.driver(), &mut *self.state);
         outcome = outcome.and(if self.is_deferred { driver.wait_quietly(queue) } else { driver.wait(queue) });
         while let Some(delivery) = deliveries.pop_front() {
@@ -412,10 +417,10 @@ impl Mover<'_> {
             outcome = outcome.and(unsafe { driver.destroy_event(buffer.event) });
             memory.pool.allocator(self.arena, &memory).free_user(buffer.memory.start);
         }
-        if let Some(buffer) = small_buffer.take() {
-            memory.pool.allocator(self.arena, &memory).free(buffer);
+        if *small_buffer != 0 {
+            memory.pool.return_buffer(self.arena, mem::take(small_buffer), &memory);
         }
-        (*room, *small_room) = (0..0, 0..0);
+        *room = 0..0;
         outcome
     }
 }

@@ -88,7 +88,7 @@ impl Device for Cuda {
         unsafe { self.context.free(block) }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn copy(
         &self,
         direction: Direction,

@@ -42,7 +42,7 @@ impl QueueStream {
 }
 
 impl omptarget_gpu::Stream for QueueStream {
-    #[inline]
+    #[inline(always)]
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
         // SAFETY: `Stream::copy` requires both sides to stay valid until the stream has passed the copy.
         unsafe { self.stream.copy(direction, copy) }

@@ -66,7 +66,7 @@ impl Stream {
 
     /// # Safety
     /// As for `copy`, of one row.
-    #[inline]
+    #[inline(always)]
     unsafe fn copy_row(self, direction: Direction, row: &Strided) -> Outcome {
         let (&Strided { to, from, width: size, .. }, stream) = (row, self.raw());
         // SAFETY: both sides of the row stay valid until the stream passes it, by the contract of `copy`.
@@ -114,7 +114,7 @@ impl Stream {
 
     /// # Safety
     /// Both sides stay valid until the stream has passed the copy.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn copy(self, direction: Direction, copy: &Strided) -> Result<()> {
         // SAFETY: the contract above is theirs too.
         Ok(unsafe {

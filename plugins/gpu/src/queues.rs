@@ -88,7 +88,7 @@ impl<D: Driver> Queues<D> {
 
     /// # Safety
     /// Both sides are valid until the queue has been synchronised.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn copy(&self, direction: Direction, copy: &Strided, pending: &mut Pending<D>) -> Result<()> {
         if copy.width == 0 || copy.rows == 0 {
             return Ok(());

@@ -9,7 +9,9 @@ pub const LARGEST_SMALL: usize = 256 << 10;
 /// Every slab's blocks start on such a boundary.
 pub const SLAB_ALIGNMENT: usize = 4096;
 const BLOCKS_PER_SLAB: usize = 64;
-const SLAB_SIZES: (usize, usize) = (64 << 10, 1 << 20);
+const SMALLEST_SLAB: usize = 64 << 10;
+/// Of those that hold small blocks.
+pub const LARGEST_SLAB: usize = 1 << 20;
 const CLASSES: usize = class_of(LARGEST_SMALL) + 1;
 const DEDICATED: u8 = u8::MAX;
 const RECENT_CLASSES: usize = class_of(64 << 10) + 1;
@@ -32,7 +34,7 @@ fn size_of_class(class: usize) -> usize {
 
 /// The size of a slab for small blocks of a size.
 pub fn slab_bytes(size: usize) -> usize {
-    (size_of_class(class_of(size)) * BLOCKS_PER_SLAB).clamp(SLAB_SIZES.0, SLAB_SIZES.1)
+    (size_of_class(class_of(size)) * BLOCKS_PER_SLAB).clamp(SMALLEST_SLAB, LARGEST_SLAB)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 //!
 //! No arena is locked during a call to the driver.
 
-use super::arena::{Arena, LARGEST_SMALL, MAX_RECENT, SLAB_ALIGNMENT, State, UserBlock, slab_bytes};
+use super::arena::{Arena, LARGEST_SLAB, LARGEST_SMALL, MAX_RECENT, SLAB_ALIGNMENT, State, UserBlock, slab_bytes};
 use crate::{
     base::{Result, fork, shards},
     map::{Block, Storage},
@@ -44,9 +44,10 @@ pub struct Limits {
     pub keeps_recent_blocks: bool,
 }
 
+/// An arena, and the staging buffer that it keeps at hand, or 0.
 #[derive(Default)]
 #[repr(align(128))]
-struct Padded(Lock<Arena>);
+struct Padded(Lock<Arena>, AtomicUsize);
 
 pub struct Pool {
     arenas: [Padded; ARENAS + 1],
@@ -129,6 +130,25 @@ impl Pool {
         self.arenas[own % ARENAS].0.try_lock().is_some_and(|mut arena| arena.free_recent(address))
     }
 
+    /// A staging buffer for a small construct. Each has the same size.
+    #[inline]
+    pub fn take_buffer(&self, own: usize, size: usize, alignment: usize, source: &impl Source) -> Result<usize> {
+        match self.arenas[own % ARENAS].1.swap(0, Ordering::Acquire) {
+            0 => self.allocator(own, source).allocate_user(size, alignment),
+            kept => Ok(kept),
+        }
+    }
+
+    #[inline]
+    pub fn return_buffer(&self, own: usize, buffer: usize, source: &impl Source) {
+        // It keeps its slab in use.
+        let may_keep = self.would_keep(LARGEST_SLAB);
+        let unwanted = if may_keep { self.arenas[own % ARENAS].1.swap(buffer, Ordering::AcqRel) } else { buffer };
+        if unwanted != 0 {
+            self.allocator(own, source).free_user(unwanted);
+        }
+    }
+
     /// The limits must leave room for caches, whose few megabytes count as in use.
     #[inline]
     pub fn allows_caching(&self) -> bool {
@@ -160,6 +180,7 @@ impl Pool {
 
     /// Frees all that is unused, and waits for what other threads are freeing.
     pub fn drain(&self, source: &impl Source) {
+        (0..ARENAS).for_each(|arena| self.return_buffer(arena, 0, source));
         self.arenas_in_use().for_each(|arena| self.trim(arena, 0, 0, source));
         let mut backoff = Backoff::default();
         while self.freeing.load(Ordering::Acquire) != 0 {
@@ -220,13 +241,6 @@ impl<S: Source> Allocator<'_, S> {
     #[inline]
     pub fn allocate(&mut self, request: Request, count: u16) -> Result<(usize, Block)> {
         self.take(request, |_| State::Pieces { count, wasted: 0 })
-    }
-
-    /// Storage for the runtime's own use. It is quicker to `free` than a block of the program's.
-    #[inline]
-    pub fn allocate_own(&mut self, size: usize, alignment: usize) -> Result<Storage> {
-        let (device, block) = self.allocate(Request { size, offset: 0, alignment, host: 0 }, 1)?;
-        Ok(Storage { device, size, block })
     }
 
     #[inline]

@@ -124,14 +124,15 @@ impl Runs {
 
 /// The device range that one copy through a buffer would move, if that does for all of a direction's transfers. That is
 /// so for most small constructs, and saves sorting them into runs. A null pointer is left for the longer way to report.
-#[inline]
+#[inline(always)]
 pub fn single_run(plan: &Plan, is_upload: bool, buffer_bytes: usize) -> Option<Range<usize>> {
     let (transfers, others) = match is_upload {
         true => (&plan.uploads, plan.patches.len() + plan.strided_uploads.len()),
         false => (&plan.downloads, plan.strided_downloads.len()),
     };
     let block_of = |transfer: &Transfer| plan.references[transfer.reference as usize].packed_in;
-    let (first, rest) = transfers.split_first().filter(|(first, _)| others == 0 && first.host >= NULL_PAGE)?;
+    let (first, rest) =
+        transfers.split_first().filter(|(first, _)| others == 0 && buffer_bytes != 0 && first.host >= NULL_PAGE)?;
     let (block, mut run) = (block_of(first), first.device..first.device + first.size);
     for transfer in rest {
         if block == 0 || block_of(transfer) != block || transfer.host < NULL_PAGE {

@@ -102,6 +102,7 @@ impl Driver {
         self.check(status, copying(direction))
     }
 
+    #[inline]
     pub unsafe fn copy(&self, direction: u32, to: usize, from: usize, size: usize, queue: &mut Queue) -> Result<()> {
         let (queued, blocking) = match direction {
             ffi::TGT_TO_DEVICE => (self.functions.data_submit_async, self.functions.data_submit),

@@ -72,7 +72,7 @@ impl<P: Plugin> Adapter<P> {
         unsafe { self.queued(device, info, flush) };
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn copy(
         &self,
         device: i32,
@@ -84,9 +84,12 @@ impl<P: Plugin> Adapter<P> {
     ) -> i32 {
         // SAFETY: the header requires a queue of this device, and two ranges that stay valid until it is synchronised.
         unsafe {
-            self.queued(device, info, |device, queue| {
-                device.copy(direction, to as usize, from as usize, size as usize, queue)
-            })
+            self.queued(
+                device,
+                info,
+                #[inline(always)]
+                |device, queue| device.copy(direction, to as usize, from as usize, size as usize, queue),
+            )
         }
     }
 
