@@ -3,13 +3,17 @@
 use crate::{current::CURRENT, issue::Issue};
 use omptarget_listener::{CallSite, Event, EventKind, Runtime};
 use omptarget_sdk::support::{lock::Lock, objects};
+use omptarget_strict::TokenBucket;
 use rustc_hash::FxHashMap;
-use std::{ffi::c_int, ops::Range, ptr};
+use std::{ffi::c_int, ops::Range, ptr, time::Duration};
 
 /// Template libraries without optimisation put about five frames between a directive and their user.
 const KEPT_FRAMES: usize = 8;
 /// With room for the checker's and the runtime's.
 const WALKED_FRAMES: usize = 40;
+/// A loop that makes mappings all the time gets callers for only some, in a twentieth of its time.
+const FIRST_WALKS: usize = 4000;
+const WALK_INTERVAL: Duration = Duration::from_micros(200);
 
 /// An address in each call, innermost first, and then zeros.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -39,18 +43,22 @@ pub struct Callers {
     runtime: Range<usize>,
     /// By device and address, for the mappings that outlive their construct.
     of_mappings: Lock<FxHashMap<(i32, usize), Stack>>,
+    walks: Lock<TokenBucket>,
 }
 
 impl Callers {
     pub fn new(runtime: &Runtime) -> Self {
         let runtime = objects::at(runtime.find_location as usize, |object| object.span()).unwrap_or_default();
-        Self { runtime, of_mappings: Lock::default() }
+        Self { runtime, of_mappings: Lock::default(), walks: Lock::new(TokenBucket::new(FIRST_WALKS, WALK_INTERVAL)) }
     }
 
     /// Call it after the event's issues have been reported.
     pub fn follow(&self, event: &Event<'_>) {
         match event.kind {
             EventKind::Entered(clauses) if CURRENT.get().enters_data => {
+                if !clauses.references.iter().any(|reference| reference.is_new) || !self.walks.lock().take(1) {
+                    return;
+                }
                 let mut stack = None;
                 for new in clauses.references.iter().filter(|reference| reference.is_new) {
                     let stack = *stack.get_or_insert_with(|| Stack::of_this_thread(&self.runtime));
@@ -77,6 +85,6 @@ impl Callers {
 
     /// If this is true in a forked child, the lock is never released.
     pub fn is_locked(&self) -> bool {
-        self.of_mappings.try_lock().is_none()
+        self.of_mappings.is_locked() || self.walks.is_locked()
     }
 }

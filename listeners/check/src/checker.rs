@@ -71,6 +71,7 @@ impl Listener for Checker {
     fn start(runtime: &'static Runtime) -> Option<Self> {
         let channel = Channel::connect()?;
         omptarget_strict::remember_processors();
+        omptarget_strict::remember_layout();
         watch::start(runtime.find_location as usize);
         let state = AtomicPtr::new(State::leak(runtime));
         Some(Self { runtime, channel, state, has_explained_crash: false.into(), strict_devices: 0.into() })

@@ -15,7 +15,12 @@ const UNKNOWN: u32 = 0;
 /// It holds an attached pointer, so the two copies always differ.
 const POINTER: u32 = 1;
 
+#[inline]
 fn digest(bytes: &[u8]) -> u32 {
+    if let Ok(word) = bytes.try_into() {
+        // The two values that become another's are unlikely ones.
+        return (u32::from_ne_bytes(word) ^ 0x9e37_79b9).max(POINTER + 1);
+    }
     let mut hasher = FxHasher::default();
     hasher.write(bytes);
     let hash = hasher.finish();
@@ -43,28 +48,36 @@ impl Digests {
         range.start / self.part_bytes..range.end.min(self.size).div_ceil(self.part_bytes)
     }
 
-    fn set(&mut self, range: &Range<usize>, value: impl Fn(Range<usize>) -> u32) {
+    fn set(&mut self, range: &Range<usize>, value: u32) {
         self.digests.resize(self.size.div_ceil(self.part_bytes), UNKNOWN);
-        for index in self.indices(range) {
-            if self.digests[index] != POINTER {
-                self.digests[index] = value(self.part(index));
-            }
-        }
+        let indices = self.indices(range);
+        let digests = self.digests.get_mut(indices).unwrap_or_default();
+        digests.iter_mut().for_each(|digest| *digest = if *digest == POINTER { POINTER } else { value });
     }
 
     /// Both copies now hold `bytes` at `offset`.
     pub fn record(&mut self, offset: usize, bytes: &[u8]) {
-        self.set(&(offset..offset + bytes.len()), |part| {
-            part.start.checked_sub(offset).and_then(|start| bytes.get(start..part.end - offset)).map_or(UNKNOWN, digest)
-        });
+        let end = (offset + bytes.len()).min(self.size);
+        self.forget(&(offset..end));
+        let first = offset.div_ceil(self.part_bytes);
+        let whole = first * self.part_bytes..if end == self.size { end } else { end - end % self.part_bytes };
+        let Some(bytes) = bytes.get(whole.start - offset..whole.end.saturating_sub(offset)) else { return };
+        let record = |(old, part): (&mut u32, &[u8])| *old = if *old == POINTER { POINTER } else { digest(part) };
+        let digests = &mut self.digests[first..];
+        // With a constant size, the loop is vectorised.
+        if self.part_bytes == MIN_PART_BYTES && bytes.len().is_multiple_of(MIN_PART_BYTES) {
+            digests.iter_mut().zip(bytes.chunks_exact(MIN_PART_BYTES)).for_each(record);
+        } else {
+            digests.iter_mut().zip(bytes.chunks(self.part_bytes)).for_each(record);
+        }
     }
 
     pub fn forget(&mut self, range: &Range<usize>) {
-        self.set(range, |_| UNKNOWN);
+        self.set(range, UNKNOWN);
     }
 
     pub fn attach(&mut self, range: &Range<usize>) {
-        self.set(range, |_| POINTER);
+        self.set(range, POINTER);
     }
 
     pub fn has_never_been_copied(&self) -> bool {

@@ -28,6 +28,7 @@ pub use kernel::Kernel;
 pub use module::Module;
 pub use omptarget_sdk::support::host::ELF_MACHINE;
 pub use runtime::{Imports, Observer, RegionKind, RunMember, Synchronisation, set_observer};
+pub use threads::without_helpers;
 
 use omptarget_sdk::{
     Error, Identity, Image, Plugin, Properties, Result, ffi,

@@ -12,8 +12,8 @@ use std::{
     time::Duration,
 };
 
-/// Giving a page back and getting a fresh one takes up to ten microseconds, which is a twentieth of this.
-const PAGE_INTERVAL: Duration = Duration::from_micros(200);
+/// Giving a page back and getting a fresh one takes up to 25 microseconds, which is a twentieth of this.
+const PAGE_INTERVAL: Duration = Duration::from_micros(500);
 /// A short run gives all of its blocks back, so that they fault from then on.
 const FIRST_PAGES: usize = 1000;
 const MAX_RETIRED_BLOCK_BYTES: usize = 4 << 20;

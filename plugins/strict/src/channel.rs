@@ -17,6 +17,7 @@ use std::{
         AtomicU32,
         Ordering::{Acquire, Relaxed, SeqCst},
     },
+    thread,
     time::{Duration, Instant},
 };
 
@@ -28,6 +29,9 @@ const PIPE_BYTES: usize = 128 << 10;
 const SHORT_MESSAGE_BYTES: usize = 512;
 /// Longer than waking a sleeping processor takes, or the two sides would keep putting each other to sleep.
 const SPIN_TIME: Duration = Duration::from_micros(100);
+/// A yield that takes this long has given a whole time slice to another program. Sleeping is then quicker for a while.
+const SLOW_YIELD: Duration = Duration::from_micros(500);
+const WAITS_WITHOUT_YIELD: u32 = 2000;
 /// How often a sleeper looks whether the other side has ended.
 const SLEEP_TIME: futex::Timespec = futex::Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
@@ -60,10 +64,18 @@ struct Counter {
     processor: AtomicU32,
 }
 
+/// A position that only one side uses.
+#[repr(C, align(128))]
+struct Unshared(AtomicU32);
+
 #[repr(C)]
 pub struct Pipe {
     written: Counter,
+    /// It is raised in large steps, and the writer looks at it only when `known_read` leaves too little room. So a short
+    /// message moves few cache lines.
     read: Counter,
+    known_read: Unshared,
+    reader_position: Unshared,
     ring: UnsafeCell<[u8; PIPE_BYTES]>,
 }
 
@@ -154,6 +166,18 @@ fn this_processor() -> u32 {
     (unsafe { libc::sched_getcpu() } + 1) as u32
 }
 
+/// Fetches a short message together with its counter, and not after it.
+fn prefetch(message: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    for line in [message, message.wrapping_add(64)] {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(line.cast()) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = message;
+}
+
 impl Counter {
     fn raise(&self, value: u32) {
         self.processor.store(this_processor(), Relaxed);
@@ -163,17 +187,40 @@ impl Counter {
         }
     }
 
-    /// Waits until the value is no longer `old`. Spinning would only delay a partner on the same processor.
-    fn wait(&self, old: u32, is_alive: &impl Fn() -> bool) -> io::Result<()> {
-        let has_changed = || self.value.load(Acquire) != old;
-        let began = Instant::now();
-        while self.processor.load(Relaxed) != this_processor() && began.elapsed() < SPIN_TIME {
-            for _ in 0..32 {
+    /// Tells whether the value has changed soon. Spinning would only delay a partner on the same processor.
+    fn spin(&self, has_changed: impl Fn() -> bool) -> bool {
+        static YIELDS_TO_SKIP: AtomicU32 = AtomicU32::new(0);
+        let (began, mut waited) = (Instant::now(), Duration::ZERO);
+        while waited < SPIN_TIME {
+            let is_apart = self.processor.load(Relaxed) != this_processor();
+            if !is_apart {
+                if YIELDS_TO_SKIP.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
+                    return false;
+                }
+                thread::yield_now();
+                if began.elapsed() - waited > SLOW_YIELD {
+                    YIELDS_TO_SKIP.store(WAITS_WITHOUT_YIELD, Relaxed);
+                }
+            }
+            for _ in 0..if is_apart { 64 } else { 1 } {
                 if has_changed() {
-                    return Ok(());
+                    return true;
                 }
                 hint::spin_loop();
             }
+            waited = began.elapsed();
+        }
+        false
+    }
+
+    /// Waits until the value is no longer `old`. The bytes at `next` are needed afterwards.
+    fn wait(&self, old: u32, next: *const u8, is_alive: &impl Fn() -> bool) -> io::Result<()> {
+        let has_changed = || {
+            prefetch(next);
+            self.value.load(Acquire) != old
+        };
+        if self.spin(has_changed) {
+            return Ok(());
         }
         self.has_sleeper.store(1, SeqCst);
         while self.value.load(SeqCst) == old {
@@ -194,13 +241,9 @@ impl Pipe {
         ptr::slice_from_raw_parts_mut(self.ring.get().cast::<u8>().wrapping_add(start), count.min(PIPE_BYTES - start))
     }
 
-    /// For the writer.
-    pub fn room(&self) -> usize {
-        PIPE_BYTES - self.written.value.load(Relaxed).wrapping_sub(self.read.value.load(Acquire)) as usize
-    }
-
+    /// For the reader.
     pub fn is_empty(&self) -> bool {
-        self.written.value.load(Acquire) == self.read.value.load(Acquire)
+        self.written.value.load(Acquire) == self.reader_position.0.load(Relaxed)
     }
 
     /// `is_alive` tells whether the other side is still there.
@@ -214,7 +257,7 @@ impl Pipe {
     /// # Safety
     /// The pipe has no other reader meanwhile.
     pub unsafe fn reader<F: Fn() -> bool>(&self, is_alive: F) -> Reader<'_, F> {
-        Reader { pipe: self, position: self.read.value.load(Relaxed), is_alive }
+        Reader { pipe: self, position: self.reader_position.0.load(Relaxed), is_alive }
     }
 }
 
@@ -226,15 +269,23 @@ pub struct Writer<'a, F> {
 }
 
 impl<F: Fn() -> bool> Writer<'_, F> {
+    /// How much can be written without waiting. It may understate that, but not below `wanted`.
+    pub fn room(&self, wanted: usize) -> usize {
+        let room = || PIPE_BYTES - self.position.wrapping_sub(self.pipe.known_read.0.load(Relaxed)) as usize;
+        if room() < wanted {
+            self.pipe.known_read.0.store(self.pipe.read.value.load(Acquire), Relaxed);
+        }
+        room()
+    }
+
     /// `fill` gets each piece with its offset.
     pub fn stream(&mut self, size: usize, mut fill: impl FnMut(usize, &mut [u8])) -> io::Result<()> {
         let mut done = 0;
         while done < size {
-            let read = self.pipe.read.value.load(Acquire);
-            let room = PIPE_BYTES - self.position.wrapping_sub(read) as usize;
+            let room = self.room(size - done);
             if room == 0 {
                 self.flush();
-                self.pipe.read.wait(read, &self.is_alive)?;
+                self.pipe.read.wait(self.pipe.known_read.0.load(Relaxed), ptr::null(), &self.is_alive)?;
                 continue;
             }
             // Halves let both sides copy at once.
@@ -284,14 +335,17 @@ impl<F: Fn() -> bool> Reader<'_, F> {
         while done < size {
             let available = self.pipe.written.value.load(Acquire).wrapping_sub(self.position) as usize;
             if available == 0 {
-                self.pipe.written.wait(self.position, &self.is_alive)?;
+                self.pipe.written.wait(self.position, self.pipe.piece(self.position, 0).cast(), &self.is_alive)?;
                 continue;
             }
             // SAFETY: the writer has finished with these bytes, and leaves them alone until the counter is raised.
             let piece = unsafe { &*self.pipe.piece(self.position, available.min(size - done).min(PIPE_BYTES / 2)) };
             take(done, piece);
             (done, self.position) = (done + piece.len(), self.position.wrapping_add(piece.len() as u32));
-            self.pipe.read.raise(self.position);
+            self.pipe.reader_position.0.store(self.position, Relaxed);
+            if self.position.wrapping_sub(self.pipe.read.value.load(Relaxed)) as usize >= PIPE_BYTES / 4 {
+                self.pipe.read.raise(self.position);
+            }
         }
         Ok(())
     }

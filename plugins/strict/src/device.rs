@@ -3,7 +3,8 @@
 use crate::isolated::{self, Isolated};
 use omptarget_cpu::{Cpu, Cpus};
 use omptarget_sdk::{
-    Device, Direction, Entry, Identity, Image, Interop, Launch, MemoryKind, Plugin, Properties, Queue, Result, ffi,
+    Device, Direction, Entry, Identity, Image, Interop, Launch, MemoryKind, Plugin, Properties, Queue, Result, Strided,
+    ffi,
 };
 use std::convert::Infallible;
 
@@ -116,6 +117,16 @@ impl Device for StrictDevice {
             match &self.isolated {
                 Some(isolated) => isolated.copy(direction, to, from, size),
                 None => self.cpu.copy(direction, to, from, size, &mut None),
+            }
+        }
+    }
+
+    unsafe fn copy_strided(&self, direction: Direction, copy: &Strided, queue: &mut Queue<Self>) -> Result<()> {
+        // SAFETY: `Device::copy_strided` requires every row to be valid on both sides.
+        unsafe {
+            match &self.isolated {
+                Some(isolated) if direction == Direction::ToHost => isolated.download_rows(copy),
+                _ => copy.each_row().try_for_each(|row| self.copy(direction, row.to, row.from, row.width, queue)),
             }
         }
     }

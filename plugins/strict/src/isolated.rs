@@ -9,7 +9,7 @@ use crate::{
     violations,
 };
 use omptarget_sdk::{
-    Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result,
+    Direction, Entry, Error, Identity, Image, Launch, MemoryKind, Result, Strided,
     support::lock::{Guard, Lock},
 };
 use std::{
@@ -178,12 +178,22 @@ impl Isolated {
                 }
                 (Request::Write { to, size }, Payload::Send(from..from + size))
             }
-            Direction::ToHost => (Request::Read { from, size }, Payload::Receive(to..to + size)),
+            Direction::ToHost => {
+                (Request::Read { from, width: size, rows: 1, pitch: 0 }, Payload::Receive(to..to + size))
+            }
             Direction::WithinDevice => return self.copy_within(to, from, size),
         };
         // SAFETY: only a copy to the host receives bytes, into the range that this function's contract lets it
         // overwrite.
         unsafe { self.process.call_with(&request, payload) }.map(drop)
+    }
+
+    /// # Safety
+    /// The host's rows may be overwritten.
+    pub unsafe fn download_rows(&self, copy: &Strided) -> Result<()> {
+        let request = Request::Read { from: copy.from, width: copy.width, rows: copy.rows, pitch: copy.from_pitch };
+        // SAFETY: the rows may be overwritten by this function's contract.
+        unsafe { self.process.call_with(&request, Payload::ReceiveRows(*copy)) }.map(drop)
     }
 
     fn copy_within(&self, to: usize, from: usize, size: usize) -> Result<()> {
@@ -230,7 +240,10 @@ pub fn read(device: i32, address: usize, into: &mut [u8]) -> bool {
     let (start, size) = (into.as_mut_ptr() as usize, into.len());
     // SAFETY: the range that is overwritten is the slice.
     let read = |process: &Process| unsafe {
-        process.call_with(&Request::Read { from: address, size }, Payload::Receive(start..start + size))
+        process.call_with(
+            &Request::Read { from: address, width: size, rows: 1, pitch: 0 },
+            Payload::Receive(start..start + size),
+        )
     };
     process::of_device(device).is_some_and(|process| read(process).is_ok())
 }

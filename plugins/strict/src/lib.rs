@@ -19,7 +19,7 @@ mod violations;
 
 pub use arena::is_device_address;
 pub use device::Strict;
-pub use host_memory::set_fault_handler_query;
+pub use host_memory::{is_known_host_memory, remember_layout, set_fault_handler_query};
 pub use isolated::{expose_to_host, read};
 pub use omptarget_cpu::ELF_MACHINE;
 pub use process::{finish, remember_processors};

@@ -8,7 +8,7 @@ use crate::{
     violations,
 };
 use omptarget_sdk::{
-    Error, Identity, Result,
+    Error, Identity, Result, Strided,
     support::{
         lock::{Backoff, Guard, Lock, RawLock},
         objects,
@@ -47,6 +47,8 @@ pub enum Payload {
     None,
     Send(Range<usize>),
     Receive(Range<usize>),
+    /// Into the rows that begin at `to`.
+    ReceiveRows(Strided),
 }
 
 struct Connection {
@@ -76,7 +78,7 @@ impl Connection {
     /// Also tells whether all of the payload's host bytes were there.
     ///
     /// # Safety
-    /// The range of a `Payload::Receive` may be overwritten.
+    /// What a payload receives into may be overwritten.
     unsafe fn exchange(&self, request: &Request, payload: &Payload) -> io::Result<(Reply, bool)> {
         let (index, is_alive, mut is_complete) = (self.take_channel(), || self.shared.has_server(), true);
         let channel = &self.shared.channels[index];
@@ -93,10 +95,15 @@ impl Connection {
         }
         writer.flush();
         let reply: Reply = reader.receive()?;
-        if let (Payload::Receive(host), Ok(_)) = (payload, &reply.values) {
-            reader.stream(host.len(), |offset, piece| {
-                // SAFETY: the range may be overwritten by this function's contract.
-                is_complete = is_complete && unsafe { host_memory::write(self.own_id, host.start + offset, piece) };
+        let rows = match *payload {
+            Payload::Receive(ref host) => Some(Strided::contiguous(host.start, 0, host.len())),
+            Payload::ReceiveRows(rows) => Some(rows),
+            _ => None,
+        };
+        for row in rows.filter(|_| reply.values.is_ok()).into_iter().flat_map(Strided::each_row) {
+            reader.stream(row.width, |offset, piece| {
+                // SAFETY: the row may be overwritten by this function's contract.
+                is_complete = is_complete && unsafe { host_memory::write(self.own_id, row.to + offset, piece) };
             })?;
         }
         self.is_busy[index].store(false, Ordering::Release);
@@ -171,10 +178,13 @@ impl Process {
     /// Leaves a request, and the host bytes that follow it, for the kernel process to find. Gives false, having left
     /// nothing, if there is no room or the bytes are not all there.
     pub fn post(&self, _: &mut Guard<'_, Blocks>, posted: Posted, host: Range<usize>) -> bool {
-        let has_room = |connection: &&Connection| connection.shared.posted.room() >= Posted::MAX_BYTES + host.len();
-        let Some(connection) = self.connection().filter(has_room).filter(|_| !self.has_ended()) else { return false };
+        let Some(connection) = self.connection().filter(|_| !self.has_ended()) else { return false };
         // SAFETY: the caller holds the lock that each writer of this pipe takes.
         let (mut writer, mut is_complete) = (unsafe { connection.shared.posted.writer(|| true) }, true);
+        let bytes = Posted::MAX_BYTES + host.len();
+        if writer.room(bytes) < bytes {
+            return false;
+        }
         let fill =
             |offset, piece: &mut [u8]| is_complete &= host_memory::read(connection.own_id, host.start + offset, piece);
         let is_posted = writer.send(&posted).and_then(|()| writer.stream(host.len(), fill)).is_ok() && is_complete;
@@ -190,7 +200,7 @@ impl Process {
     }
 
     /// # Safety
-    /// The range of a `Payload::Receive` may be overwritten.
+    /// What a payload receives into may be overwritten.
     pub unsafe fn call_with(&self, request: &Request, payload: Payload) -> Result<Vec<usize>> {
         let connection = self.connection().ok_or_else(|| Error::new("the kernel process could not be forked"))?;
         let exchanged = match self.has_ended() {
@@ -208,13 +218,16 @@ impl Process {
         violations::keep(violations);
         violations::keep_late(self.device, late_violations);
         violations::note_limits(limits);
+        let invalid = |start: usize, size: usize| {
+            let reason =
+                format!("invalid host pointer: the {size} bytes at {start:#x} are not all in the program's memory");
+            Error::fault(reason, start)
+        };
         match (values, payload) {
             (Err(Failure { reason, fault_address }), _) => Err(Error::fault(reason, fault_address)),
-            (_, Payload::Send(host) | Payload::Receive(host)) if !is_complete => {
-                let (size, start) = (host.len(), host.start);
-                let reason =
-                    format!("invalid host pointer: the {size} bytes at {start:#x} are not all in the program's memory");
-                Err(Error::fault(reason, start))
+            (_, Payload::Send(host) | Payload::Receive(host)) if !is_complete => Err(invalid(host.start, host.len())),
+            (_, Payload::ReceiveRows(Strided { to, width, rows, to_pitch, .. })) if !is_complete => {
+                Err(invalid(to, (rows - 1) * to_pitch + width))
             }
             (Ok(values), _) => Ok(values),
         }

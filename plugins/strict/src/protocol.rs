@@ -81,7 +81,9 @@ pub enum Request {
     /// The bytes follow a reply that is no failure.
     Read {
         from: usize,
-        size: usize,
+        width: usize,
+        rows: usize,
+        pitch: usize,
     },
     Launch(LaunchRequest),
     /// Runs the destructors of the images that are still loaded, and checks the canaries of the remaining blocks.

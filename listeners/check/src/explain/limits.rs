@@ -43,7 +43,9 @@ impl Explainer {
             Limit::Device(_) => {
                 (PartialChecks, "races and bad reads were looked for in a sample of the launches or iterations")
             }
-            Limit::Comparisons => (PartialChecks, "stale data was looked for before a sample of the launches"),
+            Limit::Comparisons => {
+                (PartialChecks, "stale data and discarded results were looked for in a sample of the constructs")
+            }
             Limit::HostWatch => (PartialChecks, "the host's reads of old copies were watched for only part of the run"),
             Limit::NoHostWatch => (
                 PartialChecks,

@@ -22,7 +22,8 @@ impl Tracker {
     /// Finds a construct sending old values over a kernel's results.
     pub fn begin_copy(&mut self, copy: &Transfer, at: CallSite) -> Option<Issue> {
         let (runtime, is_upload) = (self.runtime, copy.from.device == HOST && !copy.attaches && copy.rows == 1);
-        let tracked = self.owner(copy.to).filter(|tracked| is_upload && !tracked.is_synchronised)?;
+        let key = self.owner(copy.to).filter(|_| is_upload).map(|tracked| (copy.to.device, tracked.region.address))?;
+        let tracked = self.live.get(&key).filter(|tracked| self.comparisons.allow_for_result(tracked, at))?;
         let start = copy.to.address - tracked.region.address;
         let offsets = start..start + copy.width;
         // New values from the host are meant to replace whatever is there.

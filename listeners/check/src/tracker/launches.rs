@@ -2,7 +2,7 @@
 
 use super::Tracker;
 use crate::{
-    issue::{Issue, Limit},
+    issue::Issue,
     region::{Region, Source},
 };
 use omptarget_listener::{CallSite, Clauses, DeviceAddress, Item, Name};
@@ -82,14 +82,11 @@ impl Tracker {
             if is_just_sent || region.source == Source::DeclareTarget || tracked.contents.has_never_been_copied() {
                 continue;
             }
-            if !self.comparison_budget.take(tracked.comparison_cost()) {
-                self.has_skipped_comparison = true;
-            } else if let Some(offset) = tracked.first_host_change(self.runtime, &(0..region.size)) {
+            if self.comparisons.allow_for_host(tracked)
+                && let Some(offset) = tracked.first_host_change(self.runtime, &(0..region.size))
+            {
                 issues.push(Issue::Stale { region, offset, at, last_copy: tracked.last_copy });
             }
-        }
-        if self.has_skipped_comparison && !mem::replace(&mut self.has_reported_skip, true) {
-            issues.push(Issue::Limited(Limit::Comparisons));
         }
         let oldest_concurrent = self.launches.values().map(|running| running.number).fold(number, u64::min);
         self.launches.insert(this_thread(), Launch { at, items: items.to_vec(), reached, number, oldest_concurrent });

@@ -1,5 +1,6 @@
 //! Tracks live and recently released device memory, and finds the warnings that follow from its history.
 
+mod comparisons;
 mod copies;
 mod host_reads;
 mod launches;
@@ -11,28 +12,24 @@ pub use launches::Launch;
 
 use crate::{
     contents::Digests,
-    issue::Issue,
+    issue::{Issue, Limit},
     region::{Names, Region, Source},
     watch,
 };
+use comparisons::Comparisons;
 use host_reads::{HostWatch, HostWatches};
 use omptarget_listener::{CallSite, Clauses, DeviceAddress, Item, Name, Runtime};
 use omptarget_sdk::ffi;
-use omptarget_strict::TokenBucket;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Range,
-    time::Duration,
 };
 
 /// How many released regions are remembered, to tell where a dangling pointer came from.
 const MAX_RELEASED: usize = 16384;
 const MAX_UNREAD: usize = 64;
 const MAX_ENTRIES: usize = 8;
-/// Comparing one KiB takes under half a microsecond, so at this interval comparisons take a tenth of a long run.
-const COMPARISON_INTERVAL: Duration = Duration::from_micros(5);
-const MAX_COMPARED_KIB: usize = 128 << 10;
 
 /// A device's number and an address there.
 type Key = (i32, usize);
@@ -55,14 +52,17 @@ struct Tracked {
 }
 
 impl Tracked {
-    /// In tokens of `Tracker::comparison_budget`. The cap lets even the largest region be compared now and then.
-    fn comparison_cost(&self) -> usize {
-        ((self.region.size >> 10) + 2).min(MAX_COMPARED_KIB / 2)
-    }
-
     /// Up to `max` runs of the offsets whose bytes the host has changed since they were last copied.
     fn host_changes(&self, runtime: &Runtime, offsets: &Range<usize>, max: usize) -> Vec<Range<usize>> {
-        self.contents.changes(offsets, max, |offset, into| runtime.read_host(self.region.host + offset, into))
+        self.contents.changes(offsets, max, |offset, into| {
+            let address = self.region.host + offset;
+            if !omptarget_strict::is_known_host_memory(address, into.len()) {
+                return runtime.read_host(address, into);
+            }
+            // SAFETY: the bytes exist, as was just checked.
+            into.copy_from_slice(unsafe { std::slice::from_raw_parts(address as *const u8, into.len()) });
+            true
+        })
     }
 
     fn first_host_change(&self, runtime: &Runtime, offsets: &Range<usize>) -> Option<usize> {
@@ -79,8 +79,11 @@ impl Tracked {
 
     /// The first of the offsets where a kernel has left something that the program may want back.
     fn first_result(&self, runtime: &Runtime, offsets: &Range<usize>) -> Option<usize> {
-        (self.region.source.is_explicit_map() && !self.is_synchronised)
-            .then(|| self.first_device_change(runtime, offsets))?
+        self.may_hold_result().then(|| self.first_device_change(runtime, offsets))?
+    }
+
+    fn may_hold_result(&self) -> bool {
+        self.region.source.is_explicit_map() && !self.is_synchronised && !self.contents.has_never_been_copied()
     }
 }
 
@@ -97,9 +100,7 @@ pub struct Tracker {
     last_download: u64,
     /// Mappings that a kernel used and that were released without ever being copied. Any download clears the list.
     unread: Vec<Region>,
-    comparison_budget: TokenBucket,
-    has_skipped_comparison: bool,
-    has_reported_skip: bool,
+    comparisons: Comparisons,
     host_watches: HostWatches,
     /// The constructs that have ended mappings. One that also begins them is `target data`, which is balanced.
     exits: FxHashSet<CallSite>,
@@ -116,9 +117,7 @@ impl Tracker {
             launch_count: 0,
             last_download: 0,
             unread: Vec::new(),
-            comparison_budget: TokenBucket::new(MAX_COMPARED_KIB, COMPARISON_INTERVAL),
-            has_skipped_comparison: false,
-            has_reported_skip: false,
+            comparisons: Comparisons::new(),
             host_watches: HostWatches::default(),
             exits: FxHashSet::default(),
         }
@@ -262,7 +261,10 @@ impl Tracker {
         {
             self.unread.push(region);
         }
-        let offset = tracked.first_result(self.runtime, &(0..region.size));
+        let offset = self
+            .comparisons
+            .allow_for_result(&tracked, at)
+            .then(|| tracked.first_result(self.runtime, &(0..region.size)))?;
         offset.map(|offset| Issue::Discarded {
             region,
             offset: Some(offset),
@@ -294,6 +296,7 @@ impl Tracker {
                 may_hold_result: !is_synchronised && !is_unchanged(),
             }
         };
-        unread.chain(left.map(never_released)).collect()
+        let limit = self.comparisons.has_skipped.then_some(Issue::Limited(Limit::Comparisons));
+        unread.chain(left.map(never_released)).chain(limit).collect()
     }
 }

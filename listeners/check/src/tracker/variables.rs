@@ -37,8 +37,7 @@ impl Tracker {
         let variables = self.variables.range((device, 0)..=(device, usize::MAX)).filter_map(|key| self.live.get(key));
         let mut stale = Vec::new();
         for tracked @ Tracked { region, .. } in variables {
-            if !self.comparison_budget.take(tracked.comparison_cost()) {
-                self.has_skipped_comparison = true;
+            if !self.comparisons.allow_for_host(tracked) {
                 break;
             }
             let changes = tracked.host_changes(self.runtime, &(0..region.size), MAX_STALE_RUNS).into_iter();

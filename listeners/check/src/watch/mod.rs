@@ -37,10 +37,10 @@ use std::{
 };
 
 /// Costs are counted at fixed prices, so that a busy machine does not change what a short run finds.
-const STEP: Duration = Duration::from_micros(6);
-const SYSTEM_CALL: Duration = Duration::from_micros(2);
+const STEP: Duration = Duration::from_micros(10);
+const SYSTEM_CALL: Duration = Duration::from_micros(4);
 const PREPARATION: Duration = Duration::from_micros(40);
-const READING_MAPS: Duration = Duration::from_micros(150);
+const READING_MAPS: Duration = Duration::from_micros(250);
 const EACH_PAGE: Duration = Duration::from_nanos(20);
 const FIRST_ALLOWANCE: Duration = Duration::from_millis(50);
 /// For each of a kernel's first launches, which may come when a loop has used up the rest.

@@ -18,6 +18,7 @@ pub use futex::{Event, lock, unlock};
 pub use history::{Behaviour, Histories, History};
 pub use host::team_size as host_team_size;
 pub use job::{Job, Shares};
+pub use pool::without_helpers;
 pub use processors::count as processors;
 
 /// Keeps what different threads write off one cache line, and off its prefetched neighbour.

@@ -51,6 +51,14 @@ pub fn reserve(needed: u32, wanted: u32) -> u32 {
     granted(update.unwrap_or_else(|busy| busy))
 }
 
+/// Runs `work` as if no other processor were free, so its jobs get only the threads that they need.
+pub fn without_helpers<T>(work: impl FnOnce() -> T) -> T {
+    let reserved = reserve(0, processors::count() - 1);
+    let result = work();
+    release(reserved);
+    result
+}
+
 pub fn release(threads: u32) {
     BUSY.0.fetch_sub(threads, Relaxed);
 }

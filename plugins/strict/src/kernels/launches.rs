@@ -1,6 +1,7 @@
 //! Runs a launch, and decides whether it is traced.
 
 use crate::{images, memory::MEMORY, trace};
+use omptarget_cpu::without_helpers;
 use omptarget_sdk::{
     Launch,
     support::{
@@ -20,6 +21,9 @@ const FIRST_LAUNCHES: u32 = 2;
 /// Later ones get this much time, and a twentieth of the run.
 const FIRST_ALLOWANCE: Duration = Duration::from_millis(10);
 const SHARE_OF_RUN: u32 = 20;
+/// A shorter kernel stays on one thread. The program waits for it on a processor of its own, which a helper would take.
+const BRIEF: Duration = Duration::from_micros(100);
+const LONG_WHEN_TRACED: Duration = Duration::from_millis(100);
 
 /// Launches that are alike.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -31,20 +35,23 @@ struct Key {
 }
 
 #[derive(Default)]
-struct Traced {
-    count: u32,
-    last_time: Duration,
+struct History {
+    traced_count: u32,
+    /// Of the last traced launch.
+    traced_time: Duration,
+    /// How many brief launches it takes before the next is expected to be brief.
+    long_launches: u8,
 }
 
 pub struct Launches {
-    traced: FxHashMap<Key, Traced>,
+    histories: FxHashMap<Key, History>,
     traced_count: u64,
     budget: TimeBudget,
 }
 
 static LAUNCHES: LazyLock<Lock<Launches>> = LazyLock::new(|| {
     let budget = TimeBudget::new(FIRST_ALLOWANCE, SHARE_OF_RUN);
-    Lock::new(Launches { traced: FxHashMap::default(), traced_count: 0, budget })
+    Lock::new(Launches { histories: FxHashMap::default(), traced_count: 0, budget })
 });
 
 /// Keeps every other thread out, for `fork`.
@@ -54,25 +61,30 @@ pub fn lock() -> Guard<'static, Launches> {
 
 /// Another kernel may take the place of one that is unloaded.
 pub fn forget_kernels() {
-    LAUNCHES.lock().traced.clear();
+    LAUNCHES.lock().histories.clear();
 }
 
 impl Launches {
-    /// The launch's number, if it is to be traced.
-    fn begin(&mut self, key: Key) -> Option<u64> {
-        let traced = self.traced.entry(key).or_default();
-        (traced.count < FIRST_LAUNCHES || self.budget.allows(traced.last_time)).then(|| {
-            self.traced_count += 1;
-            self.traced_count
-        })
+    /// Gives the launch's number if it is to be traced, and whether it is expected to be brief.
+    fn begin(&mut self, key: Key) -> (Option<u64>, bool) {
+        let history = self.histories.entry(key).or_default();
+        let is_traced = history.traced_count < FIRST_LAUNCHES || self.budget.allows(history.traced_time);
+        self.traced_count += u64::from(is_traced);
+        (is_traced.then_some(self.traced_count), history.long_launches == 0 && history.traced_count >= FIRST_LAUNCHES)
     }
 
-    fn end(&mut self, key: Key, time: Duration) {
-        let traced = self.traced.entry(key).or_default();
-        if traced.count >= FIRST_LAUNCHES {
-            self.budget.spend(time);
+    fn end(&mut self, key: Key, was_traced: bool, time: Duration) {
+        let history = self.histories.entry(key).or_default();
+        if !was_traced {
+            history.long_launches = if time > BRIEF { 2 } else { history.long_launches.saturating_sub(1) };
+            return;
         }
-        *traced = Traced { count: traced.count.saturating_add(1), last_time: time };
+        if history.traced_count >= FIRST_LAUNCHES {
+            self.budget.spend(time);
+        } else if time > LONG_WHEN_TRACED {
+            history.long_launches = 2;
+        }
+        (history.traced_count, history.traced_time) = (history.traced_count.saturating_add(1), time);
     }
 }
 
@@ -94,21 +106,19 @@ pub fn launch(
     }
     let mut outcome = Ok(());
     let launch = Launch { flags, arguments: &mut arguments, teams, threads, trips, ..Launch::default() };
+    let (number, is_brief) = LAUNCHES.lock().begin(key);
     // SAFETY: the kernel is loaded, and the arguments are the runtime's for it.
-    let run = || outcome = unsafe { kernel.launch_observed(launch) };
-    let number = LAUNCHES.lock().begin(key);
-    match number {
-        Some(number) => {
-            let (began, imports) = (Instant::now(), kernel.imports());
-            (*violations, *limits) = trace::run(number, images::data_of(kernel), imports.libomp.is_none(), stale, run);
-            limits.set(Limits::ON_LIBOMP, imports.libomp.is_some() && imports.has_regions);
-            LAUNCHES.lock().end(key, began.elapsed());
-        }
-        None => {
-            *limits = Limits::SAMPLED;
-            run();
-        }
+    let run = || unsafe { kernel.launch_observed(launch) };
+    let (run, began) = (|| outcome = if is_brief { without_helpers(run) } else { run() }, Instant::now());
+    if let Some(number) = number {
+        let imports = kernel.imports();
+        (*violations, *limits) = trace::run(number, images::data_of(kernel), imports.libomp.is_none(), stale, run);
+        limits.set(Limits::ON_LIBOMP, imports.libomp.is_some() && imports.has_regions);
+    } else {
+        *limits = Limits::SAMPLED;
+        run();
     }
+    LAUNCHES.lock().end(key, number.is_some(), began.elapsed());
     MEMORY.lock().check_canaries_after_launch(&arguments, number.is_some(), violations);
     outcome
 }

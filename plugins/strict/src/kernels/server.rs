@@ -112,7 +112,10 @@ fn serve(shared: &'static Shared, index: usize) -> io::Result<()> {
     loop {
         let request = reader.receive()?;
         catch_up(shared)?;
-        let download = if let Request::Read { from, size } = request { from..from.saturating_add(size) } else { 0..0 };
+        let (from, width, rows, pitch) = match request {
+            Request::Read { from, width, rows, pitch } => (from, width, rows, pitch),
+            _ => Default::default(),
+        };
         let (mut violations, mut limits) = (Vec::new(), Limits::empty());
         let values = answer(channel, &mut reader, request, &mut violations, &mut limits)?;
         // The new thread inherits the processors that the first request has set.
@@ -121,14 +124,16 @@ fn serve(shared: &'static Shared, index: usize) -> io::Result<()> {
             let mut memory = MEMORY.lock();
             (mem::take(&mut memory.late_violations), limits | memory.limits)
         };
-        let download = if values.is_ok() { download } else { 0..0 };
+        let rows = if values.is_ok() { rows } else { 0 };
         // SAFETY: each channel has one thread, and `die` no longer writes to this one.
         let mut writer = unsafe { channel.replies.writer(|| true) };
         writer.send(&Reply { values, violations, late_violations, limits })?;
-        // SAFETY: `answer` has found the bytes in the device's memory, and the program frees nothing that it copies.
-        writer.stream(download.len(), |offset, piece| unsafe {
-            ptr::copy_nonoverlapping((download.start + offset) as *const u8, piece.as_mut_ptr(), piece.len());
-        })?;
+        for start in (0..rows).map(|row| from + row * pitch) {
+            // SAFETY: `answer` has found the rows in the device's memory, and the program frees nothing that it copies.
+            writer.stream(width, |offset, piece| unsafe {
+                ptr::copy_nonoverlapping((start + offset) as *const u8, piece.as_mut_ptr(), piece.len());
+            })?;
+        }
         writer.flush();
     }
 }
@@ -179,7 +184,10 @@ fn answer(
         Request::Free { block } => done(MEMORY.lock().free(block)),
         Request::CatchUp => Ok(Vec::new()),
         Request::Write { to, size } => upload(reader, to..to.saturating_add(size))?,
-        Request::Read { from, size } => check(&(from..from.saturating_add(size)), false),
+        Request::Read { from, width, rows, pitch } => {
+            let span = rows.saturating_sub(1).saturating_mul(pitch).saturating_add(width);
+            check(&(from..from.saturating_add(span)), false)
+        }
         Request::Launch(request) => done(run_code(channel, || launches::launch(request, violations, limits))),
         Request::Finish => {
             run_destructors();
