@@ -15,16 +15,28 @@ const UNKNOWN: u32 = 0;
 /// It holds an attached pointer, so the two copies always differ.
 const POINTER: u32 = 1;
 
+/// One that comes out as `UNKNOWN` or `POINTER` only hides a change in its part.
 #[inline]
 fn digest(bytes: &[u8]) -> u32 {
     if let Ok(word) = bytes.try_into() {
-        // The two values that become another's are unlikely ones.
-        return (u32::from_ne_bytes(word) ^ 0x9e37_79b9).max(POINTER + 1);
+        return u32::from_ne_bytes(word) ^ 0x9e37_79b9;
     }
     let mut hasher = FxHasher::default();
     hasher.write(bytes);
     let hash = hasher.finish();
-    ((hash ^ hash >> 32) as u32).max(POINTER + 1)
+    (hash ^ hash >> 32) as u32
+}
+
+/// Calls `visit` with each of the items and the digest of the part that goes with it.
+#[inline]
+fn for_each_part<T>(items: impl Iterator<Item = T>, bytes: &[u8], part_bytes: usize, mut visit: impl FnMut(T, u32)) {
+    // With a constant size, the loop is vectorised.
+    match bytes.as_chunks::<MIN_PART_BYTES>() {
+        (words, []) if part_bytes == MIN_PART_BYTES => {
+            items.zip(words).for_each(|(item, word)| visit(item, digest(word)))
+        }
+        _ => items.zip(bytes.chunks(part_bytes)).for_each(|(item, part)| visit(item, digest(part))),
+    }
 }
 
 /// Ranges are offsets in the mapping.
@@ -62,14 +74,9 @@ impl Digests {
         let first = offset.div_ceil(self.part_bytes);
         let whole = first * self.part_bytes..if end == self.size { end } else { end - end % self.part_bytes };
         let Some(bytes) = bytes.get(whole.start - offset..whole.end.saturating_sub(offset)) else { return };
-        let record = |(old, part): (&mut u32, &[u8])| *old = if *old == POINTER { POINTER } else { digest(part) };
-        let digests = &mut self.digests[first..];
-        // With a constant size, the loop is vectorised.
-        if self.part_bytes == MIN_PART_BYTES && bytes.len().is_multiple_of(MIN_PART_BYTES) {
-            digests.iter_mut().zip(bytes.chunks_exact(MIN_PART_BYTES)).for_each(record);
-        } else {
-            digests.iter_mut().zip(bytes.chunks(self.part_bytes)).for_each(record);
-        }
+        for_each_part(self.digests[first..].iter_mut(), bytes, self.part_bytes, |old, new| {
+            *old = if *old == POINTER { POINTER } else { new };
+        });
     }
 
     pub fn forget(&mut self, range: &Range<usize>) {
@@ -106,25 +113,29 @@ impl Digests {
         max: usize,
         mut fetch: impl FnMut(usize, &mut [u8]) -> bool,
     ) -> Vec<Range<usize>> {
-        let (mut fetched, mut buffer, mut changes) = (0..0, Vec::new(), Vec::<Range<usize>>::new());
-        let indices = self.indices(range);
-        let end = self.part(indices.end.saturating_sub(1)).end;
-        for index in indices.filter(|&index| self.digests.get(index).is_some_and(|&digest| digest > POINTER)) {
-            let part = self.part(index);
-            if changes.len() == max {
+        let (mut buffer, mut changes) = (Vec::new(), Vec::<Range<usize>>::new());
+        let (indices, parts_at_once) = (self.indices(range), (FETCH_BYTES / self.part_bytes).max(1));
+        for first in indices.clone().step_by(parts_at_once) {
+            let known = self.digests.get(first..indices.end.min(first + parts_at_once)).unwrap_or_default();
+            if known.iter().all(|&digest| digest <= POINTER) {
+                continue;
+            }
+            let fetched = self.part(first).start..self.part(first + known.len() - 1).end;
+            buffer.resize(fetched.len(), 0);
+            if !fetch(fetched.start, &mut buffer) {
                 break;
             }
-            if part.end > fetched.end {
-                fetched = part.start..(part.start + FETCH_BYTES).min(end).max(part.end);
-                buffer.resize(fetched.len(), 0);
-                if !fetch(fetched.start, &mut buffer) {
-                    break;
-                }
-            }
-            if digest(&buffer[part.start - fetched.start..part.end - fetched.start]) != self.digests[index] {
+            let (differs, mut has_changed) = (|old: u32, new: u32| old > POINTER && old != new, false);
+            for_each_part(known.iter(), &buffer, self.part_bytes, |&old, new| has_changed |= differs(old, new));
+            let parts = (first..).zip(known).zip(buffer.chunks(self.part_bytes)).take_while(|_| has_changed);
+            for ((index, _), _) in parts.filter(|&((_, &old), bytes)| differs(old, digest(bytes))) {
+                let part = self.part(index);
                 match changes.last_mut() {
                     Some(last) if last.end == part.start => last.end = part.end,
                     _ => changes.push(part),
+                }
+                if changes.len() == max {
+                    return changes;
                 }
             }
         }

@@ -29,6 +29,8 @@ const PIPE_BYTES: usize = 128 << 10;
 const SHORT_MESSAGE_BYTES: usize = 512;
 /// Longer than waking a sleeping processor takes, or the two sides would keep putting each other to sleep.
 const SPIN_TIME: Duration = Duration::from_micros(100);
+/// For most waits after spinning has failed, as it does on a busy machine.
+const BRIEF_SPIN_TIME: Duration = Duration::from_micros(5);
 /// A yield that takes this long has given a whole time slice to another program. Sleeping is then quicker for a while.
 const SLOW_YIELD: Duration = Duration::from_micros(500);
 const WAITS_WITHOUT_YIELD: u32 = 2000;
@@ -190,8 +192,11 @@ impl Counter {
     /// Tells whether the value has changed soon. Spinning would only delay a partner on the same processor.
     fn spin(&self, has_changed: impl Fn() -> bool) -> bool {
         static YIELDS_TO_SKIP: AtomicU32 = AtomicU32::new(0);
+        static FAILURES: AtomicU32 = AtomicU32::new(0);
+        let failures = FAILURES.load(Relaxed);
+        let limit = if failures < 2 || failures.is_multiple_of(16) { SPIN_TIME } else { BRIEF_SPIN_TIME };
         let (began, mut waited) = (Instant::now(), Duration::ZERO);
-        while waited < SPIN_TIME {
+        while waited < limit {
             let is_apart = self.processor.load(Relaxed) != this_processor();
             if !is_apart {
                 if YIELDS_TO_SKIP.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok() {
@@ -204,12 +209,14 @@ impl Counter {
             }
             for _ in 0..if is_apart { 64 } else { 1 } {
                 if has_changed() {
+                    FAILURES.store(0, Relaxed);
                     return true;
                 }
                 hint::spin_loop();
             }
             waited = began.elapsed();
         }
+        FAILURES.store(failures.wrapping_add(1), Relaxed);
         false
     }
 

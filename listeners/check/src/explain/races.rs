@@ -10,13 +10,16 @@ const SCALAR_BYTES: usize = 8;
 impl Explainer {
     pub(super) fn race(&self, raced: Raced) -> Draft<'_> {
         let Raced { at, violation, race, region, argument, target, is_one_line, is_reduction, is_certain } = raced;
-        let subject = match region.map(|region| self.subject_or(&region, argument)) {
-            Some(subject) if subject.variable.is_some() || target.is_none() => subject,
+        let mapped = region.map(|region| self.subject_or(&region, argument));
+        // A method's kernel reaches its members through `this`, which says less than the statement does.
+        let is_member = mapped.as_ref().is_some_and(|mapped| mapped.item().starts_with("this[")) && target.is_some();
+        let subject = match mapped {
+            Some(mapped) if mapped.variable.is_some() && !is_member || target.is_none() => mapped,
             _ => Subject::new(target, "a local variable"),
         };
         let (name, item) = (&subject.noun, subject.item());
         let (member, construct) = if race.is_between_teams { ("team", "teams") } else { ("thread", "parallel") };
-        let is_array = region.is_some_and(|region| region.size > SCALAR_BYTES);
+        let is_array = !is_member && region.is_some_and(|region| region.size > SCALAR_BYTES);
         let offset = region.filter(|_| is_array).map(|region| violation.address - region.address);
         let offset = offset.map_or(String::new(), |offset| format!(" at offset {offset}"));
         let is_between_writes = violation.is_write && race.is_other_write;

@@ -18,7 +18,7 @@ use crate::{
 };
 use comparisons::Comparisons;
 use host_reads::{HostWatch, HostWatches};
-use omptarget_listener::{CallSite, Clauses, DeviceAddress, Item, Name, Runtime};
+use omptarget_listener::{CallSite, Clauses, DeviceAddress, HOST, Item, Name, Runtime};
 use omptarget_sdk::ffi;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::{
@@ -147,8 +147,11 @@ impl Tracker {
     }
 
     fn owner(&mut self, DeviceAddress { device, address }: DeviceAddress) -> Option<&mut Tracked> {
-        let (_, tracked) = self.live.range_mut((device, 0)..=(device, address)).next_back()?;
-        tracked.region.bytes().contains(&address).then_some(tracked)
+        if device == HOST {
+            return None;
+        }
+        let (key, tracked) = self.live.range_mut(..=(device, address)).next_back()?;
+        (key.0 == device && tracked.region.bytes().contains(&address)).then_some(tracked)
     }
 
     fn add(&mut self, device: i32, bytes: Range<usize>, host: usize, name: Name, source: Source, created: CallSite) {

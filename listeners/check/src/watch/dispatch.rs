@@ -65,7 +65,7 @@ fn ensure_signal_stack() -> bool {
 }
 
 /// A handler may touch a watched page or make a system call, and the system cannot put its frame on such a page.
-fn adapt_handler(signal: i32) {
+pub fn adapt_handler(signal: i32) {
     let mut action = signals::action(signal);
     let blocked = signals::bits(&mut action.sa_mask);
     if action.sa_sigaction > libc::SIG_IGN && (*blocked & NEEDED != 0 || action.sa_flags & libc::SA_ONSTACK == 0) {
@@ -87,11 +87,13 @@ pub enum Effect {
     Remaps(usize, usize),
     /// It sets the signal mask, from the set at this address.
     Masks(usize),
+    /// For a signal that the checker does not need.
+    SetsHandler(i32),
     /// It cannot be made from a handler, or changes how signals are handled.
     EndsWatch,
 }
 
-pub fn effect_of(number: i64, [a, b, c, d, ..]: [usize; 6]) -> Effect {
+pub fn effect_of(number: i64, [a, b, c, d, e, _]: [usize; 6]) -> Effect {
     use libc::*;
     /// Later calls are unknown here.
     const LAST_KNOWN: i64 = 452;
@@ -105,6 +107,9 @@ pub fn effect_of(number: i64, [a, b, c, d, ..]: [usize; 6]) -> Effect {
         SYS_mmap if d as i32 & MAP_FIXED != 0 => Effect::Remaps(a, b),
         SYS_rt_sigprocmask if b != 0 => Effect::Masks(b),
         SYS_rt_sigaction if b == 0 => Effect::None,
+        SYS_rt_sigaction if (1..=64).contains(&a) && bit(a as i32) & NEEDED == 0 => Effect::SetsHandler(a as i32),
+        SYS_ppoll if d == 0 => Effect::Waits,
+        SYS_epoll_pwait if e == 0 => Effect::Waits,
         SYS_rt_sigaction | SYS_rt_sigreturn | SYS_sigaltstack | SYS_rt_sigsuspend | SYS_rt_sigtimedwait | SYS_ppoll
         | SYS_pselect6 | SYS_epoll_pwait | SYS_epoll_pwait2 | SYS_IO_PGETEVENTS | SYS_kill | SYS_tkill | SYS_tgkill
         | SYS_clone | SYS_clone3 | SYS_fork | SYS_vfork | SYS_execve | SYS_execveat | SYS_exit | SYS_exit_group

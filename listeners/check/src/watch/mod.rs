@@ -129,11 +129,15 @@ impl Watch {
 
 /// Call it first when an event comes.
 pub fn enter_runtime() {
-    if STATE.load(Relaxed) != OFF && is_main_thread() {
-        STATE.store(OPEN, Relaxed);
-        dispatch::set_intercepting(false);
-        pages::set_closed(false);
+    if !matches!(STATE.load(Relaxed), OFF | OPEN) && is_main_thread() {
+        open();
     }
+}
+
+fn open() {
+    STATE.store(OPEN, Relaxed);
+    dispatch::set_intercepting(false);
+    pages::set_closed(false);
 }
 
 /// Call it last when a construct or a routine has ended.
@@ -277,7 +281,7 @@ pub unsafe fn on_signal(checker: &Checker, signal: i32, info: &libc::siginfo_t, 
     let (mut context, address) = unsafe { (Context::new(context), info.si_addr() as usize) };
     let state = if is_main_thread() { STATE.load(Relaxed) } else { OFF };
     if state != OFF {
-        enter_runtime();
+        open();
     }
     let Some(watch) = WATCH.get() else { return false };
     let is_own_fault = || match pages::has_key() {
@@ -392,7 +396,7 @@ impl Watch {
         let is_free = matches!(effect, Effect::Waits) && pages::has_key();
         let can_go_on = match effect {
             _ if !is_free && !self.afford(SYSTEM_CALL + self.switch_cost()) => false,
-            Effect::None | Effect::Waits => true,
+            Effect::None | Effect::Waits | Effect::SetsHandler(_) => true,
             Effect::Reads(start, size) => {
                 self.check(
                     checker,
@@ -423,6 +427,9 @@ impl Watch {
         }
         // SAFETY: `effect_of` singles out the calls that act differently in a handler.
         unsafe { context.make_system_call() };
+        if let Effect::SetsHandler(signal) = effect {
+            dispatch::adapt_handler(signal);
+        }
         CLOSED
     }
 
