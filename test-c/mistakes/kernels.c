@@ -115,6 +115,14 @@ CASE(freed_block) {
   scratch[1] = 1;
 }
 
+// STDERR: {here} && writes 'scratch', which has been freed
+CASE(freed_block_among_so_many_that_they_are_reused) {
+  long *scratch = NULL;
+  for (int i = 0; i < 5000; i++) omp_target_free(scratch = (long *)omp_target_alloc(64, DEVICE), DEVICE);
+#pragma omp target is_device_ptr(scratch) // HERE
+  scratch[1] = 1;
+}
+
 // STDERR: {here} && 'values\[0:8\]', which has been unmapped
 CASE(device_pointer_outlives_its_mapping) {
   int *values = sequence(8, 0), *on_device;

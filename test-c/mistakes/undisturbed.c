@@ -114,6 +114,19 @@ CASE(threads_and_children_use_the_same_page) {
   EXPECT(values[0], 3);
 }
 
+CASE(a_kernel_attaches_a_pointer_by_hand) {
+  static struct node {
+    struct node *next;
+  } head, tail;
+  head.next = &tail;
+#pragma omp target data map(to : tail) map(head)
+  {
+#pragma omp target
+    head.next = &tail;
+    EXPECT(head.next == &tail, 1);
+  }
+}
+
 CASE(the_host_reads_only_what_is_current) {
   int *values = sequence(100000, 0), total = 0;
   long sum = 0;

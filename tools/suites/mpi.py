@@ -33,14 +33,18 @@ LOOPBACK = {
 
 
 @functools.cache
-def halo() -> str:
+def built(path: str) -> str:
     flags = [
         flag
         for step in ("compile", "link")
         for flag in subprocess.check_output(["mpicc.openmpi", f"--showme:{step}"], text=True).split()
     ]
-    source = ROOT / "examples/mpi/halo.c"
-    return str(Platform(RUNTIME).compile(Toolchain(SYSTEM_RELEASE), source, "halo", ["-O2", "-g", *flags]))
+    source = ROOT / path
+    return str(Platform(RUNTIME).compile(Toolchain(SYSTEM_RELEASE), source, source.stem, ["-O2", "-g", *flags]))
+
+
+def halo() -> str:
+    return built("examples/mpi/halo.c")
 
 
 def bound(*settings: str) -> list[str | Path]:
@@ -93,6 +97,15 @@ class Halo(Case):
         errors = [line for line in outcome.stderr.splitlines() if line.startswith("omptarget")]
         self.assertRegex(errors[0], r"^omptarget error: \[rank 2\] (?=.*\b7\b).*halo\.c:\d+")
         self.assertEqual([line for line in errors if "[rank 2]" not in line], [])
+
+    def test_the_checker_lets_mpi_use_device_buffers(self) -> None:
+        """Over TCP the system reads the buffers, and no fault tells the checker."""
+        checked: list[str | Path] = [COMMAND, "check", "--", built("tools/suites/device_buffers.c")]
+        for transport in ("self,vader", "self,tcp"):
+            outcome = self.mpirun([checked] * 2, 0, OMPI_MCA_btl=transport, OMPI_MCA_btl_tcp_if_include="lo")
+            self.assertEqual(outcome.stderr.count("omptarget check: nothing found"), 2)
+        outcome = self.mpirun([[*checked, "peek"]], 3)
+        self.assertRegex(outcome.stderr, r"device_buffers\.c:\d+:\d+: error: the host touches device memory")
 
     def test_the_example_fails_on_the_host(self) -> None:
         outcome = self.mpirun([bound(), bound("OMP_TARGET_OFFLOAD=disabled")], 1)

@@ -225,7 +225,7 @@ impl Tracked {
             .then_some(if is_scalar { read.start - host } else { offset - offset % POISON.len() })
     }
 
-    /// The first of the region's host addresses where the device has another value, and not poison.
+    /// The first of the region's host addresses where the device has another value, which is not poison or a pointer.
     fn first_difference(&self, bytes: Range<usize>) -> Option<usize> {
         let mut piece = [0; PIECE_BYTES];
         bytes.clone().step_by(PIECE_BYTES).find_map(|start| {
@@ -238,7 +238,12 @@ impl Tracked {
             }
             let differs =
                 |&index: &usize| piece[index] != own[index] && piece[index] != POISON[(address + index) % POISON.len()];
-            (0..piece.len()).find(differs).map(|index| start + index)
+            // A kernel may attach a pointer by hand, and the host then has good reason to keep its own.
+            let is_pointer = |index: usize| {
+                let word = index.checked_sub((address + index) % 8).and_then(|start| piece[start..].first_chunk());
+                word.is_some_and(|&word| omptarget_strict::is_device_address(usize::from_ne_bytes(word)))
+            };
+            (0..piece.len()).filter(differs).find(|&index| !is_pointer(index)).map(|index| start + index)
         })
     }
 
