@@ -82,6 +82,8 @@ impl Stream {
 }
 
 impl omptarget_gpu::Stream for Stream {
+    type Event = ();
+
     #[inline]
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
         // SAFETY: `Stream::copy` requires both sides to stay valid until the copy has ended.

@@ -42,6 +42,8 @@ impl QueueStream {
 }
 
 impl omptarget_gpu::Stream for QueueStream {
+    type Event = ();
+
     #[inline(always)]
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
         // SAFETY: `Stream::copy` requires both sides to stay valid until the stream has passed the copy.

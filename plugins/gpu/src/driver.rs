@@ -1,7 +1,7 @@
 //! What a plugin supplies, so that [`crate::Queues`] can work on its GPU.
 
-use crate::rpc;
-use omptarget_sdk::{Direction, MemoryKind, Result, Strided};
+use crate::{Route, rpc};
+use omptarget_sdk::{Direction, Error, MemoryKind, Result, Strided};
 use std::ops::Range;
 
 /// One GPU, as its driver offers it.
@@ -42,10 +42,26 @@ pub trait Driver {
     /// # Safety
     /// `block` came from `allocate` or the kernels' allocator, and no pending work uses it.
     unsafe fn free(&self, block: usize) -> Result<()>;
+
+    // SDK 0.1.0 had these three. See `released.rs`.
+
+    #[doc(hidden)]
+    const BUFFER_BYTES: usize = 1 << 20;
+    #[doc(hidden)]
+    const SPARE_BUFFERS: usize = 0;
+
+    #[doc(hidden)]
+    #[inline]
+    fn route(&self, _host: Range<usize>, _device: Range<usize>) -> Route {
+        Route::Direct
+    }
 }
 
 /// A driver's queue, whose work happens in order.
 pub trait Stream {
+    /// `()`, unless the plugin was written for SDK 0.1.0 and implements `record` and `wait_for`.
+    type Event;
+
     /// Enqueues a copy. Most have one row. With `TGT_DEVICE_PINNED_COPIES`, few have a pageable host side.
     ///
     /// # Safety
@@ -54,4 +70,14 @@ pub trait Stream {
 
     /// Waits for all the stream's work.
     fn wait(&self) -> Result<()>;
+
+    #[doc(hidden)]
+    fn record(&self, _event: &mut Option<Self::Event>) -> Result<()> {
+        Err(Error::new("the stream has no events"))
+    }
+
+    #[doc(hidden)]
+    fn wait_for(&self, _event: &Self::Event) -> Result<()> {
+        self.wait()
+    }
 }

@@ -24,6 +24,7 @@ mod profile;
 mod queue;
 mod queues;
 mod ranges;
+mod released;
 pub mod rpc;
 mod settings;
 mod symbols;
@@ -39,6 +40,8 @@ pub use module::{Global, Module};
 pub use queue::{Queue, copy_on_host};
 pub use queues::{Pending, Queues};
 pub use ranges::{Ranges, lies_within};
+#[doc(hidden)]
+pub use released::Route;
 pub use settings::Settings;
 pub use symbols::Symbols;
 

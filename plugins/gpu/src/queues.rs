@@ -1,7 +1,7 @@
 //! One GPU's queues, behind the plugin interface's copies, launches and waits.
 
 use crate::{
-    Driver, Geometry, Kernel, NO_LAUNCH_ENVIRONMENT, Queue, Stream, launch_environment::Layout, pool::Pool,
+    Driver, Geometry, Kernel, NO_LAUNCH_ENVIRONMENT, Queue, Route, Stream, launch_environment::Layout, pool::Pool,
     queue::copy_on_host, rpc,
 };
 use omptarget_sdk::{Direction, Launch, MemoryKind, Result, Strided, support::lock::Lock};
@@ -104,8 +104,14 @@ impl<D: Driver> Queues<D> {
             Direction::WithinDevice => false,
         };
         if !is_by_host {
+            let stream = self.stream(pending)?;
             // SAFETY: the contract above keeps both sides valid until the stream has passed the copy.
-            return unsafe { self.stream(pending)?.copy(direction, copy) };
+            return unsafe {
+                match self.route(direction, copy) {
+                    Route::Direct => stream.copy(direction, copy),
+                    route => self.copy_indirectly(route, direction, copy, stream),
+                }
+            };
         }
         self.driver().enter()?;
         match pending {

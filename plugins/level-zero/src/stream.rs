@@ -232,6 +232,8 @@ impl Stream {
 }
 
 impl omptarget_gpu::Stream for Stream {
+    type Event = ();
+
     #[inline]
     unsafe fn copy(&self, direction: Direction, copy: &Strided) -> Result<()> {
         // A small copy stays beside its kernel, which saves a wait between engines. Within the device, the compute

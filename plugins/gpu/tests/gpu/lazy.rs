@@ -1,6 +1,6 @@
 //! A driver whose GPU is the host, and runs a copy only when something waits for it.
 
-use omptarget_gpu::{Driver, Gpu, Kernel, Limits, Settings, Stream, rpc};
+use omptarget_gpu::{Driver, Gpu, Kernel, Limits, Route, Settings, Stream, rpc};
 use omptarget_sdk::{Direction, Error, Identity, Launch, MemoryKind, Result, Strided, ffi};
 use std::{
     cell::{Cell, RefCell},
@@ -14,6 +14,8 @@ pub struct Lazy {
     pub capacity: usize,
     /// For the next copy.
     pub is_by_host: Cell<bool>,
+    /// As a plugin for SDK 0.1.0 would choose it.
+    pub route: Cell<Option<Route>>,
     pub fails_to_wait: Rc<Cell<bool>>,
     pub allocations: Cell<usize>,
     blocks: RefCell<Vec<(MemoryKind, Vec<u8>)>>,
@@ -33,6 +35,7 @@ impl Driver for Lazy {
     type Stream = LazyStream;
 
     const SPARE_ENVIRONMENT_BYTES: usize = 64 << 10;
+    const BUFFER_BYTES: usize = 1000;
 
     fn enter(&self) -> Result<()> {
         Ok(())
@@ -44,6 +47,10 @@ impl Driver for Lazy {
 
     fn host_reaches(&self, _: Range<usize>) -> bool {
         self.is_by_host.get()
+    }
+
+    fn route(&self, _: Range<usize>, _: Range<usize>) -> Route {
+        self.route.take().unwrap_or(Route::Direct)
     }
 
     fn allocate(&self, size: usize, kind: MemoryKind) -> Result<usize> {
@@ -76,6 +83,8 @@ pub struct LazyStream {
 }
 
 impl Stream for LazyStream {
+    type Event = ();
+
     unsafe fn copy(&self, _: Direction, copy: &Strided) -> Result<()> {
         self.copies.borrow_mut().push(*copy);
         Ok(())

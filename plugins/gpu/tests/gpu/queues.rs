@@ -1,7 +1,7 @@
 //! The order of a queue's copies, and the memory that queues keep.
 
 use crate::lazy::{Lazy, copy_at_once, gpu, kernel, launch};
-use omptarget_gpu::{Driver, Pending, Queues, Settings};
+use omptarget_gpu::{Driver, Pending, Queues, Route, Settings};
 use omptarget_sdk::{Direction, MemoryKind, Strided};
 
 const AMPLE: usize = 1 << 30;
@@ -32,6 +32,7 @@ fn copies_act_as_if_each_were_done_at_once_whoever_does_them() {
                 from_pitch: pitches[from],
             };
             queues.driver().is_by_host.set(random.bool());
+            queues.driver().route.set(random.choice([Route::Direct, Route::Direct, Route::Staged, Route::ByHost]));
             // SAFETY: the offsets keep every row within its vector.
             unsafe {
                 queues.copy(direction, &between(&mut memory), &mut pending).unwrap();
