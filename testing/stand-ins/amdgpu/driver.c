@@ -84,7 +84,7 @@ static int serve(unsigned number, void *argument) {
     case REQUEST(GET_CLOCK_COUNTERS): tell_time(argument); break;
     case REQUEST(CREATE_QUEUE): create_queue(argument); break;
     case REQUEST(DESTROY_QUEUE): destroy_queue(AS(destroy_queue)->queue_id); break;
-    case REQUEST(CREATE_EVENT): create_event(argument); break;
+    case REQUEST(CREATE_EVENT): return create_event(argument);
     case REQUEST(SET_EVENT): set_event(AS(set_event)->event_id); break;
     case REQUEST(ALLOC_MEMORY_OF_GPU): return allocate_memory(argument);
     case REQUEST(FREE_MEMORY_OF_GPU): free_memory(AS(free_memory_of_gpu)->handle); break;

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include "stand_in.h"
 
+#include <errno.h>
 #include <hsa/amd_hsa_signal.h>
 #include <pthread.h>
 
@@ -13,11 +14,12 @@ static _Thread_local uint32_t seen_ages[KFD_SIGNAL_EVENT_LIMIT];
 static uint32_t event_count = 1, fault_event;
 static struct kfd_hsa_memory_exception_data fault;
 
-void create_event(struct kfd_ioctl_create_event_args *request) {
-  REQUIRE(event_count < KFD_SIGNAL_EVENT_LIMIT, "the process has used up the driver's events");
+int create_event(struct kfd_ioctl_create_event_args *request) {
+  if (event_count == KFD_SIGNAL_EVENT_LIMIT) return ENOSPC;
   request->event_id = request->event_trigger_data = request->event_slot_index = event_count++;
   request->event_page_offset = MEMORY_OFFSET;
   if (request->event_type == KFD_IOC_EVENT_MEMORY) fault_event = request->event_id;
+  return 0;
 }
 
 void set_event(uint32_t id) {

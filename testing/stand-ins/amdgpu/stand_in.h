@@ -58,7 +58,8 @@ void *reach(int gpu, uint64_t address, size_t size, const char *what);
 
 /* ---- interrupts.c: the driver's events. They have a lock of their own. ---- */
 
-void create_event(struct kfd_ioctl_create_event_args *request);
+/* Gives 0 or an error number. */
+int create_event(struct kfd_ioctl_create_event_args *request);
 void set_event(uint32_t id);
 void wait_for_events(struct kfd_ioctl_wait_events_args *request);
 /* On the monotonic clock. */
