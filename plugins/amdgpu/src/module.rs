@@ -4,7 +4,8 @@ use crate::{
     code_object::{self, KernelMetadata},
     context::Context,
     device::AmdGpu,
-    fault, host_calls,
+    fault,
+    host_calls::{self, Callers},
     hsa::*,
     kernel::{Function, Kernel},
 };
@@ -37,6 +38,7 @@ struct Code {
     heap: Option<usize>,
     /// An RDNA GPU runs waves of 32, unless the image was built with `-mwavefrontsize64`.
     wavefront: Option<u32>,
+    calls_host: bool,
     /// The kernels for constructors and destructors. The latter runs at exit, when ROCr's loader may be gone.
     special_kernels: HashMap<&'static CStr, Function>,
 }
@@ -45,8 +47,10 @@ impl Module {
     pub(crate) fn load(device: &AmdGpu, image: &Image<'_>) -> Result<Self> {
         device.context.agent.rank(image.bytes)?;
         let (symbols, metadata) = (Symbols::parse(image.bytes)?, code_object::kernels(image.bytes)?);
-        host_calls::check(symbols.names(), &metadata)?;
+        let callers = Callers::find(image.bytes, symbols.names(), &device.context.agent.target().processor);
+        host_calls::check(symbols.names(), &metadata, &callers)?;
         let mut code = Code::new(device, image.bytes)?;
+        code.calls_host = callers.exist();
         code.wavefront = metadata.iter().map(|kernel| kernel.wavefront).filter(|size| [32, 64].contains(size)).max();
         let metadata = metadata.iter().map(|kernel| (kernel.name.as_bytes(), kernel)).collect();
         let mut start = || {
@@ -55,7 +59,7 @@ impl Module {
                 let function = code.on(device).function(&metadata, name)?;
                 code.special_kernels.extend(function.map(|function| (name, function)));
             }
-            let kernels = code.on(device).kernels(image, &symbols, &metadata)?;
+            let kernels = code.on(device).kernels(image, &symbols, &metadata, &callers)?;
             code.make_heap(device)?;
             Ok((device.gpu.start_image(&code.on(device), image, symbols.names())?, kernels))
         };
@@ -95,7 +99,14 @@ impl Code {
             let executable =
                 query!(hsa_executable_create_alt(profile, HSA_DEFAULT_FLOAT_ROUNDING_MODE_DEFAULT, ptr::null()))
                     .inspect_err(|_| _ = rocr().hsa_code_object_reader_destroy(reader))?;
-            Ok(Self { executable, reader, heap: None, wavefront: None, special_kernels: HashMap::new() })
+            Ok(Self {
+                executable,
+                reader,
+                heap: None,
+                wavefront: None,
+                calls_host: true,
+                special_kernels: HashMap::new(),
+            })
         }
     }
 
@@ -178,9 +189,10 @@ impl Loaded<'_> {
         image: &Image<'_>,
         symbols: &Symbols<'_>,
         metadata: &MetadataByName<'_>,
+        callers: &Callers<'_>,
     ) -> Result<HashMap<CString, Arc<Kernel>>> {
         let exclusive = omptarget_gpu::Kernel::share_reduction_buffer(symbols.names());
-        let (calls_host, mut kernels) = (host_calls::by_kernel(image.bytes, symbols.names()), HashMap::new());
+        let mut kernels = HashMap::new();
         for entry in image.entries().filter(Entry::is_kernel) {
             let Some(function) = self.function(metadata, entry.name)? else { continue };
             let description =
@@ -188,7 +200,7 @@ impl Loaded<'_> {
                     Some(stored) => Ok(Some(stored.to_vec())),
                     None => self.value(name),
                 })?;
-            let calls_host = calls_host(metadata[entry.name.to_bytes()]);
+            let calls_host = callers.include(metadata[entry.name.to_bytes()]);
             kernels.insert(entry.name.into(), Arc::new(Kernel { description, function, exclusive, calls_host }));
         }
         Ok(kernels)
@@ -204,6 +216,10 @@ impl omptarget_gpu::Module for Loaded<'_> {
 
     fn queues(&self) -> &Queues<Self::Driver> {
         &self.device.queues
+    }
+
+    fn calls_host(&self) -> bool {
+        self.code.calls_host
     }
 
     fn warp(&self) -> Option<u32> {

@@ -16,6 +16,8 @@ use std::{
 type File<'a> = ElfFile64<'a, Endianness>;
 
 const WORD: usize = size_of::<u32>();
+/// How the names of the processors begin that have the encodings below.
+const PROCESSORS: [&str; 4] = ["gfx9", "gfx10", "gfx11", "gfx120"];
 /// The register that an instruction writes.
 const DESTINATION: u32 = 0x7f << 16;
 /// `s_getpc_b64` on gfx9, on gfx10, and from gfx11 on.
@@ -49,8 +51,9 @@ fn target(file: &File<'_>, relocation: &Relocation) -> Option<u64> {
 
 /// The names of the functions that may reach the client other than by a call through a pointer. `None` if the image
 /// does not tell, as when it is stripped or has instructions of another encoding.
-pub(crate) fn reaching_client(image: &[u8]) -> Option<HashSet<&[u8]>> {
-    let file = File::parse(image).ok()?;
+pub(crate) fn reaching_client<'a>(image: &'a [u8], processor: &str) -> Option<HashSet<&'a [u8]>> {
+    PROCESSORS.iter().find(|start| processor.starts_with(*start))?;
+    let file = File::parse(image).ok().filter(|file| file.symbol_table().is_some())?;
     let symbols = || file.symbols().filter(|symbol| symbol.size() > 0);
     let sizes: BTreeMap<_, _> = symbols().map(|symbol| (symbol.address(), symbol.size())).collect();
     let holder = |address: u64| {
@@ -80,8 +83,7 @@ pub(crate) fn reaching_client(image: &[u8]) -> Option<HashSet<&[u8]>> {
     let found = graph.reaching([client?, UNKNOWN]);
     let names =
         functions().filter(|function| found.contains(&function.address())).map(|function| function.name_bytes());
-    // Some function uses the client, so to find none is to have misread the code.
-    names.collect::<Result<HashSet<_>, _>>().ok().filter(|names| !names.is_empty())
+    names.collect::<Result<_, _>>().ok()
 }
 
 #[cfg(test)]

@@ -25,6 +25,11 @@ pub trait Module {
 
     fn global(&self, name: &CStr) -> Result<Option<Global>>;
 
+    /// False if no code uses the image's RPC client. That then gets no ports, and no thread polls for it.
+    fn calls_host(&self) -> bool {
+        true
+    }
+
     /// Launches one thread, without arguments.
     fn run(&self, kernel: &CStr) -> Result<()>;
 

@@ -1,5 +1,5 @@
 // Kernels that print and kernels that do not, in an image with the client of LLVM 19.
-// RELEASES: 21-
+// RELEASES: 22
 #define RPC_RELEASE 19
 #include "cases.h"
 #include "printing.h"

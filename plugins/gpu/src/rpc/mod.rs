@@ -52,7 +52,7 @@ fn find_client(module: &impl Module) -> Result<Option<Global>> {
 /// Gives the image's client its ports, which go back with [`Server::release`]. `None` if it has no client.
 pub(crate) fn connect(module: &impl Module, limits: &Limits) -> Result<Option<&'static Ports>> {
     let queues = module.queues();
-    let Some(allocator) = queues.driver().kernel_allocator() else { return Ok(None) };
+    let Some(allocator) = queues.driver().kernel_allocator().filter(|_| module.calls_host()) else { return Ok(None) };
     let Some(client) = find_client(module)? else { return Ok(None) };
     // With a port for each warp that the GPU holds, none waits for another.
     let count = limits.parallelism.clamp(1, MOST_PORTS) as u32;
