@@ -86,6 +86,7 @@ fn describe(loaded: &Loaded, place: &Range<u64>, found: &image::Image<'_>) -> Im
     let text = |bytes: &[u8]| (!bytes.is_empty()).then(|| String::from_utf8_lossy(bytes).into_owned());
     let format = match object::File::parse(found.bytes).map(|file| object::Object::architecture(&file)) {
         _ if u32::from(found.machine) == u32::from(object::elf::EM_CUDA.0) => "ELF for CUDA".into(),
+        _ if u32::from(found.machine) == u32::from(object::elf::EM_AMDGPU.0) => "ELF for AMDGPU".into(),
         Ok(architecture) if architecture != object::Architecture::Unknown => format!("ELF for {architecture:?}"),
         _ => image::Image { container: None, ..*found }.describe(),
     };
