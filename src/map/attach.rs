@@ -43,8 +43,8 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     /// The part of `claim` that comes after every range is mapped.
     #[inline(never)]
     pub(super) fn link_pointers(&mut self) -> Result<(), Stop> {
-        for index in 0..self.items.count() {
-            let kind = self.items.kind(index);
+        for index in 0.. {
+            let Some(kind) = self.items.try_kind(index) else { break };
             if !kind.intersects(POINTERS | MapType::ATTACH) && !self.has_loose_pointer {
                 continue;
             }

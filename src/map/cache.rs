@@ -79,10 +79,8 @@ impl View<'_> {
     /// cache, goes to `unused`.
     #[inline]
     pub(super) fn end_mapping(&mut self, id: Id, caching: Caching, unused: &mut Vec<Storage>) {
-        match self.record(id) {
-            mapping if caching != Caching::Never && mapping.caching == caching && mapping.is_plain() => {
-                mapping.set_cached()
-            }
+        match (caching != Caching::Never).then(|| self.record(id)) {
+            Some(mapping) if mapping.caching == caching && mapping.is_plain() => mapping.set_cached(),
             _ => self.remove_or_cache(id, caching, unused),
         }
     }

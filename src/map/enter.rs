@@ -238,6 +238,7 @@ impl<I: Items, M: Memory> Planner<'_, I, M> {
     }
 
     /// The item has just been found absent.
+    #[inline(always)]
     pub(super) fn create(
         &mut self,
         item: &Item,

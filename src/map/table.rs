@@ -242,7 +242,7 @@ impl View<'_> {
     }
 
     /// Unlike `lookup`, it reads no record.
-    #[inline]
+    #[inline(always)]
     pub fn contains(&mut self, address: usize) -> bool {
         self.until_not_busy(|view| view.find_address(address)).is_some()
     }

@@ -110,7 +110,7 @@ impl Pool {
 
     /// Storage for one mapping, if the thread's arena has a block for it. `request` is told how many blocks that has in
     /// use.
-    #[inline]
+    #[inline(always)]
     pub fn try_allocate(&self, own: usize, request: impl FnOnce(usize) -> Request) -> Option<(usize, Block)> {
         let own = own % ARENAS;
         let mut arena = self.arenas[own].0.lock();
