@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from tools.harness.case import LLVM, RUNTIME, SOURCES, Case, build
+from tools.harness.case import LLVM, RUNTIME, SOURCES, Case, build, marked_line
 from tools.harness.runner import Platform
 
 SOURCE = SOURCES / "advice.c"
@@ -73,3 +73,18 @@ class Advice(Case):
         self.assertEqual(repeated, without_edit)
         gone = {"source", "field", "state", "table", "idle", "early"}
         self.assertEqual(gone & {waste["name"] for waste in after["waste"]}, set())
+
+    def test_a_fortran_array_can_be_kept_too(self) -> None:
+        expected, report = self.profile(build("advice.f90", "-g"))
+        lines = ["", *(SOURCES / "advice.f90").read_text().splitlines()]
+        loop, end = (marked_line("advice.f90", mark) for mark in ("loop", "end"))
+        fixes = {waste["name"]: waste["fix"] for waste in report["waste"]}
+        self.assertEqual(fixes.keys(), {"pressure", "density"})
+        for fix in fixes.values():
+            region, *updates = re.findall(r"'(target .*?)'", fix)
+            lines[loop] = f"!$omp {region}\n{lines[loop]}"
+            lines[end] += "\n!$omp end target data"
+            lines[marked_line("advice.f90", "construct")] += "".join(f"\n!$omp {update}" for update in updates)
+        (self.folder / "edited.f90").write_text("\n".join(lines) + "\n")
+        output, after = self.profile(Platform(RUNTIME).compile(LLVM, self.folder / "edited.f90", "edited", ["-g"]))
+        self.assertEqual((output, after["waste"]), (expected, []))

@@ -114,6 +114,8 @@ class Profile(Case):
         finding = r"'in\[0:COUNT\]' is sent again with the same bytes \(4 times, 15.6 KiB\)\n    fix: (give it|the edit)"
         self.assertRegex(outcome.stderr, rf"{place}: [\d.]+ [num]s: {finding}")
         self.assertEqual(outcome.stdout, "")
+        text = self.omptarget("profile", "--", program(), "never_used").stderr
+        self.assertRegex(text, r"'(spare|idle)' is allocated, and no kernel uses it .*\n    also: '(spare|idle)'\n")
         self.assertIn("Compile with -g", self.omptarget("profile", "--", build("loaded.c")).stderr)
 
     def test_operations_lie_on_device_tracks_within_their_constructs(self) -> None:
@@ -144,7 +146,8 @@ class Profile(Case):
             report = self.profile("large_and_frequent", "--sort", measure)
             figures = [row[measure.lower()] for row in report["rows"]]
             self.assertEqual((report["rows"][0]["name"], figures), (first, sorted(figures, reverse=True)))
-        self.assertEqual({(it["name"], it["is_noise"]) for it in report["waste"]}, {("frequent", False), ("rare", True)})
+        loud = [(it["kind"], it["name"]) for it in report["waste"] if not it["is_noise"]]
+        self.assertEqual((loud, len(report["waste"])), ([("sent_back", "frequent")], 3))
         for options, is_listed in [([], False), (["--all"], True)]:
             text = self.omptarget("profile", *options, "--", program(), "large_and_frequent").stderr
             self.assertEqual("'rare'" in text, is_listed)

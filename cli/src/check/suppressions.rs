@@ -201,7 +201,7 @@ impl Baseline {
     }
 
     pub fn add(mut self, cases: &[Diagnostic]) -> Result<()> {
-        for case in cases {
+        for case in cases.iter().filter(|case| case.kind != Kind::PartialChecks) {
             if !self.known.matches(case) {
                 let entry = format!("\n# {}\n{}\n", printable(&case.message), rule_for(case));
                 self.known.add(Path::new(""), &entry)?;

@@ -5,7 +5,11 @@ use crate::text::{self, Palette, counted, printable};
 use omptarget_profile_file::{Cost, Operation, Peak, Place, Process, Subject, WasteKind, kernel_name};
 use omptarget_symbols::Symbols;
 use serde::Serialize;
-use std::{cmp::Reverse, collections::BTreeMap, fmt::Write};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt::Write,
+};
 
 const MAX_ROWS: usize = 20;
 const MAX_FINDINGS: usize = 10;
@@ -16,6 +20,8 @@ const NOISE_PERCENT: u128 = 1;
 /// It is also noise if it is less than both of these, which take a GPU about a millisecond.
 const NOISE_BYTES: u64 = 2 << 10;
 const NOISE_COUNT: u64 = 100;
+/// So is allocating less than this again. The pool serves that sooner than the updates of its fix would run.
+const NOISE_ALLOCATION_BYTES: u64 = 1 << 10;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Measure {
@@ -97,9 +103,10 @@ fn is_copy(operation: Operation) -> bool {
     !matches!(operation, Operation::Kernel | Operation::Allocation)
 }
 
-fn is_noise(waste: Cost, whole: Cost) -> bool {
+fn is_noise(kind: WasteKind, waste: Cost, whole: Cost) -> bool {
     let is_little = |part: u64, whole: u64| u128::from(part) * 100 < u128::from(whole) * NOISE_PERCENT;
-    waste.bytes < NOISE_BYTES && waste.count < NOISE_COUNT
+    kind == WasteKind::RepeatedAllocation && waste.bytes / waste.count.max(1) < NOISE_ALLOCATION_BYTES
+        || waste.bytes < NOISE_BYTES && waste.count < NOISE_COUNT
         || is_little(waste.nanoseconds, whole.nanoseconds)
             && is_little(waste.bytes, whole.bytes)
             && is_little(waste.count, whole.count)
@@ -118,7 +125,7 @@ impl<'a> Report<'a> {
                 line: Line { subject: &row.subject, cost },
                 problem: waste::problem(kind, &row.subject, cost),
                 fix: waste::fix(kind, row),
-                is_noise: is_noise(cost, whole),
+                is_noise: is_noise(kind, cost, whole),
             }));
         }
         rows.sort_by_key(|line| measure.rank(line.cost));
@@ -203,8 +210,17 @@ impl<'a> Report<'a> {
     }
 
     fn render_waste(&self, out: &mut String, all: bool, palette: Palette) {
-        let shown =
-            if all { self.waste.len() } else { self.waste.iter().take(MAX_FINDINGS).filter(|it| !it.is_noise).count() };
+        // The variables of one directive often share their problem and its fix.
+        let mut groups = Vec::<Vec<&Finding<'_>>>::new();
+        let mut indices = HashMap::new();
+        for finding in self.waste.iter().filter(|finding| all || !finding.is_noise) {
+            let Finding { kind, line: Line { subject, .. }, fix, .. } = finding;
+            let index = *indices.entry((*kind as usize, &subject.place, fix)).or_insert(groups.len());
+            groups.resize(groups.len().max(index + 1), Vec::new());
+            groups[index].push(finding);
+        }
+        groups.truncate(if all { usize::MAX } else { MAX_FINDINGS });
+        let shown = groups.iter().map(Vec::len).sum();
         if shown == 0 {
             let verdict = if self.waste.is_empty() { "No waste found." } else { "No waste above the noise floor." };
             _ = writeln!(out, "\n{}", palette.good(verdict));
@@ -218,13 +234,20 @@ impl<'a> Report<'a> {
             _ = write!(out, "; {} of {} copies, {bytes} of {all_bytes}", wasted.count, copies.count);
         }
         *out += "\n";
-        for (index, Finding { line, problem, fix, .. }) in self.waste[..shown].iter().enumerate() {
+        let mut edits = HashSet::new();
+        for group in groups {
+            let (Finding { line, problem, fix, .. }, others) = (group[0], &group[1..]);
             let place = palette.strong(printable(&place_text(&line.subject.place)));
-            let time = palette.bad(text::time(line.cost.nanoseconds));
+            let time = palette.bad(text::time(sum(group.iter().map(|it| &it.line.cost)).nanoseconds));
+            _ = writeln!(out, "{place}: {time}: {}", printable(problem));
+            if !others.is_empty() {
+                let names: Vec<_> = others.iter().map(|it| format!("'{}'", name_of(it.line.subject))).collect();
+                _ = writeln!(out, "    also: {}", printable(&names.join(", ")));
+            }
             // One edit often removes both a copy and an allocation, and it is to be made once.
-            let is_known = self.waste[..index].iter().any(|it| it.fix == *fix && fix.contains("'target data"));
+            let is_known = fix.contains("'target data") && !edits.insert(fix);
             let fix = if is_known { "the edit that is given above for it".into() } else { printable(fix) };
-            _ = writeln!(out, "{place}: {time}: {}\n    {} {fix}", printable(problem), palette.good("fix:"));
+            _ = writeln!(out, "    {} {fix}", palette.good("fix:"));
         }
         *out += &more(self.waste.len(), shown);
     }
