@@ -47,13 +47,14 @@ pub struct RunAhead<'a, B: HasQueue> {
     /// Those that have not been searched for device addresses yet.
     downloads: SmallVec<[Transfer; 4]>,
     has_work: bool,
+    is_untracked: bool,
     reason: Option<Reason>,
 }
 
 impl<'a, B: HasQueue> RunAhead<'a, B> {
     pub fn new(inner: B, shared: &'a Shared<Contents<B>>, kernel: Option<KernelFacts>, shares_memory: bool) -> Self {
         let (submission, downloads) = (Submission::new(shared), SmallVec::new());
-        Self { inner, submission, kernel, shares_memory, downloads, has_work: false, reason: None }
+        Self { inner, submission, kernel, shares_memory, downloads, has_work: false, is_untracked: false, reason: None }
     }
 
     /// `None` if the construct gave the device no work. Else why it had to wait, if it had to.
@@ -119,7 +120,7 @@ impl<I: Items, B: HasQueue + Backend<I>> Backend<I> for RunAhead<'_, B> {
     }
 
     fn transfer(&mut self, direction: Direction, plan: &Plan, items: &I) -> Result<()> {
-        if direction == Direction::ToHost {
+        if direction == Direction::ToHost && !self.is_untracked {
             self.downloads.extend_from_slice(&plan.downloads);
             self.reason = self.reason.or_else(|| copy_back(plan, items));
         }
@@ -147,11 +148,18 @@ impl<I: Items, B: HasQueue + Backend<I>> Backend<I> for RunAhead<'_, B> {
         self.inner.observe(step, plan, items);
         if let Step::Entered | Step::Located = step {
             let (is_timed, queue, mut seen) = (self.inner.is_observed(), &*self.inner.queue(), None);
+            let only_counts = is_timed && self.kernel.is_some() && !self.submission.shared.lock().may_append;
+            let is_temporary = |reference: &Reference| reference.flags.contains(Flags::STORED);
             self.submission.decide(|visibility| {
                 let mut rules = Rules { visibility, queue, plan, items };
                 let needed = rules.needed_by_host(self.kernel);
-                // For a listener the cause is only counted, and this one stands whatever the temporary mappings hold.
-                rules.note_storage_and_pointers(is_timed && needed.is_some() && self.kernel.is_some());
+                // Such a construct leaves nothing behind to track, and its wait has a cause already.
+                self.is_untracked = only_counts && needed.is_some() && plan.references[1..].iter().all(is_temporary);
+                if self.is_untracked {
+                    self.reason = needed;
+                    return false;
+                }
+                rules.note_storage_and_pointers();
                 seen = match self.kernel {
                     Some(kernel) => rules.seen_by_kernel(kernel),
                     None => rules.seen_by_copies(),
@@ -197,15 +205,12 @@ impl<Q: Addresses, I: Items> Rules<'_, Q, I> {
         Reason { cause, variable: self.items.name(item as usize) }
     }
 
-    fn note_storage_and_pointers(&mut self, skips_new_contents: bool) {
+    fn note_storage_and_pointers(&mut self) {
         let Plan { references, uploads, patches, .. } = self.plan;
         for new in references.iter().filter(|reference| reference.flags.contains(Flags::STORED)) {
             self.visibility.add(new.device()..new.device() + new.size());
         }
-        let is_skipped = |upload: &Transfer| {
-            skips_new_contents && references[upload.reference as usize].flags.contains(Flags::STORED)
-        };
-        uploads.iter().filter(|it| !is_skipped(it)).for_each(|upload| note_upload(self.visibility, self.queue, upload));
+        uploads.iter().for_each(|upload| note_upload(self.visibility, self.queue, upload));
         patches.iter().for_each(|patch| self.visibility.note_word(patch.device, None));
         for (holder, pointee) in self.plan.attachments(self.items) {
             let target =
