@@ -12,8 +12,8 @@ from tools.harness.case import COMMAND, SOURCES, Case, build, marked_line
 INCOMPLETE = 5
 
 
-def program(*flags: str) -> Path:
-    return build("findings.c", "-g", *flags)
+def program(*flags: str) -> str:
+    return str(build("findings.c", "-g", *flags))
 
 
 def line_of(mark: str) -> int:
@@ -30,7 +30,7 @@ class Checked(Case):
 
 
 class Coverage(Checked):
-    def assert_gap(self, words: list[str | Path], status: int, cause: str, last_line: str) -> None:
+    def assert_gap(self, words: list[str], status: int, cause: str, last_line: str) -> None:
         report = self.json("--", *words, status=status)
         self.assertEqual(([gap["cause"] for gap in report["unchecked"]], report["is_complete"]), ([cause], not status))
         self.assertRegex(self.omptarget("check", "--", *words, status=status).stderr.splitlines()[-1], last_line)
@@ -63,7 +63,7 @@ class Coverage(Checked):
 
     def test_sigterm_whether_or_not_the_program_catches_it(self) -> None:
         for case, status in [("waits", -signal.SIGTERM), ("catches_sigterm", INCOMPLETE)]:
-            words, pipe = [COMMAND, "check", program(), case], subprocess.PIPE
+            words, pipe = [str(COMMAND), "check", program(), case], subprocess.PIPE
             with subprocess.Popen(words, stdout=pipe, stderr=pipe, env=self.env, text=True) as process:
                 assert process.stdout
                 process.stdout.readline()
@@ -108,8 +108,12 @@ class Findings(Checked):
         self.text("error_and_warning", "--sarif", "log", status=3)
         [run] = json.loads((self.folder / "log").read_text())["runs"]
         places = [result["locations"][0]["physicalLocation"] for result in run["results"]]
-        found = [(it["ruleId"], it["level"], at["region"]["startLine"]) for it, at in zip(run["results"], places)]
-        expected = [("uninitialised-read", "error", line_of("unwritten")), ("never-released", "warning", line_of("leak"))]
+        pairs = zip(run["results"], places, strict=True)
+        found = [(it["ruleId"], it["level"], at["region"]["startLine"]) for it, at in pairs]
+        expected = [
+            ("uninitialised-read", "error", line_of("unwritten")),
+            ("never-released", "warning", line_of("leak")),
+        ]
         self.assertEqual([it for it in found if it in expected], expected)
         self.assertEqual({unquote(at["artifactLocation"]["uri"]) for at in places}, {f"file://{SOURCES}/findings.c"})
         self.assertEqual({rule["id"] for rule in run["tool"]["driver"]["rules"]}, {it[0] for it in found})

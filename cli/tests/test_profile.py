@@ -85,7 +85,10 @@ class Profile(Case):
         profiles = sorted(RELEASED.glob("*.json"))
         self.assertEqual(len(profiles), 4)
         for released in profiles:
-            then, now = json.loads(released.with_suffix(".report").read_text()), self.report("profile", "-o", "t", released)
+            then, now = (
+                json.loads(released.with_suffix(".report").read_text()),
+                self.report("profile", "-o", "t", released),
+            )
             for field in ("processes", "totals", "wasted_nanoseconds"):
                 self.assertEqual(now[field], then[field])
             self.assertCountEqual(now["rows"], then["rows"])
@@ -111,7 +114,9 @@ class Profile(Case):
         outcome = self.omptarget("profile", "--", program(), "mapped_in_a_loop")
         place = f"waste.c:{marked_line('waste.c', 'add')}"
         self.assertRegex(outcome.stderr, rf"% +5  19.5 KiB  from device  \S+{place}  out\[0:COUNT\]\n")
-        finding = r"'in\[0:COUNT\]' is sent again with the same bytes \(4 times, 15.6 KiB\)\n    fix: (give it|the edit)"
+        finding = (
+            r"'in\[0:COUNT\]' is sent again with the same bytes \(4 times, 15.6 KiB\)\n    fix: (give it|the edit)"
+        )
         self.assertRegex(outcome.stderr, rf"{place}: [\d.]+ [num]s: {finding}")
         self.assertEqual(outcome.stdout, "")
         text = self.omptarget("profile", "--", program(), "never_used").stderr
@@ -156,8 +161,8 @@ class Profile(Case):
         waits = self.profile("mapped_once")["waits"]
         causes = [(it["cause"], it["name"], it["count"]) for it in waits["causes"]]
         self.assertEqual((waits["removable"], waits["remaining"], causes), (6, 1, [("copy_back", OUT, 1)]))
-        causes = {(it["cause"], it["routine"], it["count"]) for it in self.profile("routines")["waits"]["causes"]}
-        self.assertEqual(causes, {("device_address", None, 5), ("device_address", "omp_target_memcpy", 5)})
+        held = {(it["cause"], it["routine"], it["count"]) for it in self.profile("routines")["waits"]["causes"]}
+        self.assertEqual(held, {("device_address", None, 5), ("device_address", "omp_target_memcpy", 5)})
         text = self.omptarget("profile", "--", program(), "mapped_once").stderr
         self.assertRegex(text, r"would remove 6 of 7 waits.*\n.*\n +1 .* out\[0:COUNT\] +a copy to the host")
 

@@ -34,7 +34,9 @@ class Ompt(Story):
         own = re.compile(r"(initialize|finalize) device=[1-9]|BROKEN: task && id")
         lines = [line for line in self.events(runtime, mode) if not own.match(line)]
         # It also does not know the new address before an allocation's end.
-        lines = [it if it.startswith("endpoint=2") else re.sub(r"(type=1 .*):\w+ bytes", r"\1 bytes", it) for it in lines]
+        lines = [
+            it if it.startswith("endpoint=2") else re.sub(r"(type=1 .*):\w+ bytes", r"\1 bytes", it) for it in lines
+        ]
         # It copies back in the reverse order.
         runs = groupby(lines, lambda line: "data type=3" in line)
         return [line for is_download, run in runs for line in (sorted(run) if is_download else run)]
