@@ -22,6 +22,8 @@ const NOISE_BYTES: u64 = 2 << 10;
 const NOISE_COUNT: u64 = 100;
 /// So is allocating less than this again. The pool serves that sooner than the updates of its fix would run.
 const NOISE_ALLOCATION_BYTES: u64 = 1 << 10;
+/// And so is what happens to less than one in this many of a row's operations, which is mostly chance.
+const NOISE_RARITY: u64 = 20;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Measure {
@@ -125,7 +127,7 @@ impl<'a> Report<'a> {
                 line: Line { subject: &row.subject, cost },
                 problem: waste::problem(kind, &row.subject, cost),
                 fix: waste::fix(kind, row),
-                is_noise: is_noise(kind, cost, whole),
+                is_noise: is_noise(kind, cost, whole) || cost.count.saturating_mul(NOISE_RARITY) < row.cost.count,
             }));
         }
         rows.sort_by_key(|line| measure.rank(line.cost));

@@ -34,12 +34,18 @@ where
         self.length += 1;
     }
 
-    fn edit(&mut self, journal: &mut Journal, edit: impl FnOnce(&mut Vec<T>)) {
-        let mut items: Vec<_> = self.blocks.iter().flat_map(|&block| journal[block].items).take(self.length).collect();
-        edit(&mut items);
+    fn get(&self, journal: &Journal, index: usize) -> T {
+        journal[self.blocks[index / BLOCK_LENGTH]].items[index % BLOCK_LENGTH]
+    }
+
+    fn items(&self, journal: &Journal) -> impl Iterator<Item = T> {
+        (0..self.length).map(move |index| self.get(journal, index))
+    }
+
+    /// The items stay where they are until they are overwritten.
+    fn clear(&mut self, journal: &mut Journal) {
         self.blocks.iter().for_each(|&block| journal[block].count = 0);
         self.length = 0;
-        items.into_iter().for_each(|item| self.push(journal, item));
     }
 }
 
@@ -64,11 +70,10 @@ impl Timeline {
         }
         self.spans.push(journal, span);
         if self.spans.length == MAX_SPANS {
-            self.spans.edit(journal, |spans| {
-                let median = spans.select_nth_unstable_by_key(MAX_SPANS / 2, |span| span.nanoseconds).1;
-                self.shortest_nanoseconds = median.nanoseconds + 1;
-                spans.retain(|span| span.nanoseconds >= self.shortest_nanoseconds);
-            });
+            let mut lengths: Vec<_> = self.spans.items(journal).map(|span| span.nanoseconds).collect();
+            self.shortest_nanoseconds = *lengths.select_nth_unstable(MAX_SPANS / 2).1 + 1;
+            self.spans.clear(journal);
+            (0..MAX_SPANS).for_each(|index| self.add(journal, self.spans.get(journal, index)));
         }
     }
 
@@ -76,16 +81,15 @@ impl Timeline {
     pub fn add_level(&mut self, journal: &mut Journal, level: Level) {
         self.levels.push(journal, level);
         if self.levels.length == MAX_LEVELS {
-            self.levels.edit(journal, |levels| {
-                levels.sort_by_key(|level| (level.device, level.time));
-                loop {
-                    *levels = thinned(levels, self.period_nanoseconds);
-                    if levels.len() <= MAX_LEVELS / 2 {
-                        break;
-                    }
-                    self.period_nanoseconds *= 4;
-                }
-            });
+            let mut levels: Vec<_> = self.levels.items(journal).collect();
+            levels.sort_by_key(|level| (level.device, level.time));
+            levels = thinned(&levels, self.period_nanoseconds);
+            while levels.len() > MAX_LEVELS / 2 {
+                self.period_nanoseconds *= 4;
+                levels = thinned(&levels, self.period_nanoseconds);
+            }
+            self.levels.clear(journal);
+            levels.into_iter().for_each(|level| self.levels.push(journal, level));
         }
     }
 }
@@ -113,10 +117,8 @@ mod tests {
             timeline.add_level(journal, Level { time: began, bytes: size, device: 0 });
             assert!(timeline.spans.length < MAX_SPANS && timeline.levels.length < MAX_LEVELS);
         }
-        timeline.spans.edit(journal, |spans| {
-            assert_eq!(spans.iter().filter(|span| span.nanoseconds == 5000).count(), 1000);
-            assert!(spans.iter().all(|span| span.nanoseconds >= timeline.shortest_nanoseconds));
-        });
-        timeline.levels.edit(journal, |levels| assert_eq!(levels.iter().filter(|it| it.bytes == 5000).count(), 1000));
+        assert_eq!(timeline.spans.items(journal).filter(|span| span.nanoseconds == 5000).count(), 1000);
+        assert!(timeline.spans.items(journal).all(|span| span.nanoseconds >= timeline.shortest_nanoseconds));
+        assert_eq!(timeline.levels.items(journal).filter(|level| level.bytes == 5000).count(), 1000);
     }
 }
