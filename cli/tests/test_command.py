@@ -148,10 +148,10 @@ class Inspect(Case):
     def test_it_says_why_no_device_can_run_a_binary(self) -> None:
         contents = bytearray(build("loaded.c").read_bytes())
         machine = contents.index(b"\x7fELF", 1) + 18
-        contents[machine : machine + 2] = (224).to_bytes(2, "little")
+        contents[machine : machine + 2] = (247).to_bytes(2, "little")
         (self.folder / "foreign").write_bytes(contents)
         self.assertRegex(
-            self.omptarget("inspect", "foreign").stdout, "No device here can run it.\nnote: no plugin.*224"
+            self.omptarget("inspect", "foreign").stdout, "No device here can run it.\nnote: no plugin.*247"
         )
         self.assertIn("no device code", self.report("inspect", "/bin/sh")["obstacles"][0])
 
