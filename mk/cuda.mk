@@ -28,6 +28,7 @@ setup-cuda:
 check-cuda: all $(CUDA_STAND_INS)
 	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) test-c plugins/cuda/test-c plugins/gpu/test-c
 	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) plugins/cuda/test-c/images plugins/gpu/test-c/images --releases 14 16 22
+	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) plugins/cuda/test-c/stand-in/run_ahead.c --releases 22
 	$(PYTHON) -m tools.cuda.tests --runtime $(LIB) test-c/fortran --releases 22
 
 check-cuda-releases: all $(CUDA_STAND_INS)

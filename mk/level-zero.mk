@@ -24,7 +24,7 @@ setup-level-zero:
 check-level-zero: all $(LEVEL_ZERO_STAND_IN)
 	$(PYTHON) -m tools.level_zero.header
 	RUNTIME=$(LIB) $(PYTHON) -m tools.level_zero.images
-	$(PYTHON) -m tools.level_zero.tests --runtime $(LIB) --platform 'stand-in|intel' $(LEVEL_ZERO_TESTS) \
+	$(PYTHON) -m tools.level_zero.tests --runtime $(LIB) --platform 'discrete|integrated$$|intel' $(LEVEL_ZERO_TESTS) \
 	  $(addprefix test-c/,mapping routines concurrency errors lifecycle/start_and_exit.cpp lifecycle/processes.c)
 
 # For a machine with an Intel GPU and its driver.

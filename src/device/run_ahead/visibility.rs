@@ -97,10 +97,12 @@ impl Visibility {
     }
 
     pub fn link(&mut self, holder: usize, pointee: usize) {
-        if let (Some(from), Some(to)) = (self.nodes.get(&holder), self.nodes.get(&pointee))
-            && self.pointees.0.insert((holder, pointee))
+        // A loop's kernels make the same links again and again.
+        if !self.pointees.0.contains(&(holder, pointee))
+            && let (Some(from), Some(to)) = (self.nodes.get(&holder), self.nodes.get(&pointee))
         {
             let (is_exposed, wait) = (from.is_exposed, to.wait);
+            self.pointees.0.insert((holder, pointee));
             self.holders.0.insert((pointee, holder));
             wait.inspect(|&wait| self.require_wait(holder, wait));
             if is_exposed {

@@ -178,6 +178,6 @@ impl<'a> References<'a> {
 
     /// `None` if others may reach the variable through a pointer.
     fn functions_using(&self, variable: Name<'_>) -> Option<Vec<Name<'a>>> {
-        self.users.get(variable)?.iter().copied().collect()
+        self.users.get(variable).into_iter().flatten().copied().collect()
     }
 }

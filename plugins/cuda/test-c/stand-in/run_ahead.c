@@ -1,6 +1,6 @@
 // The waits that reach the driver with run-ahead, and the kernels that must not run ahead.
 // ENV: LIBOMPTARGET_RUN_AHEAD=1
-// RELEASES: 19 22
+// RELEASES: 19-22
 #include "../../../gpu/test-c/queued.h"
 #include "../driver.h"
 #include "cases.h"
@@ -76,6 +76,8 @@ CASE(a_kernel_that_prints_is_waited_for) {
   puts("after 4");
 }
 
+// Release 21's device runtime leaves `assert` to the C library.
+#if __clang_major__ != 21
 CASE(so_is_one_that_asserts) {
   double *x = resident_zeros();
   long before = waits();
@@ -83,3 +85,4 @@ CASE(so_is_one_that_asserts) {
   assert(x[0] == 0);
   EXPECT(waits() - before, 1);
 }
+#endif
