@@ -1,4 +1,4 @@
-"""Times small constructs on this runtime and on LLVM 19's, over a driver that costs nothing. `make bench-cuda` calls it."""
+"""Times small constructs here and on LLVM 19, over a driver that costs nothing. `make bench-cuda` calls it."""
 
 import argparse
 import os
@@ -49,7 +49,10 @@ def main() -> None:
             ]
             llvm, ours = map(statistics.median, zip(*pairs, strict=True))
             ratio = statistics.median(theirs / own for theirs, own in pairs)
-            print(f"{workload}: LLVM {llvm:.0f} ns, ours {ours:.0f} ns, {ratio:.1f} times", f"(goal {goal})" if goal else "")
+            print(
+                f"{workload}: LLVM {llvm:.0f} ns, ours {ours:.0f} ns, {ratio:.1f} times",
+                f"(goal {goal})" if goal else "",
+            )
 
 
 if __name__ == "__main__":

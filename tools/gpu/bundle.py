@@ -133,7 +133,7 @@ def add_tests(folder: Path, vendor: Vendor) -> None:
         if not cases:
             return []
         build = next(runner.builds(vendor.platform, program, REFERENCE, [REFERENCE.version]))
-        home = f"tests/{program.source.parent.name}-{program.source.stem}"
+        home = f"tests/{program.source.relative_to(ROOT).with_suffix('')}"
         copy_into(folder / home, {file.name: file for file in (build.executable, build.library) if file})
         return list(shell_lines(vendor, build, cases, home))
 
