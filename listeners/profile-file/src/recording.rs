@@ -104,7 +104,7 @@ pub const BLOCK_LENGTH: usize = 256;
 /// A part of a list.
 #[repr(C)]
 #[derive(Clone, Copy, Zeroable)]
-pub struct Block<T: Pod> {
+pub struct Block<T> {
     pub count: u64,
     pub items: [T; BLOCK_LENGTH],
 }

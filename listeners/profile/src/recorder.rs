@@ -403,8 +403,8 @@ impl<'a> Handler<'a> {
             (_, HOST) => Operation::FromDevice,
             _ => Operation::BetweenDevices,
         };
-        // SAFETY: the copy's construct or call has not returned, and `host_range_of` gives its host side.
         let hash = |data: HostRange| {
+            // SAFETY: the copy's construct or call has not returned, and `host_range_of` gives its host side.
             self.thread.sent.take().unwrap_or_else(|| unsafe { contents::on_host(copy, data.host_address) })
         };
         let subject = match copy.attaches {
