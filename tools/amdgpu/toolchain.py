@@ -50,7 +50,9 @@ def runtime_flags(compiler: Compiler, toolchain: Toolchain, targets: Sequence[st
     return ["-Xoffload-linker", str(runtime), "-lomptarget"]
 
 
-def device_flags(compiler: Compiler, toolchain: Toolchain, source: Path, flags: Sequence[str], processor: str) -> list[str]:
+def device_flags(
+    compiler: Compiler, toolchain: Toolchain, source: Path, flags: Sequence[str], processor: str
+) -> list[str]:
     named = [flag for flag in flags if flag.startswith("--offload-arch=")]
     targets = named or [f"--offload-arch={processor}"]
     # By the macro, a test program leaves out the cases that no GPU can compile.
