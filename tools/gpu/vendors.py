@@ -78,7 +78,7 @@ class Amd(Vendor):
 
     def add_baseline(self, folder: Path) -> None:
         # Linked to the oldest release, so that it runs on each.
-        library = [ROCR_5.lib / "libhsa-runtime64.so.1", f"-Wl,-rpath-link,{ROCR_5.lib}"]
+        library = [f"{ROCR_5.lib}/libhsa-runtime64.so.1", f"-Wl,-rpath-link,{ROCR_5.lib}"]
         build_raw(folder, "-isystem", ROCR_5.include, SOURCES / "raw_hsa.c", *library)
         target = ["--target=amdgcn-amd-amdhsa", f"-mcpu={self.architecture}", "-mcode-object-version=5", "-nogpulib"]
         run(f"clang-{SYSTEM_RELEASE}", "-O2", *target, SOURCES / "raw_kernel.c", "-o", folder / "raw.image")
