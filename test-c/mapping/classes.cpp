@@ -16,6 +16,7 @@ CASE(a_lambda_captures_mapped_pointers) {
   for (int i = 0; i < 8; i++) CHECK(out[i] == 3 * i && in[i] == i);
 }
 
+#ifndef FOR_GPU // for which Clang points the closure at the kernel's firstprivate copies
 CASE(a_lambda_captures_mapped_variables_by_reference) {
   int total = 1, step = 10;
   auto add = [&]() { total += step; };
@@ -32,6 +33,7 @@ CASE(a_lambda_captures_mapped_variables_by_reference) {
   add();
   EXPECT(total, 31);
 }
+#endif
 
 CASE(a_lambda_keeps_pointers_that_are_not_mapped) {
   int *unmapped = sequence(1, 0);
