@@ -53,6 +53,7 @@ def subjects(runtime: Path, on_hardware: bool) -> Iterator[Subject]:
         settings = {"LD_LIBRARY_PATH": str(tests / "cuda" / driver), "CUDA_STAND_IN_PROXIES": str(library)}
         yield Subject(f"cuda, {driver} driver", plugin("cuda"), cubin, settings)
     flags = ["--target=amdgcn-amd-amdhsa", f"-mcpu={PROCESSOR}", "-mcode-object-version=5", "-nogpulib"]
+    flags.append("-fvisibility=protected")
     for rocr in ROCRS:
         # Each block is then one of the driver's, so the stand-in sees a copy that leaves it.
         settings = amdgpu_tests.stand_in(runtime, rocr, [library]) | {"HSA_DISABLE_FRAGMENT_ALLOCATOR": "1"}
