@@ -5,6 +5,7 @@
 #include "cases.h"
 #include "keys.h"
 #include <fcntl.h>
+#include <signal.h>
 #include <unistd.h>
 
 #pragma omp declare target
@@ -68,6 +69,17 @@ CASE(copied_by_the_c_library) {
   {
     increment(values, 100);
     memcpy(copy, values, count * sizeof(int)); // HERE
+  }
+}
+
+// STDERR: {here} && old copy of 'values\[0:5000\]'
+CASE(after_a_handler_has_been_set) {
+  int *values = sequence(5000, 0);
+#pragma omp target data map(values[0:5000])
+  {
+    increment(values, 5000);
+    signal(SIGUSR1, exit);
+    printf("%d\n", values[2500]); // HERE
   }
 }
 

@@ -5,8 +5,6 @@ use omptarget_strict::POISON;
 const WORD: usize = POISON.len();
 /// Data of at most this size may be one struct that ends in padding.
 const SMALL_STRUCT_BYTES: usize = 24;
-/// And up to this size, one that has padding inside.
-const STRUCT_BYTES: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Unwritten {
@@ -16,7 +14,7 @@ pub struct Unwritten {
 }
 
 /// `address` is where the bytes are on the device. What looks like the padding of structs does not count: single words
-/// that end at a multiple of 8, unless they are every other word or one word of a large array.
+/// that end at a multiple of 8, unless they are every other word or the last word of a large array.
 pub fn find(bytes: &[u8], address: usize) -> Option<Unwritten> {
     let skipped = address.wrapping_neg() % WORD;
     let words = bytes.get(skipped..)?.as_chunks().0;
@@ -29,7 +27,7 @@ pub fn find(bytes: &[u8], address: usize) -> Option<Unwritten> {
     };
     let alone = offsets().filter(is_alone).count();
     let is_padding = match count {
-        1 => alone == 1 && bytes.len() <= if first + WORD == bytes.len() { SMALL_STRUCT_BYTES } else { STRUCT_BYTES },
+        1 => alone == 1 && (first + WORD < bytes.len() || bytes.len() <= SMALL_STRUCT_BYTES),
         // One `char` in 256 makes a word of poison together with its padding.
         _ => count - alone <= alone / 16,
     };
@@ -53,6 +51,7 @@ mod tests {
         assert_eq!(first(100, |index| index % 2 == 1), Some(4), "every other int");
         assert_eq!(first(100, |index| index / 2 == 7), Some(56), "a double");
         assert_eq!(first(100, |index| index % 4 == 1), None, "an array of an int and a double");
+        assert_eq!(first(100, |index| index == 97), None, "many ints and a pointer");
         assert_eq!(first(4, |index| index == 3), None, "a double and an int");
     }
 }

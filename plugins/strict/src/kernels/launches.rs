@@ -16,8 +16,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The launches of a kernel that are always traced. The second finds the data that the first has left.
-const FIRST_LAUNCHES: u32 = 2;
+/// A kernel's first launch is always traced. Below this many iterations so is its second, which finds the data that the
+/// first has left.
+const LONG_LOOP_TRIPS: u64 = 1 << 18;
 /// Later ones get this much time, and a twentieth of the run.
 const FIRST_ALLOWANCE: Duration = Duration::from_millis(10);
 const SHARE_OF_RUN: u32 = 20;
@@ -64,13 +65,23 @@ pub fn forget_kernels() {
     LAUNCHES.lock().histories.clear();
 }
 
+impl Key {
+    fn first_launches(self) -> u32 {
+        if self.magnitude_of_trips < magnitude(LONG_LOOP_TRIPS) { 2 } else { 1 }
+    }
+}
+
+fn magnitude(trips: u64) -> u32 {
+    if trips < 2 { 0 } else { 1 + trips.ilog(64) }
+}
+
 impl Launches {
     /// Gives the launch's number if it is to be traced, and whether it is expected to be brief.
     fn begin(&mut self, key: Key) -> (Option<u64>, bool) {
         let history = self.histories.entry(key).or_default();
-        let is_traced = history.traced_count < FIRST_LAUNCHES || self.budget.allows(history.traced_time);
+        let is_traced = history.traced_count < key.first_launches() || self.budget.allows(history.traced_time);
         self.traced_count += u64::from(is_traced);
-        (is_traced.then_some(self.traced_count), history.long_launches == 0 && history.traced_count >= FIRST_LAUNCHES)
+        (is_traced.then_some(self.traced_count), history.long_launches == 0 && history.traced_count >= key.first_launches())
     }
 
     fn end(&mut self, key: Key, was_traced: bool, time: Duration) {
@@ -79,9 +90,9 @@ impl Launches {
             history.long_launches = if time > BRIEF { 2 } else { history.long_launches.saturating_sub(1) };
             return;
         }
-        if history.traced_count >= FIRST_LAUNCHES {
+        if history.traced_count >= key.first_launches() {
             self.budget.spend(time);
-        } else if time > LONG_WHEN_TRACED {
+        } else if time > LONG_WHEN_TRACED || key.first_launches() == 1 {
             history.long_launches = 2;
         }
         (history.traced_count, history.traced_time) = (history.traced_count.saturating_add(1), time);
@@ -96,7 +107,7 @@ pub fn launch(
     let LaunchRequest { kernel, device, flags, mut arguments, teams, threads, trips, info_flags, stale } = request;
     let key = Key {
         kernel,
-        magnitude_of_trips: if trips < 2 { 0 } else { 1 + trips.ilog(64) },
+        magnitude_of_trips: magnitude(trips),
         stale_ranges: stale.len().min(8),
     };
     // SAFETY: the runtime launches only the kernels of images that are loaded.
