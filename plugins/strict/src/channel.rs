@@ -3,6 +3,7 @@
 
 use rustix::{
     fs::{self, FlockOperation, MemfdFlags},
+    process::{Resource, getrlimit},
     thread::futex,
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -86,6 +87,10 @@ unsafe impl Sync for Pipe {}
 
 /// A file in memory.
 pub fn new_file(bytes: usize) -> io::Result<File> {
+    // Past the limit, the system would end the program with a signal.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
+        return Err(io::Error::other(format!("it needs a file in memory of {bytes} bytes, which `ulimit -f` forbids")));
+    }
     let file = File::from(fs::memfd_create(c"omptarget-strict", MemfdFlags::CLOEXEC)?);
     file.set_len(bytes as u64)?;
     Ok(file)

@@ -81,7 +81,10 @@ impl Launches {
         let history = self.histories.entry(key).or_default();
         let is_traced = history.traced_count < key.first_launches() || self.budget.allows(history.traced_time);
         self.traced_count += u64::from(is_traced);
-        (is_traced.then_some(self.traced_count), history.long_launches == 0 && history.traced_count >= key.first_launches())
+        (
+            is_traced.then_some(self.traced_count),
+            history.long_launches == 0 && history.traced_count >= key.first_launches(),
+        )
     }
 
     fn end(&mut self, key: Key, was_traced: bool, time: Duration) {
@@ -105,11 +108,7 @@ pub fn launch(
     limits: &mut Limits,
 ) -> omptarget_sdk::Result<()> {
     let LaunchRequest { kernel, device, flags, mut arguments, teams, threads, trips, info_flags, stale } = request;
-    let key = Key {
-        kernel,
-        magnitude_of_trips: magnitude(trips),
-        stale_ranges: stale.len().min(8),
-    };
+    let key = Key { kernel, magnitude_of_trips: magnitude(trips), stale_ranges: stale.len().min(8) };
     // SAFETY: the runtime launches only the kernels of images that are loaded.
     let kernel = unsafe { images::kernel(kernel) };
     if info_flags & info::LAUNCH != 0 {
