@@ -68,7 +68,6 @@ impl Statements {
                 (Some(true), _) | (_, Some(true)) => is_between_writes,
                 // An atomic read and write of one variable in a row are rare.
                 _ if is_between_writes && race.is_update => true,
-                _ if is_between_writes && race.is_on_stack => false,
                 _ => {
                     issues.push(Issue::Limited(Limit::RaceWithoutSource));
                     continue;
