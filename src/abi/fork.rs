@@ -17,18 +17,23 @@ use crate::{
 use omptarget_support::objects;
 use std::{any::Any, cell::Cell, mem::ManuallyDrop};
 
+/// It may be called twice. Only the first handler to run then acts.
 pub fn watch() {
     // SAFETY: the handlers are functions of this library, which is never unloaded.
     unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(resume_in_child)) };
 }
 
 thread_local! {
+    static IS_FORKING: Cell<bool> = const { Cell::new(false) };
     /// It has no destructor, since registering one takes the loader's lock.
     static GUARDS: Cell<ManuallyDrop<Vec<Box<dyn Any>>>> = const { Cell::new(ManuallyDrop::new(Vec::new())) };
 }
 
 /// Takes the locks in the order in which other threads nest them.
 extern "C" fn lock_all() {
+    if IS_FORKING.replace(true) {
+        return;
+    }
     device_table::started().for_each(|device| device.finish_backlog());
     let mut guards: Vec<Box<dyn Any>> = vec![Box::new((fork::freeze(), device_table::freeze()))];
     let devices: Vec<_> = device_table::started().collect();
@@ -40,10 +45,14 @@ extern "C" fn lock_all() {
 }
 
 extern "C" fn unlock_all() {
+    IS_FORKING.set(false);
     drop(ManuallyDrop::into_inner(GUARDS.take()));
 }
 
 extern "C" fn resume_in_child() {
+    if !IS_FORKING.get() {
+        return;
+    }
     unlock_all();
     fork::resume_in_child();
     device_table::started().for_each(|device| device.resume_in_child());

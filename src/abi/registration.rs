@@ -26,6 +26,10 @@ pub fn start() {
     if !HAS_STARTED.swap(true, Ordering::AcqRel) {
         super::fork::watch();
         fork::postponed(events::start);
+        // The handler that was registered last runs first. A listener's must find the core frozen.
+        if events::is_active() {
+            super::fork::watch();
+        }
     }
 }
 

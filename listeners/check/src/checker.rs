@@ -72,6 +72,7 @@ impl Listener for Checker {
         let channel = Channel::connect()?;
         omptarget_strict::remember_processors();
         omptarget_strict::remember_layout();
+        omptarget_strict::watch_for_fork();
         watch::start(runtime.find_location as usize);
         let state = AtomicPtr::new(State::leak(runtime));
         Some(Self { runtime, channel, state, has_explained_crash: false.into(), strict_devices: 0.into() })

@@ -22,7 +22,7 @@ pub use device::Strict;
 pub use host_memory::{is_known_host_memory, remember_layout, set_fault_handler_query};
 pub use isolated::{expose_to_host, read};
 pub use omptarget_cpu::ELF_MACHINE;
-pub use process::{finish, remember_processors};
+pub use process::{finish, remember_processors, watch_for_fork};
 pub use protocol::{CodeLocation, Limits, Race, Violation, ViolationKind};
 pub use time_budget::TimeBudget;
 pub use token_bucket::TokenBucket;

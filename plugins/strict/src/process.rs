@@ -136,6 +136,14 @@ pub fn remember_processors() {
     }
 }
 
+/// Gives a forked child copies of the devices. Call it when the checker starts: the core then makes its own
+/// handler run first, which waits for the devices that are starting and the images that are loading.
+pub fn watch_for_fork() {
+    static HOOKS: Once = Once::new();
+    // SAFETY: the hooks stay loaded, as the runtime never closes a plugin or a listener.
+    HOOKS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) });
+}
+
 impl Process {
     pub fn start(identity: Identity, arena: Range<usize>) -> Result<&'static Self> {
         let path = executable();
@@ -155,10 +163,7 @@ impl Process {
             processors: PROCESSORS.get().cloned().unwrap_or_default(),
         };
         process.call(&Request::Start(setup))?;
-
-        static HOOKS: Once = Once::new();
-        // SAFETY: the hooks stay loaded, as the runtime never closes a plugin.
-        HOOKS.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) });
+        watch_for_fork();
         FORKING.lock();
         PROCESSES.lock().push(process);
         // SAFETY: it was locked above.
@@ -280,7 +285,6 @@ pub fn runtime_libraries() -> Vec<CString> {
 extern "C" fn before_fork() {
     FORKING.lock();
     for process in PROCESSES.lock().iter() {
-        // It is released before the core's handler runs, which waits for threads that may need it.
         let blocks = process.blocks.lock();
         *process.for_child.lock() = Shared::create().ok().map(|(shared, file)| {
             // If this fails, the child finds that its kernel process has ended.
