@@ -231,11 +231,9 @@ fn between(
     mover: &mut Mover<'_>,
 ) -> Result<()> {
     let overlaps = ptr::eq(target, source) && to.abs_diff(from) < size;
+    let may_queue = !overlaps && mover.outlasts_call();
     // SAFETY: OpenMP requires both ranges to be valid, and device memory is not freed under the backlog.
-    if !overlaps
-        && mover.outlasts_call()
-        && unsafe { target.driver().copy_within(to, from, size, &mut mover.state.queue)? }
-    {
+    if may_queue && unsafe { target.driver().copy_within(to, from, size, &mut mover.state.queue)? } {
         return Ok(());
     }
     // The queue may hold the backlog.

@@ -33,7 +33,8 @@ impl Edges {
     }
 
     fn remove_from(&mut self, node: usize, reversed: &mut Self) {
-        for (_, to) in self.0.extract_if((node, 0)..=(node, usize::MAX), |_| true) {
+        for to in Vec::from_iter(self.from(node)) {
+            self.0.remove(&(node, to));
             reversed.0.remove(&(to, node));
         }
     }
@@ -74,7 +75,9 @@ impl Visibility {
         self.opaque_nodes -= usize::from(node.is_opaque);
         self.pointees.remove_from(start, &mut self.holders);
         self.holders.remove_from(start, &mut self.pointees);
-        self.words.extract_if(start..node.end, |_, _| true).for_each(drop);
+        while let Some((&address, _)) = self.words.range(start..node.end).next() {
+            self.words.remove(&address);
+        }
     }
 
     pub fn containing(&self, address: usize) -> Option<usize> {
