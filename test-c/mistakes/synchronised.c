@@ -140,7 +140,7 @@ CASE(a_switch_and_the_maths_library_give_the_same_values_when_traced) {
       case 2: row[i] = strlen(&"seven.."[i % 7]); break;
       case 3: row[i] = i << 3; break;
       case 4: row[i] = 1.0 / i; break;
-      default: row[i] = !on_device == omp_is_initial_device();
+      default: row[i] = (!on_device) == omp_is_initial_device();
       }
   }
   EXPECT(memcmp(results[0], results[1], sizeof results[0]), 0);
