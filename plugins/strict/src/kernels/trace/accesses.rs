@@ -36,7 +36,7 @@ impl Running<'_> {
     /// An instruction that reads comes here before it runs, and one that writes comes afterwards.
     pub(super) fn access(&self, probe: &Probe, address: usize, is_after: bool) {
         let (site, filter) = (&probe.site, &self.filter);
-        let own_stack = stack_pointer()..self.stack_top;
+        let own_stack = stack_pointer()..self.stack_top.get();
         if own_stack.contains(&address) && !site.is_locked {
             return filter.pass(probe, own_stack);
         }

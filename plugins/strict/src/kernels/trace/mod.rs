@@ -56,7 +56,8 @@ struct Running<'a> {
     is_leading: bool,
     /// Whom its accesses count for. In a reduction that is its parent, or nobody.
     acting_for: Cell<Option<MemberId>>,
-    stack_top: usize,
+    /// In the frame of `run_as`, and so above every frame of the member, whatever is inlined.
+    stack_top: Cell<usize>,
     shared_stack: Option<&'a SharedStack<'a>>,
     filter: Box<Filter>,
 }
@@ -73,13 +74,16 @@ fn with_running<T>(work: impl FnOnce(&Running<'_>) -> T) -> Option<T> {
 fn run_as(member: Option<&Running<'_>>, work: impl FnOnce()) {
     let outer = RUNNING.replace(member.map_or(ptr::null(), ptr::from_ref).cast());
     match member {
-        Some(member) => member.filter.apply(work),
+        Some(member) => {
+            member.stack_top.set(std::hint::black_box(&raw const outer) as usize);
+            member.filter.apply(work)
+        }
         None => work(),
     }
     RUNNING.set(outer);
 }
 
-/// An address below the caller's frame and its callers', and above whatever the caller goes on to call.
+/// An address below the caller's frame.
 #[inline(never)]
 fn stack_pointer() -> usize {
     let local = 0_u8;
@@ -111,13 +115,14 @@ pub fn take_violations() -> Vec<Violation> {
 impl<'a> Running<'a> {
     fn new(trace: &'a Trace, id: MemberId, is_leading: bool, shared_stack: Option<&'a SharedStack<'a>>) -> Self {
         let acting_for = Cell::new(Some(id));
-        Self { trace, id, is_leading, acting_for, stack_top: stack_pointer(), shared_stack, filter: Filter::new() }
+        Self { trace, id, is_leading, acting_for, stack_top: Cell::new(0), shared_stack, filter: Filter::new() }
     }
 
     fn fork(&self, kind: RegionKind, function: usize, run: &mut dyn FnMut(RunMember<'_>)) {
         let (trace, is_leading) = (self.trace, self.is_leading);
         let region = trace.state.lock().races.fork(self.id, kind);
-        let shared = SharedStack { owner: self.id, bytes: stack_pointer()..self.stack_top, outer: self.shared_stack };
+        let shared =
+            SharedStack { owner: self.id, bytes: stack_pointer()..self.stack_top.get(), outer: self.shared_stack };
         let copy = trace.copy_of(function);
         run(&|number, call| {
             let id = {
