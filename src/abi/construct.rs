@@ -47,7 +47,7 @@ pub unsafe fn run(caller: Caller, device: &'static Device, work: Work<impl Launc
         |workspace| {
             // SAFETY: the arrays are a compiler's, and outlive this call.
             let simple = unsafe { raw.as_simple(work.kind(), caller.site) }
-                .filter(|_| !events::is_active() && !device.tracker().is_complete);
+                .filter(|_| !events::is_active() && !device.tracker().is_complete());
             if !simple.is_some_and(
                 #[inline(always)]
                 |simple| workspace.run::<false>(device, &work, simple.items(&mut [0; MOST_IN_PLACE])),
@@ -97,7 +97,7 @@ pub unsafe fn run_decoded(
 /// A list can enclose its overlapping items, so it is always carried out.
 #[inline(never)]
 pub(super) fn run_list(workspace: &mut Workspace, device: &'static Device, work: &Work, clauses: &mut Clauses) {
-    match (device.tracker().is_complete, events::is_active()) {
+    match (device.tracker().is_complete(), events::is_active()) {
         (false, false) => workspace.run::<false>(device, work, clauses.as_items()),
         (false, true) => workspace.run::<true>(device, work, clauses.as_items()),
         (true, false) => workspace.run_ahead::<false>(device, work, clauses.as_items()),

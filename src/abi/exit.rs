@@ -12,7 +12,7 @@
 
 use super::libomp;
 use crate::{
-    device::{Binary, Device, device_table, registry},
+    device::{Binary, device_table, registry},
     events::{self, Event},
     exec,
 };
@@ -46,9 +46,9 @@ fn begin() {
             libomp::wait_for_children()
         };
     }
-    device_table::started()
-        .filter(|device| device.tracker().is_complete && !*is_interrupted)
-        .for_each(Device::end_run_ahead);
+    for device in device_table::started().filter(|device| device.tracker().is_complete()) {
+        device.end_run_ahead(*is_interrupted);
+    }
 }
 
 /// Makes exit begin here before any handler runs that has been registered so far. Handlers run newest first.

@@ -207,7 +207,7 @@ impl Device {
         let kernel = found.filter(|it| it.handle != 0).ok_or_else(|| state.explain_missing(self.number(), region))?;
         drop(state);
         // SAFETY: the handle is a loaded image's, and a library is not closed while its kernels are launched.
-        let calls_host = self.tracker().is_complete && unsafe { self.driver().calls_host(kernel.handle) };
+        let calls_host = self.tracker().is_complete() && unsafe { self.driver().calls_host(kernel.handle) };
         Ok(Kernel { calls_host, ..kernel })
     }
 }

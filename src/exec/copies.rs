@@ -207,7 +207,7 @@ fn submit<'a>(
     work: impl FnOnce(&mut Mover<'a>) -> Result<()>,
 ) -> Result<()> {
     let (device, mut cause) = (mover.device, None);
-    if !device.tracker().is_complete {
+    if !device.tracker().is_complete() {
         return work(mover).and(mover.wait());
     }
     let mut submission = Submission::new(&device.tracker().shared);

@@ -463,6 +463,25 @@ CASE(exit_finishes_the_queue_before_older_handlers_run) {
   EXPECT(watched[0], 0);
 }
 
+static void exit_in_a_launch(const char *call) {
+  if (strcmp(call, "launch") == 0) MOCK(set_hook)(NULL), exit(7);
+}
+
+static void offload_again(void) {
+  int *a = zeroed_ints(N);
+  increment(a);
+  if (a[0] != 1) _exit(1);
+}
+
+// A signal handler may call exit at such a point too.
+// EXIT: 7
+CASE(exit_while_a_kernel_is_being_queued) {
+  atexit(offload_again);
+  int *a = resident();
+  MOCK(set_hook)(exit_in_a_launch);
+  increment(a);
+}
+
 // ENV: LIBOMPTARGET_RUN_AHEAD=all
 CASE(fork_finishes_the_queue) {
   int *block = memset(omp_target_alloc(N * sizeof(int), 0), 0, N * sizeof(int)), status;

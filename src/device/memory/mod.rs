@@ -108,7 +108,7 @@ impl Source for Memory<'_> {
     /// Of every device, since devices may share their memory, as CPU devices do.
     fn free_unused(&self) {
         // A thread that wants a staging buffer may have the backlog's lock, which freeing device memory takes.
-        if self.kind == MemoryKind::Host && self.device.tracker().is_complete {
+        if self.kind == MemoryKind::Host && self.device.tracker().is_complete() {
             let all =
                 device_table::started().filter(|device| device.is_usable()).map(|device| device.memory(self.kind));
             return all.for_each(|memory| memory.pool.drain(&memory));

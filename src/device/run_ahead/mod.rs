@@ -24,14 +24,21 @@ use crate::{
     map::{Mapping, Origin, Storage},
 };
 use omptarget_support::message;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 pub const LATE_FAULT: &str = "failure of work that the program has not waited for";
 
+/// Far longer than another thread keeps the lock to queue a construct.
+const LOCK_TIMEOUT: Duration = Duration::from_millis(250);
+
 pub struct Tracker {
     pub shared: Shared<Transfers>,
-    /// Every construct goes through `exec/run_ahead.rs`, and all storage is a node. Else only exposed storage is.
-    pub is_complete: bool,
+    is_complete: AtomicBool,
+    /// Exit has interrupted the thread that has the lock of `shared`.
+    is_abandoned: AtomicBool,
     has_nodes: AtomicBool,
 }
 
@@ -47,7 +54,13 @@ impl Tracker {
         }
         let is_complete = may_append || events::listeners::counts_waits();
         let shared = Shared::new(may_append, SETTINGS.run_ahead != RunAhead::All);
-        Self { shared, is_complete, has_nodes: is_complete.into() }
+        Self { shared, is_complete: is_complete.into(), is_abandoned: false.into(), has_nodes: is_complete.into() }
+    }
+
+    /// Whether every construct goes through `exec/run_ahead.rs`, and all storage is a node. Else only exposed storage is.
+    #[inline]
+    pub fn is_complete(&self) -> bool {
+        self.is_complete.load(Ordering::Relaxed)
     }
 
     #[inline]
@@ -75,22 +88,40 @@ impl Device {
 
     /// Waits for all that constructs have left queued.
     pub fn finish_backlog(&self) {
-        if self.tracker().is_complete && self.is_usable() {
+        if self.tracker().is_complete() && self.is_usable() {
             self.wait_or_abort(|submission, mover| submission.run(mover, |_| Ok(())));
         }
     }
 
-    /// From now on each construct waits.
-    pub fn end_run_ahead(&self) {
-        self.tracker().shared.lock().may_append = false;
-        self.finish_backlog();
+    /// From now on each construct waits. With `is_interrupted`, this thread has left the runtime's work for good, as
+    /// when a signal handler calls `exit`, and may still have the lock.
+    pub fn end_run_ahead(&self, is_interrupted: bool) {
+        let tracker = self.tracker();
+        let state = if is_interrupted { tracker.shared.lock_within(LOCK_TIMEOUT) } else { Some(tracker.shared.lock()) };
+        if let Some(mut state) = state {
+            state.may_append = false;
+            drop(state);
+            return self.finish_backlog();
+        }
+        tracker.is_abandoned.store(true, Ordering::Relaxed);
+        tracker.is_complete.store(false, Ordering::Relaxed);
+        tracker.has_nodes.store(false, Ordering::Relaxed);
+        // The backlog's queue is out of reach, but the device can still finish it.
+        if self.is_usable()
+            && let Err(error) = self.driver().synchronize_device()
+        {
+            message::print("error", error);
+        }
     }
 
     /// The program is about to be given an address in this mapping, and may pass it to another library.
     pub fn expose(&self, mapping: &Mapping) {
         let tracker = self.tracker();
-        if !tracker.is_complete {
-            if !self.driver().can_synchronize_device() || !mapping.is_pooled() {
+        if !tracker.is_complete() {
+            if !self.driver().can_synchronize_device()
+                || !mapping.is_pooled()
+                || tracker.is_abandoned.load(Ordering::Relaxed)
+            {
                 return;
             }
             tracker.has_nodes.store(true, Ordering::Relaxed);
@@ -111,7 +142,7 @@ impl Device {
 
     /// An image's variables come or go.
     pub(super) fn track_variables(&self, variables: &[Mapping], are_loaded: bool) {
-        if self.tracker().is_complete {
+        if self.tracker().is_complete() {
             let visibility = &mut self.tracker().shared.lock().visibility;
             for variable in variables {
                 visibility.remove(variable.device);

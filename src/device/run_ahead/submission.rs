@@ -6,6 +6,7 @@ use super::{
 };
 use crate::base::{Result, shards::schedule};
 use omptarget_support::lock::{Backoff, Guard, Lock};
+use std::time::{Duration, Instant};
 
 /// One lock has both, so that no storage is exposed between the decision to append and the work.
 pub struct State<Contents> {
@@ -24,6 +25,16 @@ impl<Contents: Default> Shared<Contents> {
             visibility: Visibility::new(waits_for_exposed),
             may_append,
         }))
+    }
+
+    pub fn lock_within(&self, timeout: Duration) -> Option<Guard<'_, State<Contents>>> {
+        let (began, mut backoff) = (Instant::now(), Backoff::default());
+        loop {
+            match self.0.try_lock() {
+                None if began.elapsed() < timeout => backoff.pause(),
+                state => return state,
+            }
+        }
     }
 
     pub fn lock(&self) -> Guard<'_, State<Contents>> {
