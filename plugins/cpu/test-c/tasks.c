@@ -22,6 +22,9 @@ static int launch(void) {
 
 // ENV: OMP_NUM_THREADS=3
 CASE(from_one_thread_of_a_team) {
+  // On the host, the loop's barrier would wait for the rest of the team for ever.
+  EXPECT(launch(), 100);
+  if (failures) return;
 #pragma omp parallel
   for (int round = 0; round < 50 && omp_get_thread_num() == 2; round++) EXPECT(launch(), 100);
 }
