@@ -141,6 +141,7 @@ class Host(Platform):
 
     name = "host"
     features = Platform.features - {"large", "mistake"}
+    seconds = 10.0  # some cases fail here by hanging, as when a kernel's barrier binds to the host's team
 
     def applies(self, program: Program, case: Case) -> bool:
         return super().applies(program, case) and not case.passes_on_host and program.library != "each"
