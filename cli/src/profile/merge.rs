@@ -118,7 +118,7 @@ impl Merged {
             // The first release kept no totals, but one process's are its rows.
             let mut totals = process.totals.clone();
             if totals.is_empty() && summary.processes.len() == 1 {
-                summary.rows.iter().for_each(|row| *totals.entry(row.subject.operation).or_default() += row.cost);
+                totals = Row::totals(&summary.rows);
             }
             self.shares.push(Some(totals).filter(|it| !it.is_empty() || summary.processes.len() == 1));
             self.summary.processes.push(process);

@@ -2,7 +2,7 @@
 
 use super::{balance, merge::Merged, waits, waste};
 use crate::text::{self, Palette, counted, printable};
-use omptarget_profile_file::{Cost, Operation, Peak, Place, Process, Subject, WasteKind, kernel_name};
+use omptarget_profile_file::{Cost, Operation, Peak, Place, Process, Row, Subject, WasteKind, kernel_name};
 use omptarget_symbols::Symbols;
 use serde::Serialize;
 use std::{
@@ -116,8 +116,7 @@ fn is_noise(kind: WasteKind, waste: Cost, whole: Cost) -> bool {
 
 impl<'a> Report<'a> {
     pub fn new(merged: &'a Merged, measure: Measure) -> Self {
-        let (summary, mut totals) = (&merged.summary, BTreeMap::<_, Cost>::new());
-        summary.rows.iter().for_each(|row| *totals.entry(row.subject.operation).or_default() += row.cost);
+        let (summary, totals) = (&merged.summary, Row::totals(&merged.summary.rows));
         let whole = sum(totals.values());
         let mut rows: Vec<_> = summary.rows.iter().map(|row| Line { subject: &row.subject, cost: row.cost }).collect();
         let mut waste = Vec::new();

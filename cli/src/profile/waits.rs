@@ -23,7 +23,6 @@ fn reason(cause: WaitCause) -> &'static str {
         WaitCause::OtherDevice => "another device's memory",
         WaitCause::HostCall => "a kernel that may print or call the host",
         WaitCause::SharedVariable => "a 'declare target' variable that two images share",
-        WaitCause::Interop => "an interop object",
     }
 }
 

@@ -216,7 +216,6 @@ pub enum Wait {
     HostCall,
     /// The kernel's image shares a `declare target` variable with another image.
     SharedVariable,
-    Interop,
 }
 
 #[repr(C)]

@@ -11,7 +11,7 @@ use std::{
 };
 
 const MAX_FRAMES: usize = 32;
-const TAKEN: [c_int; 3] = [libc::SIGSEGV, libc::SIGTRAP, libc::SIGSYS];
+pub const TAKEN: [c_int; 3] = [libc::SIGSEGV, libc::SIGTRAP, libc::SIGSYS];
 /// These must reach the main thread whenever watched pages are closed to it.
 pub const NEEDED: u64 = bit(libc::SIGSEGV) | bit(libc::SIGTRAP) | bit(libc::SIGSYS);
 /// Marks a signal that has been here, in a field that Linux does not use. The program's handler may pass it back.

@@ -96,7 +96,6 @@ pub enum WaitCause {
     OtherDevice,
     HostCall,
     SharedVariable,
-    Interop,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -254,6 +253,12 @@ pub enum Remedy {
 }
 
 impl Row {
+    pub fn totals(rows: &[Self]) -> BTreeMap<Operation, Cost> {
+        let mut totals = BTreeMap::new();
+        rows.iter().for_each(|row| *totals.entry(row.subject.operation).or_default() += row.cost);
+        totals
+    }
+
     /// Adds the same row of another process. The remedy must then suit both.
     pub fn absorb(&mut self, other: Self) {
         self.cost += other.cost;

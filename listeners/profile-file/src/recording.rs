@@ -162,7 +162,7 @@ impl Recording {
         process.nanoseconds = progress.nanoseconds;
         process.shortest_span_nanoseconds = progress.shortest_span_nanoseconds;
         (process.is_cut_short, process.has_lost_work) = (progress.has_ended == 0, contents.is_abandoned);
-        rows.iter().for_each(|row| *process.totals.entry(row.subject.operation).or_default() += row.cost);
+        process.totals = Row::totals(rows);
         process.peak_memory.extend(memories.into_iter().map(|(device, memory)| {
             let place = rows.get(memory.peak_row as usize).and_then(|row| row.subject.place.clone());
             Peak { device, bytes: memory.peak_bytes, place }

@@ -109,7 +109,6 @@ impl Key for WaitKey {
             Wait::OtherDevice => WaitCause::OtherDevice,
             Wait::HostCall => WaitCause::HostCall,
             Wait::SharedVariable => WaitCause::SharedVariable,
-            Wait::Interop => WaitCause::Interop,
         });
         WaitSubject { place: place_of(self.0, runtime), routine, cause, name: runtime.expression(self.1) }
     }

@@ -88,13 +88,12 @@ impl Addresses for Mover<'_> {
         let first = copy.host.next_multiple_of(WORD);
         let count = (copy.host + copy.size.min(SEARCHED_BYTES) - first) / WORD;
         // SAFETY: the words are aligned, and lie in a range that the program has named for a copy.
-        if !may_hold_address(unsafe { slice::from_raw_parts(first as *const usize, count) }) {
+        let words = unsafe { slice::from_raw_parts(first as *const usize, count) };
+        if !may_hold_address(words) {
             return;
         }
         let clusters = [copy.device, heap_end(), libc::sbrk as *const () as usize];
-        for index in 0..count {
-            // SAFETY: the word is aligned, and lies in a range that the program has named for a copy.
-            let word = unsafe { ptr::read_volatile((first as *const usize).add(index)) };
+        for (index, &word) in words.iter().enumerate() {
             if is_in_drivers_range(word) && clusters.iter().any(|near| near.abs_diff(word) < CLUSTER_BYTES) {
                 each(first + index * WORD - copy.host, word);
             }

@@ -38,7 +38,7 @@ impl Launch {
     }
 }
 
-fn this_thread() -> usize {
+pub fn this_thread() -> usize {
     // SAFETY: it has no precondition.
     unsafe { libc::pthread_self() as usize }
 }

@@ -9,6 +9,8 @@ mod variables;
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_imports))]
 pub use host_reads::{HostAccess, StaleRead};
 pub use launches::Launch;
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_imports))]
+pub use launches::this_thread;
 
 use crate::{
     contents::Digests,

@@ -33,7 +33,7 @@ pub fn prepare() -> bool {
     if blocked & NEEDED != 0 || !ensure_signal_stack() {
         return false;
     }
-    [libc::SIGSEGV, libc::SIGTRAP, libc::SIGSYS].into_iter().for_each(signals::take_over);
+    signals::TAKEN.into_iter().for_each(signals::take_over);
     (1..=libc::SIGRTMAX()).filter(|&signal| bit(signal) & NEEDED == 0).for_each(adapt_handler);
     let restorer = signals::action(libc::SIGSYS).sa_restorer.map_or(0, |restorer| restorer as usize);
     // SAFETY: the selector is static, and intercepts nothing yet.

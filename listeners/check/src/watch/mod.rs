@@ -12,7 +12,7 @@ use crate::{
     checker::Checker,
     issue::{Issue, Limit},
     signals::{self, Frames, bit},
-    tracker::{HostAccess, StaleRead, Tracker},
+    tracker::{HostAccess, StaleRead, Tracker, this_thread},
 };
 use context::Context;
 use dispatch::Effect;
@@ -80,11 +80,6 @@ struct Watch {
     /// The runtime calls it for its thread-local variables.
     loader: Range<usize>,
     c_library: Range<usize>,
-}
-
-fn this_thread() -> usize {
-    // SAFETY: it has no precondition.
-    unsafe { libc::pthread_self() as usize }
 }
 
 fn is_main_thread() -> bool {

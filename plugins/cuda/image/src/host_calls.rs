@@ -6,7 +6,7 @@ use object::{
     Endianness, Object, ObjectSection, ObjectSymbol, SectionIndex, SymbolIndex, SymbolKind,
     read::elf::{ElfFile64, Rel, Rela, SectionHeader},
 };
-use omptarget_gpu::CallGraph;
+use omptarget_gpu::{CallGraph, rpc};
 use std::collections::{HashMap, HashSet};
 
 type Cubin<'a> = ElfFile64<'a, Endianness>;
@@ -16,9 +16,9 @@ type Name<'a> = &'a [u8];
 const ON_DEVICE: [Name<'_>; 2] = [b"malloc", b"free"];
 const PRINT: Name<'_> = b"vprintf";
 const ASSERT: Name<'_> = b"__assertfail";
-const RPC_CLIENT: Name<'_> = b"__llvm_rpc_client";
+const RPC_CLIENT: Name<'_> = rpc::CLIENT.to_bytes();
 /// LLVM 19's client has no known name, and this points at it.
-const RPC_CLIENT_POINTER: Name<'_> = b"__llvm_libc_rpc_client";
+const RPC_CLIENT_POINTER: Name<'_> = rpc::CLIENT_POINTER.to_bytes();
 /// What the device runtime prints just before it traps. The fault then has its own message.
 const RUNTIME_TEXTS: [&[u8]; 2] = [b"%s\0", b"Too many arguments in kmp_invoke_microtask, aborting execution.\n\0"];
 
